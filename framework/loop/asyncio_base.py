@@ -1,0 +1,100 @@
+"""All that we need of asyncio's private side. If a new Python breaks the loop, look here first.
+
+`EventLoop` inherits asyncio's client side: connections, TLS, DNS, subprocesses and signals. That code
+expects a selector to register with, and calls a few private methods of its loop.
+"""
+
+import asyncio
+import selectors
+import sys
+import weakref
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from framework.loop.poller import BROKEN, READ, WRITE, Poller
+from framework.loop.selector import FROM_SELECTOR
+from framework.loop.timers import Timers
+
+# Runs a callback in its context, and passes what it raises to the loop's exception handler.
+run_handle: Callable[[asyncio.Handle], None] = asyncio.Handle._run
+
+
+class SelectorAdapter(selectors.SelectSelector):
+    """Mirrors asyncio's registrations onto our poller, level-triggered. The base class keeps the keys."""
+
+    def __init__(self, poller: Poller) -> None:
+        super().__init__()
+        self._poller = poller
+
+    def register(self, fileobj: Any, events: int, data: Any = None) -> selectors.SelectorKey:
+        key = super().register(fileobj, events, data)
+        try:
+            self._poller.register(key.fd, FROM_SELECTOR[events], partial(self._ready, key.fd))
+        except BaseException:
+            super().unregister(fileobj)
+            raise
+        return key
+
+    def unregister(self, fileobj: Any) -> selectors.SelectorKey:
+        key = super().unregister(fileobj)
+        self._poller.unregister(key.fd)
+        return key
+
+    def _ready(self, fd: int, events: int) -> None:
+        reader, writer = self.get_key(fd).data
+        for handle, wanted in ((reader, READ), (writer, WRITE)):
+            if handle is not None and events & (wanted | BROKEN) and not handle.cancelled():
+                run_handle(handle)
+
+
+class AsyncioBase(asyncio.SelectorEventLoop):
+    """Routes the inherited code to our poller, task queue and timers."""
+
+    __slots__ = ("poller", "_tasks", "_timers", "_generators")
+
+    def __init__(self, poller: Poller) -> None:
+        self.poller = poller
+        self._tasks: deque[asyncio.Handle] = deque()
+        self._timers = Timers()
+        self._generators: weakref.WeakSet[AsyncGenerator[Any, Any]] = weakref.WeakSet()
+        # This also makes the socket pair that signals wake the loop through: an eventfd cannot do that.
+        super().__init__(SelectorAdapter(poller))
+
+    def __del__(self) -> None:
+        if hasattr(self, "_signal_handlers"):  # or else the constructor failed
+            super().__del__()  # type: ignore[misc]
+
+    def _add_callback(self, handle: asyncio.Handle) -> None:
+        self._tasks.append(handle)  # signal handlers arrive this way
+
+    def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
+        self._timers.note_cancelled()
+
+    @contextmanager
+    def _as_running_loop(self) -> Iterator[None]:
+        if asyncio._get_running_loop() is not None:
+            raise RuntimeError("Cannot run the event loop while another loop is running")
+        hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(firstiter=self._generators.add, finalizer=self._finalize_generator)
+        asyncio._set_running_loop(self)
+        try:
+            yield
+        finally:
+            asyncio._set_running_loop(None)
+            sys.set_asyncgen_hooks(*hooks)
+
+    def _finalize_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
+        if not self.is_closed():
+            self.call_soon_threadsafe(self.create_task, generator.aclose())
+
+    async def shutdown_asyncgens(self) -> None:
+        generators = list(self._generators)
+        self._generators.clear()
+        results = await asyncio.gather(*(each.aclose() for each in generators), return_exceptions=True)
+        for generator, result in zip(generators, results, strict=True):
+            if isinstance(result, Exception):
+                message = f"Closing {generator!r} failed"
+                self.call_exception_handler({"message": message, "exception": result, "asyncgen": generator})

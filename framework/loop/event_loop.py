@@ -1,0 +1,298 @@
+"""The event loop: one thread's cycle of I/O, timers and tasks.
+
+A turn polls, handles what is ready, runs due timers and queued tasks within a time budget, and ends
+with the calls left for last, which is where channels flush. A request that needs no waiting is
+therefore read, handled and answered in one turn.
+
+Other threads may call `call_soon_threadsafe`, `execute`, `submit`, `schedule`, `register` and
+`rebuild_poller`. Everything else belongs to the loop's own thread.
+"""
+
+import asyncio
+import inspect
+import logging
+import math
+import select
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextvars import Context
+from threading import Lock, get_ident
+from typing import Any, Literal, Protocol
+
+from framework.loop.asyncio_base import AsyncioBase, run_handle
+from framework.loop.calls import start_call
+from framework.loop.epoll import EpollPoller
+from framework.loop.poller import Poller
+from framework.loop.selector import SelectorPoller
+from framework.loop.timers import Timers
+
+logger = logging.getLogger("framework.loop")
+
+PollerName = Literal["epoll", "selector"]
+POLLERS: dict[str, Callable[[], Poller]] = {"epoll": EpollPoller, "selector": SelectorPoller}
+DEFAULT_POLLER: PollerName = "epoll" if hasattr(select, "epoll") else "selector"
+
+SPIN_LIMIT = 512
+MIN_TASK_BUDGET = 0.001  # without a floor, a loop with no I/O would poll after every task
+MAX_SLEEP = 86400.0
+
+
+class RejectedExecutionError(RuntimeError):
+    """A loop refused work, because its queue is full or it has shut down."""
+
+
+class Registrable(Protocol):
+    """What a loop needs of a channel."""
+
+    def attach(self, loop: "EventLoop") -> None: ...
+
+    def close(self) -> None: ...
+
+    def abort(self) -> None: ...
+
+
+class EventLoop(AsyncioBase):
+    """An event loop for channels that is also an asyncio loop.
+
+    `io_ratio` is the percentage of a busy turn that goes to I/O; 100 lifts the limit on tasks.
+    With `max_pending_tasks`, work from other threads is refused while that many tasks are waiting.
+    """
+
+    __slots__ = (
+        "channels", "now", "thread_id", "tasks_run", "after_turn",
+        "_last_calls", "_task_share", "_max_pending", "_admission",
+        "_looping", "_stop_asked", "_asleep", "_spins", "_checking", "_debugging",
+    )  # fmt: skip
+
+    time = staticmethod(time.monotonic)
+
+    def __init__(
+        self,
+        *,
+        poller: PollerName = DEFAULT_POLLER,
+        io_ratio: int = 50,
+        max_pending_tasks: int | None = None,
+    ) -> None:
+        if poller not in POLLERS:
+            raise ValueError(f"poller must be 'epoll' or 'selector', not {poller!r}")
+        if not 1 <= io_ratio <= 100:
+            raise ValueError(f"io_ratio must be from 1 to 100, not {io_ratio}")
+        if max_pending_tasks is not None and max_pending_tasks < 1:
+            raise ValueError(f"max_pending_tasks must be at least 1, not {max_pending_tasks}")
+        self.channels: set[Registrable] = set()
+        self.now = self.time()  # when the latest poll returned: a clock that costs no call
+        self.thread_id = self.tasks_run = 0
+        self._last_calls: list[Callable[[], None]] = []
+        self.after_turn = self._last_calls.append  # run a callback once, when this turn's tasks are done
+        self._task_share = (100 - io_ratio) / io_ratio
+        self._max_pending = max_pending_tasks or math.inf
+        self._admission = Lock()
+        self._looping = self._stop_asked = self._asleep = False
+        self._spins = 0
+        super().__init__(POLLERS[poller]())
+
+    # The cycle
+
+    def run_forever(self) -> None:
+        self._check_open()
+        if self._looping:
+            raise RuntimeError("This event loop is already running")
+        with self._as_running_loop():
+            self._looping, self.thread_id = True, get_ident()
+            try:
+                self._turn()
+                while not self._stop_asked:
+                    self._turn()
+            finally:
+                self._looping = self._stop_asked = self._asleep = False
+
+    def _turn(self) -> None:
+        # Mark first, then look at the queue: a thread that adds a task either sees the mark or is seen.
+        self._asleep = True
+        if self._tasks or self._last_calls or self._stop_asked:
+            self._asleep = False
+            timeout = 0.0
+        else:
+            timeout = min(max(self._timers.next_due - self.time(), 0.0), MAX_SLEEP)
+        ready = self.poller.poll(timeout)
+        self._asleep = False
+        self.now = started = self.time()
+
+        handled = self._handle_ready(ready)
+        now = self.time()
+        if now >= self._timers.next_due:
+            self._tasks.extend(self._timers.pop_due(now))
+            handled = True
+        if self._tasks:
+            budget = max((now - started) * self._task_share, MIN_TASK_BUDGET)
+            self._run_tasks(now + budget if self._task_share else math.inf)
+            handled = True
+        if self._last_calls:
+            self._run_last_calls()
+
+        if handled:
+            self._spins = 0
+        elif timeout:
+            self._note_empty_wakeup()
+
+    def _handle_ready(self, ready: list[tuple[int, int]]) -> bool:
+        handled = False
+        watchers = self.poller.watchers
+        for fd, events in ready:
+            if fd in watchers:  # an earlier watcher may have closed it
+                handled = True
+                try:
+                    watchers[fd](events)
+                except Exception as error:
+                    self.call_exception_handler({"message": "An I/O watcher failed", "exception": error})
+        return handled
+
+    def _run_tasks(self, deadline: float) -> None:
+        tasks, clock = self._tasks, self.time
+        run = self._run_timed if self._debugging else run_handle
+        # Tasks that these tasks add wait for the next turn, so `sleep(0)` always lets I/O in.
+        for _ in range(len(tasks)):
+            handle = tasks.popleft()
+            if not handle.cancelled():
+                self.tasks_run += 1
+                run(handle)
+                if clock() > deadline and not self._stop_asked:
+                    break
+
+    def _run_timed(self, handle: asyncio.Handle) -> None:
+        started = self.time()
+        run_handle(handle)
+        if (elapsed := self.time() - started) >= self.slow_callback_duration:
+            logger.warning("Executing %r took %.3f seconds", handle, elapsed)
+
+    def _run_last_calls(self) -> None:
+        calls = self._last_calls.copy()
+        self._last_calls.clear()
+        for call in calls:
+            try:
+                call()
+            except Exception as error:
+                self.call_exception_handler({"message": f"{call!r} failed", "exception": error})
+
+    def _note_empty_wakeup(self) -> None:
+        self._spins += 1
+        if self._spins >= SPIN_LIMIT:
+            logger.warning("The poller woke %d times in a row for nothing; rebuilding it", self._spins)
+            self._spins = 0
+            self.poller.rebuild()
+
+    # asyncio's scheduling interface
+
+    def call_soon(  # type: ignore[override]
+        self, callback: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> asyncio.Handle:
+        if self._checking:
+            self._check_call(callback)
+        handle = asyncio.Handle(callback, args, self, context)
+        self._tasks.append(handle)
+        return handle
+
+    def call_soon_threadsafe(  # type: ignore[override]
+        self, callback: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> asyncio.Handle:
+        if self._checking:
+            self._check_call(callback, any_thread=True)
+        handle = asyncio.Handle(callback, args, self, context)
+        self._tasks.append(handle)
+        if self._asleep:
+            self._asleep = False
+            self.poller.wake()
+        return handle
+
+    def call_at(  # type: ignore[override]
+        self, when: float, callback: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> asyncio.TimerHandle:
+        if math.isnan(when):
+            raise ValueError("A timer's time must be a number, not NaN")
+        if self._checking:
+            self._check_call(callback)
+        timer = asyncio.TimerHandle(when, callback, args, self, context)
+        self._timers.add(when, timer)
+        return timer
+
+    def stop(self) -> None:
+        self._stop_asked = True
+
+    def is_running(self) -> bool:
+        return self._looping
+
+    def get_debug(self) -> bool:
+        return self._debugging
+
+    def set_debug(self, enabled: bool) -> None:
+        super().set_debug(enabled)
+        self._debugging = enabled
+        self._checking = enabled or self.is_closed()
+
+    def close(self) -> None:
+        if not self.is_closed():
+            super().close()
+            self._checking = True
+            self._tasks.clear()
+            self._last_calls.clear()
+            self._timers = Timers()
+            self.poller.close()
+
+    def _check_open(self) -> None:
+        if self.is_closed():
+            raise RejectedExecutionError("Event loop is closed")
+
+    def _check_call(self, callback: object, any_thread: bool = False) -> None:
+        self._check_open()
+        if not any_thread and self._looping and not self.in_event_loop():
+            raise RuntimeError(
+                "Non-thread-safe operation invoked on an event loop other than the current one"
+            )
+        if inspect.iscoroutinefunction(callback) or inspect.iscoroutine(callback):
+            raise TypeError("coroutines cannot be used as callbacks; use create_task()")
+        if not callable(callback):
+            raise TypeError(f"a callable object was expected, got {callback!r}")
+
+    # The executor interface, for any thread
+
+    @property
+    def connections(self) -> int:
+        return len(self.channels)
+
+    def in_event_loop(self) -> bool:
+        return get_ident() == self.thread_id
+
+    def execute(self, function: Callable[..., object], *args: Any) -> None:
+        """Queue a call. Raises `RejectedExecutionError` in another thread if the queue is full."""
+        if self.in_event_loop():
+            self.call_soon_threadsafe(function, *args)
+            return
+        with self._admission:
+            if len(self._tasks) >= self._max_pending:
+                raise RejectedExecutionError(
+                    f"The loop's queue is full ({self._max_pending} tasks). "
+                    "Try again later, or raise max_pending_tasks."
+                )
+            self.call_soon_threadsafe(function, *args)
+
+    def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
+        """Run a function or a coroutine function on the loop. Returns a future of its result."""
+        return self.schedule(0, function, *args)
+
+    def schedule(self, delay: float, function: Callable[..., Any], *args: Any) -> Future[Any]:
+        """Like `submit`, after `delay` seconds. Cancelling the future cancels the call."""
+        return start_call(self, delay, function, args)
+
+    def register(self, channel: Registrable) -> None:
+        """Bind a channel to this loop for life. It counts as one of `channels` from this moment."""
+        self.channels.add(channel)
+        try:
+            self.execute(channel.attach, self)
+        except RejectedExecutionError:
+            self.channels.discard(channel)
+            raise
+
+    def rebuild_poller(self) -> None:
+        """Replace the kernel's table of descriptors, as the spin guard does."""
+        self.call_soon_threadsafe(self.poller.rebuild)

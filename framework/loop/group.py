@@ -1,0 +1,182 @@
+"""A group of event loops, each on a thread of its own."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, Self
+
+from framework.loop.choosers import Chooser, RoundRobin
+from framework.loop.event_loop import (
+    DEFAULT_POLLER,
+    EventLoop,
+    PollerName,
+    Registrable,
+    RejectedExecutionError,
+)
+
+_SHUTDOWN_CHECK_INTERVAL = 0.01
+_CLEANUP_TIME = 1.0
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class EventLoopGroup:
+    """Starts `size` loops, one per usable core unless told, on threads named `name-0`, `name-1`, ….
+
+    `terminated` completes when every loop has ended. If one crashes the rest shut down, and
+    `terminated` fails with its error. Leaving a `with` block shuts the group down and waits.
+    """
+
+    def __init__(
+        self,
+        size: int | None = None,
+        *,
+        name: str = "loop",
+        chooser: Chooser[EventLoop] | None = None,
+        poller: PollerName = DEFAULT_POLLER,
+        io_ratio: int = 50,
+        max_pending_tasks: int | None = None,
+    ) -> None:
+        if size is not None and size < 1:
+            raise ValueError(f"A group needs at least one loop, not {size}")
+        self.terminated: Future[None] = Future()
+        self.terminated.set_running_or_notify_cancel()
+        self._choose = chooser or RoundRobin()
+        self._loops: list[EventLoop] = []
+        self._threads: list[threading.Thread] = []
+        self._lock = threading.Lock()
+        self._shutting_down = False
+        self._ended = 0
+        self._crash: BaseException | None = None
+        try:
+            for index in range(size or usable_cores()):
+                loop = EventLoop(poller=poller, io_ratio=io_ratio, max_pending_tasks=max_pending_tasks)
+                self._start(loop, f"{name}-{index}")
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __iter__(self) -> Iterator[EventLoop]:
+        return iter(self._loops)
+
+    def __len__(self) -> int:
+        return len(self._loops)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown_gracefully()
+        for thread in self._threads:
+            thread.join()
+
+    def next(self) -> EventLoop:
+        """The loop that the chooser picks."""
+        if self._shutting_down:
+            raise RejectedExecutionError("The group is shutting down and takes no new work.")
+        return self._choose(self._loops)
+
+    def execute(self, function: Callable[..., object], *args: Any) -> None:
+        self.next().execute(function, *args)
+
+    def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
+        return self.next().submit(function, *args)
+
+    def schedule(self, delay: float, function: Callable[..., Any], *args: Any) -> Future[Any]:
+        return self.next().schedule(delay, function, *args)
+
+    def register(self, channel: Registrable) -> None:
+        self.next().register(channel)
+
+    def rebuild_pollers(self) -> None:
+        for loop in self._loops:
+            loop.rebuild_poller()
+
+    def shutdown_gracefully(self, quiet_period: float = 0.0, timeout: float = 5.0) -> Future[None]:
+        """Close every channel, and end each loop once it has run no task for `quiet_period` seconds.
+
+        After `timeout` seconds a loop ends regardless. Coroutines still waiting when their loop ends
+        are cancelled. Returns `terminated`.
+        """
+        if not 0 <= quiet_period <= timeout:
+            raise ValueError(f"quiet_period must be from 0 to timeout ({timeout}), not {quiet_period}")
+        with self._lock:
+            first, self._shutting_down = not self._shutting_down, True
+        if first:
+            for loop in self._loops:
+                with suppress(RejectedExecutionError):  # it has crashed
+                    loop.call_soon_threadsafe(_stop_when_quiet, loop, quiet_period, timeout)
+        return self.terminated
+
+    def _start(self, loop: EventLoop, name: str) -> None:
+        thread = threading.Thread(target=self._run, args=(loop,), name=name, daemon=True)
+        try:
+            thread.start()
+        except BaseException:
+            loop.close()
+            raise
+        self._loops.append(loop)
+        self._threads.append(thread)
+
+    def _run(self, loop: EventLoop) -> None:
+        try:
+            try:
+                loop.run_forever()
+            finally:
+                dispose(loop)
+        except BaseException as error:
+            self._crash = self._crash or error
+        self.shutdown_gracefully()
+        with self._lock:
+            self._ended += 1
+            if self._ended < len(self._loops):
+                return
+        if self._crash:
+            self.terminated.set_exception(self._crash)
+        else:
+            self.terminated.set_result(None)
+
+
+def _stop_when_quiet(loop: EventLoop, quiet_period: float, timeout: float) -> None:
+    deadline = loop.time() + timeout
+    quiet_since = loop.time()
+    seen = loop.tasks_run
+
+    def check() -> None:
+        nonlocal quiet_since, seen
+        now = loop.time()
+        if loop.tasks_run > seen + 1:  # one of them is this check
+            quiet_since = now
+        seen = loop.tasks_run
+        for channel in list(loop.channels):
+            channel.close()
+        if now >= deadline or (not loop.channels and now - quiet_since >= quiet_period):
+            loop.stop()
+        else:
+            loop.call_later(_SHUTDOWN_CHECK_INTERVAL, check)
+
+    check()
+
+
+def dispose(loop: EventLoop) -> None:
+    """Close a loop that has stopped, after its channels, coroutines and generators have cleaned up."""
+
+    async def clean_up() -> None:
+        for channel in list(loop.channels):
+            channel.abort()
+        await asyncio.sleep(0)
+        if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks, timeout=_CLEANUP_TIME)
+        await loop.shutdown_asyncgens()
+
+    try:
+        loop.run_until_complete(clean_up())
+    finally:
+        loop.close()
