@@ -65,7 +65,7 @@ class AsyncioBase(asyncio.SelectorEventLoop):
 
     def __del__(self) -> None:
         if hasattr(self, "_signal_handlers"):  # or else the constructor failed
-            super().__del__()  # type: ignore[misc]
+            super().__del__()
 
     def _add_callback(self, handle: asyncio.Handle) -> None:
         self._tasks.append(handle)  # signal handlers arrive this way

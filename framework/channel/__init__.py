@@ -1,0 +1,29 @@
+"""Channels, their pipelines of handlers, and the bootstrap that serves any TCP protocol with them."""
+
+from framework.channel.bootstrap import ServerBootstrap, ServerBootstrapAcceptor
+from framework.channel.channel import Channel
+from framework.channel.context import ChannelHandlerContext
+from framework.channel.decoder import Decoder, LineDecoder, LineTooLong
+from framework.channel.embedded import EmbeddedChannel
+from framework.channel.handler import ChannelEvent, ChannelHandler
+from framework.channel.idle import IdleHandler
+from framework.channel.listening import ListeningChannel
+from framework.channel.pipeline import ChannelPipeline
+from framework.channel.stream import StreamChannel
+
+__all__ = [
+    "Channel",
+    "ChannelEvent",
+    "ChannelHandler",
+    "ChannelHandlerContext",
+    "ChannelPipeline",
+    "Decoder",
+    "EmbeddedChannel",
+    "IdleHandler",
+    "LineDecoder",
+    "LineTooLong",
+    "ListeningChannel",
+    "ServerBootstrap",
+    "ServerBootstrapAcceptor",
+    "StreamChannel",
+]

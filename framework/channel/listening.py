@@ -1,0 +1,113 @@
+"""A listening socket, whose inbound messages are the connections it accepts."""
+
+from __future__ import annotations
+
+import errno
+import os
+import socket
+import stat
+from contextlib import suppress
+from typing import Any
+
+from framework.channel.channel import TURN_LIMIT, Channel, Initializer
+from framework.channel.context import ChannelHandlerContext, logger
+from framework.channel.handler import ChannelHandler
+from framework.channel.stream import StreamChannel
+from framework.loop.poller import READ
+
+BACKLOG = 4096
+_ACCEPT_PAUSE = 0.1
+_COMPLAINT_INTERVAL = 5.0
+
+
+def listen_tcp(host: str, port: int) -> socket.socket:
+    # A name such as localhost may have both kinds of address, and more clients try IPv4.
+    family, _, _, _, address = min(
+        socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM), key=lambda found: found[0]
+    )
+    sock = socket.create_server(address, family=family, backlog=BACKLOG, dualstack_ipv6=host == "::")
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # accepted sockets inherit it
+    return sock
+
+
+def listen_unix(path: str) -> socket.socket:
+    with suppress(FileNotFoundError), socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        if stat.S_ISSOCK(os.stat(path).st_mode) and probe.connect_ex(path) == errno.ECONNREFUSED:
+            os.unlink(path)  # left behind by a server that was killed
+    return socket.create_server(path, family=socket.AF_UNIX, backlog=BACKLOG)
+
+
+class _Transport(ChannelHandler):
+    def write(self, ctx: ChannelHandlerContext, message: Any) -> None:
+        raise TypeError("A listening channel cannot be written to.")
+
+    def flush(self, ctx: ChannelHandlerContext) -> None:
+        pass
+
+    def close(self, ctx: ChannelHandlerContext) -> None:
+        ctx.channel.abort()
+
+
+class ListeningChannel(Channel):
+    """Each accepted connection enters the pipeline as a `StreamChannel` that has no loop yet."""
+
+    __slots__ = ("address", "_child_initializer", "_family", "_quiet_until")
+
+    def __init__(self, sock: socket.socket, initializer: Initializer, child_initializer: Initializer) -> None:
+        super().__init__(sock, initializer)
+        self.address: Any = sock.getsockname()
+        self._child_initializer = child_initializer
+        self._family = sock.family
+        self._quiet_until = 0.0
+
+    def __repr__(self) -> str:
+        return f"<ListeningChannel on {self.address}>"
+
+    def unhandled(self, message: object) -> None:
+        if isinstance(message, Channel):
+            message.abort()
+
+    def failed(self, error: Exception) -> None:
+        logger.error("%r failed to pass a connection on", self, exc_info=error)
+
+    def _transport(self) -> ChannelHandler:
+        return _Transport()
+
+    def _ready(self, events: int) -> None:
+        if self.reading:
+            self._read()
+        else:
+            self.want(READ, False)
+
+    def _read(self) -> None:
+        self.want(READ, True)
+        for _ in range(TURN_LIMIT):
+            try:
+                sock, address = self.socket.accept()
+            except BlockingIOError:
+                return
+            except ConnectionError:
+                continue  # the client gave up while it waited
+            except OSError as error:
+                self._back_off(error)
+                return
+            self.pipeline.head.fire_channel_read(StreamChannel(sock, self._child_initializer, address))
+            if not self.reading:
+                return
+        self.yield_turn()
+
+    def _back_off(self, error: OSError) -> None:
+        """The connection stays in the kernel's queue, so trying again at once would spin."""
+        if self.loop.now >= self._quiet_until:
+            self._quiet_until = self.loop.now + _COMPLAINT_INTERVAL
+            advice = " Raise the descriptor limit (ulimit -n)." if error.errno == errno.EMFILE else ""
+            logger.warning("Cannot accept connections for now: %s.%s", error.strerror, advice)
+        self.hold_input(error)
+        self.loop.call_later(_ACCEPT_PAUSE, self.release_input, error)
+
+    def _abort(self) -> None:
+        if not self.closed and self._family == socket.AF_UNIX:
+            with suppress(OSError, ValueError):
+                os.unlink(self.address)
+        super()._abort()
