@@ -24,7 +24,7 @@ class Channel(ABC):
     """`write`, `flush`, `close` and `abort` may be called from any thread once it is registered."""
 
     __slots__ = (
-        "socket", "loop", "pipeline", "reading", "closing", "closed",
+        "socket", "loop", "pipeline", "reading", "closing", "closed", "on_closed",
         "_initializer", "_holds", "_interest",
     )  # fmt: skip
 
@@ -35,6 +35,7 @@ class Channel(ABC):
         self.socket = sock
         self.reading = True  # whether handlers want input now
         self.closing = self.closed = False
+        self.on_closed: Callable[[Any], object] | None = None  # given the channel, after its handlers
         self._initializer = initializer
         self._holds: tuple[object, ...] = ()
         self._interest = 0
@@ -139,6 +140,8 @@ class Channel(ABC):
         self.loop.channels.discard(self)
         self.pipeline.head.fire_channel_inactive()
         self.pipeline.tear_down()
+        if self.on_closed:
+            self.on_closed(self)
 
     @abstractmethod
     def _transport(self) -> ChannelHandler:

@@ -74,6 +74,10 @@ class ChannelPipeline:
                 return ctx.handler
         return None
 
+    def writes_unaltered(self, name: str) -> bool:
+        """Whether what the named handler writes goes straight to the socket."""
+        return self._find(name)._writer is self.head
+
     def add_first(self, name: str, handler: ChannelHandler) -> None:
         self.channel.call(self._insert_after, self.head, name, handler)
 

@@ -1,0 +1,29 @@
+"""Errors that become an HTTP response."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+PHRASES = {status.value: status.phrase for status in HTTPStatus}
+
+
+class HTTPException(Exception):
+    """Raise this to answer with `status_code` and the JSON body `{"detail": detail}`."""
+
+    def __init__(
+        self, status_code: int, detail: Any = None, headers: Mapping[str, str] | None = None
+    ) -> None:
+        self.status_code = status_code
+        self.detail = PHRASES.get(status_code, "") if detail is None else detail
+        self.headers = headers
+        super().__init__(status_code, self.detail)
+
+    def __str__(self) -> str:
+        return f"{self.status_code}: {self.detail}"
+
+
+class ClientDisconnect(HTTPException):
+    """The client went away before it had sent the whole body. It needs no catching."""
+
+    def __init__(self) -> None:
+        super().__init__(400, "The connection ended before the request body did.")

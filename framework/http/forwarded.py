@@ -1,0 +1,60 @@
+"""Who a request is really from, when a trusted proxy says so in `X-Forwarded-*` headers."""
+
+import ipaddress
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+from framework.http.errors import HTTPException
+from framework.http.mappings import Headers
+from framework.http.messages import check_host
+from framework.http.url import Address
+
+_WITH_PORT = re.compile(r"\[(.+)\](?::\d+)?|([^:]+):\d+")
+_SECURE = {"http": False, "ws": False, "https": True, "wss": True}
+
+
+class Source(NamedTuple):
+    client: Address
+    secure: bool
+    host: str
+
+
+def _parse_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    if match := _WITH_PORT.fullmatch(text):
+        text = match[1] or match[2]
+    try:
+        address = ipaddress.ip_address(text.partition("%")[0])
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+class TrustedProxies:
+    """Comma-separated addresses or networks. The word `unix` stands for peers on a Unix socket."""
+
+    def __init__(self, text: str) -> None:
+        entries = {entry.strip().lower() for entry in text.split(",")} - {""}
+        self._unix = "unix" in entries
+        self._networks = [ipaddress.ip_network(entry, strict=False) for entry in entries - {"unix"}]
+
+    def resolve(self, direct: Source, headers: Headers) -> Source:
+        client, secure, host = direct
+        if not (self._trusts(_parse_address(client.host)) if client.host else self._unix):
+            return direct
+        # Each proxy appends its peer, so only the right end can be believed: up to the first stranger.
+        for hop in reversed(headers.split("x-forwarded-for")):
+            if (address := _parse_address(hop)) is None:
+                break
+            client = Address(str(address), 0)
+            if not self._trusts(address):
+                break
+        if schemes := headers.split("x-forwarded-proto"):
+            secure = _SECURE.get(schemes[0].lower(), secure)
+        if hosts := headers.split("x-forwarded-host"):
+            with suppress(HTTPException):
+                host = check_host(hosts[0].encode())
+        return Source(client, secure, host)
+
+    def _trusts(self, address: ipaddress.IPv4Address | ipaddress.IPv6Address | None) -> bool:
+        return address is not None and any(address in network for network in self._networks)

@@ -1,0 +1,16 @@
+"""What a client may send, and how slowly. Each field is also a setting of the server."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+MAX_HEADERS = 128
+
+
+@dataclass(frozen=True, kw_only=True)
+class HttpLimits:
+    max_head_size: Annotated[int, "Most bytes in a request line and its headers."] = 64 * 1024
+    max_body_size: Annotated[int, "Most bytes in a request body, unless its route differs."] = 16 * 1024**2
+    header_timeout: Annotated[float, "Seconds to send a whole request head, TLS handshake included."] = 10.0
+    body_timeout: Annotated[float, "Seconds that a request body may make no progress."] = 30.0
+    write_timeout: Annotated[float, "Seconds that a client may take none of what is sent to it."] = 30.0
+    keep_alive_timeout: Annotated[float, "Seconds that a connection stays open between requests."] = 75.0

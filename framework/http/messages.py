@@ -1,0 +1,121 @@
+"""What travels between the `codec` and `handler` stages of an HTTP connection.
+
+Inbound: a `RequestHead`, then, if it has a body, any number of `BodyChunk`s and `END_OF_BODY`.
+Outbound: a `Response`, then, if it is streamed, any number of `BodyChunk`s and `END_OF_BODY`.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Final
+
+from framework.channel.outbox import FileRegion
+from framework.http.errors import HTTPException
+from framework.http.limits import MAX_HEADERS
+from framework.http.mappings import Fields, Headers
+
+CHUNKED: Final = -1
+
+_HOST = re.compile(rb"(?:\[[0-9A-Fa-f:.]{2,45}\]|[-\w.~%!$&'()*+,;=]{0,255})(?::\d{0,5})?")
+_ABSOLUTE_TARGET = re.compile(r"https?://([^/?]+)(.*)", re.IGNORECASE)
+_FRAMING = frozenset({b"content-length", b"transfer-encoding", b"connection", b"expect", b"upgrade"})
+
+
+@dataclass(slots=True)
+class BodyChunk:
+    data: bytes | FileRegion  # a region only outbound, and only when nothing before the codec alters bytes
+
+
+class EndOfBody:
+    __slots__ = ()
+
+
+END_OF_BODY: Final = EndOfBody()
+
+
+@dataclass(frozen=True, slots=True)
+class GoAway:
+    """A user event: the worker is leaving, so wind this connection up."""
+
+    restart: bool  # whether another worker is ready to take the client
+
+
+class RequestHead:
+    """A parsed head, checked against the rules that go beyond syntax (RFC 9112 sections 3, 6 and 9)."""
+
+    __slots__ = (
+        "method", "target", "version", "fields", "host",
+        "length", "keep_alive", "expects_continue", "offers_websocket",
+    )  # fmt: skip
+
+    def __init__(self, method: str, target: str, version: str, fields: Fields) -> None:
+        self.method = method
+        self.target = target
+        self.version = version
+        self.fields = fields
+        self.length = 0  # of the body, or CHUNKED
+        self.keep_alive = version == "1.1"
+        self.expects_continue = self.offers_websocket = False
+        if version != "1.1" and version != "1.0":
+            raise HTTPException(505, "This server speaks HTTP/1.1 and HTTP/1.0.")
+        if len(fields) > MAX_HEADERS:
+            raise HTTPException(431, f"The request has more than {MAX_HEADERS} headers.")
+        host = None
+        for name, value in fields:
+            if name == b"host":
+                if host is not None:
+                    raise HTTPException(400, "The request has two Host headers.")
+                host = value
+            elif name in _FRAMING:
+                self._read_framing(name, value)
+        if host is None and version == "1.1":
+            raise HTTPException(400, "An HTTP/1.1 request needs a Host header.")
+        self.host = check_host(host or b"")
+        if target[0] != "/" or method == "CONNECT":
+            self._read_unusual_target()
+
+    def __repr__(self) -> str:
+        return f"<RequestHead {self.method} {self.target}>"
+
+    @property
+    def headers(self) -> Headers:
+        return Headers(self.fields)
+
+    def _read_framing(self, name: bytes, value: bytes) -> None:
+        value = value.lower()
+        if name == b"connection":
+            if value == b"keep-alive" and self.keep_alive:
+                return
+            headers = self.headers
+            asked = self.version == "1.1" or headers.has_token("connection", "keep-alive")
+            self.keep_alive = asked and not headers.has_token("connection", "close")
+        elif name == b"upgrade":
+            self.offers_websocket = self.headers.has_token("upgrade", "websocket")
+        elif name == b"expect":
+            if value not in (b"100-continue", b""):
+                raise HTTPException(417, "The only expectation this server meets is 100-continue.")
+            self.expects_continue = bool(value) and self.version == "1.1"
+        elif name == b"content-length":
+            self.length = int(value)  # the parser has checked that it is one plain number
+        elif value != b"chunked":
+            raise HTTPException(501, "The only Transfer-Encoding this server reads is chunked.")
+        elif "content-length" in self.headers or self.version == "1.0":
+            raise HTTPException(400, "Transfer-Encoding cannot be used with Content-Length or HTTP/1.0.")
+        else:
+            self.length = CHUNKED
+
+    def _read_unusual_target(self) -> None:
+        if self.method == "CONNECT":
+            raise HTTPException(501, "This server is not a proxy and does not support CONNECT.")
+        if absolute := _ABSOLUTE_TARGET.fullmatch(self.target):
+            self.host = check_host(absolute[1].encode())
+            self.target = "/" + absolute[2].removeprefix("/")
+        elif (self.method, self.target) != ("OPTIONS", "*"):
+            raise HTTPException(400, "The request target must start with a slash.")
+
+
+@lru_cache(maxsize=256)
+def check_host(host: bytes) -> str:
+    if not _HOST.fullmatch(host):
+        raise HTTPException(400, "The Host header is not a host name or address with an optional port.")
+    return host.decode()

@@ -1,0 +1,136 @@
+"""The request that a handler receives. Everything in it is parsed when it is first asked for."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable
+from functools import cached_property
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from framework.channel import StreamChannel
+from framework.http.body import RequestBody
+from framework.http.cookies import parse_cookies
+from framework.http.errors import HTTPException
+from framework.http.forwarded import Source
+from framework.http.mappings import Headers, MultiDict
+from framework.http.messages import RequestHead
+from framework.http.url import URL, Address, parse_query
+
+if TYPE_CHECKING:
+    from framework.http.service import HttpService
+
+
+class State(SimpleNamespace):
+    """Values that belong to one request, starting with those that the lifespan yielded."""
+
+    def __getitem__(self, name: str) -> Any:
+        return self.__dict__[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.__dict__[name] = value
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.__dict__
+
+
+class Request:
+    # Set by routing.
+    app: Any = None
+    route: Any = None
+    path_params: dict[str, Any]
+    max_body_size: int | None = None
+
+    _content: bytes | None = None
+    _streamed = False
+    _cleanups: tuple[Callable[[], object], ...] = ()
+
+    def __init__(
+        self, head: RequestHead, body: RequestBody | None, channel: StreamChannel, service: HttpService
+    ) -> None:
+        self.head = head
+        self.channel = channel
+        self.service = service
+        self.started = channel.last_read
+        self._body = body
+
+    def __repr__(self) -> str:
+        return f"<Request {self.method} {self.head.target}>"
+
+    @property
+    def method(self) -> str:
+        return self.head.method
+
+    @property
+    def path(self) -> str:
+        """As it was sent, with its percent escapes."""
+        return self.head.target.partition("?")[0]
+
+    @property
+    def url(self) -> URL:
+        _, secure, host = self._source
+        path, _, query = self.head.target.partition("?")
+        scheme = ("ws" if self.head.offers_websocket else "http") + ("s" if secure else "")
+        return URL(scheme, host or "localhost", path, query)
+
+    @property
+    def client(self) -> Address:
+        """The peer, or the client that a trusted proxy names. On a Unix socket the host is empty."""
+        return self._source.client
+
+    @property
+    def headers(self) -> Headers:
+        return self.head.headers
+
+    @cached_property
+    def query_params(self) -> MultiDict[str]:
+        return MultiDict(parse_query(self.head.target.partition("?")[2]))
+
+    @cached_property
+    def cookies(self) -> dict[str, str]:
+        return parse_cookies(self.headers.getlist("cookie"))
+
+    @cached_property
+    def state(self) -> State:
+        return State(**self.service.state)
+
+    @property
+    def body_limit(self) -> int:
+        return self.service.limits.max_body_size if self.max_body_size is None else self.max_body_size
+
+    async def stream(self) -> AsyncIterator[bytes]:
+        """The body, piece by piece. The client is slowed to the pace at which it is read."""
+        if self._content:
+            yield self._content
+        elif self._body and self._content is None:
+            if self._streamed:
+                raise RuntimeError("The body has already been streamed. Use body() to read it twice.")
+            self._streamed = True
+            while data := await self._body.read(self.body_limit):
+                yield data
+
+    async def body(self) -> bytes:
+        if self._content is None:
+            content = bytearray()
+            async for data in self.stream():
+                content += data
+            self._content = bytes(content)
+        return self._content
+
+    async def json(self) -> Any:
+        try:
+            return msgspec.json.decode(await self.body())
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise HTTPException(400, f"The body is not valid JSON: {error}") from None
+
+    def add_cleanup(self, callback: Callable[[], object]) -> None:
+        """Have `callback` called once the response has been written, or the request has failed."""
+        self._cleanups += (callback,)
+
+    @property
+    def _source(self) -> Source:
+        address, service = self.channel.remote_address, self.service
+        client = Address(*address[:2]) if isinstance(address, tuple) else Address("", 0)
+        direct = Source(client, service.secure, self.head.host)
+        return service.proxies.resolve(direct, self.headers) if service.proxies else direct

@@ -1,0 +1,152 @@
+"""The responses that a handler can return."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from framework.channel import ChannelPipeline
+from framework.channel.outbox import FileRegion
+from framework.http.errors import HTTPException
+from framework.http.mappings import Headers, encode_field
+
+encode_json = msgspec.json.Encoder().encode
+
+
+def content_type(media_type: str) -> str:
+    needs_charset = media_type.startswith("text/") and "charset=" not in media_type.lower()
+    return f"{media_type}; charset=utf-8" if needs_charset else media_type
+
+
+class Response:
+    """A whole response. Without a `media_type`, text is `text/plain` and bytes are a binary download."""
+
+    media_type: str | None = None
+    own_headers: Headers | None = None  # made on first use of `headers`, which most responses never need
+    streamed = False
+
+    def __init__(
+        self,
+        content: str | bytes | None = None,
+        status_code: int = 200,
+        headers: Mapping[str, str] | None = None,
+        media_type: str | None = None,
+    ) -> None:
+        if not 200 <= status_code <= 599:
+            raise ValueError(f"A response's status_code must be from 200 to 599, not {status_code}.")
+        self.status_code = status_code
+        if isinstance(content, str):
+            self.body = content.encode()
+            self.media_type = media_type or self.media_type or "text/plain"
+        else:
+            self.body = content if type(content) is bytes else to_bytes(content)
+            self.media_type = (
+                media_type or self.media_type or ("application/octet-stream" if content else None)
+            )
+        if headers:
+            given = headers.multi_items() if isinstance(headers, Headers) else headers.items()
+            self._set_headers(Headers([encode_field(name, value) for name, value in given]))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.status_code}>"
+
+    @property
+    def headers(self) -> Headers:
+        return self._set_headers(Headers([])) if self.own_headers is None else self.own_headers
+
+    def _set_headers(self, headers: Headers) -> Headers:
+        if self.media_type:
+            headers.setdefault("content-type", content_type(self.media_type))
+        self.own_headers = headers
+        return headers
+
+
+class HTMLResponse(Response):
+    media_type = "text/html"
+
+
+class JSONResponse(Response):
+    media_type = "application/json"
+
+    def __init__(
+        self,
+        content: Any,
+        status_code: int = 200,
+        headers: Mapping[str, str] | None = None,
+        media_type: str | None = None,
+    ) -> None:
+        super().__init__(encode_json(content), status_code, headers, media_type)
+
+
+class RedirectResponse(Response):
+    def __init__(self, url: object, status_code: int = 307, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(None, status_code, headers)
+        self.headers["location"] = quote(str(url), safe="%/:?#[]@!$&'()*+,;=")
+
+
+class StreamingResponse(Response):
+    """A body sent piece by piece, as fast as the client takes it. A plain iterator runs in a thread.
+
+    If the client goes away, the generator is cancelled at the point where it is waiting.
+    """
+
+    streamed = True
+    endless = False  # if true, a worker that is leaving ends the stream instead of waiting for it
+
+    def __init__(
+        self,
+        content: AsyncIterable[str | bytes] | Iterable[str | bytes],
+        status_code: int = 200,
+        headers: Mapping[str, str] | None = None,
+        media_type: str | None = None,
+    ) -> None:
+        if isinstance(content, str | bytes) or not isinstance(content, AsyncIterable | Iterable):
+            raise TypeError(f"StreamingResponse needs an iterator or a generator, not {content!r:.60}.")
+        super().__init__(None, status_code, headers, media_type)
+        self.content = content
+
+    async def pieces(self, zero_copy: bool) -> AsyncGenerator[bytes | FileRegion, None]:
+        """The body. With `zero_copy`, a subclass may yield regions of files for the kernel to send."""
+        source = aiter(self.content if isinstance(self.content, AsyncIterable) else _in_thread(self.content))
+        try:
+            async for piece in source:
+                yield piece.encode() if isinstance(piece, str) else to_bytes(piece)
+        finally:
+            if isinstance(source, AsyncGenerator):
+                await source.aclose()
+
+
+class Continue(Response):
+    def __init__(self) -> None:
+        self.status_code, self.body = 100, b""
+
+
+class SwitchingProtocols(Response):
+    """Once this has been written, `switch` puts the new protocol's handlers in the pipeline."""
+
+    def __init__(self, headers: Mapping[str, str], switch: Callable[[ChannelPipeline], None]) -> None:
+        super().__init__(headers=headers)
+        self.status_code = 101
+        self.switch = switch
+
+
+def error_response(error: HTTPException) -> Response:
+    return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
+
+
+def to_bytes(content: object) -> bytes:
+    if isinstance(content, bytes | bytearray | memoryview):
+        return bytes(content)
+    if content is None:
+        return b""
+    raise TypeError(f"A response body is str or bytes, not {type(content).__name__}. Try JSONResponse.")
+
+
+async def _in_thread(content: Iterable[str | bytes]) -> AsyncGenerator[str | bytes, None]:
+    iterator = iter(content)
+    while (piece := await asyncio.to_thread(next, iterator, None)) is not None:
+        yield piece

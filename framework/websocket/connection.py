@@ -1,0 +1,170 @@
+"""The `handler` stage of a WebSocket: pings, the closing handshake, and messages that await a reader.
+
+None of it depends on what the route handler is doing, except that reading pauses while its inbox is full.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from typing import Any, cast
+
+from framework.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext, StreamChannel
+from framework.http.messages import GoAway
+from framework.websocket.messages import (
+    DROPPED,
+    GOING_AWAY,
+    INTERNAL_ERROR,
+    RESTARTING,
+    Close,
+    Ping,
+    Pong,
+    ProtocolError,
+)
+
+_INBOX_LIMIT = 64 * 1024
+_MESSAGE_OVERHEAD = 64  # so that empty messages fill the inbox too
+_CLOSE_TIMEOUT = 5.0  # for the peer to answer our Close
+
+
+class WebSocketConnection(ChannelHandler):
+    """`outcome` is set by the first Close in either direction, after which nothing more is sent.
+
+    Messages that crossed our Close on the wire still reach the inbox. `ended` means that no more will.
+    """
+
+    __slots__ = (
+        "ctx", "channel", "inbox", "outcome", "ended", "discarding", "on_close",
+        "_ping_timeout", "_backlog", "_waiters", "_timer", "_unanswered_ping",
+    )  # fmt: skip
+
+    def __init__(self, ping_timeout: float) -> None:
+        self.inbox: deque[str | bytes] = deque()
+        self.outcome: Close | None = None
+        self.ended = self.discarding = False
+        self.on_close: tuple[Callable[[], None], ...] = ()  # called when `outcome` is set
+        self._ping_timeout = ping_timeout
+        self._backlog = 0
+        self._waiters: list[asyncio.Future[None]] = []
+        self._timer: asyncio.TimerHandle | None = None  # for a sign of life, or for the peer's Close
+        self._unanswered_ping: Ping | None = None
+
+    # For the route handler
+
+    def take(self) -> str | bytes:
+        message = self.inbox.popleft()
+        backlog = self._backlog
+        self._backlog = left = backlog - len(message) - _MESSAGE_OVERHEAD
+        if left <= _INBOX_LIMIT // 2 < backlog:
+            self.ctx.resume_reading()
+        return message
+
+    def changed(self) -> asyncio.Future[None]:
+        """Completes when a message arrives or the input ends."""
+        waiter: asyncio.Future[None] = asyncio.Future(loop=self.ctx.loop)
+        if self._waiters:
+            self._waiters = [each for each in self._waiters if not each.done()]  # left by timeouts
+        self._waiters.append(waiter)
+        return waiter
+
+    def send_close(self, code: int, reason: str = "") -> None:
+        """Start the closing handshake, unless it has started."""
+        if not self.outcome:
+            self.ctx.write(Close(code, reason))
+            self._conclude(Close(code, reason))
+            self._timer = self.ctx.loop.call_later(_CLOSE_TIMEOUT, self.ctx.close)
+
+    def end_input(self) -> None:
+        self.ended = True
+        self.ctx.resume_reading()
+        self._wake()
+
+    # For the pipeline
+
+    def handler_added(self, ctx: ChannelHandlerContext) -> None:
+        self.ctx = ctx
+        self.channel = cast(StreamChannel, ctx.channel)
+        self.channel.linger = True
+
+    def handler_removed(self, ctx: ChannelHandlerContext) -> None:
+        self._conclude(Close(DROPPED))
+        self.end_input()
+
+    def channel_read(self, ctx: ChannelHandlerContext, message: Any) -> None:
+        kind = type(message)
+        if kind is Ping:
+            self._unanswered_ping = message
+            self._answer_ping()
+        elif kind is Close:
+            self.channel.linger = False  # nothing may follow a Close
+            self.send_close(message.code, message.reason)
+            self._hang_up()
+        elif kind is not Pong and not (self.ended or self.discarding):
+            self.inbox.append(message)
+            self._backlog += len(message) + _MESSAGE_OVERHEAD
+            if self._backlog > _INBOX_LIMIT:
+                ctx.pause_reading()
+            self._wake()
+
+    def channel_writability_changed(self, ctx: ChannelHandlerContext) -> None:
+        self._answer_ping()
+        ctx.fire_channel_writability_changed()
+
+    def user_event(self, ctx: ChannelHandlerContext, event: object) -> None:
+        if event is ChannelEvent.IDLE:
+            self._ping()
+        elif event is ChannelEvent.INPUT_SHUTDOWN:
+            self._conclude(Close(DROPPED))
+            self._hang_up()
+        elif isinstance(event, GoAway):
+            self.send_close(*((RESTARTING, "restarting") if event.restart else (GOING_AWAY, "shutting down")))
+        else:
+            ctx.fire_user_event(event)
+
+    def exception_caught(self, ctx: ChannelHandlerContext, error: Exception) -> None:
+        if isinstance(error, ProtocolError):
+            self.send_close(error.code, str(error))
+            self._hang_up()
+        else:
+            self.send_close(INTERNAL_ERROR)
+            ctx.fire_exception_caught(error)
+
+    def _answer_ping(self) -> None:
+        # A peer that is not reading gets one pong, for its latest ping (RFC 6455 section 5.5.3).
+        if self._unanswered_ping and self.channel.writable and not self.outcome:
+            ping, self._unanswered_ping = self._unanswered_ping, None
+            self.ctx.write(Pong(ping.payload))
+
+    def _ping(self) -> None:
+        if not self.outcome and not self._timer and self.channel.writable:
+            self.ctx.write(Ping())
+            if self._ping_timeout:
+                self._timer = self.ctx.loop.call_later(
+                    self._ping_timeout, self._check_life, self.channel.last_read
+                )
+
+    def _check_life(self, last_read: float) -> None:
+        self._timer, channel = None, self.channel
+        # Silence proves nothing while we are not reading, or while the ping may be stuck in our own queue.
+        if channel.last_read == last_read and channel.reading and not channel.pending_bytes:
+            self.ctx.write(Close(INTERNAL_ERROR, "ping timeout"))
+            self._conclude(Close(DROPPED, "ping timeout"))
+            self._hang_up()
+
+    def _conclude(self, outcome: Close) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if not self.outcome:
+            self.outcome = outcome
+            callbacks, self.on_close = self.on_close, ()
+            for callback in callbacks:
+                callback()
+
+    def _hang_up(self) -> None:
+        self.end_input()
+        self.ctx.close()
+
+    def _wake(self) -> None:
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+        self._waiters.clear()

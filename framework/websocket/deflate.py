@@ -1,0 +1,101 @@
+"""permessage-deflate (RFC 7692): negotiation, and compression within fixed bounds of memory."""
+
+import re
+import zlib
+from collections.abc import Iterable
+
+from framework.websocket.messages import INVALID_DATA, ProtocolError
+
+# docs/compression.md has the measurements behind these.
+WINDOW_BITS = 12
+MEMORY_LEVEL = 5
+LEVEL = 3
+MIN_SIZE = 128
+
+_TAIL = b"\x00\x00\xff\xff"
+_PARAMETER = re.compile(
+    r"(?P<flag>(?:server|client)_no_context_takeover|client_max_window_bits)"
+    r"""|(?P<name>(?:server|client)_max_window_bits)\s*=\s*(?P<quote>"?)(?P<bits>[89]|1[0-5])(?P=quote)"""
+)
+
+
+def _new_compressor(bits: int) -> "zlib._Compress":
+    return zlib.compressobj(LEVEL, zlib.DEFLATED, -bits, MEMORY_LEVEL)
+
+
+def _compress(compressor: "zlib._Compress", data: bytes) -> bytes:
+    return (compressor.compress(data) + compressor.flush(zlib.Z_SYNC_FLUSH))[: -len(_TAIL)]
+
+
+def compress_alone(data: bytes) -> bytes:
+    """A message that refers to no earlier one, so any peer with our usual window can read it."""
+    return _compress(_new_compressor(WINDOW_BITS), data)
+
+
+class Deflate:
+    """The terms agreed with one peer, and the zlib state, which exists only once it has been used."""
+
+    __slots__ = (
+        "send_bits",
+        "_send_context",
+        "_receive_bits",
+        "_receive_context",
+        "_compressor",
+        "_inflater",
+    )
+
+    def __init__(self, offer: dict[str, int]) -> None:
+        self.send_bits = min(offer.get("server_max_window_bits", 15), WINDOW_BITS)
+        self._send_context = "server_no_context_takeover" not in offer
+        # A client that cannot shrink its window (Firefox) would make us keep 32 KiB between its messages.
+        bits = offer.get("client_max_window_bits")
+        self._receive_bits = min(bits, WINDOW_BITS) if bits else None
+        self._receive_context = bits is not None and "client_no_context_takeover" not in offer
+        self._compressor: zlib._Compress | None = None
+        self._inflater: zlib._Decompress | None = None
+
+    @property
+    def terms(self) -> str:
+        """The value of `Sec-WebSocket-Extensions` in the reply."""
+        terms = ["permessage-deflate", f"server_max_window_bits={self.send_bits}"]
+        if self._receive_bits:
+            terms.append(f"client_max_window_bits={self._receive_bits}")
+        if not self._send_context:
+            terms.append("server_no_context_takeover")
+        if not self._receive_context:
+            terms.append("client_no_context_takeover")
+        return "; ".join(terms)
+
+    def compress(self, data: bytes) -> bytes:
+        compressor = self._compressor or _new_compressor(self.send_bits)
+        if self._send_context:
+            self._compressor = compressor
+        return _compress(compressor, data)
+
+    def forget(self) -> None:
+        """Call this when the peer gets a message from another compressor, which shifts its window."""
+        self._compressor = None
+
+    def inflate(self, data: bytes, last: bool, limit: int) -> bytes:
+        """Inflate the next piece of a message, stopping one byte past `limit`."""
+        # zlib never compresses with 8 bits: asked for that, it uses 9.
+        inflater = self._inflater or zlib.decompressobj(-max(self._receive_bits or 15, 9))
+        try:
+            # Whatever follows a final block is padding (RFC 7692 section 7.2.3.4).
+            inflated = b"" if inflater.eof else inflater.decompress(data + _TAIL if last else data, limit + 1)
+        except zlib.error:
+            raise ProtocolError(INVALID_DATA, "A compressed message does not inflate.") from None
+        self._inflater = inflater if not last or (self._receive_context and not inflater.eof) else None
+        return inflated
+
+
+def negotiate(offers: Iterable[str]) -> Deflate | None:
+    """Accept the first offer that is well formed and that zlib can honour."""
+    for offer in offers:
+        name, *parameters = (part.strip() for part in offer.lower().split(";"))
+        matches = [match for parameter in parameters if (match := _PARAMETER.fullmatch(parameter))]
+        values = {match["flag"] or match["name"]: int(match["bits"] or 15) for match in matches}
+        known_and_distinct = len(values) == len(parameters)
+        if name == "permessage-deflate" and known_and_distinct and values.get("server_max_window_bits") != 8:
+            return Deflate(values)
+    return None

@@ -1,0 +1,255 @@
+"""The WebSocket that a route handler receives.
+
+The handler runs in a task of its own. The request's task waits for its decision, so that middleware
+sees a 101 or a refusal like any other response; the pipeline switches once the 101 has been written.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, Self, cast
+
+import msgspec
+
+from framework.channel import ChannelPipeline, IdleHandler
+from framework.http.connection import is_cancellation
+from framework.http.errors import HTTPException
+from framework.http.request import Request
+from framework.http.responses import Response, SwitchingProtocols, encode_json
+from framework.websocket.connection import WebSocketConnection
+from framework.websocket.deflate import Deflate, negotiate
+from framework.websocket.handshake import accepting_headers
+from framework.websocket.messages import (
+    DROPPED,
+    GOING_AWAY,
+    INTERNAL_ERROR,
+    INVALID_DATA,
+    NORMAL,
+    POLICY_VIOLATION,
+    Close,
+    may_be_sent,
+)
+from framework.websocket.service import WebSocketService
+
+# When a worker leaves, a handler that neither reads its socket nor sends will never learn that it closed.
+_UNAWARE_GRACE = 0.5
+_BUFFERS = (bytearray, memoryview)
+
+
+class WebSocketClosed(Exception):
+    """The socket has closed. A handler that lets this through simply ends."""
+
+    def __init__(self, code: int, reason: str = "") -> None:
+        super().__init__(f"The WebSocket closed with code {code}" + (f": {reason}" if reason else "."))
+        self.code = code
+        self.reason = reason
+
+
+class InvalidMessage(ValueError):
+    """`receive_json` got something else. Unless it is caught, the socket closes with 1007 and the cause."""
+
+
+class WebSocket:
+    """Every method accepts the handshake if that is still to do. Until then, `HTTPException` refuses it."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self._connection: WebSocketConnection | None = None
+        self._decision: asyncio.Future[Response] | None = None  # until the handler has made it
+        self._switched: asyncio.Event | None = None  # from then until the response has been written
+        self._task: asyncio.Task[None] | None = None
+        self._aware = False  # whether the handler will learn, or has learnt, of a close
+
+    def __repr__(self) -> str:
+        return f"<WebSocket {self.request.path} from {self.request.client.host or 'a local peer'}>"
+
+    @property
+    def subprotocols(self) -> list[str]:
+        """The subprotocols that the client offers, its favourite first."""
+        return self.request.headers.split("sec-websocket-protocol")
+
+    @property
+    def close_code(self) -> int | None:
+        """`None` while open. Then the first Close frame's code, 1005 if it had none, or 1006 for no frame."""
+        return outcome.code if (outcome := self._outcome) else None
+
+    @property
+    def close_reason(self) -> str | None:
+        return outcome.reason if (outcome := self._outcome) else None
+
+    async def accept(self, subprotocol: str | None = None) -> None:
+        if subprotocol is not None and not self._decision:
+            raise RuntimeError("The handshake has been accepted. Choose a subprotocol before any other call.")
+        if subprotocol is not None and subprotocol not in self.subprotocols:
+            raise ValueError(f"The client did not offer {subprotocol!r}. Choose from ws.subprotocols.")
+        await self._open(subprotocol)
+
+    async def receive(self) -> str | bytes:
+        """The next message. Raises `WebSocketClosed` once those received before the close are used up."""
+        try:
+            return await self.__anext__()
+        except StopAsyncIteration:
+            raise self._closed() from None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> str | bytes:
+        connection = self._connection or await self._open()
+        self._aware = True
+        while not connection.inbox:
+            if connection.ended:
+                raise StopAsyncIteration
+            await connection.changed()
+        return connection.take()
+
+    async def send(self, message: str | bytes) -> None:
+        """Send text or binary data. This waits while the client is behind with its reading."""
+        connection = self._connection or await self._open()
+        channel = connection.channel
+        if not channel.writable:
+            await channel.wait_writable()
+        if connection.outcome or channel.closing:
+            raise self._closed()
+        connection.ctx.write(bytes(message) if isinstance(message, _BUFFERS) else message)
+
+    async def receive_json(self) -> Any:
+        message = await self.receive()
+        try:
+            return msgspec.json.decode(message)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise InvalidMessage(str(error)) from None
+
+    async def send_json(self, value: Any) -> None:
+        await self.send(encode_json(value).decode())
+
+    async def close(self, code: int = NORMAL, reason: str = "") -> None:
+        """Close after what has been sent. The reason is cut to the 123 bytes that a Close frame holds."""
+        if not may_be_sent(code):
+            raise ValueError(f"{code} is not a close code. Use 1000-1003, 1007-1014 or 3000-4999.")
+        connection = self._connection or await self._open()
+        self._aware = True
+        connection.channel.call(self._finish, code, reason)
+
+    async def wait_closed(self) -> None:
+        """Wait for the close, discarding what arrives meanwhile. For handlers that only send."""
+        connection = self._connection or await self._open()
+        self._aware = connection.discarding = True
+        try:
+            while connection.inbox:
+                connection.take()
+            while not connection.ended:
+                await connection.changed()
+        finally:
+            connection.discarding = False
+
+    @property
+    def _outcome(self) -> Close | None:
+        return self._connection.outcome if self._connection else None
+
+    def _closed(self) -> WebSocketClosed:
+        self._aware = True
+        return WebSocketClosed(self.close_code or DROPPED, self.close_reason or "")
+
+    async def _open(self, subprotocol: str | None = None) -> WebSocketConnection:
+        if self._decision and not self._decision.done():
+            self._decision.set_result(self._acceptance(subprotocol))
+            self._decision, self._switched = None, asyncio.Event()
+        if self._switched:
+            await self._switched.wait()
+        if not self._connection:  # the client has gone, or middleware has answered something else
+            raise self._closed()
+        return self._connection
+
+    def _acceptance(self, subprotocol: str | None) -> Response:
+        request, service = self.request, cast(WebSocketService, self.request.service)
+        headers, limits = accepting_headers(request), service.limits
+        deflate: Deflate | None = None
+        if subprotocol is not None:
+            headers["sec-websocket-protocol"] = subprotocol
+        if limits.ws_compression and (
+            deflate := negotiate(request.headers.split("sec-websocket-extensions"))
+        ):
+            headers["sec-websocket-extensions"] = deflate.terms
+
+        def switch(pipeline: ChannelPipeline) -> None:
+            self._connection = WebSocketConnection(limits.ping_timeout)
+            self._connection.on_close = (self._on_close,)
+            pipeline.replace("handler", self._connection)
+            if "idle" in pipeline:
+                pipeline.remove("idle")
+            if limits.ping_interval:
+                pipeline.add_before("codec", "idle", IdleHandler(limits.ping_interval, count_writes=False))
+            # Last, since the old codec passes on the frames that came with the handshake as it leaves.
+            pipeline.replace("codec", service.frame_codec(limits.ws_max_size, deflate))
+
+        return SwitchingProtocols(headers, switch)
+
+    def _handshake_over(self) -> None:
+        if self._switched:
+            self._switched.set()
+        self._decision = self._switched = None
+
+    def _is_closed(self) -> bool:
+        return not self._connection or bool(self._connection.outcome) or self._connection.channel.closing
+
+    def _finish(self, code: int, reason: str) -> None:
+        if self._connection:
+            self._connection.send_close(code, reason)
+            self._connection.end_input()
+        elif self._switched:  # the handler ended between accepting and the switch
+            self.request.add_cleanup(lambda: self._finish(code, reason))
+
+    def _on_close(self) -> None:
+        if self.request.service.draining:
+            self.request.channel.loop.call_later(_UNAWARE_GRACE, self._cancel_if_unaware)
+
+    def _cancel_if_unaware(self) -> None:
+        if self._task and not self._aware and not (self._connection and self._connection.inbox):
+            self._task.cancel()
+
+
+async def serve_websocket(request: Request, handler: Callable[[WebSocket], Awaitable[object]]) -> Response:
+    """Start `handler` on a checked handshake, and return its answer: the 101, or a raised refusal."""
+    ws = WebSocket(request)
+    decision = ws._decision = request.channel.loop.create_future()
+    request.add_cleanup(ws._handshake_over)
+    request.service.tasks.add(asyncio.Task(_run(ws, handler)))
+    return cast(Response, await decision)
+
+
+async def _run(ws: WebSocket, handler: Callable[[WebSocket], Awaitable[object]]) -> None:
+    service, task = ws.request.service, cast(asyncio.Task[None], asyncio.current_task())
+    ws._task = task
+    code, reason = NORMAL, ""
+    try:
+        await handler(ws)
+        if ws._decision:
+            raise HTTPException(403, "The handler returned without accepting the WebSocket.")
+    except BaseException as error:
+        if is_cancellation(error, task):
+            code = GOING_AWAY
+            if ws._decision:
+                ws._decision.set_exception(HTTPException(503))
+            raise
+        if ws._decision and not ws._decision.done():
+            ws._decision.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
+        else:
+            code, reason = _explain(ws, error)
+    finally:
+        service.tasks.discard(task)
+        ws._task = None
+        ws._finish(code, reason)
+
+
+def _explain(ws: WebSocket, error: BaseException) -> tuple[int, str]:
+    """The close code and reason for a handler that ended with `error`."""
+    if isinstance(error, BaseExceptionGroup):  # from a TaskGroup
+        return max(_explain(ws, each) for each in error.exceptions)
+    if isinstance(error, WebSocketClosed) and ws._is_closed():
+        return NORMAL, ""
+    if isinstance(error, InvalidMessage):
+        return INVALID_DATA, str(error)
+    if isinstance(error, HTTPException):
+        return POLICY_VIOLATION, str(error.detail)
+    ws.request.service.on_crash(ws.request, error)
+    return INTERNAL_ERROR, ""
