@@ -1,0 +1,1 @@
+"""Applications: routes, their parameters and what surrounds them."""

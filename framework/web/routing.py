@@ -1,0 +1,120 @@
+"""Finding the route for a path, at a cost set by the path's depth and not by the number of routes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote
+
+from framework.http.request import Request
+from framework.http.responses import Response
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+WEBSOCKET = "<websocket>"  # stands in for a method, and no request can have it as one
+
+_PLACEHOLDER = re.compile(r"\{([^\W\d]\w*)(:path)?\}")
+
+
+@dataclass(slots=True)
+class Route:
+    path: str
+    methods: tuple[str, ...]
+    handler: Callable[..., Any]
+    endpoint: Endpoint
+    max_body_size: int | None = None
+    names: tuple[str, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.names = placeholders(self.path)
+
+
+def placeholders(path: str) -> tuple[str, ...]:
+    """The names of a path's parameters. Raises `ValueError` if the path is malformed."""
+    if not isinstance(path, str) or not path.startswith("/") or "?" in path:
+        raise ValueError(f"A route's path starts with a slash and has no query, unlike {path!r}.")
+    segments, names = path.split("/"), []
+    for index, segment in enumerate(segments, 1):
+        if match := _PLACEHOLDER.fullmatch(segment):
+            if match[1] in names:
+                raise ValueError(f"{path!r} uses the name {match[1]!r} twice.")
+            if match[2] and index < len(segments):
+                raise ValueError(f"In {path!r}, {segment} takes the rest of the path, so it must come last.")
+            names.append(match[1])
+        elif "{" in segment or "}" in segment:
+            raise ValueError(
+                f"In {path!r}, {segment!r} must be a whole segment like {{name}} or {{name:path}}. "
+                "Its type comes from the handler's annotation."
+            )
+    return tuple(names)
+
+
+@dataclass(slots=True)
+class _Node:
+    routes: dict[str, Route] = field(default_factory=dict)  # by method
+    literals: dict[str, _Node] = field(default_factory=dict)
+    parameter: _Node | None = None
+    rest: _Node | None = None
+
+
+class RouteTable:
+    """A tree of path segments. A literal beats `{name}`, which beats `{name:path}`, whatever their order."""
+
+    def __init__(self) -> None:
+        self._root = _Node()
+        self._plain: dict[str, dict[str, Route]] = {}  # a short cut for paths without parameters
+
+    def add(self, route: Route) -> None:
+        node = self._root
+        for segment in route.path.split("/"):
+            if not (match := _PLACEHOLDER.fullmatch(segment)):
+                node = node.literals.setdefault(unquote(segment), _Node())
+            elif match[2]:
+                node.rest = node = node.rest or _Node()
+            else:
+                node.parameter = node = node.parameter or _Node()
+        for method in route.methods:
+            if (other := node.routes.get(method)) and method in other.methods:
+                raise ValueError(f"{method} {route.path} is already served by {name_of(other.handler)}.")
+        node.routes.update(dict.fromkeys(route.methods, route))
+        if "GET" in route.methods:
+            node.routes.setdefault("HEAD", route)
+        if not route.names:
+            self._plain[route.path] = node.routes
+
+    def match(self, method: str, path: str) -> tuple[Route, dict[str, Any]] | None:
+        if (routes := self._plain.get(path)) and method in routes:
+            return routes[method], {}
+        for routes, values in self._candidates(path):
+            if route := routes.get(method):
+                return route, dict(zip(route.names, values, strict=True))
+        return None
+
+    def methods(self, path: str) -> set[str]:
+        return {method for routes, _ in self._candidates(path) for method in routes}
+
+    def _candidates(self, path: str) -> Iterator[tuple[dict[str, Route], tuple[str, ...]]]:
+        """Every place in the tree that the path leads to, best first, with the values of its parameters."""
+        segments = path.split("/")
+        if "%" in path:
+            segments = [unquote(segment) for segment in segments]
+        end = len(segments)
+        pending: list[tuple[_Node, int, tuple[str, ...]]] = [(self._root, 0, ())]
+        while pending:
+            node, depth, values = pending.pop()
+            if depth == end:
+                yield node.routes, values
+                continue
+            segment = segments[depth]
+            if node.rest:
+                pending.append((node.rest, end, (*values, "/".join(segments[depth:]))))
+            if node.parameter and segment:
+                pending.append((node.parameter, depth + 1, (*values, segment)))
+            if segment in node.literals:
+                pending.append((node.literals[segment], depth + 1, values))
+
+
+def name_of(handler: Callable[..., Any]) -> str:
+    return f"{getattr(handler, '__qualname__', handler)}()"
