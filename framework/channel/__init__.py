@@ -9,7 +9,9 @@ from framework.channel.handler import ChannelEvent, ChannelHandler
 from framework.channel.idle import IdleHandler
 from framework.channel.listening import ListeningChannel
 from framework.channel.pipeline import ChannelPipeline
+from framework.channel.proxy_protocol import ProxyProtocolDecoder
 from framework.channel.stream import StreamChannel
+from framework.channel.tls import TlsHandler
 
 __all__ = [
     "Channel",
@@ -23,7 +25,9 @@ __all__ = [
     "LineDecoder",
     "LineTooLong",
     "ListeningChannel",
+    "ProxyProtocolDecoder",
     "ServerBootstrap",
     "ServerBootstrapAcceptor",
     "StreamChannel",
+    "TlsHandler",
 ]
