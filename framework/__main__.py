@@ -1,0 +1,3 @@
+from framework.server.cli import main
+
+main(prog_name="framework")

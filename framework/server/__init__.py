@@ -1,0 +1,1 @@
+"""Running an application: settings, the boss, its workers and the command line."""

@@ -1,0 +1,111 @@
+"""The boss's view of one worker. Threads and processes differ in how they start, get connections and end."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+from abc import ABC, abstractmethod
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from framework.channel import StreamChannel
+from framework.server import link
+
+if TYPE_CHECKING:
+    from framework.server.supervisor import Supervisor
+
+
+class WorkerHandle(ABC):
+    """`started` gives `None` or the reason for a failure. `exited` gives a phrase that says how it ended."""
+
+    def __init__(self, supervisor: Supervisor, number: int) -> None:
+        self.supervisor = supervisor
+        self.loop = supervisor.loop
+        self.number = number  # a replacement takes over the number
+        self.connections = 0
+        self.stalled = self.leaving = False
+        self.silence = self.lag = 0.0
+        self.born = self.loop.time()
+        self.started: asyncio.Future[str | None] = self.loop.create_future()
+        self.exited: asyncio.Future[str] = self.loop.create_future()
+        self._reports: deque[asyncio.Future[None]] = deque()
+        ours, theirs = socket.socketpair()
+        try:
+            self._launch(theirs)
+        except BaseException:
+            ours.close()
+            theirs.close()
+            raise
+        self._link = link.open_link(self.loop, ours, self._receive, self._link_closed)
+
+    def take(self, child: StreamChannel) -> None:
+        self._pass(child)
+        self.connections += 1
+
+    def drain(self, restart: bool) -> None:
+        if not self.leaving:
+            self.leaving = True
+            self._link.write(link.Drain(restart))
+
+    def report(self) -> asyncio.Future[None]:
+        """Completes when the worker's metrics up to now have arrived."""
+        if not (self._reports and self.silence > 1):  # a hung worker is not asked without end
+            self._link.write(link.Report())
+            self._reports.append(self.loop.create_future())
+        return self._reports[-1]
+
+    def _receive(self, message: Any) -> None:
+        self.silence = 0.0
+        match message:
+            case link.Closed(count):
+                self.connections -= count
+            case link.Heartbeat(lag, counts, asked):
+                self.lag = lag
+                for key, gain in counts:
+                    self.supervisor.tally[key] += gain
+                if asked:
+                    self._reports.popleft().set_result(None)
+            case link.Ready():
+                self.started.set_result(None)
+            case link.Failed(reason):
+                self.started.set_result(reason)
+            case link.Retire():
+                self.supervisor.retire(self)
+        if self.stalled:
+            self.stalled = False
+            self.supervisor.dispatcher.retry()
+
+    def _ended(self, how: str) -> None:
+        if not self.started.done():
+            self.started.set_result(f"The worker {how} before it was ready.")
+        self.exited.set_result(how)
+
+    @property
+    def can_take(self) -> bool:
+        return not self.stalled
+
+    @property
+    def handing_over(self) -> bool:
+        """Whether connections are on their way to the worker."""
+        return False
+
+    def recall(self) -> None:  # noqa: B027
+        """Give the dispatcher back what is on its way to the worker."""
+
+    def check(self) -> None:  # noqa: B027
+        """Called several times a second."""
+
+    @abstractmethod
+    async def stack(self) -> str: ...
+
+    @abstractmethod
+    def kill(self) -> None: ...
+
+    @abstractmethod
+    def _launch(self, control: socket.socket) -> None: ...
+
+    @abstractmethod
+    def _pass(self, child: StreamChannel) -> None: ...
+
+    @abstractmethod
+    def _link_closed(self) -> None: ...

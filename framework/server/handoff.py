@@ -1,0 +1,98 @@
+"""Passing accepted connections to a worker process, without losing one or serving one twice.
+
+A batch of descriptors travels as one datagram, and one batch is in flight at a time. The boss keeps
+its copies until the worker acknowledges them, which it does before reading: whatever was not
+acknowledged is untouched, and can go to another worker. The boss also keeps the worker's end of the
+socket, so it can take a batch back from a worker that hangs. Whoever receives the datagram owns it.
+"""
+
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from framework.channel import StreamChannel
+from framework.loop import EventLoop
+
+_BATCH_SIZE = 16
+_DATAGRAM_SIZE = 2048  # the most that macOS allows; a full batch of the longest addresses fits
+
+_encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
+
+
+class Sender:
+    """The boss's side."""
+
+    def __init__(self, loop: EventLoop) -> None:
+        self._loop = loop
+        self._socket, self.worker_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._socket.setblocking(False)
+        self.worker_end.setblocking(False)
+        self._queue: list[StreamChannel] = []
+        self._in_flight: list[StreamChannel] = []
+        self.waiting_since = 0.0  # when the worker last made progress on what is `pending`
+
+    @property
+    def pending(self) -> int:
+        return len(self._queue) + len(self._in_flight)
+
+    def add(self, child: StreamChannel) -> None:
+        if not self.pending:
+            self.waiting_since = self._loop.now
+            self._loop.after_turn(self._send)
+        self._queue.append(child)
+
+    def acknowledge(self, count: int) -> list[StreamChannel]:
+        """Returns what a worker that is out of descriptors could not take, and all that was behind it."""
+        taken, refused, self._in_flight = self._in_flight[:count], self._in_flight[count:], []
+        for child in taken:
+            child.abort()  # closes only our copy
+        self.waiting_since = self._loop.now
+        if refused:
+            return refused + self.recall()
+        self._send()
+        return []
+
+    def recall(self) -> list[StreamChannel]:
+        """Take back every connection that the worker has not picked up."""
+        recalled, self._queue = self._queue, []
+        with suppress(OSError):  # nothing is there, or the worker has it
+            _, copies, _, _ = socket.recv_fds(self.worker_end, _DATAGRAM_SIZE, _BATCH_SIZE)
+            for fd in copies:
+                os.close(fd)
+            recalled, self._in_flight = self._in_flight + recalled, []
+        return recalled
+
+    def close(self) -> list[StreamChannel]:
+        """Call this when the worker is dead. Returns the connections that it never acknowledged."""
+        self._socket.close()
+        self.worker_end.close()
+        unserved, self._in_flight, self._queue = self._in_flight + self._queue, [], []
+        return unserved
+
+    def _send(self) -> None:
+        if self._queue and not self._in_flight:
+            batch = self._queue[:_BATCH_SIZE]
+            addresses = [child.remote_address for child in batch]
+            data = _encode([each[:2] if isinstance(each, tuple) else None for each in addresses])
+            with suppress(OSError):  # the kernel is short of something; the batch is recalled as overdue
+                socket.send_fds(self._socket, [data], [child.socket.fileno() for child in batch])
+                self._in_flight, self._queue = batch, self._queue[_BATCH_SIZE:]
+
+
+def receive(sock: socket.socket, acknowledge: Callable[[int], None]) -> list[tuple[socket.socket, Any]]:
+    """The worker's side: the connections of the batch in flight, with their peers' addresses."""
+    try:
+        data, fds, _, _ = socket.recv_fds(sock, _DATAGRAM_SIZE, _BATCH_SIZE)
+    except BlockingIOError:
+        return []  # the boss has taken it back
+    acknowledge(len(fds))  # out of descriptors, we get only the first few
+    for fd in fds:
+        os.set_inheritable(fd, False)
+    return [
+        (socket.socket(fileno=fd), address and tuple(address))
+        for fd, address in zip(fds, _decode(data), strict=False)
+    ]

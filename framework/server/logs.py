@@ -1,0 +1,54 @@
+"""The server's logging: its two formats, and the access log."""
+
+import logging
+from datetime import UTC, datetime
+
+from framework.http.request import Request
+from framework.http.responses import encode_json
+from framework.server.settings import Settings
+
+logger = logging.getLogger("framework.server")
+access_logger = logging.getLogger("framework.access")
+
+_ACCESS_FORMAT = "%(client)s %(method)s %(target)s %(status)d %(duration_ms).1fms"
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "pid": record.process,
+            "message": _valid(record.getMessage()),
+        }
+        if record.name == access_logger.name and isinstance(record.args, dict):
+            entry.update(record.args)
+        if record.exc_info:
+            entry["exception"] = _valid(self.formatException(record.exc_info))
+        return encode_json(entry).decode()
+
+
+def _valid(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()  # JSON cannot hold a lone surrogate
+
+
+def configure_logging(settings: Settings) -> None:
+    """Log to standard error, unless the program has set up the root logger itself."""
+    handler = logging.StreamHandler()
+    text = logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
+    handler.setFormatter(JsonFormatter() if settings.log_format == "json" else text)
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("framework").setLevel(settings.log_level.upper())
+
+
+def log_access(request: Request, status: int) -> None:
+    # The codec admits only visible ASCII in a method or target, so neither can forge a line.
+    fields = {
+        "client": request.client.host or "-",
+        "method": request.method,
+        "target": request.head.target,
+        "status": status,
+        "duration_ms": round((request.channel.loop.time() - request.started) * 1000, 3),
+    }
+    access_logger.info(_ACCESS_FORMAT, fields)

@@ -1,0 +1,79 @@
+"""Running a server in the foreground, under the control of signals."""
+
+import os
+import resource
+import signal
+import threading
+from concurrent.futures import wait
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from framework.server.errors import StartupError
+from framework.server.loader import importing
+from framework.server.logs import configure_logging, logger
+from framework.server.server import Server
+from framework.server.settings import Settings
+from framework.web.app import App
+
+_KILL_WAIT = 0.5
+
+
+def run(app: str | App, **settings: Any) -> None:
+    """Serve `"module:app"` until SIGINT or SIGTERM. The keywords are the flags of `framework run`.
+
+    An `App` object can be given instead with `worker_type="thread"`. A failure to start is a `SystemExit`.
+    """
+    try:
+        if importing.get():
+            raise StartupError("framework.run() ran on import. Put it under 'if __name__ == \"__main__\":'.")
+        serve(Server(app, Settings.load(**settings)))
+    except StartupError as error:
+        if importing.get():
+            raise
+        raise SystemExit(f"Error: {error}") from None
+
+
+def serve(server: Server) -> None:
+    settings = server.settings
+    _raise_descriptor_limit()
+    server.start()
+    configure_logging(settings)
+    with ExitStack() as stack:
+        stack.callback(_close, server)
+        if threading.current_thread() is threading.main_thread():
+            _handle_signals(server, stack)
+        server.started.result()
+        workers = f"{settings.workers} {settings.worker_type} worker{'s' * (settings.workers > 1)}"
+        logger.info("Serving on %s with %s (pid %d). Press Ctrl-C to stop.", server.url, workers, os.getpid())
+        if server.metrics_url:
+            logger.info("Metrics are at %s", server.metrics_url)
+        server.stopped.result()
+        logger.info("Stopped.")
+
+
+def _handle_signals(server: Server, stack: ExitStack) -> None:
+    def stop(number: int, _: object) -> None:
+        for each in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(each, kill)
+        server.stop()
+
+    def kill(number: int, _: object) -> None:
+        server.kill()
+        wait([server.stopped], _KILL_WAIT)
+        os._exit(128 + number)
+
+    handlers = {signal.SIGINT: stop, signal.SIGTERM: stop, signal.SIGHUP: lambda *_: server.reload()}
+    for number, handler in handlers.items():
+        stack.callback(signal.signal, number, signal.signal(number, handler))
+
+
+def _close(server: Server) -> None:
+    server.stop()
+    wait([server.stopped])
+    server.close()
+
+
+def _raise_descriptor_limit() -> None:
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(ValueError, OSError):  # macOS reports a hard limit that it does not grant
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -1,0 +1,181 @@
+"""A running server: the boss loop, its listening channel, and the workers behind it."""
+
+import asyncio
+import errno
+import os
+import socket
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from typing import Self
+
+from framework.channel import ListeningChannel, ServerBootstrap
+from framework.loop import EventLoopGroup
+from framework.server.assembly import Assembly
+from framework.server.errors import StartupError
+from framework.server.handle import WorkerHandle
+from framework.server.loader import describe_failure, load_app
+from framework.server.logs import logger
+from framework.server.process_handle import ProcessHandle
+from framework.server.settings import Settings
+from framework.server.supervisor import Supervisor
+from framework.server.thread_handle import ThreadHandle
+from framework.server.worker import initialize_child
+from framework.web.app import App
+
+_BIND_ADVICE = {
+    errno.EADDRINUSE: "it is in use. Stop the other server, or choose another with {flag}.",
+    errno.EACCES: "permission denied. Choose another with {flag}.",
+    errno.EADDRNOTAVAIL: "this machine has no such address. Check --host.",
+}
+
+
+class Server:
+    """Serves on threads of its own from `start` until `stop`. Any thread may call its methods.
+
+    `started` completes when it is serving, and `stopped` when all is over. If it cannot start, both
+    fail with a `StartupError`. In a `with` block it waits for both.
+    """
+
+    listener: ListeningChannel
+    supervisor: Supervisor
+    metrics_listener: ListeningChannel | None = None
+
+    def __init__(self, app: str | App, settings: Settings) -> None:
+        self.settings = settings
+        self.started: Future[None] = Future()
+        self._app = app
+        self._stop_asked = asyncio.Event()
+        self._groups = ExitStack()
+
+    def __enter__(self) -> Self:
+        self.start()
+        try:
+            self.started.result()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        self.stopped.exception()
+        self.close()
+
+    @property
+    def url(self) -> str:
+        return _url(self.listener, "https" if self.settings.certfile else "http")
+
+    @property
+    def metrics_url(self) -> str | None:
+        return _url(self.metrics_listener, "http") + "/metrics" if self.metrics_listener else None
+
+    def start(self) -> None:
+        try:
+            launch = self._launcher()
+            self._boss = self._group(1, "boss").next()
+        except BaseException:
+            self.close()
+            raise
+        self.stopped = self._boss.submit(self._serve, launch)
+
+    def stop(self) -> None:
+        """Stop accepting, and drain the workers."""
+        self._on_boss(self._stop_asked.set)
+
+    def kill(self) -> None:
+        """End the workers without waiting for them."""
+        self.stop()
+        self._on_boss(lambda: self.supervisor.kill())
+
+    def reload(self) -> None:
+        if self.started.done():
+            self._on_boss(self.supervisor.reload)
+
+    def close(self) -> None:
+        """End the loops' threads, once the server has `stopped`."""
+        self._groups.close()
+
+    def _on_boss(self, function: Callable[[], object]) -> None:
+        with suppress(RuntimeError):  # it has closed
+            self._boss.call_soon_threadsafe(function)
+
+    def _group(self, size: int, name: str) -> EventLoopGroup:
+        try:
+            return self._groups.enter_context(EventLoopGroup(size, name=name, poller=self.settings.poller))
+        except ValueError as error:
+            raise StartupError(str(error)) from None
+
+    def _launcher(self) -> Callable[[Supervisor, int], WorkerHandle]:
+        target = self._app
+        if self.settings.worker_type == "process":
+            if not isinstance(target, str):
+                raise StartupError("Worker processes import the app, so pass its name, such as 'main:app'.")
+            directory = _working_directory()
+            return lambda supervisor, number: ProcessHandle(supervisor, number, target, directory)
+        try:
+            app = load_app(target) if isinstance(target, str) else target
+        except Exception as error:
+            raise StartupError(describe_failure(error)) from None
+        loops = list(self._group(self.settings.workers, "worker"))
+        return lambda supervisor, number: ThreadHandle(supervisor, number, loops[number - 1], app)
+
+    async def _serve(self, launch: Callable[[Supervisor, int], WorkerHandle]) -> None:
+        self.supervisor = supervisor = Supervisor(self.settings, launch)
+        stop = asyncio.ensure_future(self._stop_asked.wait())
+        try:
+            self._listen()
+            start = asyncio.ensure_future(supervisor.start())
+            await asyncio.wait([start, stop], return_when=asyncio.FIRST_COMPLETED)
+            if start.cancel():
+                raise StartupError("Stopped before the workers were ready.")
+            start.result()
+            self.started.set_result(None)
+            await stop
+            logger.info(
+                "Draining, for up to %gs. A second signal exits at once.", self.settings.drain_timeout
+            )
+        except Exception as error:
+            self.started.set_exception(error)
+            raise
+        finally:
+            stop.cancel()
+            if supervisor.dispatcher.listener:
+                supervisor.dispatcher.listener.close()
+            await supervisor.drain()
+
+    def _listen(self) -> None:
+        settings, dispatcher = self.settings, self.supervisor.dispatcher
+        bootstrap = ServerBootstrap().group(self._boss, dispatcher).child_handler(initialize_child)
+        self.listener = dispatcher.listener = self._bind(bootstrap, settings.port, "--port", settings.uds)
+        if settings.metrics_port is not None:
+            try:
+                from framework.server.metrics import metrics_app
+            except ImportError:
+                raise StartupError("--metrics-port needs a package: pip install prometheus-client") from None
+            assembly = Assembly(metrics_app(self.supervisor), Settings(access_log=False))
+            bootstrap = ServerBootstrap().group(self._boss, self._boss).child_handler(assembly.build)
+            self.metrics_listener = self._bind(bootstrap, settings.metrics_port, "--metrics-port", None)
+
+    def _bind(self, bootstrap: ServerBootstrap, port: int, flag: str, path: str | None) -> ListeningChannel:
+        host = self.settings.host.strip("[]")
+        try:
+            return bootstrap.bind_unix(path) if path else bootstrap.bind(host, port)
+        except (socket.gaierror, UnicodeError):
+            raise StartupError(f"Cannot find the address of {host!r}. Check --host.") from None
+        except OSError as error:
+            advice = _BIND_ADVICE.get(error.errno or 0, "").format(flag="--uds" if path else flag)
+            raise StartupError(f"Cannot listen on {path or f'{host}:{port}'}: {advice or error}") from None
+
+
+def _url(listener: ListeningChannel, scheme: str) -> str:
+    if not isinstance(listener.address, tuple):
+        return f"unix:{listener.address}"
+    host, port = listener.address[:2]
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def _working_directory() -> str:
+    """By the name that the shell knows it by: a deploy may point that symbolic link at a new release."""
+    named = os.environ.get("PWD", "")
+    return named if os.path.realpath(named) == os.getcwd() and named else os.getcwd()

@@ -1,0 +1,123 @@
+"""Every setting. A field declared here, or in the limits it inherits, is a keyword, a flag and a variable."""
+
+import difflib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args, get_origin
+
+import msgspec
+
+from framework.http.forwarded import TrustedProxies
+from framework.loop.event_loop import DEFAULT_POLLER, PollerName
+from framework.loop.group import usable_cores
+from framework.server.errors import StartupError
+from framework.websocket.limits import WebSocketLimits
+
+_MAY_BE_ZERO = {
+    "port", "metrics_port", "max_body_size", "ping_interval", "ping_timeout", "worker_timeout",
+}  # fmt: skip
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(WebSocketLimits):
+    host: Annotated[str, "Address to listen on; 0.0.0.0 or :: for every interface."] = "127.0.0.1"
+    port: Annotated[int, "Port to listen on; 0 for any free one."] = 8000
+    uds: Annotated[str | None, "Listen on this Unix socket instead of a port."] = None
+    workers: Annotated[
+        int, "Number of workers, or 'auto' for one per core. WEB_CONCURRENCY also sets it."
+    ] = 1
+    worker_type: Annotated[Literal["process", "thread"], "What a worker runs in."] = "process"
+    poller: Annotated[PollerName, "How loops wait for sockets; off Linux, always selector."] = DEFAULT_POLLER
+    certfile: Annotated[str | None, "Serve TLS with this PEM certificate chain."] = None
+    keyfile: Annotated[str | None, "The PEM private key, unless it is in the certfile."] = None
+    trusted_proxy: Annotated[str | None, "Addresses or networks whose X-Forwarded-* headers count."] = None
+    proxy_protocol: Annotated[bool, "Expect a PROXY protocol header on every connection."] = False
+    max_connections: Annotated[int | None, "Most connections per worker; unset, what descriptors allow."] = (
+        None
+    )
+    worker_timeout: Annotated[float, "Seconds before a hung worker is replaced; 0 for never."] = 30.0
+    drain_timeout: Annotated[float, "Seconds that a worker has to finish when it stops or reloads."] = 30.0
+    metrics_port: Annotated[int | None, "Serve /metrics and /health on this port."] = None
+    access_log: Annotated[bool, "Log every request."] = True
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], "The least that is logged."] = "info"
+    log_format: Annotated[Literal["text", "json"], "How log lines are written."] = "text"
+
+    @classmethod
+    def load(cls, **given: Any) -> Self:
+        """What is given, then the environment, then the defaults. Raises `StartupError` for a mistake."""
+        known = {option.name: option for option in options()}
+        for name in given.keys() - known.keys():
+            guess = "".join(f" Did you mean {each!r}?" for each in difflib.get_close_matches(name, known, 1))
+            raise StartupError(f"There is no setting {name!r}.{guess}")
+        values = {}
+        for name, option in known.items():
+            if name in given:
+                values[name] = option.parse(given[name], option.flag)
+            elif variable := next(filter(os.environ.get, option.variables), None):
+                values[name] = option.parse(os.environ[variable], variable)
+        settings = cls(**values)
+        settings._check()
+        return settings
+
+    def _check(self) -> None:
+        if self.keyfile and not self.certfile:
+            raise StartupError("--keyfile needs --certfile, the certificate that the key belongs to.")
+        try:
+            TrustedProxies(self.trusted_proxy or "")
+        except ValueError as error:
+            raise StartupError(f"--trusted-proxy: {error}. Write it like 127.0.0.1,10.0.0.0/8.") from None
+
+
+class Option(NamedTuple):
+    name: str
+    type: Any
+    default: Any
+    help: str
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def variables(self) -> list[str]:
+        return [f"FRAMEWORK_{self.name.upper()}", *(["WEB_CONCURRENCY"] if self.name == "workers" else [])]
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return get_args(self.type) if get_origin(self.type) is Literal else ()
+
+    @property
+    def kind(self) -> type:
+        """`int`, `float`, `bool` or `str`."""
+        return str if self.choices else (get_args(self.type) or (self.type,))[0]
+
+    def parse(self, value: Any, source: str) -> Any:
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if isinstance(value, str) and (self.choices or self.kind is not str):
+            value = value.strip().lower()
+        if self.name == "workers" and value == "auto":
+            return usable_cores()
+        try:
+            parsed = msgspec.convert(value, self.type, strict=False)
+        except msgspec.ValidationError:
+            kinds = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+            wanted = " or ".join(self.choices) or kinds[self.kind]
+            raise StartupError(f"{source} must be {wanted}, not {value!r}.") from None
+        if parsed is not None and self.kind in (int, float):
+            if not (parsed >= 0 if self.name in _MAY_BE_ZERO else parsed > 0):
+                raise StartupError(
+                    f"{source} must be {'at least' if self.name in _MAY_BE_ZERO else 'above'} 0."
+                )
+            if self.name.endswith("port") and parsed > 65535:
+                raise StartupError(f"{source} must be at most 65535, not {parsed}.")
+        return parsed
+
+
+def options() -> Iterator[Option]:
+    """The server's own settings, then the limits."""
+    limits = len(fields(WebSocketLimits))
+    for field in (*fields(Settings)[limits:], *fields(Settings)[:limits]):
+        kind, help = get_args(field.type)
+        yield Option(field.name, kind, field.default, help)

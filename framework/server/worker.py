@@ -1,0 +1,165 @@
+"""The life of one worker loop: start the app, serve, drain. It is the same in a thread and a process."""
+
+import asyncio
+import math
+import resource
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, cast
+
+from framework.channel import Channel, ChannelPipeline
+from framework.http.messages import GoAway
+from framework.loop import EventLoop
+from framework.server import link
+from framework.server.assembly import Assembly
+from framework.server.loader import describe_failure
+from framework.server.logs import logger
+from framework.server.recorder import Recorder
+from framework.server.settings import Settings
+from framework.web.app import App
+
+_POOL_SIZE = 40  # threads for plain `def` handlers
+_CLOSED_REPORT_DELAY = 0.005  # closes are reported to the boss in batches
+_RESTARTS_PER_SECOND = 500  # across the server, when a reload sends clients away
+_TICK = 0.01
+
+_local = threading.local()
+
+
+def initialize_child(pipeline: ChannelPipeline) -> None:
+    """The bootstrap's child handler. It runs on the loop that the connection was given to."""
+    cast(Worker, _local.worker).adopt(pipeline)
+
+
+class Worker:
+    """Make it on its loop, then await `run`."""
+
+    def __init__(self, settings: Settings, control: socket.socket) -> None:
+        self.settings = settings
+        self.loop = cast(EventLoop, asyncio.get_running_loop())
+        self.loop.set_default_executor(ThreadPoolExecutor(_POOL_SIZE, thread_name_prefix="handler"))
+        self.link = link.open_link(self.loop, control, self._receive, self._boss_gone)
+        self._channels: set[Channel] = set()
+        self._capacity = settings.max_connections or _capacity(settings)
+        self._closed = 0
+        self._recorder = Recorder() if settings.metrics_port is not None else None
+        self._leaving: asyncio.Future[GoAway] = self.loop.create_future()
+        self._deadline = asyncio.timeout(None)
+        self._lag = 0.0
+        self._beat(self.loop.time())
+        _local.worker = self
+
+    async def run(self, app: App) -> None:
+        ready = False
+        try:
+            self.assembly = Assembly(app, self.settings)
+            if self._recorder:
+                self._recorder.watch(self.assembly)
+            async with self._deadline, app.running() as state:
+                self.assembly.service.state, ready = state, True
+                self.link.write(link.Ready())
+                await self._drain(await self._leaving)
+        except (Exception, SystemExit) as error:
+            if not ready:
+                self.fail(error)
+            elif self._deadline.expired():
+                logger.warning("The app's shutdown was cut short by --drain-timeout.")
+            else:
+                logger.exception("The app failed as it shut down")
+        finally:
+            self._report()
+            self.link.close()
+
+    def fail(self, error: BaseException) -> None:
+        self.link.write(link.Failed(describe_failure(error).encode(errors="replace").decode()))
+        self.link.close()
+
+    def adopt(self, pipeline: ChannelPipeline) -> None:
+        channel = pipeline.channel
+        channel.on_closed = self._forget
+        self._channels.add(channel)
+        self.assembly.build(pipeline, refuse=len(self._channels) > self._capacity)
+        if self._leaving.done():
+            pipeline.head.fire_user_event(self._leaving.result())
+
+    def _forget(self, channel: Channel) -> None:
+        self._channels.discard(channel)
+        self._closed += 1
+        if self._closed == 1:
+            self.loop.call_later(_CLOSED_REPORT_DELAY, self._report_closed)
+
+    # The boss
+
+    def _receive(self, message: Any) -> None:
+        if isinstance(message, link.Drain):
+            self._leave(message.restart)
+        else:
+            self._report(asked=True)
+
+    def _boss_gone(self) -> None:
+        self._leave(restart=False)
+
+    def _report_closed(self) -> None:
+        self.link.write(link.Closed(self._closed))
+        self._closed = 0
+
+    def _report(self, asked: bool = False) -> None:
+        self.link.write(link.Heartbeat(self._lag, self._recorder.take() if self._recorder else [], asked))
+
+    def _beat(self, due: float) -> None:
+        now = self.loop.time()
+        self._lag = now - due
+        self._report()
+        if not self.link.closing:
+            due = now + min(0.5, self.settings.worker_timeout / 4 or math.inf)
+            self.loop.call_at(due, self._beat, due)
+
+    # Draining
+
+    def _leave(self, restart: bool) -> None:
+        if not self._leaving.done():
+            self._leaving.set_result(GoAway(restart))
+            try:
+                self._deadline.reschedule(self.loop.time() + self.settings.drain_timeout)
+            except RuntimeError:
+                pass  # `run` has not begun, or is over
+
+    async def _drain(self, event: GoAway) -> None:
+        service, timeout = self.assembly.service, self.settings.drain_timeout
+        service.draining = True
+        reserve = min(timeout / 10, 3.0)  # for cancelled handlers, and then the lifespan, to clean up in
+        try:
+            async with asyncio.timeout(timeout - reserve):
+                await self._send_away(event, within=timeout / 2)
+                while self._channels or service.tasks:
+                    await asyncio.sleep(_TICK)
+        except TimeoutError:
+            logger.warning(
+                "--drain-timeout is up: closing %d connections and cancelling %d handlers.",
+                len(self._channels),
+                len(service.tasks),
+            )
+            for channel in list(self._channels):
+                channel.abort()
+            for task in service.tasks:
+                task.cancel()
+            if service.tasks:
+                await asyncio.wait(set(service.tasks), timeout=reserve / 2)
+
+    async def _send_away(self, event: GoAway, within: float) -> None:
+        """On a restart, spread the clients out so that they do not all come back together."""
+        channels = list(self._channels)
+        gap = min(self.settings.workers / _RESTARTS_PER_SECOND, within / (len(channels) or 1))
+        batch = math.ceil(_TICK / gap)
+        for count, channel in enumerate(channels, 1):
+            channel.pipeline.head.fire_user_event(event)
+            if event.restart and count % batch == 0:
+                await asyncio.sleep(batch * gap)
+
+
+def _capacity(settings: Settings) -> int:
+    """The descriptor limit, less some for the app's own files and for saying 503."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    limit = limit if limit > 0 else 2**20
+    return (limit - min(limit // 4, 1024)) // (settings.workers if settings.worker_type == "thread" else 1)

@@ -1,0 +1,104 @@
+"""The program that a worker process runs. `ProcessHandle` starts it."""
+
+import asyncio
+import atexit
+import faulthandler
+import json
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any
+
+from framework.channel import StreamChannel
+from framework.loop import EventLoop
+from framework.loop.group import dispose
+from framework.loop.poller import READ
+from framework.server import handoff, link
+from framework.server.loader import load_app
+from framework.server.logs import configure_logging
+from framework.server.settings import Settings
+from framework.server.worker import Worker, initialize_child
+from framework.web.app import App
+
+ORDERS_VARIABLE = "FRAMEWORK_WORKER_ORDERS"
+BOSS_SIGNALS = {signal.SIGINT, signal.SIGHUP, signal.SIGTERM}
+STACK_SIGNAL = signal.SIGUSR2
+
+
+def main() -> None:
+    orders = json.loads(os.environ.pop(ORDERS_VARIABLE))
+    if orders["version"] != link.PROTOCOL_VERSION:
+        sys.exit("The framework was upgraded beyond what the running server can reload. Restart the server.")
+    control, connections, lifeline = (socket.socket(fileno=fd) for fd in orders["sockets"])
+    for sock in (control, connections, lifeline):
+        sock.set_inheritable(False)
+    known = {field.name for field in fields(Settings)}
+    settings = Settings(**{name: value for name, value in orders["settings"].items() if name in known})
+
+    # Ctrl-C and a closing terminal signal the whole group, and only the boss is to act. Unlike SIG_IGN,
+    # a handler is not inherited by the app's own subprocesses.
+    for number in BOSS_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, BOSS_SIGNALS)
+    faulthandler.register(STACK_SIGNAL, lifeline)
+    threading.Thread(target=_outlive_no_boss, args=(lifeline, settings), name="lifeline", daemon=True).start()
+
+    sys.path[:] = dict.fromkeys([os.getcwd(), *orders["path"], *sys.path])
+    loop = EventLoop(poller=settings.poller)
+    asyncio.set_event_loop(loop)
+    loop.run_until_complete(_serve(_load(orders), settings, control, connections))
+    dispose(loop)
+    _exit()
+
+
+def _load(orders: dict[str, Any]) -> App | BaseException:
+    try:
+        return load_app(orders["target"])
+    except (Exception, SystemExit) as error:
+        return error
+
+
+async def _serve(
+    app: App | BaseException, settings: Settings, control: socket.socket, connections: socket.socket
+) -> None:
+    configure_logging(settings)  # after the import, so that an app that sets logging up has its way
+    worker = Worker(settings, control)
+    if isinstance(app, BaseException):
+        worker.fail(app)
+        return
+
+    def acknowledge(count: int) -> None:
+        worker.link.write(link.Taken(count))
+        worker.link.flush()
+
+    def take_connections(events: int) -> None:
+        for sock, address in handoff.receive(connections, acknowledge):
+            StreamChannel(sock, initialize_child, address).attach(worker.loop)
+
+    worker.loop.poller.register(connections.fileno(), READ, take_connections)
+    worker.loop.add_signal_handler(signal.SIGTERM, worker.link.write, link.Retire())
+    await worker.run(app)
+    worker.loop.poller.unregister(connections.fileno())
+
+
+def _outlive_no_boss(lifeline: socket.socket, settings: Settings) -> None:
+    """A worker drains when its link closes. This ends one that is too stuck to notice."""
+    with suppress(OSError):
+        lifeline.recv(1)
+    time.sleep(settings.drain_timeout + 0.5)
+    os._exit(1)
+
+
+def _exit() -> None:
+    """Leave without waiting for threads: a `def` handler that outlasted the drain cannot be stopped."""
+    atexit._run_exitfuncs()
+    logging.shutdown()
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+    os._exit(0)
