@@ -10,9 +10,9 @@ from framework.channel import ChannelPipeline, IdleHandler, ProxyProtocolDecoder
 from framework.http.connection import HttpConnection
 from framework.http.errors import HTTPException
 from framework.http.forwarded import TrustedProxies
-from framework.http.h11_codec import H11Codec
 from framework.http.request import Request
 from framework.http.responses import Response
+from framework.server.codecs import load_codecs
 from framework.server.errors import StartupError
 from framework.server.logs import log_access
 from framework.server.settings import Settings
@@ -25,11 +25,13 @@ class Assembly:
 
     def __init__(self, app: App, settings: Settings) -> None:
         self._settings = settings
+        self._codecs = load_codecs(settings.codecs)
         self._tls = tls_context(settings.certfile, settings.keyfile) if settings.certfile else None
         self.hooks: list[Callable[[ChannelPipeline], object]] = list(app.pipeline_hooks)
         self.service = WebSocketService(
             respond=app.respond,
             limits=settings,
+            frame_codec=self._codecs.websocket,
             secure=self._tls is not None,
             proxies=TrustedProxies(settings.trusted_proxy) if settings.trusted_proxy else None,
             on_response=[log_access] if settings.access_log else [],
@@ -45,7 +47,7 @@ class Assembly:
         if self._tls:
             pipeline.add_last("tls", TlsHandler(self._tls, settings.header_timeout))
         pipeline.add_last("idle", IdleHandler(settings.keep_alive_timeout))
-        pipeline.add_last("codec", H11Codec(settings))
+        pipeline.add_last("codec", self._codecs.http(settings))
         pipeline.add_last("handler", HttpConnection(self._refusal if refuse else self.service))
         for hook in self.hooks:
             hook(pipeline)

@@ -29,6 +29,7 @@ class Settings(WebSocketLimits):
     ] = 1
     worker_type: Annotated[Literal["process", "thread"], "What a worker runs in."] = "process"
     poller: Annotated[PollerName, "How loops wait for sockets; off Linux, always selector."] = DEFAULT_POLLER
+    codecs: Annotated[Literal["standard", "fast"], "h11 and wsproto, or native parsers."] = "standard"
     certfile: Annotated[str | None, "Serve TLS with this PEM certificate chain."] = None
     keyfile: Annotated[str | None, "The PEM private key, unless it is in the certfile."] = None
     trusted_proxy: Annotated[str | None, "Addresses or networks whose X-Forwarded-* headers count."] = None
