@@ -1,0 +1,63 @@
+"""Fixtures that start real servers, processes and browsers."""
+
+from contextlib import ExitStack, closing
+
+import pytest
+
+from framework.loop.event_loop import DEFAULT_POLLER
+from framework.server.server import Server
+from framework.server.settings import Settings
+from tests.support.command import FRAMEWORK, Command
+from tests.support.programs import require
+
+
+@pytest.fixture(params=sorted({DEFAULT_POLLER, "selector"}))
+def poller(request):
+    return request.param
+
+
+@pytest.fixture(params=["standard", "fast"])
+def codecs(request):
+    return request.param
+
+
+@pytest.fixture
+def stack():
+    """Whatever a test enters here is closed after it."""
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def serve(stack):
+    """`serve(app, **settings)` gives a `Server` in this process, with thread workers, on a free port."""
+
+    def start(app, **settings):
+        defaults = {"port": 0, "worker_type": "thread", "access_log": False, "drain_timeout": 2}
+        return stack.enter_context(Server(app, Settings.load(**defaults | settings)))
+
+    return start
+
+
+@pytest.fixture
+def spawn(stack):
+    """`spawn(*arguments, cwd=, env=)` gives a `Command`, which is killed after the test."""
+    return lambda *arguments, **options: stack.enter_context(closing(Command(arguments, **options)))
+
+
+@pytest.fixture
+def cli(spawn):
+    """`cli("run", "module:app", "--port", 0)` runs the `framework` command."""
+    return lambda *arguments, **options: spawn(*FRAMEWORK, *arguments, **options)
+
+
+@pytest.fixture
+def browser():
+    """Headless Chromium, through Playwright's synchronous API."""
+    path = require("chromium", "chromium-browser", "google-chrome")
+    playwright = pytest.importorskip("playwright.sync_api")
+    with (
+        playwright.sync_playwright() as driver,
+        closing(driver.chromium.launch(executable_path=path)) as browser,
+    ):
+        yield browser
