@@ -20,7 +20,7 @@ from framework.server.process_handle import ProcessHandle
 from framework.server.settings import Settings
 from framework.server.supervisor import Supervisor
 from framework.server.thread_handle import ThreadHandle
-from framework.server.worker import initialize_child
+from framework.server.worker import Prepare, initialize_child
 from framework.web.app import App
 
 _BIND_ADVICE = {
@@ -41,10 +41,11 @@ class Server:
     supervisor: Supervisor
     metrics_listener: ListeningChannel | None = None
 
-    def __init__(self, app: str | App, settings: Settings) -> None:
+    def __init__(self, app: str | App, settings: Settings, prepare: Prepare | None = None) -> None:
         self.settings = settings
         self.started: Future[None] = Future()
         self._app = app
+        self._prepare = prepare
         self._stop_asked = asyncio.Event()
         self._groups = ExitStack()
 
@@ -118,7 +119,9 @@ class Server:
         except Exception as error:
             raise StartupError(describe_failure(error)) from None
         loops = list(self._group(self.settings.workers, "worker"))
-        return lambda supervisor, number: ThreadHandle(supervisor, number, loops[number - 1], app)
+        return lambda supervisor, number: ThreadHandle(
+            supervisor, number, loops[number - 1], app, self._prepare
+        )
 
     async def _serve(self, launch: Callable[[Supervisor, int], WorkerHandle]) -> None:
         self.supervisor = supervisor = Supervisor(self.settings, launch)

@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal, NamedTuple, Self, get_args, get_origin
 
@@ -47,6 +47,10 @@ class Settings(WebSocketLimits):
     @classmethod
     def load(cls, **given: Any) -> Self:
         """What is given, then the environment, then the defaults. Raises `StartupError` for a mistake."""
+        return cls.parse(given, os.environ)
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any], environ: Mapping[str, str]) -> Self:
         known = {option.name: option for option in options()}
         for name in given.keys() - known.keys():
             guess = "".join(f" Did you mean {each!r}?" for each in difflib.get_close_matches(name, known, 1))
@@ -55,8 +59,8 @@ class Settings(WebSocketLimits):
         for name, option in known.items():
             if name in given:
                 values[name] = option.parse(given[name], option.flag)
-            elif variable := next(filter(os.environ.get, option.variables), None):
-                values[name] = option.parse(os.environ[variable], variable)
+            elif variable := next(filter(environ.get, option.variables), None):
+                values[name] = option.parse(environ[variable], variable)
         settings = cls(**values)
         settings._check()
         return settings

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from framework.channel import StreamChannel
 from framework.loop import EventLoop
 from framework.server.handle import WorkerHandle
-from framework.server.worker import Worker
+from framework.server.worker import Prepare, Worker
 from framework.web.app import App
 
 if TYPE_CHECKING:
@@ -18,9 +18,12 @@ if TYPE_CHECKING:
 
 
 class ThreadHandle(WorkerHandle):
-    def __init__(self, supervisor: Supervisor, number: int, worker_loop: EventLoop, app: App) -> None:
+    def __init__(
+        self, supervisor: Supervisor, number: int, worker_loop: EventLoop, app: App, prepare: Prepare | None
+    ) -> None:
         self._worker_loop = worker_loop
         self._app = app
+        self._prepare = prepare
         super().__init__(supervisor, number)
 
     def __str__(self) -> str:
@@ -36,7 +39,7 @@ class ThreadHandle(WorkerHandle):
 
     def _launch(self, control: socket.socket) -> None:
         self._life = self._worker_loop.submit(
-            lambda: Worker(self.supervisor.settings, control).run(self._app)
+            lambda: Worker(self.supervisor.settings, control).run(self._app, self._prepare)
         )
 
     def _pass(self, child: StreamChannel) -> None:

@@ -5,6 +5,7 @@ import math
 import resource
 import socket
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
@@ -24,6 +25,8 @@ _CLOSED_REPORT_DELAY = 0.005  # closes are reported to the boss in batches
 _RESTARTS_PER_SECOND = 500  # across the server, when a reload sends clients away
 _TICK = 0.01
 
+Prepare = Callable[["Worker"], None]  # may adjust a worker's assembly before the app starts
+
 _local = threading.local()
 
 
@@ -42,6 +45,7 @@ class Worker:
         self.link = link.open_link(self.loop, control, self._receive, self._boss_gone)
         self._channels: set[Channel] = set()
         self._capacity = settings.max_connections or _capacity(settings)
+        self.error: BaseException | None = None  # why the app failed to start or to shut down
         self._closed = 0
         self._recorder = Recorder() if settings.metrics_port is not None else None
         self._leaving: asyncio.Future[GoAway] = self.loop.create_future()
@@ -50,17 +54,20 @@ class Worker:
         self._beat(self.loop.time())
         _local.worker = self
 
-    async def run(self, app: App) -> None:
+    async def run(self, app: App, prepare: Prepare | None = None) -> None:
         ready = False
         try:
             self.assembly = Assembly(app, self.settings)
             if self._recorder:
                 self._recorder.watch(self.assembly)
+            if prepare:
+                prepare(self)
             async with self._deadline, app.running() as state:
                 self.assembly.service.state, ready = state, True
                 self.link.write(link.Ready())
                 await self._drain(await self._leaving)
         except (Exception, SystemExit) as error:
+            self.error = error
             if not ready:
                 self.fail(error)
             elif self._deadline.expired():

@@ -1,0 +1,154 @@
+"""httpx's two clients, pointed at a `Harness`."""
+
+import asyncio
+import atexit
+import base64
+import os
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any, Self
+
+import httpx
+
+from framework.testing.harness import Harness
+from framework.testing.websocket import (
+    AsyncWebSocketSession,
+    WebSocketRefused,
+    WebSocketSession,
+    Wire,
+    blocking_wire,
+)
+from framework.web.app import App
+
+_CLIENT_DEFAULTS: dict[str, Any] = {
+    "base_url": "http://testserver",
+    "follow_redirects": True,
+    "timeout": 10.0,
+    **dict.fromkeys(["auth", "cookies", "event_hooks", "headers", "params"]),
+}
+
+
+class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
+    def __init__(self, harness: Harness, kind: type[Any]) -> None:
+        self._harness = harness
+        self._inner = kind(verify=False, trust_env=False, limits=httpx.Limits())
+
+    def handle_request(self, request: httpx.Request) -> Any:
+        return self._inner.handle_request(self._harness.aim(request))
+
+    def handle_async_request(self, request: httpx.Request) -> Any:
+        return self._inner.handle_async_request(self._harness.aim(request))
+
+    def close(self) -> None:
+        self._inner.close()
+        self._harness.stop()
+
+    async def aclose(self) -> None:
+        await self._inner.aclose()
+        await asyncio.to_thread(self._harness.stop)
+
+
+class _Client:
+    __test__ = False  # or pytest would collect it, for its name
+
+    _transport_kind: type[Any]
+
+    def __init__(self, app: App, *, raise_server_exceptions: bool = True, **options: Any) -> None:
+        own = {name: options.pop(name, default) for name, default in _CLIENT_DEFAULTS.items()}
+        secure = httpx.URL(own["base_url"]).scheme == "https"
+        self.app = app
+        self._harness = Harness(app, options, secure, raise_server_exceptions)
+        own["transport"] = _Transport(self._harness, self._transport_kind)
+        super().__init__(**own)
+
+
+class TestClient(_Client, httpx.Client):
+    """An `httpx.Client` whose requests go to `app`. Leaving its `with` block shuts the app down.
+
+    The keywords are httpx's `base_url`, `headers`, `cookies`, `params`, `auth`, `timeout`, `event_hooks`
+    and `follow_redirects`, and the server's settings. An exception in a handler is raised in the test,
+    unless `raise_server_exceptions` is false.
+    """
+
+    _transport_kind = httpx.HTTPTransport
+
+    def __enter__(self) -> Self:
+        self._harness.start()
+        return super().__enter__()
+
+    def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        if not self._harness.port and not self.is_closed:  # used without `with`
+            self._harness.start()
+            atexit.register(self.close)
+        with self._harness.checked():
+            return super().send(request, **options)
+
+    @contextmanager
+    def websocket_connect(
+        self, url: str, subprotocols: Iterable[str] = (), **options: Any
+    ) -> Iterator[WebSocketSession]:
+        """Open a WebSocket, or raise `WebSocketRefused`. The options are `get`'s, such as `headers`."""
+        others = self._harness.handlers()
+        with self.stream(**_handshake(url, subprotocols, options)) as response:
+            if response.status_code != 101:
+                response.read()
+                raise WebSocketRefused(response)
+            handlers = self._harness.handlers() - others
+            wire = blocking_wire(response.extensions["network_stream"])
+            session = WebSocketSession(AsyncWebSocketSession(response, wire, self._harness.check))
+            yield session
+            session.close()
+        self._harness.wait_for(handlers)
+        self._harness.check()
+
+
+class AsyncTestClient(_Client, httpx.AsyncClient):
+    """`TestClient` for asyncio tests, in an `async with` block. The app still has a loop of its own."""
+
+    _transport_kind = httpx.AsyncHTTPTransport
+
+    async def __aenter__(self) -> Self:
+        await asyncio.to_thread(self._harness.start)
+        return await super().__aenter__()
+
+    async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        if not self._harness.port:
+            raise RuntimeError("The app is not running. Write 'async with AsyncTestClient(app) as client:'.")
+        with self._harness.checked():
+            return await super().send(request, **options)
+
+    @asynccontextmanager
+    async def websocket_connect(
+        self, url: str, subprotocols: Iterable[str] = (), **options: Any
+    ) -> AsyncIterator[AsyncWebSocketSession]:
+        others = self._harness.handlers()
+        async with self.stream(**_handshake(url, subprotocols, options)) as response:
+            if response.status_code != 101:
+                await response.aread()
+                raise WebSocketRefused(response)
+            handlers = self._harness.handlers() - others
+            stream = response.extensions["network_stream"]
+            session = AsyncWebSocketSession(response, Wire(stream.read, stream.write), self._harness.check)
+            yield session
+            await session.close()
+        await asyncio.to_thread(self._harness.wait_for, handlers)
+        self._harness.check()
+
+
+def _handshake(url: str, subprotocols: Iterable[str], options: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of httpx's `stream` for an opening handshake."""
+    key = base64.b64encode(os.urandom(16)).decode()
+    headers = httpx.Headers(
+        {
+            "connection": "Upgrade",
+            "upgrade": "websocket",
+            "sec-websocket-version": "13",
+            "sec-websocket-key": key,
+        }
+    )
+    if offer := subprotocols if isinstance(subprotocols, str) else ", ".join(subprotocols):
+        headers["sec-websocket-protocol"] = offer
+    headers.update(options.get("headers"))
+    if url.startswith(("ws://", "wss://")):  # the cookie jar knows only http and https
+        url = "http" + url[2:]
+    return {"follow_redirects": False, **options, "method": "GET", "url": url, "headers": headers}

@@ -1,0 +1,102 @@
+"""The server behind a test client, and the exceptions that its handlers have raised."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from threading import Lock
+from typing import Any
+
+import httpx
+
+from framework.http.errors import HTTPException
+from framework.http.request import Request
+from framework.http.responses import Response, error_response
+from framework.server.errors import StartupError
+from framework.server.server import Server
+from framework.server.settings import Settings
+from framework.server.worker import Worker
+from framework.web.app import App
+
+# A test may stop in a debugger, or leave a WebSocket unread while it does something else.
+_DEFAULTS = {"access_log": False, "worker_timeout": 0, "ping_timeout": 0, "drain_timeout": 5}
+_FIXED = {"host": "127.0.0.1", "port": 0, "uds": None, "worker_type": "thread", "certfile": None}
+_HANDLER_GRACE = 1.0  # for a handler to end once its WebSocket has closed
+
+
+class Harness:
+    def __init__(self, app: App, settings: dict[str, Any], secure: bool, keep_crashes: bool) -> None:
+        if fixed := sorted(settings.keys() & _FIXED.keys()):
+            raise TypeError(f"A test client chooses {fixed[0]} itself. For a host or https, set base_url.")
+        self._server = Server(app, Settings.parse(_DEFAULTS | settings | _FIXED, {}), self._prepare)
+        self._secure = secure
+        self._keep_crashes = keep_crashes
+        self._workers: list[Worker] = []
+        self._crashes: deque[BaseException] = deque()
+        self._lock = Lock()
+        self._running = ExitStack()
+        self.port = 0  # until it has started
+
+    def start(self) -> None:
+        with self._lock:
+            if not self.port:
+                try:
+                    self._running.enter_context(self._server)
+                except StartupError as error:
+                    failure = next((worker.error for worker in self._workers if worker.error), error)
+                else:
+                    self.port = self._server.listener.address[1]
+                    return
+                raise failure
+
+    def stop(self) -> None:
+        if self.port:
+            self._running.close()
+            self._crashes.extend(worker.error for worker in self._workers if worker.error)
+            self._workers.clear()
+            self.check()
+
+    def check(self) -> None:
+        """Raise the oldest exception of a handler that has not been raised here before."""
+        if self._crashes:
+            raise self._crashes.popleft()
+
+    @contextmanager
+    def checked(self) -> Iterator[None]:
+        """A handler's exception takes the place of the 500 or the broken connection that it caused."""
+        try:
+            yield
+        except httpx.TransportError:
+            self.check()
+            raise
+        self.check()
+
+    def aim(self, request: httpx.Request) -> httpx.Request:
+        """Whatever host a request names, in its URL or through a redirect, it goes to this server."""
+        url = request.url.copy_with(scheme="http", host="127.0.0.1", port=self.port)
+        return httpx.Request(
+            request.method, url, headers=request.headers, stream=request.stream, extensions=request.extensions
+        )
+
+    def handlers(self) -> set[asyncio.Task[None]]:
+        return {task for worker in self._workers for task in worker.assembly.service.tasks.copy()}
+
+    def wait_for(self, handlers: set[asyncio.Task[None]]) -> None:
+        for worker in self._workers:
+            if own := {task for task in handlers if task.get_loop() is worker.loop}:
+                worker.loop.submit(_wait, own).result()
+
+    def _prepare(self, worker: Worker) -> None:
+        self._workers.append(worker)
+        worker.assembly.service.secure = self._secure
+        if self._keep_crashes:
+            worker.assembly.service.on_crash = self._keep
+
+    def _keep(self, request: Request, error: BaseException) -> Response:
+        error.add_note(f"Raised by the handler of {request.method} {request.path}")
+        self._crashes.append(error)
+        return error_response(HTTPException(500))
+
+
+async def _wait(tasks: set[asyncio.Task[None]]) -> None:
+    await asyncio.wait(tasks, timeout=_HANDLER_GRACE)

@@ -1,0 +1,172 @@
+"""The client's end of a WebSocket, on the stream that httpx hands over after a 101.
+
+It is written once, as coroutines. On a blocking `Wire` they never suspend, so `WebSocketSession`
+runs each to its end in one step.
+"""
+
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
+
+import httpcore
+import httpx
+import msgspec
+from wsproto.connection import Connection, ConnectionState, ConnectionType
+from wsproto.events import BytesMessage, CloseConnection, Event, Message, Ping, TextMessage
+
+from framework.http.responses import encode_json
+from framework.websocket.messages import DROPPED, NORMAL
+from framework.websocket.websocket import WebSocketClosed
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_READ_SIZE = 64 * 1024
+
+
+class WebSocketRefused(Exception):
+    """The handshake was answered with `response` instead of a 101."""
+
+    def __init__(self, response: httpx.Response) -> None:
+        super().__init__(f"The WebSocket was refused with {response.status_code}: {response.text:.200}")
+        self.response = response
+        self.status_code = response.status_code
+
+
+class Wire(NamedTuple):
+    read: Callable[[int, float | None], Awaitable[bytes]]
+    write: Callable[[bytes, float | None], Awaitable[None]]
+
+
+class _Outcome:
+    """What a session knows without waiting."""
+
+    def __init__(self, response: httpx.Response, ended: list[CloseConnection]) -> None:
+        self.response = response
+        self.subprotocol: str | None = response.headers.get("sec-websocket-protocol")
+        self._ended = ended
+
+    @property
+    def close_code(self) -> int | None:
+        """The code of the server's Close frame once that has been received, or 1006 if there was none."""
+        return int(self._ended[0].code) if self._ended else None
+
+    @property
+    def close_reason(self) -> str | None:
+        return self._ended[0].reason or "" if self._ended else None
+
+
+class AsyncWebSocketSession(_Outcome):
+    """A `timeout` is in seconds, and is the client's unless given."""
+
+    def __init__(self, response: httpx.Response, wire: Wire, check: Callable[[], None]) -> None:
+        super().__init__(response, [])
+        self._wire = wire
+        self._check = check
+        self._timeout: float | None = response.request.extensions["timeout"]["read"]
+        self._protocol = Connection(ConnectionType.CLIENT)
+        self._fragments: list[Any] = []
+        self._inbox: deque[str | bytes] = deque()
+
+    async def send(self, message: str | bytes) -> None:
+        if self._protocol.state is not ConnectionState.OPEN:
+            raise self._closed()
+        await self._write(TextMessage(message) if isinstance(message, str) else BytesMessage(message))
+
+    async def send_json(self, value: Any) -> None:
+        await self.send(encode_json(value).decode())
+
+    async def receive(self, timeout: float | None = None) -> str | bytes:
+        """The next message. Raises `WebSocketClosed` after the last, or `TimeoutError`."""
+        await self._read_until(lambda: self._inbox, "a message", timeout)
+        if not self._inbox:
+            raise self._closed()
+        return self._inbox.popleft()
+
+    async def receive_json(self, timeout: float | None = None) -> Any:
+        return msgspec.json.decode(await self.receive(timeout))
+
+    async def wait_closed(self, timeout: float | None = None) -> int:
+        """Wait for the server to close, and return its code. Earlier messages can still be received."""
+        await self._read_until(lambda: False, "the close", timeout)
+        self._check()
+        return cast(int, self.close_code)
+
+    async def close(self, code: int = NORMAL, reason: str = "") -> None:
+        if self._protocol.state is ConnectionState.OPEN:
+            await self._write(CloseConnection(code, reason))
+        await self.wait_closed()
+
+    def _closed(self) -> WebSocketClosed:
+        self._check()
+        return WebSocketClosed(self.close_code or DROPPED, self.close_reason or "")
+
+    async def _write(self, event: Event) -> None:
+        with suppress(httpcore.WriteError):  # the server has closed, and reading will tell why
+            await self._wire.write(self._protocol.send(event), self._timeout)
+
+    async def _read_until(self, condition: Callable[[], object], what: str, timeout: float | None) -> None:
+        timeout = self._timeout if timeout is None else timeout
+        started = time.monotonic()
+        while not condition() and not self._ended:
+            left = None if timeout is None else started + timeout - time.monotonic()
+            if left is not None and left <= 0:
+                self._check()
+                raise TimeoutError(f"Waited {timeout:g}s for {what} on {self.response.url.path}.")
+            with suppress(httpcore.ReadTimeout):
+                await self._read(left)
+
+    async def _read(self, timeout: float | None) -> None:
+        try:
+            data = await self._wire.read(_READ_SIZE, timeout)
+        except httpcore.ReadError:
+            data = b""
+        self._protocol.receive_data(data or None)
+        for event in self._protocol.events():
+            if isinstance(event, Message):
+                self._fragments.append(event.data)
+                if event.message_finished:
+                    self._inbox.append(("" if isinstance(event.data, str) else b"").join(self._fragments))
+                    self._fragments.clear()
+            elif isinstance(event, Ping) and self._protocol.state is ConnectionState.OPEN:
+                await self._write(event.response())
+            elif isinstance(event, CloseConnection):
+                self._ended.append(event)
+                if self._protocol.state is ConnectionState.REMOTE_CLOSING:
+                    await self._write(event.response())
+
+
+class WebSocketSession(_Outcome):
+    """`AsyncWebSocketSession`, for tests that do not await."""
+
+    def __init__(self, session: AsyncWebSocketSession) -> None:
+        super().__init__(session.response, session._ended)
+        self.send = _blocking(session.send)
+        self.send_json = _blocking(session.send_json)
+        self.receive = _blocking(session.receive)
+        self.receive_json = _blocking(session.receive_json)
+        self.wait_closed = _blocking(session.wait_closed)
+        self.close = _blocking(session.close)
+
+
+def _blocking(function: Callable[Arguments, Coroutine[Any, Any, Result]]) -> Callable[Arguments, Result]:
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        try:
+            function(*args, **kwargs).send(None)
+        except StopIteration as end:
+            return cast(Result, end.value)
+        raise RuntimeError("A blocking wire cannot suspend.")
+
+    return call
+
+
+def blocking_wire(stream: httpcore.NetworkStream) -> Wire:
+    async def read(size: int, timeout: float | None) -> bytes:
+        return stream.read(size, timeout)
+
+    async def write(data: bytes, timeout: float | None) -> None:
+        stream.write(data, timeout)
+
+    return Wire(read, write)
