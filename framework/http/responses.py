@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
-from typing import Any
+import copy
+import threading
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
+from datetime import datetime
+from io import IOBase
+from typing import TYPE_CHECKING, Any, Literal, Self
 from urllib.parse import quote
 
 import msgspec
@@ -13,6 +17,10 @@ from framework.channel import ChannelPipeline
 from framework.channel.outbox import FileRegion
 from framework.http.errors import HTTPException
 from framework.http.mappings import Headers, encode_field
+from framework.http.set_cookie import format_cookie
+
+if TYPE_CHECKING:
+    from framework.http.request import Request
 
 encode_json = msgspec.json.Encoder().encode
 
@@ -57,6 +65,34 @@ class Response:
     @property
     def headers(self) -> Headers:
         return self._set_headers(Headers([])) if self.own_headers is None else self.own_headers
+
+    def set_cookie(
+        self,
+        key: str,
+        value: str = "",
+        *,
+        max_age: int | None = None,
+        expires: datetime | None = None,
+        path: str = "/",
+        domain: str | None = None,
+        secure: bool = False,
+        httponly: bool = False,
+        samesite: Literal["lax", "strict", "none"] | None = "lax",
+    ) -> None:
+        """Without `max_age` (seconds) or `expires`, the cookie lasts until the browser closes."""
+        line = format_cookie(key, value, max_age, expires, path, domain, secure, httponly, samesite)
+        self.headers.append("set-cookie", line)
+
+    def delete_cookie(self, key: str, *, path: str = "/", domain: str | None = None) -> None:
+        """`path` and `domain` must be those that the cookie was set with."""
+        self.set_cookie(key, max_age=0, path=path, domain=domain)
+
+    def copy(self) -> Self:
+        """The same response, with headers of its own."""
+        twin = copy.copy(self)
+        if self.own_headers is not None:
+            twin.own_headers = Headers(list(self.own_headers.raw))
+        return twin
 
     def _set_headers(self, headers: Headers) -> Headers:
         if self.media_type:
@@ -109,15 +145,22 @@ class StreamingResponse(Response):
         super().__init__(None, status_code, headers, media_type)
         self.content = content
 
+    async def prepare(self, request: Request) -> Response:
+        """What to send in answer to `request`. Preparing the result again must change nothing."""
+        return self
+
     async def pieces(self, zero_copy: bool) -> AsyncGenerator[bytes | FileRegion, None]:
         """The body. With `zero_copy`, a subclass may yield regions of files for the kernel to send."""
         source = aiter(self.content if isinstance(self.content, AsyncIterable) else _in_thread(self.content))
         try:
             async for piece in source:
-                yield piece.encode() if isinstance(piece, str) else to_bytes(piece)
+                yield self._encode(piece)
         finally:
             if isinstance(source, AsyncGenerator):
                 await source.aclose()
+
+    def _encode(self, piece: Any) -> bytes:
+        return piece.encode() if isinstance(piece, str) else to_bytes(piece)
 
 
 class Continue(Response):
@@ -146,7 +189,21 @@ def to_bytes(content: object) -> bytes:
     raise TypeError(f"A response body is str or bytes, not {type(content).__name__}. Try JSONResponse.")
 
 
-async def _in_thread(content: Iterable[str | bytes]) -> AsyncGenerator[str | bytes, None]:
-    iterator = iter(content)
-    while (piece := await asyncio.to_thread(next, iterator, None)) is not None:
-        yield piece
+async def _in_thread(content: Iterable[Any]) -> AsyncGenerator[Any, None]:
+    """Each step runs in a thread, and so does a generator's clean-up, once its current step is over."""
+    iterator, end, turn = iter(content), object(), threading.Lock()
+
+    def step() -> Any:
+        with turn:
+            return next(iterator, end)
+
+    def close() -> None:
+        with turn:
+            if isinstance(iterator, Generator | IOBase):
+                iterator.close()
+
+    try:
+        while (piece := await asyncio.to_thread(step)) is not end:
+            yield piece
+    finally:
+        await asyncio.to_thread(close)

@@ -9,26 +9,70 @@ from framework.channel import ChannelPipeline
 from framework.http.errors import HTTPException
 from framework.http.request import Request
 from framework.http.responses import RedirectResponse, Response
-from framework.web.router import Router
-from framework.web.routing import WEBSOCKET
+from framework.web.middleware import Layers
+from framework.web.router import Handler, Router
+from framework.web.routing import WEBSOCKET, Endpoint, Middleware, Route, RouteTable
 from framework.websocket.handshake import OriginPolicy
 
 PipelineHook = TypeVar("PipelineHook", bound=Callable[[ChannelPipeline], object])
+AnyMiddleware = TypeVar("AnyMiddleware", bound=Middleware)
 
 
 class App(Router):
     """`lifespan(app)` is an async context manager, entered once on each worker loop.
 
     `allow_origins` lists the other sites whose pages may open WebSockets here.
+    `title` and `version` head the description of the API.
     """
 
     def __init__(
-        self, *, lifespan: Callable[["App"], Any] | None = None, allow_origins: Iterable[str] = ()
+        self,
+        *,
+        title: str = "API",
+        version: str = "0.1.0",
+        lifespan: Callable[["App"], Any] | None = None,
+        allow_origins: Iterable[str] = (),
     ) -> None:
         super().__init__()
+        self.title, self.version = title, version
         self.origins = OriginPolicy(allow_origins)
         self.pipeline_hooks: list[Callable[[ChannelPipeline], object]] = []
         self._lifespan = asynccontextmanager(lifespan) if inspect.isasyncgenfunction(lifespan) else lifespan
+        self._table = RouteTable()
+        self._named: dict[str, list[Route]] = {}
+        self._layers = Layers()
+        self._bare_endpoints: dict[Route, Endpoint] = {}
+        self._fallback: Endpoint = self._unmatched
+
+    def middleware(self, function: AnyMiddleware) -> AnyMiddleware:
+        """Run `await function(request, call_next)` around every request. The first added is outermost."""
+        self._layers.add_middleware(function)
+        self._rewrap()
+        return function
+
+    def exception_handler(self, kind: type[Exception] | int) -> Callable[[Handler], Handler]:
+        """Answer with `handler(request, error)` for a class of exception, or an `HTTPException`'s status."""
+
+        def register(handler: Handler) -> Handler:
+            self._layers.add_exception_handler(kind, handler)
+            self._rewrap()
+            return handler
+
+        return register
+
+    def url_for(self, name: str, /, **values: object) -> str:
+        """The path of the route called `name`. Values that it has no place for make the query."""
+        if not (named := self._named.get(name)):
+            raise LookupError(f"No route is called {name!r}. A route has its handler's name, or its name=.")
+        fitting = [route for route in named if values.keys() >= set(route.names)]
+        if not fitting:
+            missing = ", ".join(each for each in named[0].names if each not in values)
+            raise LookupError(f"The URL of {name!r}, {named[0].path}, needs a value for {missing}.")
+        best = max(fitting, key=lambda route: len(route.names))
+        for route in fitting:
+            if route.handler != best.handler and route.path != best.path:
+                raise LookupError(f"{best.path} and {route.path} are both called {name!r}. Give one a name=.")
+        return best.url(values)
 
     def pipeline(self, hook: PipelineHook) -> PipelineHook:
         """Call `hook` with each new connection's pipeline, once the built-in stages are in it."""
@@ -55,10 +99,29 @@ class App(Router):
         found = self._table.match(WEBSOCKET, path) if head.offers_websocket else None
         if not (found := found or self._table.match(head.method, path)):
             request.path_params = {}
-            return self._unmatched(request)
+            return self._fallback(request)
         route, request.path_params = found
         request.route, request.max_body_size = route, route.max_body_size
         return route.endpoint(request)
+
+    def _add(self, route: Route) -> None:
+        route.path = route.path or "/"
+        endpoint = route.make_endpoint(route.path)
+        route.endpoint = self._layers.wrap(endpoint, route.middleware)
+        self._table.add(route)
+        self._bare_endpoints[route] = endpoint
+        self._named.setdefault(route.name, []).append(route)
+        super()._add(route)
+
+    def _join(self, includer: Router, prefix: str) -> None:
+        raise TypeError(
+            "An App cannot be included, as its lifespan and middleware would be lost. Use Router."
+        )
+
+    def _rewrap(self) -> None:
+        self._fallback = self._layers.wrap(self._unmatched)
+        for route, endpoint in self._bare_endpoints.items():
+            route.endpoint = self._layers.wrap(endpoint, route.middleware)
 
     async def _unmatched(self, request: Request) -> Response:
         path, mark, query = request.head.target.partition("?")
@@ -68,6 +131,6 @@ class App(Router):
         if methods:
             raise HTTPException(405, headers={"allow": ", ".join(sorted(methods - {WEBSOCKET}))})
         other = path.removesuffix("/") if path.endswith("/") else path + "/"
-        if self._table.methods(other) and not other.startswith("//"):  # that would name another host
+        if self._table.methods(other) and not other.startswith(("//", "/\\")):  # that would name another host
             return RedirectResponse(other + mark + query, 308)
         raise HTTPException(404)

@@ -1,0 +1,131 @@
+"""A file as a response. Nothing is opened until there is a request, whose end closes it again."""
+
+from __future__ import annotations
+
+import asyncio
+import errno
+import mimetypes
+import os
+import re
+import stat
+from collections.abc import AsyncGenerator, Mapping
+from email.utils import formatdate
+from io import FileIO
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from framework.channel.outbox import FileRegion
+from framework.http.conditions import is_unchanged, wanted_range
+from framework.http.errors import HTTPException
+from framework.http.responses import Response, StreamingResponse
+
+if TYPE_CHECKING:
+    from framework.http.request import Request
+
+_SMALL = 64 * 1024  # up to this, a file is read as it is opened and sent with its head
+_PIECE = 256 * 1024
+_ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.ENXIO}
+_NOT_PLAIN = re.compile(r'[^ -~]|["\\%/]')
+# Browsers are strict about these, and what `mimetypes` says of them depends on the system.
+_WEB_TYPES = {
+    ".js": "text/javascript",
+    ".mjs": "text/javascript",
+    ".webp": "image/webp",
+    ".woff2": "font/woff2",
+}
+
+
+class FileResponse(StreamingResponse):
+    """Honours conditions and ranges. With `filename`, browsers save it. A missing file is a 404."""
+
+    _file: FileIO | None = None
+    _part = range(0)
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        status_code: int = 200,
+        headers: Mapping[str, str] | None = None,
+        media_type: str | None = None,
+        *,
+        filename: str | None = None,
+    ) -> None:
+        self.path = os.fspath(path)
+        guess = media_type or guess_type(filename or "") or guess_type(self.path)
+        super().__init__((), status_code, headers, guess or "application/octet-stream")
+        if filename is not None:
+            self.headers.setdefault("content-disposition", _attachment(filename))
+
+    async def prepare(self, request: Request) -> Response:
+        if self._file:
+            return self
+        file, info, content = await asyncio.to_thread(_open, self.path)
+        request.add_cleanup(file.close)
+        response, size = self.copy(), info.st_size if content is None else len(content)
+        response._file, response._part = file, range(size)
+        if self.status_code == 200 and request.method in ("GET", "HEAD"):
+            response._negotiate(request, info)
+        part, headers = response._part, response.headers
+        if response.status_code == 304:
+            del headers["content-type"]
+            return Response(None, 304, headers)
+        if content is not None:
+            return Response(content[part.start : part.stop], response.status_code, headers)
+        headers["content-length"] = str(len(part))
+        return response
+
+    def _negotiate(self, request: Request, info: os.stat_result) -> None:
+        headers, size = self.headers, len(self._part)
+        etag = headers.setdefault("etag", f'"{info.st_mtime_ns:x}-{size:x}"')
+        modified = headers.setdefault("last-modified", formatdate(info.st_mtime, usegmt=True))
+        headers["accept-ranges"] = "bytes"
+        if is_unchanged(request.headers, etag, modified):
+            self.status_code = 304
+        elif request.method == "GET" and (part := wanted_range(request.headers, etag, modified, size)):
+            self.status_code, self._part = 206, part
+            headers["content-range"] = f"bytes {part.start}-{part.stop - 1}/{size}"
+
+    async def pieces(self, zero_copy: bool) -> AsyncGenerator[bytes | FileRegion, None]:
+        if not self._file:
+            raise RuntimeError("A FileResponse has no body until it has been prepared for a request.")
+        descriptor, offset, end = self._file.fileno(), self._part.start, self._part.stop
+        if zero_copy:  # the channel gets a descriptor of its own, as it may need it after the request's end
+            yield FileRegion(FileIO(os.dup(descriptor)), offset, end - offset)
+            return
+        while offset < end:
+            if not (data := await asyncio.to_thread(os.pread, descriptor, min(_PIECE, end - offset), offset)):
+                raise OSError(f"{self.path} shrank while it was being sent.")
+            offset += len(data)
+            yield data
+
+
+def _open(path: str) -> tuple[FileIO, os.stat_result, bytes | None]:
+    """The file, its status, and its content if it is small."""
+    try:
+        # Without O_NONBLOCK, opening a named pipe would wait for a writer.
+        file = FileIO(path, opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK))
+    except PermissionError:
+        raise HTTPException(403, "The server may not read this file.") from None
+    except (OSError, ValueError) as error:  # the latter for a NUL
+        if isinstance(error, OSError) and error.errno not in _ABSENT:
+            raise
+        raise HTTPException(404) from None
+    info = os.fstat(file.fileno())
+    if stat.S_ISREG(info.st_mode) and info.st_size > _SMALL:
+        return file, info, None
+    with file:
+        if not stat.S_ISREG(info.st_mode):
+            raise HTTPException(404)
+        return file, info, file.read(info.st_size)
+
+
+def guess_type(name: str) -> str | None:
+    suffix = os.path.splitext(name)[1].lower()  # the last alone: a .tar.gz is not to be read as a .tar
+    return _WEB_TYPES.get(suffix) or mimetypes.guess_type(f"file{suffix}")[0]
+
+
+def _attachment(filename: str) -> str:
+    """RFC 6266: a plain name for every client, and the exact one for those that understand it."""
+    plain = _NOT_PLAIN.sub("_", filename)
+    exact = "" if plain == filename else f"; filename*=UTF-8''{quote(filename, safe='', errors='replace')}"
+    return f'attachment; filename="{plain}"{exact}'

@@ -1,0 +1,51 @@
+"""Writing a Set-Cookie header (RFC 6265 section 4.1), and refusing one that browsers would silently drop."""
+
+import re
+from datetime import UTC, datetime
+from email.utils import format_datetime
+
+_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+_PLAIN_VALUE = re.compile(r"[!#-+\--:<-\[\]-~]*")
+_NEEDS_ESCAPE = re.compile(r'[\x00-\x1f",;\\\x7f]')
+_ATTRIBUTE = re.compile(r"[ -:<-~]+")
+_SIZE_LIMIT = 4096
+
+
+def format_cookie(
+    name: str,
+    value: str,
+    max_age: int | None,
+    expires: datetime | None,
+    path: str,
+    domain: str | None,
+    secure: bool,
+    httponly: bool,
+    samesite: str | None,
+) -> str:
+    if not _NAME.fullmatch(name):
+        raise ValueError(f"{name!r} is not a cookie name: use letters, digits, hyphens and underscores.")
+    if not _PLAIN_VALUE.fullmatch(value):  # quoted as `http.cookies` reads it, with text left as UTF-8
+        value = '"' + _NEEDS_ESCAPE.sub(lambda match: f"\\{ord(match[0]):03o}", value) + '"'
+    if (size := len(name) + len(value.encode())) > _SIZE_LIMIT:
+        raise ValueError(f"Cookie {name!r} has {size} bytes, and browsers keep at most {_SIZE_LIMIT}.")
+    if samesite and samesite.lower() not in ("lax", "strict", "none"):
+        raise ValueError(f"samesite is 'lax', 'strict', 'none' or None, not {samesite!r}.")
+    samesite = samesite and samesite.capitalize()
+    attributes = {
+        "Max-Age": None if max_age is None else f"{max_age:.0f}",
+        "Expires": format_datetime(expires.astimezone(UTC), usegmt=True) if expires else None,
+        "Domain": domain,
+        "Path": path,
+        "SameSite": samesite,
+    }
+    parts = [f"{name}={value}"]
+    for attribute, text in attributes.items():
+        if text and not _ATTRIBUTE.fullmatch(text):
+            raise ValueError(f"A cookie's {attribute} is printable ASCII with no semicolon, unlike {text!r}.")
+        if text:
+            parts.append(f"{attribute}={text}")
+    if secure or samesite == "None" or name.lower().startswith(("__secure-", "__host-")):
+        parts.append("Secure")  # browsers insist on it for the last two
+    if httponly:
+        parts.append("HttpOnly")
+    return "; ".join(parts)
