@@ -9,6 +9,7 @@ import re
 from abc import abstractmethod
 from asyncio import TimerHandle
 from typing import Any, cast
+from urllib.parse import quote_from_bytes
 
 from framework.channel import ChannelHandlerContext, Decoder, StreamChannel
 from framework.channel.decoder import CONTINUE
@@ -18,16 +19,18 @@ from framework.http.limits import HttpLimits
 from framework.http.messages import CHUNKED, END_OF_BODY, BodyChunk, RequestHead
 from framework.http.responses import Response
 
-_BLANK_LINES = re.compile(rb"(?:\r\n){0,4}")  # some clients send a spare one after a body (RFC 9112, 2.2)
+FEED_SIZE = 4096  # the most that a parser is given of a chunked body in one step
+
+_SPARE_LINES = 4  # some clients send a blank line after a body (RFC 9112 section 2.2)
 _BARE_LF = re.compile(rb"\n(?<!\r\n)")
-_NON_ASCII = re.compile(rb"[\x80-\xff]")
+_ASCII = bytes(range(128))
 _FRAMING_PER_BYTE = 16  # a one-byte chunk needs five; much more than that is padding
 
 
 class HttpCodec(Decoder):
     __slots__ = (
         "_limits", "_channel", "_request", "_in_body", "_remaining", "_allowance",
-        "_searched", "_head_timer", "_stream",
+        "_searched", "_blank_lines", "_head_timer", "_stream",
     )  # fmt: skip
 
     def __init__(self, limits: HttpLimits) -> None:
@@ -35,7 +38,7 @@ class HttpCodec(Decoder):
         self._limits = limits
         self._request: RequestHead | None = None  # the one whose response is still to be written
         self._in_body = False
-        self._remaining = self._allowance = self._searched = 0
+        self._remaining = self._allowance = self._searched = self._blank_lines = 0
         self._head_timer: TimerHandle | None = None
         self._stream: StreamEncoder | None = None
 
@@ -76,16 +79,15 @@ class HttpCodec(Decoder):
         if self._request is not None or not self._channel.writable:
             ctx.pause_reading()
             return None
-        if buffer[0] == 13:
-            del buffer[: cast(re.Match[bytes], _BLANK_LINES.match(buffer)).end()]
-            if not buffer:
-                return None
+        if buffer[0] < 0x21:
+            return self._skip_blank_line(buffer)
         size = buffer.find(b"\r\n\r\n", self._searched, self._limits.max_head_size) + 4
         if size < 4:
             self._await_rest_of_head(ctx, buffer)
             return None
         if self._head_timer:
             self._stop_head_timer()
+        self._blank_lines = 0
         head = bytes(buffer[:size])
         del buffer[:size]
         if not head.isascii():
@@ -93,14 +95,21 @@ class HttpCodec(Decoder):
         self._request = request = self.parse_head(head)
         if request.length:
             self._in_body, self._remaining = True, request.length
-            self._allowance = self._limits.max_head_size
+            self._allowance = self._limits.max_head_size + FEED_SIZE
         return request
+
+    def _skip_blank_line(self, buffer: bytearray) -> Any:
+        if buffer == b"\r":
+            return None
+        if not buffer.startswith(b"\r\n") or self._blank_lines == _SPARE_LINES:
+            hint = " It looks like TLS: use http://, not https://." if buffer[0] == 0x16 else ""
+            raise HTTPException(400, f"This is not an HTTP request.{hint}")
+        self._blank_lines += 1
+        del buffer[:2]
+        return CONTINUE
 
     def _await_rest_of_head(self, ctx: ChannelHandlerContext, buffer: bytearray) -> None:
         limit = self._limits.max_head_size
-        if buffer[0] < 0x21 and buffer != b"\r":
-            hint = " It looks like TLS: use http://, not https://." if buffer[0] == 0x16 else ""
-            raise HTTPException(400, f"This is not an HTTP request.{hint}")
         check_line_endings(buffer, self._searched)
         if len(buffer) >= limit:
             if buffer.find(b"\n", 0, limit) < 0:
@@ -113,6 +122,7 @@ class HttpCodec(Decoder):
     def _decode_body(self, buffer: bytearray) -> Any:
         if not self._remaining:
             self._in_body = False
+            self._stop_head_timer()
             return END_OF_BODY
         if self._remaining == CHUNKED:
             return self._decode_chunked(buffer)
@@ -166,6 +176,8 @@ class HttpCodec(Decoder):
             return
         if request.keep_alive:
             self._request = None
+            if self._in_body:
+                self._start_head_timer(ctx)  # the rest is only being skipped, so progress earns it no time
             if self.buffer:
                 ctx.resume_reading()
         else:
@@ -181,8 +193,9 @@ def check_line_endings(head: bytes | bytearray, start: int = 0) -> None:
 
 def _escape_target(head: bytes) -> bytes:
     """Some clients, curl among them, send a non-ASCII query as it was typed."""
-    end = head.find(b"\r\n")
-    return _NON_ASCII.sub(lambda byte: b"%%%02X" % ord(byte[0]), head[:end]) + head[end:]
+    line, ending, fields = head.partition(b"\r\n")
+    method, space, rest = line.partition(b" ")
+    return b"".join([method, space, quote_from_bytes(rest, _ASCII).encode(), ending, fields])
 
 
 def _unparsed_request() -> RequestHead:

@@ -135,7 +135,7 @@ class HttpConnection(ChannelHandler):
         """Decide whether the connection outlives this response, and write it, or its head."""
         body = self._body
         if not head.keep_alive:
-            self._channel.linger = body is not None
+            self._channel.linger = body is not None or not self._channel.reading  # more may be coming
         elif self._at_eof or self._service.draining:
             head.keep_alive = False
         elif body and not response.streamed:  # a stream may yet read the body

@@ -4,20 +4,25 @@ from typing import cast
 
 import h11
 
-from framework.http.codec import HttpCodec, check_line_endings
+from framework.http.codec import FEED_SIZE, HttpCodec, check_line_endings
 from framework.http.errors import HTTPException
 from framework.http.messages import RequestHead
 
-_FEED_SIZE = 4096
+_CONTROLS = bytes({*range(0x20), 0x7F} - {*b"\t\r\n"})
 
 
 class H11Codec(HttpCodec):
-    __slots__ = ("_parser",)
+    __slots__ = ("_parser", "_fed")
+
+    _fed: bytes  # the last piece of a chunked body that the parser was given, after the end of the one before
 
     def parse_head(self, head: bytes) -> RequestHead:
         check_line_endings(head)
         if b"\n " in head or b"\n\t" in head:
             raise HTTPException(400, "A header may not be folded over several lines.")
+        if len(head.translate(None, _CONTROLS)) < len(head):
+            raise HTTPException(400, "The request head holds a control character.")
+        self._fed = b""
         # h11 goes on to a second request only after writing the first response, so each has its own parser.
         self._parser = h11.Connection(h11.SERVER, self._limits.max_head_size)
         self._parser.receive_data(head)
@@ -32,11 +37,16 @@ class H11Codec(HttpCodec):
         if isinstance(event, h11.Data):
             return bytes(event.data)
         if isinstance(event, h11.EndOfMessage):
-            buffer[:0] = self._parser.trailing_data[0]
+            rest = self._parser.trailing_data[0]
+            if not self._fed.removesuffix(rest).endswith(b"\r\n\r\n"):
+                raise HTTPException(400, "A chunked body must end with CRLF, not a bare LF.")
+            buffer[:0] = rest
             self.end_chunked()
         elif buffer:
-            self._parser.receive_data(bytes(buffer[:_FEED_SIZE]))
-            del buffer[:_FEED_SIZE]
+            piece = bytes(buffer[:FEED_SIZE])
+            del buffer[:FEED_SIZE]
+            self._parser.receive_data(piece)
+            self._fed = self._fed[-3:] + piece
         else:
             return None
         return b""

@@ -4,13 +4,12 @@ from typing import NoReturn
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
-from framework.http.codec import HttpCodec, check_line_endings
+from framework.http.codec import FEED_SIZE, HttpCodec, check_line_endings
 from framework.http.errors import HTTPException
 from framework.http.limits import HttpLimits
 from framework.http.mappings import Fields
 from framework.http.messages import CHUNKED, RequestHead
 
-_FEED_SIZE = 4096
 _BLANK_LINE = b"\r\n\r\n"
 _CHUNKED_HEAD = b"POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n"
 
@@ -32,6 +31,13 @@ class _HeadReader:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.fields.append((name.lower(), value.rstrip(b" \t")))
+
+
+def _head_parser(reader: _HeadReader) -> HttpRequestParser:
+    parser = HttpRequestParser(reader)
+    # Which request is the last is for `RequestHead` to say: llhttp would also obey `Proxy-Connection`.
+    parser.set_dangerous_leniencies(lenient_keep_alive=True)
+    return parser
 
 
 class _ChunkReader:
@@ -59,7 +65,7 @@ class HttptoolsCodec(HttpCodec):
 
     def parse_head(self, head: bytes) -> RequestHead:
         reader = self._reader
-        parser = self._parser or HttpRequestParser(reader)
+        parser = self._parser or _head_parser(reader)
         try:
             parser.feed_data(head)
         except HttpParserUpgrade:
@@ -80,7 +86,7 @@ class HttptoolsCodec(HttpCodec):
             return None
         # httptools does not tell where a body ended. Any body ends in a blank line, so stop at each of those.
         chunks = self._chunks
-        window = chunks.tail + buffer[:_FEED_SIZE]
+        window = chunks.tail + buffer[:FEED_SIZE]
         if (end := window.find(_BLANK_LINE)) >= 0:
             window = window[: end + len(_BLANK_LINE)]
         try:

@@ -5,9 +5,11 @@ Outbound: a `Response`, then, if it is streamed, any number of `BodyChunk`s and 
 """
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Final
+from urllib.parse import urlsplit
 
 from framework.channel.outbox import FileRegion
 from framework.http.errors import HTTPException
@@ -18,7 +20,7 @@ CHUNKED: Final = -1
 
 _HOST = re.compile(rb"(?:\[[0-9A-Fa-f:.]{2,45}\]|[-\w.~%!$&'()*+,;=]{0,255})(?::\d{0,5})?")
 _ABSOLUTE_TARGET = re.compile(r"https?://([^/?]+)(.*)", re.IGNORECASE)
-_FRAMING = frozenset({b"content-length", b"transfer-encoding", b"connection", b"expect", b"upgrade"})
+_FRAMING = frozenset({b"content-length", b"transfer-encoding", b"expect", b"upgrade"})
 
 
 @dataclass(slots=True)
@@ -60,14 +62,21 @@ class RequestHead:
             raise HTTPException(505, "This server speaks HTTP/1.1 and HTTP/1.0.")
         if len(fields) > MAX_HEADERS:
             raise HTTPException(431, f"The request has more than {MAX_HEADERS} headers.")
-        host = None
+        host, options = None, b""
         for name, value in fields:
             if name == b"host":
                 if host is not None:
                     raise HTTPException(400, "The request has two Host headers.")
                 host = value
+            elif name == b"connection":
+                options += b"," + value
             elif name in _FRAMING:
                 self._read_framing(name, value)
+        if options == b",keep-alive":
+            self.keep_alive = True
+        elif options:
+            tokens = _tokens(options)
+            self.keep_alive = (self.keep_alive or b"keep-alive" in tokens) and b"close" not in tokens
         if host is None and version == "1.1":
             raise HTTPException(400, "An HTTP/1.1 request needs a Host header.")
         self.host = check_host(host or b"")
@@ -83,21 +92,15 @@ class RequestHead:
 
     def _read_framing(self, name: bytes, value: bytes) -> None:
         value = value.lower()
-        if name == b"connection":
-            if value == b"keep-alive" and self.keep_alive:
-                return
-            headers = self.headers
-            asked = self.version == "1.1" or headers.has_token("connection", "keep-alive")
-            self.keep_alive = asked and not headers.has_token("connection", "close")
-        elif name == b"upgrade":
-            self.offers_websocket = self.headers.has_token("upgrade", "websocket")
+        if name == b"upgrade":
+            self.offers_websocket |= b"websocket" in _tokens(value)
         elif name == b"expect":
             if value not in (b"100-continue", b""):
                 raise HTTPException(417, "The only expectation this server meets is 100-continue.")
             self.expects_continue = bool(value) and self.version == "1.1"
         elif name == b"content-length":
             self.length = int(value)  # the parser has checked that it is one plain number
-        elif value != b"chunked":
+        elif value != b"chunked" or self.length == CHUNKED:
             raise HTTPException(501, "The only Transfer-Encoding this server reads is chunked.")
         elif "content-length" in self.headers or self.version == "1.0":
             raise HTTPException(400, "Transfer-Encoding cannot be used with Content-Length or HTTP/1.0.")
@@ -114,8 +117,14 @@ class RequestHead:
             raise HTTPException(400, "The request target must start with a slash.")
 
 
+def _tokens(value: bytes) -> list[bytes]:
+    return [token.strip() for token in value.lower().split(b",")]
+
+
 @lru_cache(maxsize=256)
 def check_host(host: bytes) -> str:
-    if not _HOST.fullmatch(host):
-        raise HTTPException(400, "The Host header is not a host name or address with an optional port.")
-    return host.decode()
+    if _HOST.fullmatch(host):
+        with suppress(ValueError):
+            _ = urlsplit(b"//" + host).port  # checks the port's range, and an IPv6 address
+            return host.decode()
+    raise HTTPException(400, "The Host header is not a host name or address with an optional port.")
