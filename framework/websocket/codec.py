@@ -26,6 +26,7 @@ from framework.websocket.messages import (
 )
 
 FIN, COMPRESSED = 0x80, 0x40
+MAX_EMPTY_FRAGMENTS = 1024  # in one message; they never add up to the size limit
 
 _short_header = struct.Struct("!BB").pack
 _medium_header = struct.Struct("!BBH").pack
@@ -43,7 +44,7 @@ def encode_frame(kind: int, payload: bytes) -> bytes:
 
 
 class WebSocketCodec(Decoder):
-    __slots__ = ("max_size", "deflate", "_compressed", "_size")
+    __slots__ = ("max_size", "deflate", "_compressed", "_size", "_received", "_empty")
 
     def __init__(self, max_size: int, deflate: Deflate | None) -> None:
         super().__init__()
@@ -51,6 +52,8 @@ class WebSocketCodec(Decoder):
         self.deflate = deflate
         self._compressed = False
         self._size = 0  # of the message so far, inflated
+        self._received = 0  # the same, as it was sent
+        self._empty = 0
 
     def handler_removed(self, ctx: ChannelHandlerContext) -> None:
         self.deflate = None  # a parser may hold this codec in a cycle, and zlib's state is large
@@ -62,12 +65,20 @@ class WebSocketCodec(Decoder):
         """Refuse an oversized message from a frame's header alone. It may be called twice for a frame."""
         if opcode != CONTINUATION:
             self._compressed = compressed
-        room = self.max_size - self._size
-        if length > (room + room // 7 + 64 if self._compressed else room):  # deflate can grow its input
+        growth = self.max_size // 7 + 64 if self._compressed else 0  # deflate can enlarge its input
+        if self._received + length > self.max_size + growth:
             raise self._too_big()
 
     def expand(self, data: bytes, last: bool) -> bytes:
         """The next piece of a message's payload, inflated if need be."""
+        if last:
+            self._received = self._empty = 0
+        elif data:
+            self._received += len(data)
+        else:
+            self._empty += 1
+            if self._empty > MAX_EMPTY_FRAGMENTS:
+                raise ProtocolError(TOO_BIG, f"A message has over {MAX_EMPTY_FRAGMENTS} empty fragments.")
         if self._compressed and self.deflate:
             data = self.deflate.inflate(data, last, self.max_size - self._size)
         size = self._size + len(data)

@@ -34,7 +34,7 @@ class WebSocketConnection(ChannelHandler):
 
     __slots__ = (
         "ctx", "channel", "inbox", "outcome", "ended", "discarding", "on_close",
-        "_ping_timeout", "_backlog", "_waiters", "_timer", "_unanswered_ping",
+        "_ping_timeout", "_backlog", "_waiters", "_timer", "_silent_since", "_unanswered_ping",
     )  # fmt: skip
 
     def __init__(self, ping_timeout: float) -> None:
@@ -46,6 +46,7 @@ class WebSocketConnection(ChannelHandler):
         self._backlog = 0
         self._waiters: list[asyncio.Future[None]] = []
         self._timer: asyncio.TimerHandle | None = None  # for a sign of life, or for the peer's Close
+        self._silent_since = 0.0  # the channel's `last_read` when we sent our ping
         self._unanswered_ping: Ping | None = None
 
     # For the route handler
@@ -98,7 +99,12 @@ class WebSocketConnection(ChannelHandler):
             self.channel.linger = False  # nothing may follow a Close
             self.send_close(message.code, message.reason)
             self._hang_up()
-        elif kind is not Pong and not (self.ended or self.discarding):
+        elif kind is Pong:
+            pass
+        elif self.ended or self.discarding:
+            if len(message) > _INBOX_LIMIT:
+                self.channel.yield_turn()  # one read can inflate to dozens of these
+        else:
             self.inbox.append(message)
             self._backlog += len(message) + _MESSAGE_OVERHEAD
             if self._backlog > _INBOX_LIMIT:
@@ -135,17 +141,20 @@ class WebSocketConnection(ChannelHandler):
             self.ctx.write(Pong(ping.payload))
 
     def _ping(self) -> None:
-        if not self.outcome and not self._timer and self.channel.writable:
-            self.ctx.write(Ping())
-            if self._ping_timeout:
-                self._timer = self.ctx.loop.call_later(
-                    self._ping_timeout, self._check_life, self.channel.last_read
-                )
+        channel = self.channel
+        if self.outcome or not channel.writable or (self._timer and channel.last_read == self._silent_since):
+            return
+        self.ctx.write(Ping())
+        if self._timer:
+            self._timer.cancel()
+        if self._ping_timeout:
+            self._silent_since = channel.last_read
+            self._timer = self.ctx.loop.call_later(self._ping_timeout, self._check_life)
 
-    def _check_life(self, last_read: float) -> None:
+    def _check_life(self) -> None:
         self._timer, channel = None, self.channel
         # Silence proves nothing while we are not reading, or while the ping may be stuck in our own queue.
-        if channel.last_read == last_read and channel.reading and not channel.pending_bytes:
+        if channel.last_read == self._silent_since and channel.reading and not channel.pending_bytes:
             self.ctx.write(Close(INTERNAL_ERROR, "ping timeout"))
             self._conclude(Close(DROPPED, "ping timeout"))
             self._hang_up()

@@ -81,10 +81,12 @@ class Deflate:
         # zlib never compresses with 8 bits: asked for that, it uses 9.
         inflater = self._inflater or zlib.decompressobj(-max(self._receive_bits or 15, 9))
         try:
-            # Whatever follows a final block is padding (RFC 7692 section 7.2.3.4).
-            inflated = b"" if inflater.eof else inflater.decompress(data + _TAIL if last else data, limit + 1)
+            inflated = inflater.decompress(data + _TAIL if last else data, limit + 1)
         except zlib.error:
             raise ProtocolError(INVALID_DATA, "A compressed message does not inflate.") from None
+        # A byte of padding follows a final block (RFC 7692 section 7.2.3.4). zlib would drop anything more.
+        if len(inflater.unused_data) > 1 + len(_TAIL):
+            raise ProtocolError(INVALID_DATA, "A compressed message goes on after its final block.")
         self._inflater = inflater if not last or (self._receive_context and not inflater.eof) else None
         return inflated
 

@@ -49,6 +49,8 @@ class OriginPolicy:
         for origin in self._allowed:
             if not _ORIGIN.fullmatch(origin):
                 raise ValueError(f"{origin!r} is not an origin. Write it like 'https://example.com', or '*'.")
+            if not origin.isascii():
+                raise ValueError(f"Browsers send {origin!r} in Punycode. Write it that way, with 'xn--'.")
 
     def allows(self, origin: str) -> bool:
         return "*" in self._allowed or _normalise(origin) in self._allowed

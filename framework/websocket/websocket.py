@@ -228,7 +228,7 @@ async def _run(ws: WebSocket, handler: Callable[[WebSocket], Awaitable[object]])
     except BaseException as error:
         if is_cancellation(error, task):
             code = GOING_AWAY
-            if ws._decision:
+            if ws._decision and not ws._decision.done():
                 ws._decision.set_exception(HTTPException(503))
             raise
         if ws._decision and not ws._decision.done():

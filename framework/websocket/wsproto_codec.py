@@ -25,7 +25,7 @@ class _BoundedDeflate(Extension):
 
     def __init__(self, codec: WebSocketCodec) -> None:
         self._codec = codec
-        self._in_control_frame = False
+        self._in_control_frame = self._in_empty_frame = False
 
     def enabled(self) -> bool:
         return True
@@ -36,7 +36,7 @@ class _BoundedDeflate(Extension):
     def frame_inbound_header(
         self, proto: object, opcode: Opcode, rsv: RsvBits, payload_length: int
     ) -> RsvBits:
-        self._in_control_frame = opcode >= CLOSE
+        self._in_control_frame, self._in_empty_frame = opcode >= CLOSE, not payload_length
         if self._in_control_frame:
             return _NO_BITS
         may_compress = self._codec.deflate is not None and opcode != CONTINUATION
@@ -44,10 +44,12 @@ class _BoundedDeflate(Extension):
         return _COMPRESSION_BIT if may_compress else _NO_BITS
 
     def frame_inbound_payload_data(self, proto: object, data: bytes) -> bytes:
-        return data if self._in_control_frame else self._codec.expand(data, False)
+        return data if self._in_control_frame or not data else self._codec.expand(data, False)
 
     def frame_inbound_complete(self, proto: object, fin: bool) -> bytes | None:
-        return self._codec.expand(b"", True) if fin and not self._in_control_frame else None
+        if self._in_control_frame or not (fin or self._in_empty_frame):
+            return None
+        return self._codec.expand(b"", fin)
 
 
 class WsprotoCodec(WebSocketCodec):
