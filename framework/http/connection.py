@@ -102,6 +102,8 @@ class HttpConnection(ChannelHandler):
         try:
             try:
                 response = await service.respond(request)
+                if response.streamed:
+                    response = await cast(StreamingResponse, response).prepare(request)
                 self._start(request.head, response)
             except BaseException as error:
                 if is_cancellation(error, task):
