@@ -1,0 +1,1 @@
+"""What the benchmarks share: running a server, loading it, and recording the figures."""

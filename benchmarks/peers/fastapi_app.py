@@ -1,0 +1,16 @@
+"""The measured HTTP routes on FastAPI."""
+
+from fastapi import FastAPI
+from fastapi.responses import PlainTextResponse
+
+app = FastAPI()
+
+
+@app.get("/plaintext")
+async def plaintext():
+    return PlainTextResponse("Hello, World!")
+
+
+@app.get("/users/{id}")
+async def user(id: int, q: str = ""):
+    return {"id": id, "q": q}
