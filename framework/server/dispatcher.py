@@ -23,6 +23,11 @@ class Dispatcher:
     def available(self) -> list[WorkerHandle]:
         return [worker for worker in self.workers if worker.can_take]
 
+    @property
+    def busy(self) -> bool:
+        """Whether any accepted connection has yet to reach one of the workers."""
+        return any(self._waiting or worker.handing_over for worker in self.workers)
+
     def use(self, workers: Sequence[WorkerHandle]) -> None:
         """From now on, connections go to these workers, including any still on their way to others."""
         former, self.workers = self.workers, workers

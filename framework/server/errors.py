@@ -3,3 +3,7 @@
 
 class StartupError(Exception):
     """The server cannot start. The message is for the person who ran it, and says what to do."""
+
+    def __init__(self, message: str, details: str = "") -> None:
+        super().__init__(message)
+        self.details = details  # the same as HTML, if `framework dev` met an error in the app's code

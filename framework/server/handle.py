@@ -10,23 +10,27 @@ from typing import TYPE_CHECKING, Any
 
 from framework.channel import StreamChannel
 from framework.server import link
+from framework.server.errors import StartupError
 
 if TYPE_CHECKING:
     from framework.server.supervisor import Supervisor
 
+# systemd signals every process at once. That is a shutdown, which the boss must have time to hear of.
+_RETIRE_DELAY = 0.5
+
 
 class WorkerHandle(ABC):
-    """`started` gives `None` or the reason for a failure. `exited` gives a phrase that says how it ended."""
+    """`started` gives `None` or the error. `exited` gives a phrase that says how it ended."""
 
     def __init__(self, supervisor: Supervisor, number: int) -> None:
         self.supervisor = supervisor
         self.loop = supervisor.loop
         self.number = number  # a replacement takes over the number
         self.connections = 0
-        self.stalled = self.leaving = False
+        self.heard = self.stalled = False
         self.silence = self.lag = 0.0
         self.born = self.loop.time()
-        self.started: asyncio.Future[str | None] = self.loop.create_future()
+        self.started: asyncio.Future[StartupError | None] = self.loop.create_future()
         self.exited: asyncio.Future[str] = self.loop.create_future()
         self._reports: deque[asyncio.Future[None]] = deque()
         ours, theirs = socket.socketpair()
@@ -43,9 +47,14 @@ class WorkerHandle(ABC):
         self.connections += 1
 
     def drain(self, restart: bool) -> None:
-        if not self.leaving:
-            self.leaving = True
-            self._link.write(link.Drain(restart))
+        self._link.write(link.Drain(restart))
+
+    def stall(self) -> None:
+        """Give the worker no connections until it answers."""
+        if not self.stalled:
+            self.stalled = True
+            self.report()
+        self.recall()
 
     def report(self) -> asyncio.Future[None]:
         """Completes when the worker's metrics up to now have arrived."""
@@ -55,7 +64,7 @@ class WorkerHandle(ABC):
         return self._reports[-1]
 
     def _receive(self, message: Any) -> None:
-        self.silence = 0.0
+        self.heard, self.silence = True, 0.0
         match message:
             case link.Closed(count):
                 self.connections -= count
@@ -67,17 +76,17 @@ class WorkerHandle(ABC):
                     self._reports.popleft().set_result(None)
             case link.Ready():
                 self.started.set_result(None)
-            case link.Failed(reason):
-                self.started.set_result(reason)
+            case link.Failed(reason, details):
+                self.started.set_result(StartupError(reason, details))
             case link.Retire():
-                self.supervisor.retire(self)
+                self.loop.call_later(_RETIRE_DELAY, self.supervisor.retire, self)
         if self.stalled:
             self.stalled = False
             self.supervisor.dispatcher.retry()
 
     def _ended(self, how: str) -> None:
         if not self.started.done():
-            self.started.set_result(f"The worker {how} before it was ready.")
+            self.started.set_result(StartupError(f"The worker {how} before it was ready."))
         self.exited.set_result(how)
 
     @property

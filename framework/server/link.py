@@ -4,6 +4,7 @@ The boss outlives an upgrade of this package, so it may start workers of a later
 `PROTOCOL_VERSION` with any change to these messages, to the hand-off or to how a worker is launched.
 """
 
+import math
 import socket
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +27,8 @@ class Message(msgspec.Struct, tag=True, array_like=True, gc=False):
 
 
 class Drain(Message):
+    """A shutdown may follow a restart, and then hurries it."""
+
     restart: bool
 
 
@@ -42,6 +45,7 @@ class Ready(Message):
 
 class Failed(Message):
     reason: str
+    details: str = ""
 
 
 class Heartbeat(Message):
@@ -94,6 +98,15 @@ class _Receiver(ChannelHandler):
         self._receive(message)
 
 
+class _Link(StreamChannel):
+    __slots__ = ()
+
+    def write(self, message: Any) -> None:
+        """Either side may be gone at any moment, and the other learns of that through `on_closed`."""
+        if not self.closing:
+            super().write(message)
+
+
 def open_link(
     loop: EventLoop, sock: socket.socket, receive: Callable[[Any], None], closed: Callable[[], None]
 ) -> StreamChannel:
@@ -103,8 +116,9 @@ def open_link(
         pipeline.add_last("codec", _LinkCodec())
         pipeline.add_last("handler", _Receiver(receive))
 
-    channel = StreamChannel(sock, initialize)
+    channel = _Link(sock, initialize)
     channel.linger = False
+    channel.write_timeout = math.inf  # the other side may be stopped in a debugger
     channel.on_closed = lambda _: closed()
     channel.attach(loop)
     return channel

@@ -3,13 +3,19 @@
 import importlib
 import os
 import sys
-import traceback
 from contextvars import ContextVar
+from importlib import machinery
+from itertools import dropwhile
+from traceback import TracebackException
 
 from framework.server.errors import StartupError
 from framework.web.app import App
 
 importing = ContextVar("importing", default=False)
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_IMPORTLIB = "<frozen importlib"
 
 
 def load_app(target: str) -> App:
@@ -44,4 +50,44 @@ def describe_failure(error: BaseException) -> str:
     """One line for a mistake we understand, and the traceback for an error in the user's code."""
     if isinstance(error, StartupError):
         return str(error)
-    return "The app failed to start.\n" + "".join(traceback.format_exception(error)).rstrip()
+    return "The app failed to start.\n" + "".join(users_traceback(error).format()).rstrip()
+
+
+def users_traceback(error: BaseException) -> TracebackException:
+    """Without the frames that led to the user's code, those of imports, and ours after the user's last.
+
+    If no frame is the user's, the fault is ours and all are kept. A `SyntaxError` needs none.
+    """
+    summary = TracebackException.from_exception(error)
+    frames = list(dropwhile(lambda frame: is_machinery(frame.filename), summary.stack))
+    while frames and frames[-1].filename.startswith((_PACKAGE, _IMPORTLIB)):
+        frames.pop()
+    if frames or isinstance(error, SyntaxError):
+        summary.stack[:] = [frame for frame in frames if not frame.filename.startswith(_IMPORTLIB)]
+    return summary
+
+
+def is_machinery(filename: str) -> bool:
+    """Whether a file is ours or the standard library's."""
+    standard = filename.startswith(_STANDARD_LIBRARY) and "-packages" not in filename
+    return standard or filename.startswith((_PACKAGE, "<frozen "))
+
+
+class _FreshLoader(machinery.SourceFileLoader):
+    def get_data(self, path: str) -> bytes:
+        if str(path).endswith(".pyc"):
+            edited, cached = os.path.getmtime(self.path), os.path.getmtime(path)
+            if cached < edited < int(cached) + 1:
+                raise FileNotFoundError(path)
+        return super().get_data(path)
+
+
+def distrust_stale_bytecode() -> None:
+    """A .pyc records its source's time in whole seconds, so it hides an edit of the same size and second."""
+    loaders = [
+        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+        (_FreshLoader, machinery.SOURCE_SUFFIXES),
+        (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+    ]
+    sys.path_hooks.insert(-1, machinery.FileFinder.path_hook(*loaders))  # the last is Python's own
+    sys.path_importer_cache.clear()

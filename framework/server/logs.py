@@ -20,17 +20,17 @@ class JsonFormatter(logging.Formatter):
             "level": record.levelname.lower(),
             "logger": record.name,
             "pid": record.process,
-            "message": _valid(record.getMessage()),
+            "message": valid_text(record.getMessage()),
         }
         if record.name == access_logger.name and isinstance(record.args, dict):
             entry.update(record.args)
         if record.exc_info:
-            entry["exception"] = _valid(self.formatException(record.exc_info))
+            entry["exception"] = valid_text(self.formatException(record.exc_info))
         return encode_json(entry).decode()
 
 
-def _valid(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()  # JSON cannot hold a lone surrogate
+def valid_text(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()  # UTF-8 cannot hold a lone surrogate
 
 
 def configure_logging(settings: Settings) -> None:

@@ -11,6 +11,7 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from framework.channel import StreamChannel
@@ -26,13 +27,27 @@ _PATIENCE = 0.2  # for a worker to pick up a connection
 _PENDING_LIMIT = 256  # connections on their way to one worker
 _STACK_WAIT = 0.2
 _REAP_INTERVAL = 0.005
-_PROGRAM = "from framework.server.worker_process import main; main()"
+
+
+class Program:
+    """What a worker process runs, and where. `module` has the `main` function."""
+
+    def __init__(self, target: str, module: str = "framework.server.worker_process") -> None:
+        self.target = target
+        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+        # With -P, a file of the app's cannot stand in for a module of ours or of the standard library.
+        self.arguments = [sys.executable, *flags, "-P", "-c", f"from {module} import main; main()"]
+        # A deploy may point a symbolic link at a new release and delete the old one. So the directory
+        # goes by the name that the shell knows it by, and paths inside it are relative.
+        here, named = Path.cwd(), Path(os.environ.get("PWD", ""))
+        self.directory = named if named.is_absolute() and named.resolve() == here else here
+        entries = (Path(entry).absolute() for entry in sys.path)
+        self.path = [str(each.relative_to(here) if each.is_relative_to(here) else each) for each in entries]
 
 
 class ProcessHandle(WorkerHandle):
-    def __init__(self, supervisor: Supervisor, number: int, target: str, directory: str) -> None:
-        self._target = target
-        self._directory = directory
+    def __init__(self, supervisor: Supervisor, number: int, program: Program) -> None:
+        self._program = program
         self._out_of_descriptors = False
         super().__init__(supervisor, number)
 
@@ -56,8 +71,7 @@ class ProcessHandle(WorkerHandle):
             with suppress(OSError):  # a forked child may hold the link open; what was sent is still read
                 self._link.socket.shutdown(socket.SHUT_RD)
         elif self._sender.pending and self.loop.now - self._sender.waiting_since > _PATIENCE:
-            self.stalled = True
-            self.recall()
+            self.stall()
 
     async def stack(self) -> str:
         self._process.send_signal(STACK_SIGNAL)
@@ -77,16 +91,16 @@ class ProcessHandle(WorkerHandle):
         orders = {
             "version": link.PROTOCOL_VERSION,
             "sockets": sockets,
-            "target": self._target,
-            "path": [entry for entry in sys.path if entry != os.getcwd()],
+            "target": self._program.target,
+            "path": self._program.path,
             "settings": dataclasses.asdict(self.supervisor.settings),
         }
         # The child inherits the mask, so Ctrl-C cannot reach it before it has its handlers.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, BOSS_SIGNALS)
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM],
-                cwd=self._directory,
+                self._program.arguments,
+                cwd=self._program.directory,
                 env={**os.environ, ORDERS_VARIABLE: json.dumps(orders)},
                 pass_fds=sockets,
             )

@@ -2,6 +2,7 @@
 
 import bisect
 from collections import defaultdict
+from http import HTTPMethod
 from typing import Any
 
 from framework.channel import ChannelHandler, ChannelHandlerContext, ChannelPipeline
@@ -31,8 +32,9 @@ class Recorder:
         return counts
 
     def _record_response(self, request: Request, status: int) -> None:
-        # Labels come from the routes and never from the request, or clients could make any number of them.
-        route, method = (request.route.path, request.method) if request.route else ("unmatched", "")
+        # Labels come from fixed sets, or clients could make any number of them.
+        route = request.route.path if request.route else "unmatched"
+        method = request.method if request.method in HTTPMethod.__members__ else "other"
         seconds = request.channel.loop.time() - request.started
         self._tally["requests", route, method, str(status)] += 1
         self._tally["latency", route, BUCKET_NAMES[bisect.bisect_left(LATENCY_BUCKETS, seconds)]] += 1

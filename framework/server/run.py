@@ -4,7 +4,7 @@ import os
 import resource
 import signal
 import threading
-from concurrent.futures import wait
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -16,6 +16,7 @@ from framework.server.settings import Settings
 from framework.web.app import App
 
 _KILL_WAIT = 0.5
+_SIGNAL_CHECK_INTERVAL = 0.2
 
 
 def run(app: str | App, **settings: Any) -> None:
@@ -34,21 +35,33 @@ def run(app: str | App, **settings: Any) -> None:
 
 
 def serve(server: Server) -> None:
-    settings = server.settings
     _raise_descriptor_limit()
     server.start()
-    configure_logging(settings)
+    configure_logging(server.settings)
     with ExitStack() as stack:
         stack.callback(_close, server)
         if threading.current_thread() is threading.main_thread():
             _handle_signals(server, stack)
-        server.started.result()
-        workers = f"{settings.workers} {settings.worker_type} worker{'s' * (settings.workers > 1)}"
-        logger.info("Serving on %s with %s (pid %d). Press Ctrl-C to stop.", server.url, workers, os.getpid())
-        if server.metrics_url:
-            logger.info("Metrics are at %s", server.metrics_url)
-        server.stopped.result()
+        with suppress(CancelledError):
+            _wait_for(server.started)
+            _announce(server)
+        _wait_for(server.stopped)
         logger.info("Stopped.")
+
+
+def _wait_for(future: Future[None]) -> None:
+    """Only this thread runs signal handlers, and a signal that lands on another does not wake it."""
+    while not future.done():
+        wait([future], _SIGNAL_CHECK_INTERVAL)
+    future.result()
+
+
+def _announce(server: Server) -> None:
+    settings = server.settings
+    workers = f"{settings.workers} {settings.worker_type} worker{'s' * (settings.workers > 1)}"
+    logger.info("Serving on %s with %s (pid %d). Press Ctrl-C to stop.", server.url, workers, os.getpid())
+    if server.metrics_url:
+        logger.info("Metrics are at %s", server.metrics_url)
 
 
 def _handle_signals(server: Server, stack: ExitStack) -> None:

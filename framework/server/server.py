@@ -2,10 +2,9 @@
 
 import asyncio
 import errno
-import os
 import socket
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
 from typing import Self
 
@@ -16,13 +15,14 @@ from framework.server.errors import StartupError
 from framework.server.handle import WorkerHandle
 from framework.server.loader import describe_failure, load_app
 from framework.server.logs import logger
-from framework.server.process_handle import ProcessHandle
+from framework.server.process_handle import ProcessHandle, Program
 from framework.server.settings import Settings
 from framework.server.supervisor import Supervisor
 from framework.server.thread_handle import ThreadHandle
 from framework.server.worker import Prepare, initialize_child
 from framework.web.app import App
 
+_CLOSE_TIME = 1.0
 _BIND_ADVICE = {
     errno.EADDRINUSE: "it is in use. Stop the other server, or choose another with {flag}.",
     errno.EACCES: "permission denied. Choose another with {flag}.",
@@ -34,8 +34,11 @@ class Server:
     """Serves on threads of its own from `start` until `stop`. Any thread may call its methods.
 
     `started` completes when it is serving, and `stopped` when all is over. If it cannot start, both
-    fail with a `StartupError`. In a `with` block it waits for both.
+    fail with a `StartupError`; if it is stopped first, `started` is cancelled.
+    In a `with` block it waits for both.
     """
+
+    supervisor_class = Supervisor
 
     listener: ListeningChannel
     supervisor: Supervisor
@@ -90,8 +93,8 @@ class Server:
         self._on_boss(lambda: self.supervisor.kill())
 
     def reload(self) -> None:
-        if self.started.done():
-            self._on_boss(self.supervisor.reload)
+        """Replace the workers. If they are still starting, they may have read the old code already."""
+        self.started.add_done_callback(lambda _: self._on_boss(self.supervisor.reload))
 
     def close(self) -> None:
         """End the loops' threads, once the server has `stopped`."""
@@ -103,17 +106,19 @@ class Server:
 
     def _group(self, size: int, name: str) -> EventLoopGroup:
         try:
-            return self._groups.enter_context(EventLoopGroup(size, name=name, poller=self.settings.poller))
+            group = EventLoopGroup(size, name=name, poller=self.settings.poller)
         except ValueError as error:
             raise StartupError(str(error)) from None
+        self._groups.callback(_end_threads, group)
+        return group
 
     def _launcher(self) -> Callable[[Supervisor, int], WorkerHandle]:
         target = self._app
         if self.settings.worker_type == "process":
             if not isinstance(target, str):
                 raise StartupError("Worker processes import the app, so pass its name, such as 'main:app'.")
-            directory = _working_directory()
-            return lambda supervisor, number: ProcessHandle(supervisor, number, target, directory)
+            program = Program(target)
+            return lambda supervisor, number: ProcessHandle(supervisor, number, program)
         try:
             app = load_app(target) if isinstance(target, str) else target
         except Exception as error:
@@ -124,14 +129,15 @@ class Server:
         )
 
     async def _serve(self, launch: Callable[[Supervisor, int], WorkerHandle]) -> None:
-        self.supervisor = supervisor = Supervisor(self.settings, launch)
+        self.supervisor = supervisor = self.supervisor_class(self.settings, launch)
         stop = asyncio.ensure_future(self._stop_asked.wait())
         try:
             self._listen()
             start = asyncio.ensure_future(supervisor.start())
             await asyncio.wait([start, stop], return_when=asyncio.FIRST_COMPLETED)
             if start.cancel():
-                raise StartupError("Stopped before the workers were ready.")
+                self.started.cancel()
+                return
             start.result()
             self.started.set_result(None)
             await stop
@@ -171,14 +177,14 @@ class Server:
             raise StartupError(f"Cannot listen on {path or f'{host}:{port}'}: {advice or error}") from None
 
 
+def _end_threads(group: EventLoopGroup) -> None:
+    """A loop that a handler has blocked is left behind, as a thread cannot be killed."""
+    if wait([group.shutdown_gracefully(timeout=_CLOSE_TIME)], 3 * _CLOSE_TIME).done:
+        group.__exit__()
+
+
 def _url(listener: ListeningChannel, scheme: str) -> str:
     if not isinstance(listener.address, tuple):
         return f"unix:{listener.address}"
     host, port = listener.address[:2]
     return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
-
-
-def _working_directory() -> str:
-    """By the name that the shell knows it by: a deploy may point that symbolic link at a new release."""
-    named = os.environ.get("PWD", "")
-    return named if os.path.realpath(named) == os.getcwd() and named else os.getcwd()

@@ -32,7 +32,7 @@ class Settings(WebSocketLimits):
     codecs: Annotated[Literal["standard", "fast"], "h11 and wsproto, or native parsers."] = "standard"
     certfile: Annotated[str | None, "Serve TLS with this PEM certificate chain."] = None
     keyfile: Annotated[str | None, "The PEM private key, unless it is in the certfile."] = None
-    trusted_proxy: Annotated[str | None, "Addresses or networks whose X-Forwarded-* headers count."] = None
+    trusted_proxy: Annotated[str | None, "Addresses, networks or 'unix' whose X-Forwarded-* count."] = None
     proxy_protocol: Annotated[bool, "Expect a PROXY protocol header on every connection."] = False
     max_connections: Annotated[int | None, "Most connections per worker; unset, what descriptors allow."] = (
         None
@@ -109,6 +109,7 @@ class Option(NamedTuple):
         except msgspec.ValidationError:
             kinds = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
             wanted = " or ".join(self.choices) or kinds[self.kind]
+            wanted += " or auto" * (self.name == "workers")
             raise StartupError(f"{source} must be {wanted}, not {value!r}.") from None
         if parsed is not None and self.kind in (int, float):
             if not (parsed >= 0 if self.name in _MAY_BE_ZERO else parsed > 0):

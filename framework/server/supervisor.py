@@ -15,6 +15,8 @@ from framework.server.settings import Settings
 
 _TICK = 0.05
 _KILL_MARGIN = 0.5  # beyond --drain-timeout, which a worker keeps to by itself unless it is stuck
+_ABANDON_TIME = 1.0  # for a lifespan that is cancelled as it starts
+_SUSPICIOUS_SILENCE = 1.0  # two heartbeats
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.1, 10.0
 _STABLE_AGE = 10.0  # a worker that lived this long did not crash because of how it started
 
@@ -36,7 +38,9 @@ class Supervisor:
 
     async def start(self) -> None:
         """Start a full set of workers, and once all are ready let them take over from any others."""
-        fresh = await self._start(range(1, self.settings.workers + 1))
+        self._take_over(await self._start(range(1, self.settings.workers + 1)))
+
+    def _take_over(self, fresh: list[WorkerHandle]) -> None:
         for task in self._replacing.values():
             task.cancel()
         former = self.dispatcher.workers
@@ -53,23 +57,27 @@ class Supervisor:
             self._reloading = self._spawn(self._reload())
 
     def retire(self, worker: WorkerHandle) -> None:
-        if self._withdraw(worker):
+        if not self.stopping and self._withdraw(worker):
             logger.info("%s was asked to stop; replacing it.", worker)
             self.dismiss(worker, restart=True)
             self._replace(worker, "retired")
 
     def dismiss(self, worker: WorkerHandle, restart: bool) -> None:
-        if not worker.leaving:
-            worker.drain(restart)
-            timer = self.loop.call_later(self.settings.drain_timeout + _KILL_MARGIN, worker.kill)
-            worker.exited.add_done_callback(lambda _: timer.cancel())
+        if worker.started.done():
+            patience = self.settings.drain_timeout + _KILL_MARGIN
+        else:
+            patience = _ABANDON_TIME if worker.heard else 0  # an import cannot be asked to stop
+        worker.drain(restart)
+        timer = self.loop.call_later(patience, worker.kill)
+        worker.exited.add_done_callback(lambda _: timer.cancel())
 
     async def drain(self) -> None:
         self.stopping = True
         for task in (self._reloading, *self._replacing.values()):
             if task:
                 task.cancel()
-        while any(worker.handing_over and not worker.stalled for worker in self.dispatcher.workers):
+        deadline = self.loop.time() + min(self.settings.drain_timeout / 10, _SUSPICIOUS_SILENCE)
+        while self.dispatcher.busy and self.loop.time() < deadline:
             await asyncio.sleep(0.001)
         self.dispatcher.use(())
         for worker in self.workers:
@@ -91,16 +99,13 @@ class Supervisor:
             for number in numbers:
                 fresh.append(self._create(number))
             for started in asyncio.as_completed([worker.started for worker in fresh]):
-                if reason := await started:
-                    raise StartupError(reason)
+                if error := await started:
+                    raise error
             if dead := next((worker for worker in fresh if worker.exited.done()), None):
                 raise StartupError(f"{dead} {dead.exited.result()} just after it started.")
         except BaseException:
             for worker in fresh:
-                if worker.started.done():
-                    self.dismiss(worker, restart=False)
-                else:
-                    worker.kill()
+                self.dismiss(worker, restart=False)
             raise
         return fresh
 
@@ -166,11 +171,13 @@ class Supervisor:
             for worker in self.dispatcher.workers:
                 # Ticks are counted instead of time, so workers are not blamed when the boss was suspended.
                 before, worker.silence = worker.silence, worker.silence + _TICK
+                if worker.silence > _SUSPICIOUS_SILENCE:
+                    worker.stall()
                 if before <= timeout < worker.silence and timeout:
                     self._spawn(self._deal_with_hung(worker))
 
     async def _deal_with_hung(self, worker: WorkerHandle) -> None:
-        worker.stalled = True
+        worker.stall()
         stack, timeout = await worker.stack(), self.settings.worker_timeout
         logger.error("%s has been blocked for %gs (--worker-timeout) at:\n%s", worker, timeout, stack)
         if self.settings.worker_type == "process":

@@ -7,6 +7,7 @@ import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, cast
 
 from framework.channel import Channel, ChannelPipeline
@@ -15,7 +16,7 @@ from framework.loop import EventLoop
 from framework.server import link
 from framework.server.assembly import Assembly
 from framework.server.loader import describe_failure
-from framework.server.logs import logger
+from framework.server.logs import logger, valid_text
 from framework.server.recorder import Recorder
 from framework.server.settings import Settings
 from framework.web.app import App
@@ -44,18 +45,20 @@ class Worker:
         self.loop.set_default_executor(ThreadPoolExecutor(_POOL_SIZE, thread_name_prefix="handler"))
         self.link = link.open_link(self.loop, control, self._receive, self._boss_gone)
         self._channels: set[Channel] = set()
+        self._refused: set[Channel] = set()  # those of them that are owed a 503
         self._capacity = settings.max_connections or _capacity(settings)
         self.error: BaseException | None = None  # why the app failed to start or to shut down
         self._closed = 0
         self._recorder = Recorder() if settings.metrics_port is not None else None
-        self._leaving: asyncio.Future[GoAway] = self.loop.create_future()
+        self._ready = False
+        self._leaving = asyncio.Event()
+        self._go_away = GoAway(restart=False)
         self._deadline = asyncio.timeout(None)
         self._lag = 0.0
         self._beat(self.loop.time())
         _local.worker = self
 
     async def run(self, app: App, prepare: Prepare | None = None) -> None:
-        ready = False
         try:
             self.assembly = Assembly(app, self.settings)
             if self._recorder:
@@ -63,35 +66,44 @@ class Worker:
             if prepare:
                 prepare(self)
             async with self._deadline, app.running() as state:
-                self.assembly.service.state, ready = state, True
+                self.assembly.service.state, self._ready = state, True
                 self.link.write(link.Ready())
-                await self._drain(await self._leaving)
+                await self._leaving.wait()
+                await self._drain()
         except (Exception, SystemExit) as error:
-            self.error = error
-            if not ready:
-                self.fail(error)
-            elif self._deadline.expired():
-                logger.warning("The app's shutdown was cut short by --drain-timeout.")
-            else:
+            if self._deadline.expired():
+                if self._ready:
+                    logger.warning("The app's shutdown was cut short by --drain-timeout.")
+            elif self._ready:
+                self.error = error
                 logger.exception("The app failed as it shut down")
+            else:
+                self.fail(error)
         finally:
             self._report()
             self.link.close()
 
     def fail(self, error: BaseException) -> None:
-        self.link.write(link.Failed(describe_failure(error).encode(errors="replace").decode()))
+        self.error = error
+        self.link.write(link.Failed(valid_text(describe_failure(error)), self._details(error)))
         self.link.close()
+
+    def _details(self, error: BaseException) -> str:
+        return ""
 
     def adopt(self, pipeline: ChannelPipeline) -> None:
         channel = pipeline.channel
         channel.on_closed = self._forget
+        if refuse := len(self._channels) - len(self._refused) >= self._capacity:
+            self._refused.add(channel)
         self._channels.add(channel)
-        self.assembly.build(pipeline, refuse=len(self._channels) > self._capacity)
-        if self._leaving.done():
-            pipeline.head.fire_user_event(self._leaving.result())
+        self.assembly.build(pipeline, refuse)
+        if self._leaving.is_set():
+            pipeline.head.fire_user_event(self._go_away)
 
     def _forget(self, channel: Channel) -> None:
         self._channels.discard(channel)
+        self._refused.discard(channel)
         self._closed += 1
         if self._closed == 1:
             self.loop.call_later(_CLOSED_REPORT_DELAY, self._report_closed)
@@ -125,20 +137,20 @@ class Worker:
     # Draining
 
     def _leave(self, restart: bool) -> None:
-        if not self._leaving.done():
-            self._leaving.set_result(GoAway(restart))
-            try:
-                self._deadline.reschedule(self.loop.time() + self.settings.drain_timeout)
-            except RuntimeError:
-                pass  # `run` has not begun, or is over
+        self._go_away = GoAway(restart)
+        if not self._leaving.is_set():
+            self._leaving.set()
+            allowed = self.settings.drain_timeout if self._ready else 0
+            with suppress(RuntimeError):  # `run` has not begun, or is over
+                self._deadline.reschedule(self.loop.time() + allowed)
 
-    async def _drain(self, event: GoAway) -> None:
+    async def _drain(self) -> None:
         service, timeout = self.assembly.service, self.settings.drain_timeout
         service.draining = True
         reserve = min(timeout / 10, 3.0)  # for cancelled handlers, and then the lifespan, to clean up in
         try:
             async with asyncio.timeout(timeout - reserve):
-                await self._send_away(event, within=timeout / 2)
+                await self._send_away(within=timeout / 2)
                 while self._channels or service.tasks:
                     await asyncio.sleep(_TICK)
         except TimeoutError:
@@ -154,15 +166,21 @@ class Worker:
             if service.tasks:
                 await asyncio.wait(set(service.tasks), timeout=reserve / 2)
 
-    async def _send_away(self, event: GoAway, within: float) -> None:
+    async def _send_away(self, within: float) -> None:
         """On a restart, spread the clients out so that they do not all come back together."""
         channels = list(self._channels)
-        gap = min(self.settings.workers / _RESTARTS_PER_SECOND, within / (len(channels) or 1))
-        batch = math.ceil(_TICK / gap)
+        batch, pause = restart_pace(len(channels), self.settings.workers, within)
         for count, channel in enumerate(channels, 1):
-            channel.pipeline.head.fire_user_event(event)
-            if event.restart and count % batch == 0:
-                await asyncio.sleep(batch * gap)
+            channel.pipeline.head.fire_user_event(self._go_away)
+            if self._go_away.restart and count % batch == 0:
+                await asyncio.sleep(pause)
+
+
+def restart_pace(connections: int, workers: int, within: float) -> tuple[int, float]:
+    """How many connections one of `workers` sends away at a time, and the pause after each batch."""
+    gap = min(workers / _RESTARTS_PER_SECOND, within / (connections or 1))
+    batch = math.ceil(_TICK / gap)
+    return batch, batch * gap
 
 
 def _capacity(settings: Settings) -> int:

@@ -6,11 +6,11 @@ import faulthandler
 import json
 import logging
 import os
+import selectors
 import signal
 import socket
 import sys
 import threading
-import time
 from contextlib import suppress
 from dataclasses import fields
 from typing import Any
@@ -20,7 +20,7 @@ from framework.loop import EventLoop
 from framework.loop.group import dispose
 from framework.loop.poller import READ
 from framework.server import handoff, link
-from framework.server.loader import load_app
+from framework.server.loader import distrust_stale_bytecode, load_app
 from framework.server.logs import configure_logging
 from framework.server.settings import Settings
 from framework.server.worker import Worker, initialize_child
@@ -30,8 +30,11 @@ ORDERS_VARIABLE = "FRAMEWORK_WORKER_ORDERS"
 BOSS_SIGNALS = {signal.SIGINT, signal.SIGHUP, signal.SIGTERM}
 STACK_SIGNAL = signal.SIGUSR2
 
+_WINDING_INTERVAL = 2.0
+_FOR_EVER = 1e9
 
-def main() -> None:
+
+def main(worker_class: type[Worker] = Worker) -> None:
     orders = json.loads(os.environ.pop(ORDERS_VARIABLE))
     if orders["version"] != link.PROTOCOL_VERSION:
         sys.exit("The framework was upgraded beyond what the running server can reload. Restart the server.")
@@ -46,13 +49,15 @@ def main() -> None:
     for number in BOSS_SIGNALS:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, BOSS_SIGNALS)
+    os.register_at_fork(after_in_child=_restore_signals)
     faulthandler.register(STACK_SIGNAL, lifeline)
     threading.Thread(target=_outlive_no_boss, args=(lifeline, settings), name="lifeline", daemon=True).start()
 
-    sys.path[:] = dict.fromkeys([os.getcwd(), *orders["path"], *sys.path])
+    sys.path[:] = dict.fromkeys(map(os.path.abspath, [".", *orders["path"], *sys.path]))
+    distrust_stale_bytecode()
     loop = EventLoop(poller=settings.poller)
     asyncio.set_event_loop(loop)
-    loop.run_until_complete(_serve(_load(orders), settings, control, connections))
+    loop.run_until_complete(_serve(_load(orders), worker_class, settings, control, connections))
     dispose(loop)
     _exit()
 
@@ -65,10 +70,14 @@ def _load(orders: dict[str, Any]) -> App | BaseException:
 
 
 async def _serve(
-    app: App | BaseException, settings: Settings, control: socket.socket, connections: socket.socket
+    app: App | BaseException,
+    worker_class: type[Worker],
+    settings: Settings,
+    control: socket.socket,
+    connections: socket.socket,
 ) -> None:
     configure_logging(settings)  # after the import, so that an app that sets logging up has its way
-    worker = Worker(settings, control)
+    worker = worker_class(settings, control)
     if isinstance(app, BaseException):
         worker.fail(app)
         return
@@ -88,11 +97,28 @@ async def _serve(
 
 
 def _outlive_no_boss(lifeline: socket.socket, settings: Settings) -> None:
-    """A worker drains when its link closes. This ends one that is too stuck to notice."""
-    with suppress(OSError):
-        lifeline.recv(1)
-    time.sleep(settings.drain_timeout + 0.5)
-    os._exit(1)
+    """A worker drains when its link closes. This ends one that is too stuck to notice.
+
+    Code that holds the GIL would stop this thread too, so faulthandler's timer, which needs no GIL, is
+    kept wound up to a time by which a living boss would have killed such a worker.
+    """
+
+    def exit_in(seconds: float) -> None:
+        faulthandler.dump_traceback_later(min(seconds + settings.drain_timeout, _FOR_EVER), exit=True)
+
+    with selectors.PollSelector() as selector:
+        selector.register(lifeline, selectors.EVENT_READ)
+        while True:
+            exit_in(2 * (settings.worker_timeout or _FOR_EVER) + _WINDING_INTERVAL)
+            if selector.select(_WINDING_INTERVAL):
+                break
+    exit_in(0.5)
+
+
+def _restore_signals() -> None:
+    """Or `multiprocessing` could not terminate its children, and this worker would take their signals."""
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _exit() -> None:
