@@ -1,0 +1,64 @@
+"""A channel that carries typed messages between two of our own loops."""
+
+import math
+import socket
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from framework.channel.context import ChannelHandlerContext
+from framework.channel.decoder import Decoder
+from framework.channel.handler import ChannelHandler
+from framework.channel.pipeline import ChannelPipeline
+from framework.channel.stream import StreamChannel
+from framework.loop import EventLoop
+
+
+class _LinkCodec(Decoder):
+    """Each message is four bytes of length, then MessagePack."""
+
+    def __init__(self, inbound: Any) -> None:
+        super().__init__()
+        self._decode = msgspec.msgpack.Decoder(inbound).decode
+
+    def decode(self, ctx: ChannelHandlerContext, buffer: bytearray) -> Any:
+        end = 4 + int.from_bytes(buffer[:4])
+        if len(buffer) < end:
+            return None
+        message = self._decode(buffer[4:end])
+        del buffer[:end]
+        return message
+
+    def write(self, ctx: ChannelHandlerContext, message: Any) -> None:
+        data = msgspec.msgpack.encode(message)
+        ctx.write(len(data).to_bytes(4) + data)
+
+
+class _Receiver(ChannelHandler):
+    def __init__(self, receive: Callable[[Any], None]) -> None:
+        self._receive = receive
+
+    def channel_read(self, ctx: ChannelHandlerContext, message: Any) -> None:
+        self._receive(message)
+
+
+def open_link(
+    loop: EventLoop,
+    sock: socket.socket,
+    inbound: Any,
+    receive: Callable[[Any], None],
+    closed: Callable[[], None],
+) -> StreamChannel:
+    """Call this on `loop`. `inbound` is the union of the structs to expect; `write` sends any."""
+
+    def initialize(pipeline: ChannelPipeline) -> None:
+        pipeline.add_last("codec", _LinkCodec(inbound))
+        pipeline.add_last("handler", _Receiver(receive))
+
+    channel = StreamChannel(sock, initialize)
+    channel.linger = False
+    channel.write_timeout = math.inf  # whether the other side is hung is for the supervisor to say
+    channel.on_closed = lambda _: closed()
+    channel.attach(loop)
+    return channel

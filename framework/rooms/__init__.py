@@ -1,0 +1,1 @@
+"""Rooms: ordered broadcast, presence and history, across workers and hosts."""

@@ -1,0 +1,128 @@
+"""The two kinds of listener: a WebSocket that has joined, and a subscription that code iterates."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from typing import Self
+
+from framework.rooms.events import RoomEvent
+from framework.rooms.feed import Feed
+from framework.websocket.connection import WebSocketConnection
+from framework.websocket.messages import TRY_AGAIN_LATER
+
+logger = logging.getLogger("framework.rooms")
+
+_SUBSCRIPTION_LIMIT = 1024**2
+
+
+class SocketListener:
+    """Its backlog is the channel's own write queue, so a broadcast never waits for anyone."""
+
+    __slots__ = ("member", "_envelope", "_max_backlog", "_connection", "_early")
+
+    def __init__(self, member: str | None, envelope: bool, max_backlog: int) -> None:
+        self.member = member
+        self._envelope = envelope
+        self._max_backlog = max_backlog
+        self._connection: WebSocketConnection | None = None
+        self._early: tuple[RoomEvent, ...] = ()  # presence, from before the handshake was over
+
+    def open(self, connection: WebSocketConnection) -> None:
+        self._connection, early, self._early = connection, self._early, ()
+        for event in early:
+            self.deliver(event)
+
+    def deliver(self, event: RoomEvent) -> None:
+        connection = self._connection
+        if connection is None:
+            self._early += (event,)
+            return
+        if self._envelope:
+            message = event.envelope
+        elif event.type == "message":
+            message = event.bare
+        else:
+            if event.type == "gap":
+                logger.debug("A socket without envelopes cannot be told of a gap in room %r", event.room)
+            return
+        if not connection.channel.writable and self._is_too_slow(connection, event):
+            connection.send_close(TRY_AGAIN_LATER, "too far behind")
+            return
+        try:
+            connection.ctx.write(message)
+        except Exception as error:  # from a stage of the user's; it must not cost the others their message
+            connection.channel.pipeline.head.fire_exception_caught(error)
+
+    async def wait_for_room(self) -> None:
+        if self._connection:
+            await self._connection.channel.wait_writable()
+
+    def _is_too_slow(self, connection: WebSocketConnection, event: RoomEvent) -> bool:
+        channel = connection.channel
+        if channel.pending_bytes + event.size > self._max_backlog:
+            channel.flush()  # a burst within one turn is no fault of the reader's
+        return not channel.writable and channel.pending_bytes + event.size > self._max_backlog
+
+
+class Subscription:
+    """A room's events, as an async iterator. A reader that falls behind is served from history."""
+
+    member: str | None = None
+
+    def __init__(self, open_feed: Callable[[], Feed], since: str | None) -> None:
+        self._open_feed = open_feed
+        self._since = since
+        self._feed: Feed | None = None
+        self._events: deque[RoomEvent] = deque()
+        self._size = 0
+        self._arrived, self._has_room = asyncio.Event(), asyncio.Event()
+        self._has_room.set()
+
+    async def __aenter__(self) -> Self:
+        feed = self._open_feed()
+        await feed.add(self, self._since)
+        feed.start(self)
+        self._feed = feed
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._feed:
+            self._feed.remove(self)
+        self._feed = None
+        self._arrived.set()
+
+    def __aiter__(self) -> AsyncIterator[RoomEvent]:
+        return self if self._feed else self._enter_and_iterate()
+
+    async def __anext__(self) -> RoomEvent:
+        while not self._events:
+            if not self._feed:
+                raise StopAsyncIteration
+            self._arrived.clear()
+            await self._arrived.wait()
+        event = self._events.popleft()
+        self._size -= event.size
+        if self._size <= _SUBSCRIPTION_LIMIT // 2:
+            self._has_room.set()
+        return event
+
+    def deliver(self, event: RoomEvent) -> None:
+        if event.type in ("join", "leave") and self._size > 2 * _SUBSCRIPTION_LIMIT:
+            if self._events[-1].type == "gap":
+                return
+            event = RoomEvent("gap", event.room, event.position)  # presence has no history to fall back on
+        self._events.append(event)
+        self._size += event.size
+        self._arrived.set()
+        if self._size > _SUBSCRIPTION_LIMIT and self._feed:
+            self._has_room.clear()
+            self._feed.hold_back(self, event.position)
+
+    async def wait_for_room(self) -> None:
+        await self._has_room.wait()
+
+    async def _enter_and_iterate(self) -> AsyncIterator[RoomEvent]:
+        async with self:
+            async for event in self:
+                yield event
