@@ -19,3 +19,11 @@ async def user(id: int, q: str = "") -> dict:
 async def echo(ws: WebSocket) -> None:
     async for message in ws:
         await ws.send(message)
+
+
+@app.websocket("/room")
+async def room(ws: WebSocket) -> None:
+    everyone = app.room("everyone")
+    await everyone.join(ws)
+    async for message in ws:
+        await everyone.publish(message)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from framework.http.responses import encode_json
+from framework.http.json import encode_json
 from framework.http.sse import ServerSentEvent
 from framework.rooms.backplane import BINARY, JSON, TEXT, Cursor
 from framework.websocket.messages import Broadcast

@@ -34,16 +34,16 @@ class HubBackplane:
             self._link.close()
 
     def subscribe(self, room: str, options: RoomOptions, token: int) -> None:
-        self._send(hub.Subscribe(room, options, token))
+        self._link.write(hub.Subscribe(room, options, token))
 
     def unsubscribe(self, room: str) -> None:
-        self._send(hub.Unsubscribe(room))
+        self._link.write(hub.Unsubscribe(room))
 
     def enter(self, room: str, member: str, grace: float) -> None:
-        self._send(hub.Enter(room, member, grace))
+        self._link.write(hub.Enter(room, member, grace))
 
     def exit(self, room: str, member: str) -> None:
-        self._send(hub.Exit(room, member))
+        self._link.write(hub.Exit(room, member))
 
     async def publish(self, room: str, options: RoomOptions, kind: str, data: bytes) -> Cursor:
         reply = await self._call(lambda call: hub.Publish(call, room, options, kind, data))
@@ -62,11 +62,7 @@ class HubBackplane:
             await self._call(lambda call: hub.Acquire(call, name))
             yield
         finally:
-            self._send(hub.Release(name))
-
-    def _send(self, message: hub.ToHub) -> None:
-        if self.available:
-            self._link.write(message)
+            self._link.write(hub.Release(name))
 
     async def _call(self, request: Callable[[int], hub.ToHub]) -> hub.Reply:
         # A reply is held back while the room's readers lag, so awaiting it is what paces a publisher.

@@ -34,14 +34,11 @@ class Peer(ChannelHandler):
         self._hung = False
         self.link = open_link(hub.loop, sock, ToHub, lambda message: hub.receive(self, message), self._closed)
         self.link.pipeline.add_last("flow", self)
+        self.send = self.link.write
 
     @property
     def lagging(self) -> bool:
         return not self.link.writable and not self._hung
-
-    def send(self, message: object) -> None:
-        if not self.link.closing:
-            self.link.write(message)
 
     def push(self, room: str, message: object) -> None:
         if room in self._missed or (self._hung and self.link.pending_bytes > BACKLOG_LIMIT):

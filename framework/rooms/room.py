@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import msgspec
 
-from framework.http.responses import encode_json
+from framework.http.json import encode_json
 from framework.rooms.events import encode_data
 from framework.rooms.feed import Feed
 from framework.rooms.listeners import SocketListener, Subscription

@@ -6,9 +6,11 @@ import asyncio
 import socket
 from abc import ABC, abstractmethod
 from collections import deque
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from framework.channel import StreamChannel
+from framework.channel.link import open_link
 from framework.server import link
 from framework.server.errors import StartupError
 
@@ -33,14 +35,11 @@ class WorkerHandle(ABC):
         self.started: asyncio.Future[StartupError | None] = self.loop.create_future()
         self.exited: asyncio.Future[str] = self.loop.create_future()
         self._reports: deque[asyncio.Future[None]] = deque()
-        ours, theirs = socket.socketpair()
-        try:
-            self._launch(theirs)
-        except BaseException:
-            ours.close()
-            theirs.close()
-            raise
-        self._link = link.open_link(self.loop, ours, self._receive, self._link_closed)
+        with ExitStack() as on_failure:
+            ours, theirs = map(on_failure.enter_context, socket.socketpair())
+            self._launch(theirs, on_failure.enter_context(supervisor.hub.connect()))
+            on_failure.pop_all()
+        self._link = open_link(self.loop, ours, link.ToBoss, self._receive, self._link_closed)
 
     def take(self, child: StreamChannel) -> None:
         self._pass(child)
@@ -111,7 +110,7 @@ class WorkerHandle(ABC):
     def kill(self) -> None: ...
 
     @abstractmethod
-    def _launch(self, control: socket.socket) -> None: ...
+    def _launch(self, control: socket.socket, hub: socket.socket) -> None: ...
 
     @abstractmethod
     def _pass(self, child: StreamChannel) -> None: ...

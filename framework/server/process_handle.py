@@ -84,10 +84,10 @@ class ProcessHandle(WorkerHandle):
     def kill(self) -> None:
         self._process.kill()
 
-    def _launch(self, control: socket.socket) -> None:
+    def _launch(self, control: socket.socket, hub: socket.socket) -> None:
         self._sender = handoff.Sender(self.loop)
         self._lifeline, lifeline = socket.socketpair()
-        sockets = [sock.fileno() for sock in (control, self._sender.worker_end, lifeline)]
+        sockets = [sock.fileno() for sock in (control, hub, self._sender.worker_end, lifeline)]
         orders = {
             "version": link.PROTOCOL_VERSION,
             "sockets": sockets,
@@ -110,6 +110,7 @@ class ProcessHandle(WorkerHandle):
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             control.close()
+            hub.close()
             lifeline.close()
 
     def _pass(self, child: StreamChannel) -> None:

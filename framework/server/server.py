@@ -11,6 +11,7 @@ from typing import Self
 from framework.channel import ListeningChannel, ServerBootstrap
 from framework.loop import EventLoopGroup
 from framework.server.assembly import Assembly
+from framework.server.backplanes import check_backplane
 from framework.server.errors import StartupError
 from framework.server.handle import WorkerHandle
 from framework.server.loader import describe_failure, load_app
@@ -133,6 +134,7 @@ class Server:
         stop = asyncio.ensure_future(self._stop_asked.wait())
         try:
             self._listen()
+            await check_backplane(self.settings)
             start = asyncio.ensure_future(supervisor.start())
             await asyncio.wait([start, stop], return_when=asyncio.FIRST_COMPLETED)
             if start.cancel():

@@ -11,6 +11,7 @@ import msgspec
 from framework.http.forwarded import TrustedProxies
 from framework.loop.event_loop import DEFAULT_POLLER, PollerName
 from framework.loop.group import usable_cores
+from framework.rooms.backplane import HISTORY_SIZE
 from framework.server.errors import StartupError
 from framework.websocket.limits import WebSocketLimits
 
@@ -39,6 +40,8 @@ class Settings(WebSocketLimits):
     )
     worker_timeout: Annotated[float, "Seconds before a hung worker is replaced; 0 for never."] = 30.0
     drain_timeout: Annotated[float, "Seconds that a worker has to finish when it stops or reloads."] = 30.0
+    backplane: Annotated[str | None, "A redis:// URL, through which rooms span hosts."] = None
+    room_history_size: Annotated[int, "Most bytes of history in all rooms together."] = HISTORY_SIZE
     metrics_port: Annotated[int | None, "Serve /metrics and /health on this port."] = None
     access_log: Annotated[bool, "Log every request."] = True
     log_level: Annotated[Literal["debug", "info", "warning", "error"], "The least that is logged."] = "info"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, cast
 
 from framework.loop import EventLoop
+from framework.rooms.hub import Hub
 from framework.server.dispatcher import Dispatcher
 from framework.server.errors import StartupError
 from framework.server.handle import WorkerHandle
@@ -26,6 +27,7 @@ class Supervisor:
         self.settings = settings
         self.loop = cast(EventLoop, asyncio.get_running_loop())
         self.dispatcher = Dispatcher()
+        self.hub = Hub(self.loop, settings.room_history_size)
         self.workers: set[WorkerHandle] = set()  # all that are alive: starting, serving and draining
         self.tally: Tally = defaultdict(float)
         self.stopping = False

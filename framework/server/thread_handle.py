@@ -37,9 +37,9 @@ class ThreadHandle(WorkerHandle):
         self._life.cancel()
         self._link.abort()
 
-    def _launch(self, control: socket.socket) -> None:
+    def _launch(self, control: socket.socket, hub: socket.socket) -> None:
         self._life = self._worker_loop.submit(
-            lambda: Worker(self.supervisor.settings, control).run(self._app, self._prepare)
+            lambda: Worker(self.supervisor.settings, control, hub).run(self._app, self._prepare)
         )
 
     def _pass(self, child: StreamChannel) -> None:

@@ -11,10 +11,12 @@ from contextlib import suppress
 from typing import Any, cast
 
 from framework.channel import Channel, ChannelPipeline
+from framework.channel.link import open_link
 from framework.http.messages import GoAway
 from framework.loop import EventLoop
 from framework.server import link
 from framework.server.assembly import Assembly
+from framework.server.backplanes import open_backplane
 from framework.server.loader import describe_failure
 from framework.server.logs import logger, valid_text
 from framework.server.recorder import Recorder
@@ -39,11 +41,12 @@ def initialize_child(pipeline: ChannelPipeline) -> None:
 class Worker:
     """Make it on its loop, then await `run`."""
 
-    def __init__(self, settings: Settings, control: socket.socket) -> None:
+    def __init__(self, settings: Settings, control: socket.socket, hub: socket.socket) -> None:
         self.settings = settings
         self.loop = cast(EventLoop, asyncio.get_running_loop())
         self.loop.set_default_executor(ThreadPoolExecutor(_POOL_SIZE, thread_name_prefix="handler"))
-        self.link = link.open_link(self.loop, control, self._receive, self._boss_gone)
+        self.link = open_link(self.loop, control, link.ToWorker, self._receive, self._boss_gone)
+        self._backplane = open_backplane(settings, hub)
         self._channels: set[Channel] = set()
         self._refused: set[Channel] = set()  # those of them that are owed a 503
         self._capacity = settings.max_connections or _capacity(settings)
@@ -65,7 +68,7 @@ class Worker:
                 self._recorder.watch(self.assembly)
             if prepare:
                 prepare(self)
-            async with self._deadline, app.running() as state:
+            async with self._deadline, app.rooms.connected(self._backplane), app.running() as state:
                 self.assembly.service.state, self._ready = state, True
                 self.link.write(link.Ready())
                 await self._leaving.wait()

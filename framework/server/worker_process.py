@@ -38,8 +38,8 @@ def main(worker_class: type[Worker] = Worker) -> None:
     orders = json.loads(os.environ.pop(ORDERS_VARIABLE))
     if orders["version"] != link.PROTOCOL_VERSION:
         sys.exit("The framework was upgraded beyond what the running server can reload. Restart the server.")
-    control, connections, lifeline = (socket.socket(fileno=fd) for fd in orders["sockets"])
-    for sock in (control, connections, lifeline):
+    control, hub, connections, lifeline = (socket.socket(fileno=fd) for fd in orders["sockets"])
+    for sock in (control, hub, connections, lifeline):
         sock.set_inheritable(False)
     known = {field.name for field in fields(Settings)}
     settings = Settings(**{name: value for name, value in orders["settings"].items() if name in known})
@@ -57,7 +57,7 @@ def main(worker_class: type[Worker] = Worker) -> None:
     distrust_stale_bytecode()
     loop = EventLoop(poller=settings.poller)
     asyncio.set_event_loop(loop)
-    loop.run_until_complete(_serve(_load(orders), worker_class, settings, control, connections))
+    loop.run_until_complete(_serve(_load(orders), worker_class, settings, control, hub, connections))
     dispose(loop)
     _exit()
 
@@ -74,10 +74,11 @@ async def _serve(
     worker_class: type[Worker],
     settings: Settings,
     control: socket.socket,
+    hub: socket.socket,
     connections: socket.socket,
 ) -> None:
     configure_logging(settings)  # after the import, so that an app that sets logging up has its way
-    worker = worker_class(settings, control)
+    worker = worker_class(settings, control, hub)
     if isinstance(app, BaseException):
         worker.fail(app)
         return

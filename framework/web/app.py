@@ -2,13 +2,17 @@
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import Any, TypeVar, overload
 
 from framework.channel import ChannelPipeline
 from framework.http.errors import HTTPException
 from framework.http.request import Request
 from framework.http.responses import RedirectResponse, Response
+from framework.rooms.backplane import HISTORY_SIZE, RoomOptions
+from framework.rooms.registry import RoomRegistry, redis_backplane
+from framework.rooms.room import Room
+from framework.web.background import BackgroundTask, running_in_background
 from framework.web.middleware import Layers
 from framework.web.router import Handler, Router
 from framework.web.routing import WEBSOCKET, Endpoint, Middleware, Route, RouteTable
@@ -22,6 +26,7 @@ class App(Router):
     """`lifespan(app)` is an async context manager, entered once on each worker loop.
 
     `allow_origins` lists the other sites whose pages may open WebSockets here.
+    `rooms` gives options to the rooms whose names match, as in `{"chat:*": RoomOptions(history=100)}`.
     `title` and `version` head the description of the API.
     """
 
@@ -32,10 +37,13 @@ class App(Router):
         version: str = "0.1.0",
         lifespan: Callable[["App"], Any] | None = None,
         allow_origins: Iterable[str] = (),
+        rooms: Mapping[str, RoomOptions] | None = None,
     ) -> None:
         super().__init__()
         self.title, self.version = title, version
         self.origins = OriginPolicy(allow_origins)
+        self.rooms = RoomRegistry(rooms or {})
+        self._background: list[BackgroundTask] = []
         self.pipeline_hooks: list[Callable[[ChannelPipeline], object]] = []
         self._lifespan = asynccontextmanager(lifespan) if inspect.isasyncgenfunction(lifespan) else lifespan
         self._table = RouteTable()
@@ -81,16 +89,41 @@ class App(Router):
         self.pipeline_hooks.append(hook)
         return hook
 
+    @overload
+    def background(self, function: Handler, /) -> Handler: ...
+
+    @overload
+    def background(self, /, *, singleton: bool = False) -> Callable[[Handler], Handler]: ...
+
+    def background(self, function: Any = None, /, *, singleton: bool = False) -> Any:
+        """Run a coroutine function while each worker serves, and again if it fails.
+
+        A `singleton` runs on only one worker among all hosts, and moves if that worker goes.
+        """
+
+        def register(function: Handler) -> Handler:
+            self._background.append(BackgroundTask(function, singleton, self._background))
+            return function
+
+        return register if function is None else register(function)
+
+    def room(self, name: str) -> Room:
+        return Room(name, self.rooms)
+
+    def connect_rooms(
+        self, url: str, *, history_size: int = HISTORY_SIZE
+    ) -> AbstractAsyncContextManager[None]:
+        """For scripts and jobs: within this block, rooms are those of the servers with `--backplane url`."""
+        return self.rooms.connected(redis_backplane(url, history_size))
+
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Mapping[str, Any]]:
         """Entered by each worker around its serving. Gives what `request.state` starts with."""
-        if self._lifespan is None:
-            yield {}
-            return
-        async with self._lifespan(self) as state:
+        async with self._lifespan(self) if self._lifespan else nullcontext() as state:
             if state is not None and not isinstance(state, Mapping):
                 raise TypeError(f"A lifespan yields a dict or nothing, not a {type(state).__name__}.")
-            yield state or {}
+            async with running_in_background(self._background, self.rooms, state or {}):
+                yield state or {}
 
     def respond(self, request: Request) -> Awaitable[Response]:
         request.app = self

@@ -25,6 +25,7 @@ from framework.websocket.messages import (
     INVALID_DATA,
     NORMAL,
     POLICY_VIOLATION,
+    TRY_AGAIN_LATER,
     Close,
     may_be_sent,
 )
@@ -250,6 +251,6 @@ def _explain(ws: WebSocket, error: BaseException) -> tuple[int, str]:
     if isinstance(error, InvalidMessage):
         return INVALID_DATA, str(error)
     if isinstance(error, HTTPException):
-        return POLICY_VIOLATION, str(error.detail)
+        return TRY_AGAIN_LATER if error.status_code == 503 else POLICY_VIOLATION, str(error.detail)
     ws.request.service.on_crash(ws.request, error)
     return INTERNAL_ERROR, ""

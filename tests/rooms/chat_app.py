@@ -1,0 +1,79 @@
+"""The app that the rooms tests serve: every operation on a room, reachable from outside."""
+
+import asyncio
+import os
+import threading
+from contextlib import asynccontextmanager
+
+from framework import App, BackplaneUnavailable, EventSourceResponse, Request, RoomOptions, WebSocket
+
+OPTIONS = {
+    "kept:*": RoomOptions(history=10_000),
+    "short:*": RoomOptions(history=3),
+    "brief:*": RoomOptions(history=100, ttl=0.2),
+    "grace:*": RoomOptions(leave_grace=30),
+    "blink:*": RoomOptions(leave_grace=0.2),
+}
+
+
+def whoami():
+    return f"{os.getpid()}/{threading.get_ident()}"
+
+
+def create_app():
+    @asynccontextmanager
+    async def lifespan(app):
+        yield {"worker": whoami()}
+
+    app = App(lifespan=lifespan, rooms=OPTIONS)
+
+    @app.websocket("/rooms/{name}")
+    async def member(ws: WebSocket, name: str, member: str = "", since: str = "", envelope: bool = True):
+        room = app.room(name)
+        await room.join(ws, member=member or None, since=since, envelope=envelope)
+        async for message in ws:
+            if message == "/worker":
+                await ws.send_json({"type": "worker", "data": whoami()})
+            elif message == "/leave":
+                await room.leave(ws)
+                await ws.send_json({"type": "left"})
+            elif message == "/join":
+                await room.join(ws, envelope=envelope)
+                await ws.send_json({"type": "joined"})
+            else:
+                try:
+                    await room.publish(message)
+                except BackplaneUnavailable:
+                    await ws.send_json({"type": "unavailable"})
+
+    @app.post("/rooms/{name}")
+    async def publish(request: Request, name: str):
+        return [await app.room(name).publish(each) for each in await request.json()]
+
+    @app.post("/rooms/{name}/bulk")
+    async def bulk(name: str, count: int, size: int):
+        return [await app.room(name).publish(f"{n} " + os.urandom(size // 2).hex()) for n in range(count)]
+
+    @app.post("/rooms/{name}/thread")
+    def from_a_thread(name: str, count: int):
+        futures = [app.room(name).publish_threadsafe(number) for number in range(count)]
+        return [future.result() for future in futures]
+
+    @app.get("/rooms/{name}/members")
+    async def members(name: str):
+        return await app.room(name).members()
+
+    @app.get("/rooms/{name}/events")
+    async def events(request: Request, name: str):
+        return EventSourceResponse(app.room(name).subscribe(request.headers.get("last-event-id", "now")))
+
+    @app.background(singleton=True)
+    async def ticker(state):
+        while True:
+            await app.room("ticks").publish(state.worker)
+            await asyncio.sleep(0.05)
+
+    return app
+
+
+app = create_app()
