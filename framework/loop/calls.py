@@ -11,37 +11,62 @@ if TYPE_CHECKING:
     from framework.loop.event_loop import EventLoop
 
 
-def start_call(
-    loop: "EventLoop", delay: float, function: Callable[..., Any], args: tuple[Any, ...]
-) -> Future[Any]:
-    future: Future[Any] = Future()
+class Calls:
+    """A loop's unfinished calls. Every future completes, if only by being cancelled as the loop closes."""
 
-    async def call() -> Any:
-        if delay > 0:
-            await asyncio.sleep(delay)
+    __slots__ = ("_loop", "_pending")
+
+    def __init__(self, loop: "EventLoop") -> None:
+        self._loop = loop
+        self._pending: set[Future[Any]] = set()
+
+    def start(self, delay: float, function: Callable[..., Any], args: tuple[Any, ...]) -> Future[Any]:
+        loop = self._loop
+        future: Future[Any] = Future()
+
+        async def call() -> Any:
+            if delay > 0:
+                await asyncio.sleep(delay)
+            if future.cancelled():
+                return None
+            result = function(*args)
+            return await result if inspect.isawaitable(result) else result
+
+        def begin() -> None:
+            task = loop.create_task(call())
+            task.add_done_callback(lambda _: _report(task, future))
+            future.add_done_callback(lambda _: _cancel(task))
+
+        self._pending.add(future)
+        future.add_done_callback(self._forget)
+        try:
+            loop.execute(begin)
+        except BaseException:
+            future.cancel()
+            raise
+        return future
+
+    def cancel_all(self) -> None:
+        for future in list(self._pending):
+            future.cancel()
+
+    def _forget(self, future: Future[Any]) -> None:
+        self._pending.discard(future)
         if future.cancelled():
-            return None
-        result = function(*args)
-        return await result if inspect.isawaitable(result) else result
+            future.set_running_or_notify_cancel()  # `concurrent.futures.wait` hears of it only this way
 
-    def start() -> None:
-        task = loop.create_task(call())
-        task.add_done_callback(report)
-        future.add_done_callback(lambda _: cancel(task))
 
-    def report(task: asyncio.Task[Any]) -> None:
-        with suppress(InvalidStateError):  # the caller has cancelled
-            if task.cancelled():
-                future.cancel()
-            elif error := task.exception():
-                future.set_exception(error)
-            else:
-                future.set_result(task.result())
+def _report(task: asyncio.Task[Any], future: Future[Any]) -> None:
+    with suppress(InvalidStateError):  # the caller has cancelled
+        if task.cancelled():
+            future.cancel()
+        elif error := task.exception():
+            future.set_exception(error)
+        else:
+            future.set_result(task.result())
 
-    def cancel(task: asyncio.Task[Any]) -> None:
-        if not task.done():
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(task.cancel)
 
-    loop.execute(start)
-    return future
+def _cancel(task: asyncio.Task[Any]) -> None:
+    if not task.done():
+        with suppress(RuntimeError):  # the loop has closed
+            task.get_loop().call_soon_threadsafe(task.cancel)

@@ -17,11 +17,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import Context
-from threading import Lock, get_ident
+from functools import partial
+from threading import RLock, get_ident
 from typing import Any, Literal, Protocol
 
 from framework.loop.asyncio_base import AsyncioBase, run_handle
-from framework.loop.calls import start_call
+from framework.loop.calls import Calls
 from framework.loop.epoll import EpollPoller
 from framework.loop.poller import Poller
 from framework.loop.selector import SelectorPoller
@@ -45,6 +46,8 @@ class RejectedExecutionError(RuntimeError):
 class Registrable(Protocol):
     """What a loop needs of a channel."""
 
+    loop: "EventLoop"
+
     def attach(self, loop: "EventLoop") -> None: ...
 
     def close(self) -> None: ...
@@ -61,7 +64,7 @@ class EventLoop(AsyncioBase):
 
     __slots__ = (
         "channels", "now", "thread_id", "tasks_run", "after_turn",
-        "_last_calls", "_task_share", "_max_pending", "_admission",
+        "_last_calls", "_task_share", "_max_pending", "_admission", "_admitting", "_calls",
         "_looping", "_stop_asked", "_asleep", "_spins", "_checking", "_debugging",
     )  # fmt: skip
 
@@ -83,11 +86,13 @@ class EventLoop(AsyncioBase):
         self.channels: set[Registrable] = set()
         self.now = self.time()  # when the latest poll returned: a clock that costs no call
         self.thread_id = self.tasks_run = 0
-        self._last_calls: list[Callable[[], None]] = []
+        self._last_calls: list[Callable[[], object]] = []
         self.after_turn = self._last_calls.append  # run a callback once, when this turn's tasks are done
         self._task_share = (100 - io_ratio) / io_ratio
         self._max_pending = max_pending_tasks or math.inf
-        self._admission = Lock()
+        self._admission = RLock()  # reentrant, as a signal handler may call `execute`
+        self._admitting = True
+        self._calls = Calls(self)
         self._looping = self._stop_asked = self._asleep = False
         self._spins = 0
         super().__init__(POLLERS[poller]())
@@ -106,6 +111,10 @@ class EventLoop(AsyncioBase):
                     self._turn()
             finally:
                 self._looping = self._stop_asked = self._asleep = False
+
+    def next_turn(self, callback: Callable[[], object]) -> None:
+        """Run a callback after the next poll. From an I/O watcher, `call_soon` would run it before."""
+        self.after_turn(partial(self.call_soon, callback))
 
     def _turn(self) -> None:
         # Mark first, then look at the queue: a thread that adds a task either sees the mark or is seen.
@@ -233,7 +242,9 @@ class EventLoop(AsyncioBase):
     def close(self) -> None:
         if not self.is_closed():
             super().close()
+            self.refuse_work()
             self._checking = True
+            self._calls.cancel_all()
             self._tasks.clear()
             self._last_calls.clear()
             self._timers = Timers()
@@ -269,6 +280,8 @@ class EventLoop(AsyncioBase):
             self.call_soon_threadsafe(function, *args)
             return
         with self._admission:
+            if not self._admitting:
+                raise RejectedExecutionError("The loop has shut down and takes no new work.")
             if len(self._tasks) >= self._max_pending:
                 raise RejectedExecutionError(
                     f"The loop's queue is full ({self._max_pending} tasks). "
@@ -276,22 +289,35 @@ class EventLoop(AsyncioBase):
                 )
             self.call_soon_threadsafe(function, *args)
 
+    def refuse_work(self) -> None:
+        """From now on, `execute` refuses other threads. What it has accepted is already in the queue."""
+        with self._admission:
+            self._admitting = False
+
     def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
-        """Run a function or a coroutine function on the loop. Returns a future of its result."""
+        """Run a function or a coroutine function on the loop. Returns a future of its result.
+
+        The future is cancelled if the loop ends first.
+        """
         return self.schedule(0, function, *args)
 
     def schedule(self, delay: float, function: Callable[..., Any], *args: Any) -> Future[Any]:
         """Like `submit`, after `delay` seconds. Cancelling the future cancels the call."""
-        return start_call(self, delay, function, args)
+        return self._calls.start(delay, function, args)
 
     def register(self, channel: Registrable) -> None:
         """Bind a channel to this loop for life. It counts as one of `channels` from this moment."""
+        if self.in_event_loop():
+            self._check_open()
+            channel.attach(self)
+            return
         self.channels.add(channel)
         try:
             self.execute(channel.attach, self)
         except RejectedExecutionError:
             self.channels.discard(channel)
             raise
+        channel.loop = self  # so that calls made before it is attached queue up behind that
 
     def rebuild_poller(self) -> None:
         """Replace the kernel's table of descriptors, as the spin guard does."""

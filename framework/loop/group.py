@@ -4,7 +4,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, Self
 
@@ -54,9 +54,10 @@ class EventLoopGroup:
         self._ended = 0
         self._crash: BaseException | None = None
         try:
-            for index in range(size or usable_cores()):
-                loop = EventLoop(poller=poller, io_ratio=io_ratio, max_pending_tasks=max_pending_tasks)
-                self._start(loop, f"{name}-{index}")
+            with self._lock:  # a loop that ends at once must not take itself for the last
+                for index in range(size or usable_cores()):
+                    loop = EventLoop(poller=poller, io_ratio=io_ratio, max_pending_tasks=max_pending_tasks)
+                    self._start(loop, f"{name}-{index}")
         except BaseException:
             self.__exit__()
             raise
@@ -77,8 +78,6 @@ class EventLoopGroup:
 
     def next(self) -> EventLoop:
         """The loop that the chooser picks."""
-        if self._shutting_down:
-            raise RejectedExecutionError("The group is shutting down and takes no new work.")
         return self._choose(self._loops)
 
     def execute(self, function: Callable[..., object], *args: Any) -> None:
@@ -91,6 +90,8 @@ class EventLoopGroup:
         return self.next().schedule(delay, function, *args)
 
     def register(self, channel: Registrable) -> None:
+        if self._shutting_down:
+            raise RejectedExecutionError("The group is shutting down and takes no new channels.")
         self.next().register(channel)
 
     def rebuild_pollers(self) -> None:
@@ -100,8 +101,8 @@ class EventLoopGroup:
     def shutdown_gracefully(self, quiet_period: float = 0.0, timeout: float = 5.0) -> Future[None]:
         """Close every channel, and end each loop once it has run no task for `quiet_period` seconds.
 
-        After `timeout` seconds a loop ends regardless. Coroutines still waiting when their loop ends
-        are cancelled. Returns `terminated`.
+        Until then it still takes tasks. After `timeout` seconds a loop ends regardless. Coroutines
+        still waiting when their loop ends are cancelled. Returns `terminated`.
         """
         if not 0 <= quiet_period <= timeout:
             raise ValueError(f"quiet_period must be from 0 to timeout ({timeout}), not {quiet_period}")
@@ -115,6 +116,7 @@ class EventLoopGroup:
 
     def _start(self, loop: EventLoop, name: str) -> None:
         thread = threading.Thread(target=self._run, args=(loop,), name=name, daemon=True)
+        running = loop.submit(loop.is_running)
         try:
             thread.start()
         except BaseException:
@@ -122,6 +124,7 @@ class EventLoopGroup:
             raise
         self._loops.append(loop)
         self._threads.append(thread)
+        wait([running])
 
     def _run(self, loop: EventLoop) -> None:
         try:
@@ -146,6 +149,7 @@ def _stop_when_quiet(loop: EventLoop, quiet_period: float, timeout: float) -> No
     deadline = loop.time() + timeout
     quiet_since = loop.time()
     seen = loop.tasks_run
+    asked: set[Registrable] = set()
 
     def check() -> None:
         nonlocal quiet_since, seen
@@ -153,8 +157,9 @@ def _stop_when_quiet(loop: EventLoop, quiet_period: float, timeout: float) -> No
         if loop.tasks_run > seen + 1:  # one of them is this check
             quiet_since = now
         seen = loop.tasks_run
-        for channel in list(loop.channels):
-            channel.close()
+        for channel in loop.channels.copy() - asked:
+            asked.add(channel)
+            loop.after_turn(channel.close)  # a handler that raises there must not end these checks
         if now >= deadline or (not loop.channels and now - quiet_since >= quiet_period):
             loop.stop()
         else:
@@ -174,9 +179,17 @@ def dispose(loop: EventLoop) -> None:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=_CLEANUP_TIME)
-        await loop.shutdown_asyncgens()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(loop.shutdown_asyncgens(), _CLEANUP_TIME)
 
+    if loop.is_closed():
+        return
+    loop.refuse_work()
     try:
-        loop.run_until_complete(clean_up())
+        cleaning = loop.create_task(clean_up())
+        cleaning.add_done_callback(lambda _: loop.stop())
+        while not cleaning.done():  # what is left in the queue may stop the loop too
+            loop.run_forever()
+        cleaning.result()
     finally:
         loop.close()
