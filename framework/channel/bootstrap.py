@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import socket
+from collections.abc import Callable
 from typing import Protocol, Self
 
 from framework.channel.channel import Initializer
@@ -54,34 +56,34 @@ class ServerBootstrap:
 
     def child_handler(self, initializer: Initializer) -> Self:
         """A function that fills each new connection's pipeline. It runs on the connection's loop."""
+        if not callable(initializer) or inspect.iscoroutinefunction(initializer):
+            raise TypeError(f"child_handler takes a plain def that is given a pipeline, not {initializer!r}")
         self._child_initializer = initializer
         return self
 
     def bind(self, host: str, port: int) -> ListeningChannel:
         """Listen on a TCP port. With port 0, the channel's `address` tells which one was free."""
-        return self._serve(listen_tcp(host, port))
+        return self._serve(lambda: listen_tcp(host, port))
 
     def bind_unix(self, path: str | os.PathLike[str]) -> ListeningChannel:
-        return self._serve(listen_unix(os.fspath(path)))
+        return self._serve(lambda: listen_unix(os.fspath(path)))
 
-    def _serve(self, sock: socket.socket) -> ListeningChannel:
+    def _serve(self, listen: Callable[[], socket.socket]) -> ListeningChannel:
+        if self._groups is None or self._child_initializer is None:
+            raise ValueError("Call group(boss, workers) and child_handler(init) before binding.")
+        (boss, workers), handler = self._groups, self._handler
+
+        def initialize(pipeline: ChannelPipeline) -> None:
+            if handler:
+                pipeline.add_last("handler", handler)
+            pipeline.add_last("acceptor", ServerBootstrapAcceptor(workers))
+
+        channel = ListeningChannel(listen(), initialize, self._child_initializer)
         try:
-            if self._groups is None or self._child_initializer is None:
-                raise ValueError("Call group(boss, workers) and child_handler(init) before binding.")
-            (boss, workers), handler = self._groups, self._handler
-
-            def initialize(pipeline: ChannelPipeline) -> None:
-                if handler:
-                    pipeline.add_last("handler", handler)
-                pipeline.add_last("acceptor", ServerBootstrapAcceptor(workers))
-
-            channel = ListeningChannel(sock, initialize, self._child_initializer)
-            loop = boss.next() if isinstance(boss, EventLoopGroup) else boss
-            if loop.in_event_loop():
-                channel.attach(loop)
-            else:
-                loop.submit(channel.attach, loop).result()
+            boss.register(channel)
         except BaseException:
-            sock.close()
+            channel.abort()
             raise
+        if channel.loop.is_running() and not channel.loop.in_event_loop():
+            channel.loop.submit(lambda: None).result()  # by then the channel has its pipeline
         return channel

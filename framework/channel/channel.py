@@ -5,13 +5,14 @@ from __future__ import annotations
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from threading import get_ident
 from typing import Any
 
 from framework.channel.context import logger
 from framework.channel.handler import ChannelEvent, ChannelHandler
 from framework.channel.pipeline import ChannelPipeline
-from framework.loop import EventLoop
+from framework.loop import EventLoop, RejectedExecutionError
 from framework.loop.poller import EDGE, PEER_DONE, READ
 
 Initializer = Callable[[ChannelPipeline], object]
@@ -43,6 +44,9 @@ class Channel(ABC):
     def attach(self, loop: EventLoop) -> None:
         """Come to life on `loop`, in its thread. This is `EventLoop.register`'s to call."""
         self.loop = loop
+        if self.closed:
+            loop.channels.discard(self)
+            return
         loop.channels.add(self)
         self.pipeline = ChannelPipeline(self, self._transport())
         try:
@@ -64,23 +68,31 @@ class Channel(ABC):
             self.loop.execute(function, *args)
 
     def write(self, message: Any) -> None:
-        self.pipeline.tail.write(message)
+        if get_ident() == self.loop.thread_id:
+            self.pipeline.tail.write(message)
+        else:
+            self.loop.execute(self.write, message)
 
     def flush(self) -> None:
-        self.pipeline.tail.flush()
+        self.call(lambda: self.pipeline.tail.flush())
 
     def close(self) -> None:
         """Send what is queued, then close."""
-        if not hasattr(self, "pipeline"):
-            self.abort()
-        elif not self.closing:
+        if self.closing or self._queued(self.close):
+            return
+        if hasattr(self, "pipeline"):
             self.pipeline.tail.close()
+        else:
+            self.abort()
 
     def abort(self) -> None:
         """Close at once, dropping what is queued."""
+        if self.closed or self._queued(self.abort):
+            return
         if hasattr(self, "pipeline"):
-            self.call(self._abort)
+            self._abort()
         else:
+            self.closed = self.closing = True
             self.socket.close()
 
     def unhandled(self, message: object) -> None:
@@ -107,7 +119,7 @@ class Channel(ABC):
     def yield_turn(self) -> None:
         """Carry on reading in the next turn."""
         self.hold_input(self)
-        self.release_input(self)
+        self.loop.after_turn(lambda: self.release_input(self))
 
     def want(self, events: int, wanted: bool) -> None:
         """Start or stop asking the poller for `events`."""
@@ -115,6 +127,14 @@ class Channel(ABC):
         if interest != self._interest and not self.closed:
             self._interest = interest
             self.loop.poller.modify(self.socket.fileno(), interest)
+
+    def _queued(self, ending: Callable[[], None]) -> bool:
+        """Pass `close` or `abort` to the channel's loop, if it has one and this is another thread."""
+        if not hasattr(self, "loop") or self.loop.in_event_loop():
+            return False
+        with suppress(RejectedExecutionError):  # a loop that has ended has closed its channels
+            self.loop.call_soon_threadsafe(ending)  # not `execute`: a full queue must not keep it open
+        return True
 
     def _resume(self) -> None:
         if self._holds or self.reading or self.closing:

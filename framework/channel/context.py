@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("framework.channel")
 
+BYPASS = ChannelHandler()  # stands in for a handler that has left the pipeline
+
 
 class ChannelHandlerContext:
     """`fire_*` methods reach the next handler towards the tail; the others, towards the head.
@@ -82,10 +84,14 @@ class ChannelHandlerContext:
 
     def pause_reading(self) -> None:
         """Stop input until this handler resumes it or is removed. Several handlers may pause at once."""
-        self.channel.call(self.channel.hold_input, self)
+        self.channel.call(self._pause)
 
     def resume_reading(self) -> None:
         self.channel.call(self.channel.release_input, self)
+
+    def _pause(self) -> None:
+        if self.handler is not BYPASS:
+            self.channel.hold_input(self)
 
     def _inbound(self, event: str, *args: object) -> None:
         if get_ident() != self.loop.thread_id:

@@ -28,7 +28,11 @@ class Decoder(ChannelHandler, ABC):
 
     @abstractmethod
     def decode(self, ctx: ChannelHandlerContext, buffer: bytearray) -> Any:
-        """Remove one message from the front of `buffer` and return it, or `None` to wait for more."""
+        """Remove one message from the front of `buffer` and return it, or `None` to wait for more.
+
+        A call that removes or replaces this decoder hands `buffer` on there and then, so it should
+        first send what it has decoded with `ctx.fire_channel_read`, and return `None`.
+        """
 
     def channel_read(self, ctx: ChannelHandlerContext, message: bytes) -> None:
         if self._stopped:
@@ -44,6 +48,7 @@ class Decoder(ChannelHandler, ABC):
             except Exception:
                 self._stopped = True
                 buffer.clear()
+                ctx.loop.call_soon(self._pass_on_eof, ctx)
                 raise
             if decoded is None:
                 if self._eof_due and channel.reading:
@@ -63,7 +68,7 @@ class Decoder(ChannelHandler, ABC):
             self.channel_read(ctx, b"")
 
     def handler_removed(self, ctx: ChannelHandlerContext) -> None:
-        self._stopped = True
+        self._stopped, self._eof_due = True, False
         if not ctx.channel.closed:
             if self.buffer:
                 ctx.fire_channel_read(bytes(self.buffer))
@@ -87,6 +92,8 @@ class LineDecoder(Decoder):
     __slots__ = ("_max_length", "_searched")
 
     def __init__(self, max_length: int) -> None:
+        if max_length < 1:
+            raise ValueError(f"max_length must be at least 1, not {max_length}")
         super().__init__()
         self._max_length = max_length
         self._searched = 0

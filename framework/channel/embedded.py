@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
 import socket
 from collections import deque
-from typing import Any, Self, cast
+from typing import Any, BinaryIO, Self, cast
 
 from framework.channel.channel import Initializer
 from framework.channel.handler import ChannelHandler
@@ -89,11 +90,14 @@ class EmbeddedChannel(StreamChannel):
 
     def __init__(self, *stages: ChannelHandler | Initializer) -> None:
         def initialize(pipeline: ChannelPipeline) -> None:
-            for index, stage in enumerate(stages):
-                if isinstance(stage, ChannelHandler):
-                    pipeline.add_last(str(index), stage)
-                else:
-                    stage(pipeline)
+            try:
+                for index, stage in enumerate(stages):
+                    if isinstance(stage, ChannelHandler):
+                        pipeline.add_last(str(index), stage)
+                    else:
+                        stage(pipeline)
+            except Exception as error:
+                self._errors.append(error)
 
         self.inbound: list[Any] = []
         self.outbound: list[Any] = []
@@ -101,8 +105,12 @@ class EmbeddedChannel(StreamChannel):
         self._peer = _FakeSocket()
         super().__init__(cast(socket.socket, self._peer), initialize, ("127.0.0.1", 50000))
         self.loop = _FakeClockLoop()
-        self.loop.register(self)
-        self.run_pending()
+        self.loop.call_soon(self.attach, self.loop)
+        try:
+            self.run_pending()
+        except BaseException:
+            dispose(self.loop)
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -164,6 +172,9 @@ class EmbeddedChannel(StreamChannel):
 
     def unhandled(self, message: object) -> None:
         self.inbound.append(message)
+
+    def send_file(self, file: BinaryIO, offset: int, count: int) -> int:
+        return self._peer.send(os.pread(file.fileno(), count, offset))
 
     def unencoded(self, message: object) -> bytes:
         self.outbound.append(message)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -28,8 +29,14 @@ class ChannelHandler:
 
     overrides: ClassVar[frozenset[str]] = frozenset()
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         cls.overrides = frozenset(name for name in _METHODS if getattr(cls, name) is not _METHODS[name])
+        for name in cls.overrides:
+            if inspect.iscoroutinefunction(getattr(cls, name)):
+                raise TypeError(
+                    f"{cls.__name__}.{name} must be a plain def. To await, use ctx.loop.create_task() in it."
+                )
 
     def handler_added(self, ctx: ChannelHandlerContext) -> None:
         """The handler is now in the pipeline."""

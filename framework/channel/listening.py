@@ -52,7 +52,7 @@ class _Transport(ChannelHandler):
 class ListeningChannel(Channel):
     """Each accepted connection enters the pipeline as a `StreamChannel` that has no loop yet."""
 
-    __slots__ = ("address", "_child_initializer", "_family", "_quiet_until")
+    __slots__ = ("address", "_child_initializer", "_family", "_quiet_until", "_child")
 
     def __init__(self, sock: socket.socket, initializer: Initializer, child_initializer: Initializer) -> None:
         super().__init__(sock, initializer)
@@ -60,6 +60,7 @@ class ListeningChannel(Channel):
         self._child_initializer = child_initializer
         self._family = sock.family
         self._quiet_until = 0.0
+        self._child: StreamChannel | None = None  # while it passes through the pipeline
 
     def __repr__(self) -> str:
         return f"<ListeningChannel on {self.address}>"
@@ -70,6 +71,8 @@ class ListeningChannel(Channel):
 
     def failed(self, error: Exception) -> None:
         logger.error("%r failed to pass a connection on", self, exc_info=error)
+        if self._child:
+            self._child.abort()
 
     def _transport(self) -> ChannelHandler:
         return _Transport()
@@ -92,7 +95,9 @@ class ListeningChannel(Channel):
             except OSError as error:
                 self._back_off(error)
                 return
-            self.pipeline.head.fire_channel_read(StreamChannel(sock, self._child_initializer, address))
+            self._child = StreamChannel(sock, self._child_initializer, address)
+            self.pipeline.head.fire_channel_read(self._child)
+            self._child = None
             if not self.reading:
                 return
         self.yield_turn()

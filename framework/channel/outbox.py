@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -81,10 +80,11 @@ class Outbox(ChannelHandler):
                 else:
                     queue.clear()
             else:
-                channel.loop.after_turn(self.send)
+                self._stop_waiting()
+                channel.loop.next_turn(self.send)
         except BlockingIOError:
             self._wait_for_room()
-        except OSError:
+        except (OSError, ValueError):  # the latter if a region's file was closed under us
             channel.abort()
             return
         if not queue:
@@ -116,15 +116,14 @@ class Outbox(ChannelHandler):
         return message
 
     def _send_gathered(self) -> int:
-        sock, batch = self._channel.socket, self._queue[:_GATHER_LIMIT]
+        channel, batch = self._channel, self._queue[:_GATHER_LIMIT]
         if self._regions:
             if isinstance(region := batch[0], FileRegion):
-                count = min(region.count, _SENDFILE_LIMIT)
-                if sent := os.sendfile(sock.fileno(), region.file.fileno(), region.offset, count):
+                if sent := channel.send_file(region.file, region.offset, min(region.count, _SENDFILE_LIMIT)):
                     return sent
                 raise OSError("The file shrank while it was being sent")
             del batch[next((i for i, item in enumerate(batch) if type(item) is FileRegion), len(batch)) :]
-        return sock.sendmsg(batch)
+        return channel.socket.sendmsg(batch)
 
     def _drop(self, sent: int) -> None:
         queue, done = self._queue, 0
@@ -156,8 +155,9 @@ class Outbox(ChannelHandler):
 
     def _check_progress(self) -> None:
         # The kernel reports room only once much of its buffer is free, so a slow reader can look stalled.
+        timer = self._stall_timer
         self.send()
-        if self._stall_timer:
+        if self._stall_timer is timer:
             channel = self._channel
             deadline = channel.last_write + channel.write_timeout
             if deadline > channel.loop.now:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from framework.channel.context import ChannelHandlerContext, logger
+from framework.channel.context import BYPASS, ChannelHandlerContext, logger
 from framework.channel.handler import ChannelEvent, ChannelHandler
 
 if TYPE_CHECKING:
@@ -36,7 +36,6 @@ class _Tail(ChannelHandler):
 
 
 _TAIL = _Tail()
-_BYPASS = ChannelHandler()
 
 
 class ChannelPipeline:
@@ -46,10 +45,11 @@ class ChannelPipeline:
     from another thread is queued to the channel's loop.
     """
 
-    __slots__ = ("channel", "head", "tail")
+    __slots__ = ("channel", "head", "tail", "_torn_down")
 
     def __init__(self, channel: Channel, transport: ChannelHandler) -> None:
         self.channel = channel
+        self._torn_down = False
         self.head = head = ChannelHandlerContext(channel, "", transport)
         self.tail = tail = ChannelHandlerContext(channel, "", _TAIL)
         head._next = head._reader = tail
@@ -99,6 +99,7 @@ class ChannelPipeline:
 
     def tear_down(self) -> None:
         """Let go of every handler. A context that someone still holds leads to the closed transport."""
+        self._torn_down = True
         contexts = list(self._contexts())
         self._join(self.head, self.tail)
         for ctx in contexts:
@@ -129,6 +130,8 @@ class ChannelPipeline:
         ctx = self._new_context(name, handler)
         self._join(previous, ctx, previous._next)
         ctx._invoke("handler_added")
+        if self._torn_down:  # nothing else would ever tell it to cancel its timers
+            self.tear_down()
 
     def _replace(self, name: str, handler: ChannelHandler) -> None:
         old, new = self._find(name), self._new_context(name, handler)
@@ -143,7 +146,7 @@ class ChannelPipeline:
 
     def _retire(self, ctx: ChannelHandlerContext) -> None:
         """The context keeps its links, so an event that is passing through it still arrives."""
-        handler, ctx.handler = ctx.handler, _BYPASS
+        handler, ctx.handler = ctx.handler, BYPASS
         self.channel.release_input(ctx)
         try:
             handler.handler_removed(ctx)

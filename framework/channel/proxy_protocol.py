@@ -57,9 +57,15 @@ def _parse_v2(data: bytes | bytearray) -> Header | None:
 
 
 class ProxyProtocolDecoder(Decoder):
-    """Sets the channel's `remote_address` from the header that opens a connection, and then leaves."""
+    """Sets the channel's `remote_address` from the header that opens a connection, and then leaves.
+
+    Later handlers hear `channel_active` once the address is known.
+    """
 
     __slots__ = ()
+
+    def channel_active(self, ctx: ChannelHandlerContext) -> None:
+        pass
 
     def decode(self, ctx: ChannelHandlerContext, buffer: bytearray) -> None:
         try:
@@ -73,4 +79,5 @@ class ProxyProtocolDecoder(Decoder):
             del buffer[:size]
             if client:
                 cast(StreamChannel, ctx.channel).remote_address = client
+            ctx.fire_channel_active()
             ctx.pipeline.remove(ctx.name)

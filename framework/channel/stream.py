@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import socket
-from typing import Any
+from typing import Any, BinaryIO
 
 from framework.channel.channel import TURN_LIMIT, Channel, Initializer
 from framework.channel.handler import ChannelEvent
@@ -52,7 +53,7 @@ class StreamChannel(Channel):
 
     async def wait_writable(self) -> None:
         """Wait until the channel is `writable` or closed."""
-        if not self.loop.in_event_loop():
+        if not self.loop.in_event_loop() and not self.closed:
             await asyncio.wrap_future(self.loop.submit(self.wait_writable))
             return
         while not self.writable and not self.closed:
@@ -67,6 +68,9 @@ class StreamChannel(Channel):
         if writable:
             self._wake_writers()
         self.pipeline.head.fire_channel_writability_changed()
+
+    def send_file(self, file: BinaryIO, offset: int, count: int) -> int:
+        return os.sendfile(self.socket.fileno(), file.fileno(), offset, count)
 
     def unencoded(self, message: object) -> bytes:
         raise TypeError(
@@ -144,7 +148,7 @@ class StreamChannel(Channel):
             if len(data) < READ_SIZE and not self._peer_done:
                 return
         if self.closing:
-            self.loop.call_soon(self._read)
+            self.loop.next_turn(self._read)
         else:
             self.yield_turn()
 

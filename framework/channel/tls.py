@@ -3,10 +3,11 @@
 import ssl
 from asyncio import TimerHandle
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from framework.channel.context import ChannelHandlerContext, logger
 from framework.channel.handler import ChannelEvent, ChannelHandler
+from framework.channel.stream import StreamChannel
 
 # A memory BIO never shrinks, so each is given one record's worth at a time.
 _RECORD_SIZE = 16 * 1024
@@ -15,15 +16,24 @@ _RECORD_SIZE = 16 * 1024
 class TlsHandler(ChannelHandler):
     """The server's side. Later handlers hear `channel_active` once the handshake is done."""
 
-    __slots__ = ("tls", "_incoming", "_outgoing", "_timeout", "_timer", "_early_writes", "_input_ended")
+    __slots__ = (
+        "tls",
+        "_incoming",
+        "_outgoing",
+        "_timeout",
+        "_timer",
+        "_early",
+        "_close_due",
+        "_input_ended",
+    )
 
     def __init__(self, context: ssl.SSLContext, handshake_timeout: float = 10.0) -> None:
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self.tls = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
         self._timeout = handshake_timeout
         self._timer: TimerHandle | None = None  # runs during the handshake
-        self._early_writes: tuple[bytes, ...] = ()
-        self._input_ended = False
+        self._early = bytearray()  # written during the handshake
+        self._close_due = self._input_ended = False
 
     def handler_added(self, ctx: ChannelHandlerContext) -> None:
         self._timer = ctx.loop.call_later(self._timeout, ctx.channel.abort)
@@ -61,30 +71,50 @@ class TlsHandler(ChannelHandler):
             ctx.fire_user_event(event)
 
     def write(self, ctx: ChannelHandlerContext, message: Any) -> None:
+        if type(message) is not bytes:
+            plain = isinstance(message, bytes | bytearray | memoryview)
+            message = bytes(message) if plain else cast(StreamChannel, ctx.channel).unencoded(message)
+        if ctx.channel.closing or self._close_due or not message:
+            return
         if self._timer:
-            self._early_writes += (message,)
-        elif not ctx.channel.closing:
-            data = message if len(message) <= _RECORD_SIZE else memoryview(message)
-            for start in range(0, len(data), _RECORD_SIZE):
-                self.tls.write(data[start : start + _RECORD_SIZE])
-                ctx.write(self._outgoing.read())
+            self._early += message
+        elif len(message) <= _RECORD_SIZE:
+            ctx.write(self._encrypt(message))
+        else:
+            # One write for all the records: handlers that hear of a full queue may write or close at once.
+            view, starts = memoryview(message), range(0, len(message), _RECORD_SIZE)
+            ctx.write(b"".join([self._encrypt(view[start : start + _RECORD_SIZE]) for start in starts]))
 
     def close(self, ctx: ChannelHandlerContext) -> None:
+        if self._early and not self._input_ended:
+            self._close_due = True
+            return
         if not self._timer and not ctx.channel.closing:
+            self._close_due = True
             with suppress(ssl.SSLError):  # we do not wait for the peer's close-notify
                 self.tls.unwrap()
             ctx.write(self._outgoing.read())
         ctx.close()
 
+    def _encrypt(self, data: bytes | memoryview) -> bytes:
+        self.tls.write(data)
+        return self._outgoing.read()
+
+    def _finish_handshake(self, ctx: ChannelHandlerContext) -> None:
+        early, close_due = bytes(self._early), self._close_due
+        self._early.clear()
+        self._timer, self._close_due = None, False
+        self.write(ctx, early)
+        if close_due:
+            self.close(ctx)
+        else:
+            ctx.fire_channel_active()
+
     def _decrypt(self, ctx: ChannelHandlerContext) -> None:
         if self._timer:
             self.tls.do_handshake()
             self._timer.cancel()
-            self._timer = None
-            for message in self._early_writes:
-                self.write(ctx, message)
-            self._early_writes = ()
-            ctx.fire_channel_active()
+            self._finish_handshake(ctx)
         while self._incoming.pending and not ctx.channel.closing:
             if not (data := self.tls.read(_RECORD_SIZE)):
                 raise ssl.SSLZeroReturnError
@@ -93,4 +123,7 @@ class TlsHandler(ChannelHandler):
     def _end_input(self, ctx: ChannelHandlerContext) -> None:
         if not self._input_ended:
             self._input_ended = True
-            ctx.fire_user_event(ChannelEvent.INPUT_SHUTDOWN)
+            if self._timer:
+                ctx.close()  # the handshake can never finish
+            else:
+                ctx.fire_user_event(ChannelEvent.INPUT_SHUTDOWN)
