@@ -87,6 +87,8 @@ class Crowd:
         async with self.socket("/echo", self._random.random() < COMPRESSED) as ws:
             self.open += 1
             try:
+                if ws.protocol.extensions:
+                    await self.echo(ws, DOCUMENT)
                 await self._talk(ws)
             except ConnectionClosed:
                 if not (self.reloading and ws.close_code == CloseCode.SERVICE_RESTART):

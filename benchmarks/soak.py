@@ -1,7 +1,7 @@
 """Many WebSockets for a long time, through reloads, to show errors and leaks.
 
 A reload replaces the workers, which would hide any leak. So the reloads come early, and the last
-workers are compared with themselves: when the crowd is back, at the end, and refilled after it has gone.
+workers are compared with themselves: through a steady load, and refilled after the crowd has gone.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from typing import NamedTuple
 import click
 
 from benchmarks.crowd import DOCUMENT, Crowd
-from benchmarks.harness.load import heap_holding, kib_per_socket
+from benchmarks.harness.load import kib_per_socket
 from benchmarks.harness.processes import (
     BenchmarkError,
     Server,
@@ -54,9 +54,10 @@ class Findings(NamedTuple):
     errors: int
     before: Level
     full: Level  # on the last workers, once the crowd has come back
+    halfway: Level  # from there to the end: by now the allocator has seen sockets come and go
     end: Level
     after: Level
-    refilled_mib: float
+    refilled: Level  # by the same crowd
     few_kib: float
     many_kib: float
     compressed_kib: float
@@ -69,8 +70,8 @@ class Findings(NamedTuple):
             ("unexpected errors, in the clients and the server's log", self.errors, 0),
             ("descriptors afterwards", after.descriptors, before.descriptors),
             ("boss's heap afterwards, MiB", after.boss_mib, before.boss_mib * GROWTH),
-            ("heap at the end of the steady load, MiB", self.end.mib, self.full.mib * GROWTH),
-            ("heap when emptied and filled again, MiB", self.refilled_mib, self.full.mib * GROWTH),
+            ("heap at the end of the steady load, MiB", self.end.mib, self.halfway.mib * GROWTH),
+            ("heap when emptied and filled again, MiB", self.refilled.mib, self.end.mib * GROWTH),
             ("difference in heap per socket between few and many, %", difference, 100 * SAME),
             ("heap per idle socket with compression, KiB", self.compressed_kib, COMPRESSED_KIB),
         ]
@@ -100,7 +101,7 @@ class Soak:
         self.started = time.monotonic()
 
     async def run(self, seconds: int) -> list[Level]:
-        """The levels before, with the last workers full, at the end, and after."""
+        """The levels, in the order that `Findings` has them."""
         before = Level.of(self.server)
         async with self.crowd.visiting(self.sockets):
             await self._fill()
@@ -108,12 +109,17 @@ class Soak:
             for _ in range(RELOADS):
                 await self._hold(seconds / 10)
                 await self._reload()
-            full = Level.of(self.server)
-            await self._hold(max(end - time.monotonic(), seconds / 4))
-            last = Level.of(self.server)
+            loaded, steady = [Level.of(self.server)], max(end - time.monotonic(), seconds / 4)
+            for _ in range(2):
+                await self._hold(steady / 2)
+                loaded.append(Level.of(self.server))
         await until(lambda: Level.of(self.server).descriptors <= before.descriptors, timeout=15)
         self.server.settle()
-        return [before, full, last, Level.of(self.server)]
+        after = Level.of(self.server)
+        self._say("emptied")
+        async with self.crowd.visiting(self.sockets):
+            await self._fill()
+            return [before, *loaded, after, Level.of(self.server)]
 
     def _say(self, news: str) -> None:
         state = f"{self.crowd.open:,} sockets, {self.crowd.errors.total()} errors"
@@ -146,8 +152,10 @@ def tabulate(found: Findings, crowd: Crowd, sockets: int) -> dict[str, Table]:
     levels = [
         ["idle, before", *found.before],
         ["loaded, after the last reload", *found.full],
+        ["loaded, halfway from there", *found.halfway],
         ["loaded, at the end", *found.end],
         ["idle, afterwards", *found.after],
+        ["loaded again", *found.refilled],
     ]
     memory = [
         [sockets // 10, "no", found.few_kib],
@@ -188,8 +196,6 @@ def main(sockets: int, seconds: int, workers: int, codecs: str, output: Path) ->
     with serving_scenarios("--codecs", codecs, "--workers", workers) as server:
         soak = Soak(server, sockets)
         levels = asyncio.run(soak.run(seconds))
-        progress("Filling the same workers again")
-        refilled = heap_holding(server, sockets) / MIB
         log = server.log.read_text()
     errors = soak.crowd.errors
     errors.update(re.findall(r"^(?:\S+ \S+ (?:ERROR|CRITICAL) .*|Traceback .*)", log, re.MULTILINE))
@@ -197,7 +203,7 @@ def main(sockets: int, seconds: int, workers: int, codecs: str, output: Path) ->
         "\n".join([f"The server's log:\n{log[-4000:]}", *(f"{n} × {e}" for e, n in errors.most_common(20))])
     )
 
-    found = Findings(errors.total(), *levels, refilled, *per_socket)
+    found = Findings(errors.total(), *levels, *per_socket)
     record(output, tabulate(found, soak.crowd, sockets))
     if failed := [name for name, value, most in found.criteria() if value > most]:
         raise BenchmarkError(f"The soak failed on: {'; '.join(failed)}.")

@@ -59,7 +59,7 @@ def websocket_load(
         return Sample.parse(_next_line(load), server.cpu() - before)
 
 
-def heap_holding(server: Server, sockets: int) -> int:
+def _heap_holding(server: Server, sockets: int) -> int:
     """The server's heap while it has this many idle WebSockets, each of which has echoed a message."""
     with _connected(server, "hold", "/echo", sockets, 64, 0):
         return server.heap()
@@ -67,8 +67,8 @@ def heap_holding(server: Server, sockets: int) -> int:
 
 def kib_per_socket(server: Server, sockets: int) -> float:
     """Give this a new server: one that has had many sockets reuses their memory."""
-    empty = heap_holding(server, 1)  # whatever is loaded on first use is no socket's cost
-    return (heap_holding(server, sockets + 1) - empty) / sockets / 1024
+    empty = _heap_holding(server, 1)  # whatever is loaded on first use is no socket's cost
+    return (_heap_holding(server, sockets + 1) - empty) / sockets / 1024
 
 
 @functools.cache

@@ -16,7 +16,7 @@ from tests.support.programs import require
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The benchmarks read /proc")
 
 IDLE, LOADED = Level(30, 20.0, 40.0), Level(15_030, 20.0, 200.0)
-HEALTHY = Findings(0, IDLE, LOADED, LOADED, IDLE, 220.0, 7.0, 7.1, 50.0)
+HEALTHY = Findings(0, IDLE, LOADED, LOADED, LOADED, IDLE, LOADED, 7.0, 7.1, 50.0)
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +70,7 @@ def test_every_kind_of_client_in_the_soak_is_served(server):
         ({"after": IDLE._replace(descriptors=31)}, 1),
         ({"after": IDLE._replace(boss_mib=23.0)}, 1),
         ({"end": LOADED._replace(workers_mib=230.0)}, 1),
-        ({"refilled_mib": 250.0}, 1),
+        ({"refilled": LOADED._replace(workers_mib=230.0)}, 1),
         ({"many_kib": 9.0}, 1),
         ({"compressed_kib": 65.0}, 1),
     ],
