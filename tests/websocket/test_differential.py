@@ -1,0 +1,72 @@
+"""Both WebSocket codecs read a stream as the same messages, wherever it is cut."""
+
+import random
+
+import pytest
+
+from framework.websocket import Close, Ping
+from framework.websocket.messages import BINARY, CONTINUATION, PING, TEXT
+from tests.support.differential import PAIRS, REFUSED, cut, disagree, read_messages
+from tests.support.wire import close_frame, deflated, frame
+
+
+def valid_frames(rng, compression):
+    """A conversation's frames, and what they mean."""
+    frames, meant = [], []
+    for _ in range(4):
+        size = rng.choice([0, 1, 5, 125, 126, 300] * 5 + [65536])
+        text = rng.random() < 0.5
+        data = "".join(rng.choices("aé€🙂", k=size // 4)) if text else rng.randbytes(size)
+        payload, rsv = data.encode() if text else data, 0
+        if compression and rng.random() < 0.5:
+            payload, rsv = deflated(payload), 4
+        opcode, pieces = TEXT if text else BINARY, cut(rng, payload)
+        for left, piece in zip(reversed(range(len(pieces))), pieces, strict=True):
+            if rng.random() < 0.1:
+                meant.append(Ping(rng.randbytes(3)))
+                frames.append(frame(PING, meant[-1].payload))
+            frames.append(frame(opcode, piece, fin=not left, rsv=rsv, mask=rng.randbytes(4)))
+            opcode, rsv = CONTINUATION, 0
+        meant.append(data)
+    return [*frames, close_frame(4000, b"bye")], [*meant, Close(4000, "bye")]
+
+
+def damaged_stream(rng, compression):
+    frames = valid_frames(rng, compression)[0]
+    at = rng.randrange(len(frames))
+    victim = bytearray(frames[at])
+    victim[rng.choice([0, 0, 1, rng.randrange(len(victim))])] ^= 1 << rng.randrange(8)
+    frames[at] = rng.choice([victim, victim, victim, b"", frames[at] * 2, frames[at][:-1]])
+    return b"".join(frames)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("compression", [False, True])
+def test_valid_streams_give_the_messages_that_were_written(seed, compression):
+    rng = random.Random(seed)
+    for _ in range(25):
+        frames, expected = valid_frames(rng, compression)
+        for pair in PAIRS:
+            assert read_messages(pair, cut(rng, b"".join(frames)), compression) == expected
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("compression", [False, True])
+def test_damaged_streams_give_the_same_messages_or_a_refusal(seed, compression):
+    rng = random.Random(seed)
+    for _ in range(80):
+        data = damaged_stream(rng, compression)
+        one, other = (read_messages(pair, cut(rng, data), compression) for pair in PAIRS)
+        assert not disagree(one, other), data
+        assert one == other or REFUSED in one + other, data
+
+
+def test_only_the_fast_codec_reads_close_code_1014():
+    assert [read_messages(pair, [close_frame(1014)], False) for pair in PAIRS] == [[REFUSED], [Close(1014)]]
+
+
+def test_only_the_standard_codec_checks_text_before_the_message_ends():
+    assert [read_messages(pair, [frame(TEXT, b"\xff", fin=False)], False) for pair in PAIRS] == [
+        [REFUSED],
+        [],
+    ]
