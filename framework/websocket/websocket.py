@@ -6,15 +6,16 @@ sees a 101 or a refusal like any other response; the pipeline switches once the 
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any, Self, cast
+from typing import Any, Self, TypeVar, cast, overload
 
 import msgspec
 
 from framework.channel import ChannelPipeline, IdleHandler
 from framework.http.connection import is_cancellation
 from framework.http.errors import HTTPException
+from framework.http.json import decode_json, encode_json
 from framework.http.request import Request
-from framework.http.responses import Response, SwitchingProtocols, encode_json
+from framework.http.responses import Response, SwitchingProtocols
 from framework.websocket.connection import WebSocketConnection
 from framework.websocket.deflate import Deflate, negotiate
 from framework.websocket.handshake import accepting_headers
@@ -30,6 +31,8 @@ from framework.websocket.messages import (
     may_be_sent,
 )
 from framework.websocket.service import WebSocketService
+
+Value = TypeVar("Value")
 
 # When a worker leaves, a handler that neither reads its socket nor sends will never learn that it closed.
 _UNAWARE_GRACE = 0.5
@@ -113,11 +116,16 @@ class WebSocket:
             raise self._closed()
         connection.ctx.write(bytes(message) if isinstance(message, _BUFFERS) else message)
 
-    async def receive_json(self) -> Any:
+    @overload
+    async def receive_json(self, type: type[Value]) -> Value: ...
+    @overload
+    async def receive_json(self, type: Any = Any) -> Any: ...
+    async def receive_json(self, type: Any = Any) -> Any:
+        """The next message as a `type`: anything that a JSON body can be. Else raises `InvalidMessage`."""
         message = await self.receive()
         try:
-            return msgspec.json.decode(message)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            return decode_json(message, type)
+        except msgspec.DecodeError as error:
             raise InvalidMessage(str(error)) from None
 
     async def send_json(self, value: Any) -> None:

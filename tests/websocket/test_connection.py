@@ -1,10 +1,11 @@
 """An open WebSocket: the handler's methods, closing, keep-alive, back-pressure and leaving."""
 
 import asyncio
+from dataclasses import dataclass
 
 import pytest
 
-from framework import App, HTTPException, WebSocket, WebSocketClosed
+from framework import App, HTTPException, InvalidMessage, WebSocket, WebSocketClosed
 from framework.websocket import Close, Ping, Pong
 from framework.websocket.messages import CLOSE, CONTINUATION, PING, PONG, TEXT
 from tests.support.wire import CHROME, Peer, close_frame, deflated, frame, handshake, message
@@ -127,8 +128,9 @@ def test_a_crash_closes_with_1011_and_is_logged(connect, caplog, error):
     assert "Traceback" in caplog.text
 
 
-def test_an_http_exception_after_the_handshake_closes_with_1008(connect):
-    assert connect(raising(HTTPException(403, "Not yours."))).received() == [Close(1008, "Not yours.")]
+@pytest.mark.parametrize(("status", "code"), [(403, 1008), (503, 1013)])
+def test_an_http_exception_after_the_handshake_becomes_a_close(connect, status, code):
+    assert connect(raising(HTTPException(status, "No."))).received() == [Close(code, "No.")]
 
 
 def test_only_the_first_close_counts(connect):
@@ -194,6 +196,50 @@ def test_two_readers_share_the_messages(connect):
     peer.send(message("a"))
     peer.send(message("b"))
     assert peer.result == ["a", "b"]
+
+
+@dataclass
+class Move:
+    x: int
+
+
+@pytest.fixture(params=["dataclass", "pydantic"])
+def move(request):
+    if request.param == "dataclass":
+        return Move
+    return pytest.importorskip("pydantic").create_model("Move", x=int)
+
+
+@pytest.mark.parametrize("data", ['{"x": 1, "y": 2}', b'{"x": 1}'])
+def test_json_is_read_as_its_type_and_sent_as_text(connect, move, data):
+    async def handler(ws):
+        await ws.send_json(value := await ws.receive_json(move))
+        return value
+
+    peer = connect(handler)
+    peer.send(message(data))
+    assert (peer.result, peer.received()[0]) == (move(x=1), '{"x":1}')
+
+
+def test_json_of_the_wrong_shape_closes_with_1007_and_names_the_field(connect, move):
+    peer = connect(lambda ws: ws.receive_json(move))
+    peer.send(message('{"x": "left"}'))
+    (close,) = peer.received()
+    assert (close.code, "$.x" in close.reason) == (1007, True)
+
+
+@pytest.mark.parametrize(
+    "data", ["", "{", b'"\xff"', "[" * 100_000], ids=["empty", "cut", "not UTF-8", "deep"]
+)
+def test_a_handler_can_carry_on_after_bad_json(connect, data):
+    async def handler(ws):
+        with pytest.raises(InvalidMessage):
+            await ws.receive_json()
+        return await ws.receive_json()
+
+    peer = connect(handler)
+    peer.send(message(data) + message('[1, "é"]'))
+    assert peer.result == [1, "é"]
 
 
 # Back-pressure
