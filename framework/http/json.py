@@ -93,7 +93,7 @@ def _decode_other(kind: Any, value: Any) -> Any:
 
 
 def _encode_other(value: Any) -> Any:
-    kind = type(value)
+    kind: Any = type(value)
     if needs_pydantic(kind):
         return msgspec.Raw(adapter(kind).dump_json(value, by_alias=True))
     raise TypeError(f"A {kind.__name__} cannot be sent as JSON. Make a dict, dataclass or Struct of it.")

@@ -1,6 +1,6 @@
 """Markers that say where an argument comes from, as in `token: Annotated[str, Header()]`."""
 
-from typing import ClassVar, TypedDict, Unpack
+from typing import Any, ClassVar, TypedDict, Unpack, cast
 
 import msgspec
 
@@ -33,7 +33,7 @@ class Marker:
             raise TypeError(f"{name}() takes no {min(unknown)}=. It takes {known}.")
         self.alias = alias
         self.description = description
-        self.constraints = [msgspec.Meta(**constraints)] if constraints else []
+        self.constraints = [msgspec.Meta(**cast(Any, constraints))] if constraints else []
 
 
 class Path(Marker):
