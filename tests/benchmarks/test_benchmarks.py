@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from benchmarks import routing
+from benchmarks import rooms, routing
 from benchmarks.crowd import Crowd
 from benchmarks.harness.load import http_load, websocket_load
 from benchmarks.harness.processes import BenchmarkError, serving_scenarios
@@ -38,16 +38,25 @@ def test_wrk_counts_error_responses(server):
         http_load(server, 1, "/missing")
 
 
-@pytest.mark.parametrize("mode", ["echo", "chat"])
-def test_wsload_gets_its_messages_back(server, mode):
+@pytest.mark.parametrize(("mode", "path"), [("echo", "/echo"), ("fanout", "/room"), ("chat", "/room")])
+def test_wsload_gets_its_messages_back(server, mode, path):
     require("cc")
-    assert websocket_load(server, 1, mode, "/echo", sockets=2).per_second > 0
+    assert websocket_load(server, 1, mode, path, sockets=2).per_second > 0
 
 
 def test_wsload_reports_a_refused_handshake(server):
     require("cc")
     with pytest.raises(BenchmarkError, match="handshake refused"):
         websocket_load(server, 1, "echo", "/missing")
+
+
+def test_the_member_who_never_reads_has_a_backlog_in_the_server():
+    with (
+        serving_scenarios("--ws-max-backlog", 2**22) as server,
+        pytest.raises(BenchmarkError, match="did not stay"),
+        rooms.stalled_member(server),
+    ):
+        pass
 
 
 def test_every_kind_of_client_in_the_soak_is_served(server):
