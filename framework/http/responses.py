@@ -11,18 +11,15 @@ from io import IOBase
 from typing import TYPE_CHECKING, Any, Literal, Self
 from urllib.parse import quote
 
-import msgspec
-
 from framework.channel import ChannelPipeline
 from framework.channel.outbox import FileRegion
 from framework.http.errors import HTTPException
+from framework.http.json import encode_json as encode_json
 from framework.http.mappings import Headers, encode_field
 from framework.http.set_cookie import format_cookie
 
 if TYPE_CHECKING:
     from framework.http.request import Request
-
-encode_json = msgspec.json.Encoder().encode
 
 
 def content_type(media_type: str) -> str:

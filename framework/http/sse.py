@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from framework.channel import StreamChannel
 from framework.channel.outbox import FileRegion
+from framework.http.json import encode_json
 from framework.http.messages import BodyChunk
-from framework.http.responses import Response, StreamingResponse, encode_json
+from framework.http.responses import Response, StreamingResponse
 
 if TYPE_CHECKING:
     from framework.http.request import Request

@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import Any, TypeVar, overload
 
 from framework.channel import ChannelPipeline
@@ -12,10 +13,12 @@ from framework.http.responses import RedirectResponse, Response
 from framework.rooms.backplane import HISTORY_SIZE, RoomOptions
 from framework.rooms.registry import RoomRegistry, redis_backplane
 from framework.rooms.room import Room
+from framework.web.asgi.mount import Mount
+from framework.web.asgi.types import Application
 from framework.web.background import BackgroundTask, running_in_background
-from framework.web.middleware import Layers
-from framework.web.router import Handler, Router
-from framework.web.routing import WEBSOCKET, Endpoint, Middleware, Route, RouteTable
+from framework.web.middleware import Layers, check_arguments
+from framework.web.router import Handler, Router, as_prefix
+from framework.web.routing import ANY, WEBSOCKET, Endpoint, Middleware, Route, RouteTable, name_of
 from framework.websocket.handshake import OriginPolicy
 
 PipelineHook = TypeVar("PipelineHook", bound=Callable[[ChannelPipeline], object])
@@ -45,12 +48,17 @@ class App(Router):
         self.rooms = RoomRegistry(rooms or {})
         self._background: list[BackgroundTask] = []
         self.pipeline_hooks: list[Callable[[ChannelPipeline], object]] = []
+        if lifespan and (inspect.iscoroutinefunction(lifespan) or inspect.isgeneratorfunction(lifespan)):
+            raise TypeError(f"The lifespan {name_of(lifespan)} must be an async def with a yield in it.")
+        if lifespan:
+            check_arguments(lifespan, "app")
         self._lifespan = asynccontextmanager(lifespan) if inspect.isasyncgenfunction(lifespan) else lifespan
         self._table = RouteTable()
         self._named: dict[str, list[Route]] = {}
         self._layers = Layers()
         self._bare_endpoints: dict[Route, Endpoint] = {}
         self._fallback: Endpoint = self._unmatched
+        self._mounts: dict[int, Mount] = {}  # by application, as one may have two paths but has one lifespan
 
     def middleware(self, function: AnyMiddleware) -> AnyMiddleware:
         """Run `await function(request, call_next)` around every request. The first added is outermost."""
@@ -67,6 +75,17 @@ class App(Router):
             return handler
 
         return register
+
+    def mount(self, path: str, application: Application, *, max_body_size: int | None = None) -> None:
+        """Give an ASGI application the requests under `path` that no route of this app serves."""
+        if "{" in (root := as_prefix(path)):
+            raise ValueError(f"The path of a mount has no parameters, unlike {path!r}.")
+        mount = self._mounts.setdefault(id(application), Mount(application))
+        endpoint = partial(mount, root)
+        for pattern in filter(None, (root + "/{path:path}", root)):
+            route = Route(pattern, (ANY,), mount, lambda _: endpoint, include_in_schema=False)
+            route.max_body_size = max_body_size
+            self._add(route)
 
     def url_for(self, name: str, /, **values: object) -> str:
         """The path of the route called `name`. Values that it has no place for make the query."""
@@ -119,9 +138,12 @@ class App(Router):
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Mapping[str, Any]]:
         """Entered by each worker around its serving. Gives what `request.state` starts with."""
-        async with self._lifespan(self) if self._lifespan else nullcontext() as state:
+        async with AsyncExitStack() as stack:
+            state = await stack.enter_async_context(self._lifespan(self)) if self._lifespan else None
             if state is not None and not isinstance(state, Mapping):
                 raise TypeError(f"A lifespan yields a dict or nothing, not a {type(state).__name__}.")
+            for mount in self._mounts.values():
+                await stack.enter_async_context(mount.running())
             async with running_in_background(self._background, self.rooms, state or {}):
                 yield state or {}
 

@@ -27,7 +27,7 @@ class Layers:
             raise TypeError(f"exception_handler takes a class of exception or a status code, not {kind!r}.")
         if other := self._handlers.get(kind):
             raise ValueError(f"{name_of(other)} already handles {getattr(kind, '__name__', kind)}.")
-        _check_arguments(handler, "request", "error")
+        check_arguments(handler, "request", "error")
         self._handlers[kind] = handler
 
     def wrap(self, endpoint: Endpoint, inner: Sequence[Middleware] = ()) -> Endpoint:
@@ -87,6 +87,12 @@ async def _finish(result: object, source: Callable[..., Any], request: Request) 
     return await response.prepare(request) if isinstance(response, StreamingResponse) else response
 
 
+def vary(response: Response, name: str) -> None:
+    """Tell caches that the response depends on the request header `name`."""
+    if not response.headers.has_token("vary", name):
+        response.headers["vary"] = ", ".join([*response.headers.split("vary"), name])
+
+
 def check_middleware(function: Middleware) -> Middleware:
     if isinstance(function, type):
         raise TypeError(f"Middleware is a function or an instance: write {function.__name__}(...).")
@@ -96,7 +102,7 @@ def check_middleware(function: Middleware) -> Middleware:
         )
     if not is_async(function):
         raise TypeError(f"{name_of(function)} is middleware, so it must be an async def.")
-    _check_arguments(function, "request", "call_next")
+    check_arguments(function, "request", "call_next")
     return function
 
 
@@ -104,7 +110,7 @@ def is_async(function: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-def _check_arguments(function: Callable[..., Any], *names: str) -> None:
+def check_arguments(function: Callable[..., Any], *names: str) -> None:
     try:
         inspect.signature(function).bind(*names)
     except TypeError:

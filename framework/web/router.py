@@ -11,7 +11,7 @@ from typing import Any, TypedDict, TypeVar, Unpack
 
 from framework.web.endpoints import http_endpoint, websocket_endpoint
 from framework.web.middleware import check_middleware
-from framework.web.routing import WEBSOCKET, Middleware, Route, placeholders
+from framework.web.routing import WEBSOCKET, Middleware, Route, placeholders, several
 from framework.web.static import StaticFiles
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -48,7 +48,7 @@ class Router:
     ) -> Callable[[Handler], Handler]:
         """Serve `path` for any of `methods`. A plain `def` handler runs in a thread pool."""
         _check_path(path)
-        verbs = tuple(method.upper() for method in _several(methods))
+        verbs = tuple(method.upper() for method in several(methods))
         if not verbs or not all(map(_METHOD.fullmatch, verbs)):
             raise ValueError(f"The methods of {path} are a list like ['GET', 'POST'], not {methods!r}.")
         if status_code is not None and not 200 <= status_code <= 599:
@@ -65,7 +65,7 @@ class Router:
                 name=name,
                 status_code=status_code,
                 max_body_size=max_body_size,
-                tags=_several(tags),
+                tags=several(tags),
                 include_in_schema=include_in_schema,
             )
             self._add(route)
@@ -106,7 +106,7 @@ class Router:
                 handler,
                 partial(websocket_endpoint, handler),
                 name=name,
-                tags=_several(tags),
+                tags=several(tags),
                 include_in_schema=include_in_schema,
             )
             self._add(route)
@@ -129,8 +129,11 @@ class Router:
 
     def include_router(self, router: Router, *, prefix: str = "") -> None:
         """Serve the routes of `router` under `prefix`, including those that it gets later."""
-        prefix = as_prefix(prefix)
-        router._join(self, prefix)
+        if not isinstance(router, Router):
+            raise TypeError(
+                f"include_router takes a Router, not {router!r}. For an ASGI application, use mount."
+            )
+        router._join(self, as_prefix(prefix))
 
     def _join(self, includer: Router, prefix: str) -> None:
         if includer._is_within(self):
@@ -162,7 +165,3 @@ def _check_path(path: str) -> None:
     if callable(path):
         raise TypeError('A route decorator needs a path, as in @app.get("/").')
     placeholders(path or "/")
-
-
-def _several(names: Iterable[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)

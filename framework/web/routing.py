@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
@@ -76,7 +76,7 @@ def placeholders(path: str) -> tuple[str, ...]:
             if match[2] and index < len(segments):
                 raise ValueError(f"In {path!r}, {segment} takes the rest of the path, so it must come last.")
             names.append(match[1])
-        elif "{" in segment or "}" in segment:
+        elif {*"{}<>"} & set(segment):
             raise ValueError(
                 f"In {path!r}, {segment!r} must be a whole segment like {{name}} or {{name:path}}. "
                 "Its type comes from the handler's annotation."
@@ -161,3 +161,8 @@ class RouteTable:
 
 def name_of(handler: Callable[..., Any]) -> str:
     return f"{name}()" if (name := getattr(handler, "__qualname__", None)) else repr(handler)
+
+
+def several(names: Iterable[str]) -> tuple[str, ...]:
+    """One name is not a list of its letters."""
+    return (names,) if isinstance(names, str) else tuple(names)
