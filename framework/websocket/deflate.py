@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from framework.websocket.messages import INVALID_DATA, ProtocolError
 
 # docs/compression.md has the measurements behind these.
-WINDOW_BITS = 12
-MEMORY_LEVEL = 5
+WINDOW_BITS = 11
+MEMORY_LEVEL = 4
 LEVEL = 3
 MIN_SIZE = 128
 

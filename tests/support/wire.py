@@ -71,7 +71,7 @@ def close_frame(code, reason=b""):
 
 
 def deflated(data, compressor=None):
-    compressor = compressor or zlib.compressobj(wbits=-12)
+    compressor = compressor or zlib.compressobj(wbits=-9)
     return (compressor.compress(data) + compressor.flush(zlib.Z_SYNC_FLUSH))[:-4]
 
 

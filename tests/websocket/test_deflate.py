@@ -13,7 +13,7 @@ from framework.websocket.messages import BINARY, CONTINUATION, PING, TEXT
 from tests.support.wire import CHROME, DELIVERIES, FIREFOX, Peer, deflated, frame, handshake, message
 
 app = App()
-OURS = "permessage-deflate; server_max_window_bits=12"
+OURS = "permessage-deflate; server_max_window_bits=11"
 FORGETFUL = f"{OURS}; client_no_context_takeover"
 
 
@@ -44,10 +44,10 @@ def compressed(data, compressor=None):
 @pytest.mark.parametrize(
     ("offer", "terms"),
     [
-        (CHROME, f"{OURS}; client_max_window_bits=12"),
+        (CHROME, f"{OURS}; client_max_window_bits=11"),
         (FIREFOX, FORGETFUL),
         ("PerMessage-Deflate ; Client_Max_Window_Bits = 9", f"{OURS}; client_max_window_bits=9"),
-        (f'{FIREFOX}; server_max_window_bits="10"', FORGETFUL.replace("12", "10")),
+        (f'{FIREFOX}; server_max_window_bits="10"', FORGETFUL.replace("11", "10")),
         (f"{FIREFOX}; server_max_window_bits=15", FORGETFUL),
         (
             f"{FIREFOX}; server_no_context_takeover",
@@ -55,7 +55,7 @@ def compressed(data, compressor=None):
         ),
         (
             f"{CHROME}; client_no_context_takeover",
-            f"{OURS}; client_max_window_bits=12; client_no_context_takeover",
+            f"{OURS}; client_max_window_bits=11; client_no_context_takeover",
         ),
         (f"other, {CHROME}; server_max_window_bits=8, {FIREFOX}, {CHROME}", FORGETFUL),
         (f"{FIREFOX}; server_max_window_bits", None),
@@ -97,7 +97,7 @@ def test_a_ping_between_fragments_does_not_corrupt_the_message(connect, delivery
 @pytest.mark.parametrize("padding", [b"", b"\0"])
 def test_a_message_may_end_in_a_final_block(connect, delivery, padding):
     peer = connect()
-    peer.send(frame(BINARY, zlib.compress(b"one", wbits=-12) + padding, rsv=4) + compressed(b"two"), delivery)
+    peer.send(frame(BINARY, zlib.compress(b"one", wbits=-9) + padding, rsv=4) + compressed(b"two"), delivery)
     assert peer.received() == [b"one", b"two"]
 
 
@@ -107,7 +107,7 @@ def test_a_message_may_end_in_a_final_block(connect, delivery, padding):
     [
         (frame(BINARY, b"\xff\xff", rsv=4), 1007),
         (frame(TEXT, deflated(b"\xff"), rsv=4), 1007),
-        (frame(BINARY, zlib.compress(b"one", wbits=-12) + deflated(b"lost"), rsv=4), 1007),
+        (frame(BINARY, zlib.compress(b"one", wbits=-9) + deflated(b"lost"), rsv=4), 1007),
         (frame(PING, rsv=4), 1002),
         (frame(BINARY, b"", fin=False, rsv=4) + frame(CONTINUATION, deflated(b"a"), rsv=4), 1002),
     ],
@@ -128,7 +128,8 @@ def test_the_size_limit_applies_after_inflation(connect, data):
 
 
 def test_inflation_stops_at_the_limit(connect):
-    peer, bomb = connect(), compressed(bytes(32 * 2**20))
+    mebibyte = deflated(bytes(2**20)) + b"\0\0\xff\xff"
+    peer, bomb = connect(), frame(BINARY, mebibyte * 32, rsv=4)
     tracemalloc.start()
     try:
         peer.send(bomb)
@@ -155,10 +156,10 @@ def test_discarded_large_messages_leave_turns_for_other_connections(connect):
 @pytest.mark.parametrize(
     ("offer", "bits", "remembers"),
     [
-        (CHROME, 12, True),
+        (CHROME, 11, True),
         (FIREFOX, 15, False),
         (f"{CHROME}=9; server_max_window_bits=9", 9, True),
-        (f"{CHROME}; server_no_context_takeover", 12, True),
+        (f"{CHROME}; server_no_context_takeover", 11, True),
     ],
 )
 def test_any_mix_of_messages_and_broadcasts_reads_back_exactly(connect, offer, bits, remembers, seed):
