@@ -63,6 +63,10 @@ class Feed:
         self._changed = asyncio.Event()
         backplane.subscribe(name, options, self._token)
 
+    @property
+    def members(self) -> list[str]:
+        return list(self._roster.union(self._tabs))
+
     # Listeners
 
     async def add(self, listener: Listener, since: str | None) -> Cursor:

@@ -91,7 +91,11 @@ class Room:
 
     async def members(self) -> list[Any]:
         """Who is present, on any worker: each member once, however many sockets it has."""
-        members = await self._registry.here().backplane.members(self.name)
+        rooms = self._registry.here()
+        members = await rooms.backplane.members(self.name)
+        # Events may have overtaken that answer. A list sent to a socket now must not undo what it was told.
+        if (feed := rooms.feeds.get(self.name)) and feed.position.epoch:
+            members = feed.members
         return [msgspec.json.decode(member) for member in sorted(members)]
 
     def subscribe(self, since: str | None = None) -> Subscription:

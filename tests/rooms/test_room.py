@@ -1,0 +1,107 @@
+"""What does not depend on the backplane."""
+
+import asyncio
+import threading
+from contextlib import asynccontextmanager
+
+import pytest
+
+from framework import App, RoomOptions, WebSocket
+from framework.testing import TestClient
+from tests.support.waiting import wait_for
+
+
+def test_rooms_that_nobody_uses_are_forgotten(start_cluster):
+    cluster = start_cluster("hub")
+    for number in range(5):
+        cluster.join(f"room-{number}", member="ann").ws.close()
+        cluster.publish(f"nobody-{number}", "hello")
+        cluster.publish(f"brief:{number}", "hello")
+    hub = cluster.servers[0].supervisor.hub
+    wait_for(lambda: set(hub.rooms) <= {"ticks"})
+    assert hub.history.size == 0
+
+
+def test_a_worker_without_members_is_not_sent_the_message(start_cluster):
+    cluster = start_cluster("hub")
+    cluster.join("lobby")
+    assert len(cluster.servers[0].supervisor.hub.rooms["lobby"].subscribers) == 1
+
+
+def test_a_member_is_any_json_value_whatever_the_order_of_its_keys():
+    app = App()
+
+    @app.websocket("/")
+    async def join(ws: WebSocket):
+        await app.room("r").join(ws, member=await ws.receive_json())
+        await ws.send_json(await app.room("r").members())
+        await ws.wait_closed()
+
+    with (
+        TestClient(app) as client,
+        client.websocket_connect("/") as one,
+        client.websocket_connect("/") as two,
+    ):
+        one.send_json({"id": 1, "name": "Zoë"})
+        two.send_json({"name": "Zoë", "id": 1})
+        assert one.receive_json() == two.receive_json() == [{"id": 1, "name": "Zoë"}]
+
+
+def test_a_lifespan_can_publish_and_a_subscriber_gets_values_back():
+    @asynccontextmanager
+    async def lifespan(app):
+        for data in ("text", b"\xff", {"n": 1}):
+            await app.room("r").publish(data)
+        yield
+
+    app = App(lifespan=lifespan, rooms={"r": RoomOptions(history=10)})
+
+    @app.get("/")
+    async def read():
+        async with app.room("r").subscribe(since="start") as events:
+            return [repr((await anext(events)).data) for _ in range(4)]
+
+    with TestClient(app) as client:
+        assert client.get("/").json() == ["None", "'text'", "b'\\xff'", "{'n': 1}"]
+
+
+def test_a_room_outside_a_server_says_what_to_do():
+    with pytest.raises(RuntimeError, match="connect_rooms"):
+        asyncio.run(App().room("r").publish("hello"))
+
+
+def test_a_room_on_a_foreign_loop_says_what_to_do():
+    app = App()
+    with TestClient(app), pytest.raises(RuntimeError, match="publish_threadsafe"):
+        asyncio.run(app.room("r").publish("hello"))
+
+
+def test_a_background_task_gets_the_state_restarts_after_a_failure_and_stops_before_the_lifespan(caplog):
+    steps, running = [], threading.Event()
+
+    async def lifespan(app):
+        yield {"pool": "ready"}
+        steps.append("lifespan ended")
+
+    app = App(lifespan=lifespan)
+
+    @app.background
+    async def work(state):
+        steps.append(state.pool)
+        if len(steps) == 1:
+            raise ValueError("first try")
+        try:
+            running.set()
+            await asyncio.Future()
+        finally:
+            steps.append("cancelled")
+
+    with TestClient(app):
+        assert running.wait(20)
+    assert steps == ["ready", "ready", "cancelled", "lifespan ended"]
+    assert "first try" in caplog.text
+
+
+def test_a_background_task_that_cannot_work_fails_at_registration():
+    with pytest.raises(TypeError, match="must be async"):
+        App().background(lambda: None)
