@@ -88,6 +88,7 @@ CHUNKED = request("/", "transfer-encoding: chunked")
     [
         (request(method="BREW"), "fast"),
         (request("/", "content-length: 1", "content-length: 1") + b"a", "fast"),
+        (request("/", "transfer-encoding: chunked\t") + chunks(), "fast"),
         (CHUNKED + b"1 \r\na\r\n0\r\n\r\n", "fast"),
         (CHUNKED + b"1;a b\r\na\r\n0\r\n\r\n", "fast"),
         (CHUNKED + b"0\r\na: b\r\n c\r\n\r\n", "fast"),
