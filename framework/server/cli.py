@@ -1,6 +1,6 @@
 """The `framework` command."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import click
@@ -8,21 +8,27 @@ import click
 from framework.server.run import run
 from framework.server.settings import Option, options
 
+# A thread cannot load new code, and a worker in a debugger is not hung.
+_FIXED_IN_DEV = {"worker_type": "process", "worker_timeout": 0}
+
 
 def _flag(option: Option) -> Callable[[Any], Any]:
     """Flags arrive as text or not at all: `Settings.load` converts them and knows the defaults."""
     if option.kind is bool:
         names = f"{option.flag}/--no-{option.flag[2:]}"
         return click.option(names, default=None, help=f"{option.help} [{'on' if option.default else 'off'}]")
-    metavar = "|".join(option.choices) or {int: "N", float: "SECONDS", str: "TEXT"}[option.kind]
     default = "" if option.default is None else f" [{option.default}]"
-    return click.option(option.flag, metavar=metavar, help=option.help + default)
+    return click.option(option.flag, metavar=option.metavar, help=option.help + default)
 
 
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(list(options())):
-        command = _flag(option)(command)
-    return command
+def _with_settings(without: Container[str] = ()) -> Callable[[Any], Any]:
+    def decorate(command: Any) -> Any:
+        for option in reversed(list(options())):
+            if option.name not in without:
+                command = _flag(option)(command)
+        return command
+
+    return decorate
 
 
 def _given(flags: dict[str, Any]) -> dict[str, Any]:
@@ -37,10 +43,23 @@ def main() -> None:
 
 @main.command("run")
 @click.argument("app", metavar="MODULE:APP")
-@with_settings
+@_with_settings()
 def run_command(app: str, **flags: Any) -> None:
     """Serve an app in production.
 
     Every option is also an environment variable: FRAMEWORK_PORT sets --port.
     """
     run(app, **_given(flags))
+
+
+@main.command("dev")
+@click.argument("app", metavar="[MODULE:APP]", required=False)
+@_with_settings(without=_FIXED_IN_DEV)
+def dev_command(app: str | None, **flags: Any) -> None:
+    """Serve an app while you work on it.
+
+    It reloads when you save, and shows errors in the browser. Unless told, it serves app:app or main:app.
+    """
+    from framework.server.dev.boss import develop
+
+    develop(app, **_given(flags), **_FIXED_IN_DEV)

@@ -29,6 +29,7 @@ class WorkerHandle(ABC):
         self.loop = supervisor.loop
         self.number = number  # a replacement takes over the number
         self.connections = 0
+        self.details = ""  # what the worker says of its app
         self.heard = self.stalled = False
         self.silence = self.lag = 0.0
         self.born = self.loop.time()
@@ -73,7 +74,8 @@ class WorkerHandle(ABC):
                     self.supervisor.tally[key] += gain
                 if asked:
                     self._reports.popleft().set_result(None)
-            case link.Ready():
+            case link.Ready(details):
+                self.details = details
                 self.started.set_result(None)
             case link.Failed(reason, details):
                 self.started.set_result(StartupError(reason, details))

@@ -32,7 +32,7 @@ class Report(Message):
 
 
 class Ready(Message):
-    pass
+    details: str = ""
 
 
 class Failed(Message):

@@ -73,6 +73,10 @@ def is_machinery(filename: str) -> bool:
     return standard or filename.startswith((_PACKAGE, "<frozen "))
 
 
+def is_library(filename: str) -> bool:
+    return is_machinery(filename) or "-packages" + os.sep in filename
+
+
 class _FreshLoader(machinery.SourceFileLoader):
     def get_data(self, path: str) -> bytes:
         if str(path).endswith(".pyc"):

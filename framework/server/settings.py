@@ -1,6 +1,7 @@
 """Every setting. A field declared here, or in the limits it inherits, is a keyword, a flag and a variable."""
 
 import difflib
+import math
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
@@ -18,6 +19,7 @@ from framework.websocket.limits import WebSocketLimits
 _MAY_BE_ZERO = {
     "port", "metrics_port", "max_body_size", "ping_interval", "ping_timeout", "worker_timeout",
 }  # fmt: skip
+_SWITCHES = {"on": True, "yes": True, "off": False, "no": False}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,11 +102,17 @@ class Option(NamedTuple):
         """`int`, `float`, `bool` or `str`."""
         return str if self.choices else (get_args(self.type) or (self.type,))[0]
 
+    @property
+    def metavar(self) -> str:
+        return "|".join(self.choices) or {int: "N", float: "SECONDS", str: "TEXT"}[self.kind]
+
     def parse(self, value: Any, source: str) -> Any:
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
         if isinstance(value, str) and (self.choices or self.kind is not str):
             value = value.strip().lower()
+        if self.kind is bool and isinstance(value, str):
+            value = _SWITCHES.get(value, value)
         if self.name == "workers" and value == "auto":
             return usable_cores()
         try:
@@ -119,6 +127,8 @@ class Option(NamedTuple):
                 raise StartupError(
                     f"{source} must be {'at least' if self.name in _MAY_BE_ZERO else 'above'} 0."
                 )
+            if parsed == math.inf:
+                raise StartupError(f"{source} must be finite.")
             if self.name.endswith("port") and parsed > 65535:
                 raise StartupError(f"{source} must be at most 65535, not {parsed}.")
         return parsed

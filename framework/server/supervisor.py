@@ -70,7 +70,7 @@ class Supervisor:
         else:
             patience = _ABANDON_TIME if worker.heard else 0  # an import cannot be asked to stop
         worker.drain(restart)
-        timer = self.loop.call_later(patience, worker.kill)
+        timer = self.loop.call_later(patience, self._end_overdue, worker)
         worker.exited.add_done_callback(lambda _: timer.cancel())
 
     async def drain(self) -> None:
@@ -93,6 +93,11 @@ class Supervisor:
     def kill(self) -> None:
         for worker in self.workers:
             worker.kill()
+
+    def _end_overdue(self, worker: WorkerHandle) -> None:
+        if worker.started.done():
+            logger.warning("%s did not finish within --drain-timeout; ending it.", worker)
+        worker.kill()
 
     async def _start(self, numbers: Iterable[int]) -> list[WorkerHandle]:
         """All of these workers start, or none is left. Raises `StartupError`."""

@@ -70,7 +70,7 @@ class Worker:
                 prepare(self)
             async with self._deadline, app.rooms.connected(self._backplane), app.running() as state:
                 self.assembly.service.state, self._ready = state, True
-                self.link.write(link.Ready())
+                self.link.write(link.Ready(self._started(app)))
                 await self._leaving.wait()
                 await self._drain()
         except (Exception, SystemExit) as error:
@@ -88,10 +88,14 @@ class Worker:
 
     def fail(self, error: BaseException) -> None:
         self.error = error
-        self.link.write(link.Failed(valid_text(describe_failure(error)), self._details(error)))
+        self.link.write(link.Failed(valid_text(describe_failure(error)), self._failed(error)))
         self.link.close()
 
-    def _details(self, error: BaseException) -> str:
+    def _started(self, app: App) -> str:
+        """This and `_failed` give the details for the boss. The dev server's workers have some."""
+        return ""
+
+    def _failed(self, error: BaseException) -> str:
         return ""
 
     def adopt(self, pipeline: ChannelPipeline) -> None:

@@ -1,0 +1,1 @@
+"""`framework dev`: reloading on save, and errors shown in the browser. Nothing else imports this."""

@@ -1,0 +1,81 @@
+"""Tracebacks as web pages."""
+
+import linecache
+import os
+import time
+from collections.abc import Iterator
+from html import escape
+from importlib import resources
+from string import Template
+
+from framework.http.request import Request
+from framework.http.responses import HTMLResponse, Response
+from framework.server.loader import is_library, users_traceback
+from framework.server.logs import valid_text
+
+RELOAD_PATH = "/__framework__/reload"
+
+_PAGE = Template((resources.files(__package__) / "page.html").read_text("utf-8"))
+_CONTEXT = 3  # lines of source on each side of the one that failed
+_MAX_FRAMES = 50
+_MAX_ERRORS = 10
+
+
+def error_page(request: Request, title: str, text: str, details: str) -> Response:
+    """A 500 with `details`, which is HTML, for a browser, and with `text` for any other client."""
+    headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+    if "text/html" not in request.headers.get("accept", "").lower():
+        return Response(valid_text(text).rstrip() + "\n", 500, headers)
+    # Reloading the answer to a POST would repeat it.
+    watch = f"{RELOAD_PATH}?since={time.time()}" if request.method == "GET" else ""
+    page = _PAGE.substitute(title=escape(title), details=details, text=escape(text), watch=watch)
+    return HTMLResponse(valid_text(page), 500, headers)
+
+
+def explain(message: str) -> str:
+    """A failure that has no traceback."""
+    return f'<section><p class="message">{escape(message)}</p></section>'
+
+
+def render(error: BaseException) -> str:
+    """The error, and then those that led to it."""
+    sections: list[str] = []
+    pending = [("", error)]
+    while pending and len(sections) < _MAX_ERRORS:
+        relation, error = pending.pop()
+        sections.append(f"<section>{''.join(_section(relation, error))}</section>")
+        if error.__cause__:
+            pending.append(("Caused by", error.__cause__))
+        elif error.__context__ and not error.__suppress_context__:
+            pending.append(("While handling", error.__context__))
+        if isinstance(error, BaseExceptionGroup):
+            pending += [("In the group", each) for each in reversed(error.exceptions)]
+    return valid_text("".join(sections))
+
+
+def _section(relation: str, error: BaseException) -> Iterator[str]:
+    summary = users_traceback(error)
+    message = error.msg if isinstance(error, SyntaxError) else summary
+    notes = "".join(f"\n{note}" for note in getattr(error, "__notes__", ()))
+    if relation:
+        yield f'<p class="label">{relation}</p>'
+    yield f'<h2>{escape(type(error).__name__)}</h2><p class="message">{escape(f"{message}{notes}")}</p>'
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        yield _frame(error.filename, error.lineno, "")
+    for frame in summary.stack[::-1][:_MAX_FRAMES]:
+        yield _frame(frame.filename, frame.lineno or 0, frame.name)
+
+
+def _frame(filename: str, number: int, function: str) -> str:
+    """The user's own frames start open."""
+    first = max(number - _CONTEXT, 1)
+    lines = "".join(
+        f'<span class="line{" failed" * (at == number)}" data-number="{at}">{escape(line.rstrip())}\n</span>'
+        for at, line in enumerate(linecache.getlines(filename)[first - 1 : number + _CONTEXT], first)
+    )
+    place = escape(f"{filename.removeprefix(os.getcwd() + os.sep)}:{number}")
+    return (
+        f"<details{'' if is_library(filename) else ' open'}>"
+        f"<summary><span>{place}</span> <b>{escape(function)}</b></summary>"
+        f"<pre><code>{lines}</code></pre></details>"
+    )

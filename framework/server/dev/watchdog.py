@@ -1,0 +1,59 @@
+"""Naming the code that blocks a worker's loop."""
+
+import inspect
+import signal
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from types import FrameType
+
+from framework.loop import EventLoop
+from framework.server.loader import is_library, is_machinery
+from framework.server.logs import logger
+from framework.web.app import App
+
+_LIMIT = 0.2
+_INTERVAL = 0.05
+_DEBUGGERS = ("bdb", "pdb", "pydevd", "_pydevd")
+
+
+class Watchdog(threading.Thread):
+    """Asks the loop to answer, again and again, and looks at its stack when it does not."""
+
+    def __init__(self, loop: EventLoop, app: App) -> None:
+        super().__init__(name="watchdog", daemon=True)
+        self._loop = loop
+        self._handlers = {getattr(inspect.unwrap(route.handler), "__code__", None) for route in app.routes}
+        self._on_interrupt = signal.getsignal(signal.SIGINT)
+
+    def run(self) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            while True:
+                answered = threading.Event()
+                self._loop.call_soon_threadsafe(self._answer, answered)
+                if not answered.wait(_LIMIT):
+                    self._report(sys._current_frames()[self._loop.thread_id])
+                    answered.wait()
+                time.sleep(_INTERVAL)
+
+    def _answer(self, answered: threading.Event) -> None:
+        answered.set()
+        if type(getattr(signal.getsignal(signal.SIGINT), "__self__", None)).__module__.startswith(_DEBUGGERS):
+            signal.signal(signal.SIGINT, self._on_interrupt)  # pdb keeps Ctrl-C after `continue`
+
+    def _report(self, innermost: FrameType) -> None:
+        stack = [frame for frame, _ in traceback.walk_stack(innermost)][:-1]  # less the worker's `-c`
+        frames = [frame for frame in stack if not is_machinery(frame.f_code.co_filename)]
+        if not frames or any(frame.f_globals.get("__name__", "").startswith(_DEBUGGERS) for frame in stack):
+            return
+        culprit = next((frame for frame in frames if frame.f_code in self._handlers), frames[-1])
+        place = next((frame for frame in frames if not is_library(frame.f_code.co_filename)), frames[0])
+        logger.warning(
+            "%s() has blocked the event loop for %gs, and every other connection is waiting. "
+            "Await an async call instead, use asyncio.to_thread, or make the handler a plain def.\n%s",
+            culprit.f_code.co_qualname,
+            _LIMIT,
+            traceback.format_stack(place, 1)[0].rstrip(),
+        )
