@@ -1,0 +1,99 @@
+"""Stopping."""
+
+import os
+import signal
+
+import pytest
+
+from tests.server.support import alive, connect, get, read_response, read_to_end, send_get, worker_pids
+from tests.support.waiting import wait_for
+
+both_kinds = pytest.mark.parametrize("kind", ["process", "thread"])
+
+
+def refuses(port):
+    try:
+        connect(port).close()
+    except ConnectionError:
+        return True
+    return False
+
+
+@both_kinds
+def test_a_drain_finishes_what_is_in_flight_and_then_the_lifespan(run, project, peers, kind):
+    server = run("--worker-type", kind)
+    [peer] = peers(server.port, 1)
+    with send_get(connect(server.port), "/wait") as slow:
+        server.expect("waiting")
+        server.signal(signal.SIGTERM)
+        assert peer.close_code() == 1001
+        assert refuses(server.port)
+        server.expect("handler saw 1001")
+        assert "lifespan over" not in server.output
+        (project / "go").touch()
+        assert read_response(slow) == (200, "one")
+    assert server.wait() == 0
+    assert "lifespan over" in server.output
+
+
+def test_idle_connections_and_event_streams_do_not_hold_a_drain_up(run):
+    server = run("--drain-timeout", 600, "--header-timeout", 600)
+    with connect(server.port) as silent, connect(server.port) as kept, connect(server.port) as stream:
+        read_response(send_get(kept))
+        send_get(stream, "/events").recv(1)
+        server.signal(signal.SIGTERM)
+        assert server.wait() == 0
+        assert read_to_end(silent) == read_to_end(kept) == b""
+        assert read_to_end(stream).endswith(b"0\r\n\r\n")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_to_the_whole_group_is_a_shutdown(run, peers, number):
+    server = run("--workers", 2)
+    sockets = peers(server.port, 4)
+    os.killpg(server.process.pid, number)
+    assert {peer.close_code() for peer in sockets} == {1001}
+    assert server.wait() == 0
+    assert server.output.count("lifespan over") == len(worker_pids(server)) == 2
+    assert "Traceback" not in server.output
+
+
+def test_at_the_timeout_handlers_are_cancelled(run):
+    server = run("--drain-timeout", 1)
+    with send_get(connect(server.port), "/wait") as slow:
+        server.expect("waiting")
+        server.signal(signal.SIGTERM)
+        assert read_to_end(slow) == b""
+    assert server.wait() == 0
+    server.expect(r"cancelling 1 handlers(?s:.*)wait over")
+
+
+@both_kinds
+def test_a_blocked_worker_cannot_outlast_the_timeout(run, kind):
+    server = run("--drain-timeout", 0.1, "--worker-type", kind)
+    with send_get(connect(server.port), "/block"):
+        server.expect("blocking")
+        server.signal(signal.SIGTERM)
+        assert server.wait() == 0
+    assert "did not finish within --drain-timeout" in server.output
+    assert not any(map(alive, worker_pids(server)))
+
+
+def test_a_second_signal_exits_at_once(run):
+    server = run("--drain-timeout", 600)
+    with send_get(connect(server.port), "/block"):
+        server.expect("blocking")
+        server.signal(signal.SIGINT)
+        server.expect("Draining")
+        server.signal(signal.SIGINT)
+        assert server.wait() == 130
+    wait_for(lambda: not any(map(alive, worker_pids(server))))
+
+
+def test_a_lifespan_that_fails_at_shutdown_is_logged(run, project):
+    (project / "fail-stop").touch()
+    server = run()
+    assert get(server.port) == (200, "one")
+    server.signal(signal.SIGTERM)
+    server.wait()
+    assert "ConnectionError: lost the database" in server.output

@@ -1,0 +1,143 @@
+"""Starting, and failing to."""
+
+import signal
+import socket
+import sys
+
+import httpx
+import pytest
+
+from tests.server.support import alive, edit, get, worker_pids
+
+both_kinds = pytest.mark.parametrize("kind", ["process", "thread"])
+
+
+def failure(command):
+    assert command.wait() == 1
+    return command.output
+
+
+def test_a_port_in_use_is_one_line(run):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        port = other.getsockname()[1]
+        assert failure(run("--port", port)) == (
+            f"Error: Cannot listen on 127.0.0.1:{port}: it is in use. "
+            "Stop the other server, or choose another with --port.\n"
+        )
+
+
+@pytest.mark.parametrize(
+    ("target", "kind", "words"),
+    [
+        ("mian:app", "process", "There is no module 'mian'"),
+        ("main:ap", "process", "'ap' does not exist. Did you mean main:app?"),
+        ("main:VERSION", "thread", "'VERSION' is not an App"),
+        ("pkg.main:app", "thread", "There is no module 'pkg.main'"),
+        (":app", "thread", "does not name an app"),
+    ],
+)
+def test_a_wrong_import_path_is_one_line(cli, project, target, kind, words):
+    command = cli("run", target, "--port", 0, "--workers", 2, "--worker-type", kind, cwd=project)
+    [line] = failure(command).splitlines()
+    assert words in line
+
+
+@both_kinds
+def test_a_failed_import_shows_only_the_users_frames(run, project, kind):
+    (project / "helper.py").write_text("import not_installed\n")
+    edit(project / "main.py", "import asyncio", "import helper")
+    output = failure(run("--worker-type", kind))
+    files = [line.split('"')[1] for line in output.splitlines() if line.startswith("  File")]
+    assert files == [str(project / "main.py"), str(project / "helper.py")]
+    assert output.endswith("No module named 'not_installed'\n")
+
+
+def test_a_syntax_error_shows_only_its_place(run, project):
+    (project / "main.py").write_text("def broken(:\n")
+    output = failure(run())
+    assert output.count('File "') == 1
+    assert "def broken(:" in output
+
+
+def test_a_failed_lifespan_ends_the_command_with_one_traceback(run, project):
+    (project / "fail-start").touch()
+    server = run("--workers", 2)
+    output = failure(server)
+    assert output.count("ConnectionError: no database") == output.count('File "') == 1
+    assert not any(map(alive, worker_pids(server)))
+
+
+def test_a_worker_that_dies_on_import_ends_the_command(run, project):
+    (project / "main.py").write_text("import os; os._exit(3)")
+    assert failure(run()) == "Error: The worker exited with status 3 before it was ready.\n"
+
+
+def test_a_stop_during_the_import_is_clean(run, project):
+    (project / "main.py").write_text("import os, time; print('importing', os.getpid()); time.sleep(60)")
+    server = run()
+    pid = int(server.expect(r"importing (\d+)\n")[1])
+    server.signal(signal.SIGINT)
+    assert server.wait() == 0
+    assert not alive(pid)
+    assert "Traceback" not in server.output
+
+
+@both_kinds
+def test_a_stop_during_the_lifespan_cancels_it(run, project, kind):
+    (project / "hold-start").touch()
+    server = run("--worker-type", kind)
+    server.expect(r"starting \d+\n")
+    server.signal(signal.SIGTERM)
+    assert server.wait() == 0
+    assert "lifespan over" in server.output
+    assert "Serving" not in server.output
+
+
+def test_a_reload_during_start_up_is_not_lost(run, project):
+    (project / "hold-start").touch()
+    server = run()
+    server.expect(r"starting \d+\n")
+    edit(project / "main.py", '"one"', '"two"')
+    server.signal(signal.SIGHUP)
+    (project / "hold-start").unlink()
+    server.expect("Reloaded")
+    assert get(server.port) == (200, "two")
+
+
+def test_run_takes_keywords_and_the_scripts_path(spawn, project):
+    script = "import framework\nif __name__ == '__main__':\n    framework.run('main:app', port=0, workers=2)"
+    (project / "serve.py").write_text(script)
+    server = spawn(sys.executable, project / "serve.py", cwd=project.parent)
+    assert get(server.port) == (200, "one")
+    server.expect("with 2 process workers")
+
+
+def test_run_on_import_is_explained(spawn, project):
+    (project / "main.py").write_text("import framework\nframework.run('main:app', port=0)")
+    assert "Put it under 'if __name__" in failure(spawn(sys.executable, "main.py", cwd=project))
+
+
+def test_the_boss_imports_no_user_code(run, project):
+    edit(project / "main.py", "app = App(", 'say(f"imported by {os.getpid()}")\napp = App(')
+    server = run()
+    assert server.url
+    assert server.output.count("imported by") == 1
+    assert int(server.expect(r"imported by (\d+)")[1]) != server.process.pid
+
+
+def test_a_project_file_does_not_shadow_the_servers_imports(run, project):
+    (project / "selectors.py").write_text("raise SystemExit('shadowed')")
+    assert get(run().port) == (200, "one")
+
+
+def test_a_unix_socket_replaces_a_stale_one_and_is_removed(run, project):
+    with socket.socket(socket.AF_UNIX) as stale:
+        stale.bind(path := str(project / "s"))
+    server = run("--uds", "s")
+    assert server.url == "unix:s"
+    with httpx.Client(transport=httpx.HTTPTransport(uds=path, verify=False)) as client:
+        assert client.get("http://site/who").json() == {"client": "", "url": "http://site/who"}
+    assert "it is in use" in failure(run("--uds", "s"))
+    server.signal(signal.SIGTERM)
+    assert server.wait() == 0
+    assert not (project / "s").exists()
