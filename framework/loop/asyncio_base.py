@@ -25,9 +25,11 @@ run_handle: Callable[[asyncio.Handle], None] = asyncio.Handle._run
 class SelectorAdapter(selectors.SelectSelector):
     """Mirrors asyncio's registrations onto our poller, level-triggered. The base class keeps the keys."""
 
-    def __init__(self, poller: Poller) -> None:
+    def __init__(self, poller: Poller, loop: "AsyncioBase") -> None:
         super().__init__()
         self._poller = poller
+        self._loop = loop
+        self._queued: set[asyncio.Handle] = set()
 
     def register(self, fileobj: Any, events: int, data: Any = None) -> selectors.SelectorKey:
         key = super().register(fileobj, events, data)
@@ -46,8 +48,18 @@ class SelectorAdapter(selectors.SelectSelector):
     def _ready(self, fd: int, events: int) -> None:
         reader, writer = self.get_key(fd).data
         for handle, wanted in ((reader, READ), (writer, WRITE)):
-            if handle is not None and events & (wanted | BROKEN) and not handle.cancelled():
-                run_handle(handle)
+            if handle is None or not events & (wanted | BROKEN) or handle in self._queued:
+                continue
+            if self._loop._tasks:  # in asyncio, what was queued before a poll runs before what it found
+                self._queued.add(handle)
+                self._loop.call_soon(self._run, handle)
+            else:
+                self._run(handle)
+
+    def _run(self, handle: asyncio.Handle) -> None:
+        self._queued.discard(handle)
+        if not handle.cancelled():
+            run_handle(handle)
 
 
 class AsyncioBase(asyncio.SelectorEventLoop):
@@ -61,7 +73,7 @@ class AsyncioBase(asyncio.SelectorEventLoop):
         self._timers = Timers()
         self._generators: weakref.WeakSet[AsyncGenerator[Any, Any]] = weakref.WeakSet()
         # This also makes the socket pair that signals wake the loop through: an eventfd cannot do that.
-        super().__init__(SelectorAdapter(poller))
+        super().__init__(SelectorAdapter(poller, self))
 
     def __del__(self) -> None:
         if hasattr(self, "_signal_handlers"):  # or else the constructor failed

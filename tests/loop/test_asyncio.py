@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import itertools
 import signal
 import sys
 
@@ -51,6 +52,24 @@ def test_streams_carry_more_than_the_socket_buffers_hold(loop, pair):
         return len(data)
 
     assert loop.run_until_complete(main()) == 2_000_000
+
+
+def test_a_reader_waits_behind_earlier_tasks_and_runs_once_however_many_turns_they_take(
+    loop, pair, monkeypatch
+):
+    monkeypatch.setattr(loop, "time", itertools.count(step=0.5).__next__)  # a budget of two tasks a turn
+    order = []
+    pair[0].setblocking(False)
+    loop.set_exception_handler(lambda _, context: order.append(context))
+    loop.add_reader(pair[0], lambda: order.append(pair[0].recv(9)))
+    pair[1].send(b"io")
+    for number in range(10):
+        loop.call_soon(order.append, number)
+    loop.call_soon(loop.call_soon, loop.stop)
+    loop.run_forever()
+    turn(loop)
+    loop.remove_reader(pair[0])
+    assert order == [*range(10), b"io"]
 
 
 def test_a_signal_handler_runs(loop):
