@@ -51,6 +51,11 @@ class StreamChannel(Channel):
         """How much has been written that the socket has yet to take."""
         return self._outbox.size
 
+    @property
+    def input_ended(self) -> bool:
+        """Whether the peer's FIN has been read."""
+        return self._at_eof
+
     async def wait_writable(self) -> None:
         """Wait until the channel is `writable` or closed."""
         if not self.loop.in_event_loop() and not self.closed:

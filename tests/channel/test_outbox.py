@@ -144,6 +144,7 @@ def test_a_stall_that_ends_and_restarts_inside_its_check_keeps_one_timer():
     with EmbeddedChannel(Refill()) as channel:
         channel.limit_writes(0)
         channel.write_outbound(bytes(100 * KIB))
+        channel.advance(1)
         channel.socket.room = 100 * KIB  # room that the kernel has not announced
         channel.advance(30)
         assert (channel.pending_bytes, channel.pending_timers) == (4, 1)

@@ -66,7 +66,9 @@ def test_data_and_fin_in_one_edge_are_both_seen(loop, channel, client, recorder)
 
 
 def test_a_half_closed_peer_costs_no_wake_ups_and_still_gets_its_answer(loop, channel, client, recorder):
+    assert not channel.input_ended
     arrive(channel, client, b"", fin=True)
+    turn_until(loop, lambda: channel.input_ended)
     assert_sleeps(loop)
     channel.write(b"answer")
     channel.close()
