@@ -187,20 +187,26 @@ def to_bytes(content: object) -> bytes:
 
 
 async def _in_thread(content: Iterable[Any]) -> AsyncGenerator[Any, None]:
-    """Each step runs in a thread, and so does a generator's clean-up, once its current step is over."""
-    iterator, end, turn = iter(content), object(), threading.Lock()
+    """Each step runs in a thread, and so does the clean-up, which nobody waits for: a step may be stuck."""
+    iterator, end, turn, abandoned = iter(content), object(), threading.Lock(), False
 
     def step() -> Any:
         with turn:
-            return next(iterator, end)
+            piece = next(iterator, end)
+        if abandoned:
+            close()
+        return piece
 
     def close() -> None:
-        with turn:
-            if isinstance(iterator, Generator | IOBase):
+        if isinstance(iterator, Generator | IOBase) and turn.acquire(blocking=False):  # or the step will
+            try:
                 iterator.close()
+            finally:
+                turn.release()
 
     try:
         while (piece := await asyncio.to_thread(step)) is not end:
             yield piece
     finally:
-        await asyncio.to_thread(close)
+        abandoned = True
+        asyncio.get_running_loop().run_in_executor(None, close)

@@ -49,8 +49,8 @@ class GZipMiddleware:
         if not isinstance(response, StreamingResponse):
             response.body = await _apply(lambda body: zlib.compress(body, self._level, _GZIP), response.body)
             return response
-        stream = StreamingResponse(self._compress(response), response.status_code, headers)
-        stream.endless = response.endless
+        stream = StreamingResponse(self._compress(response), response.status_code)
+        stream.own_headers, stream.endless = headers, response.endless
         return stream
 
     def _is_worthwhile(self, response: Response) -> bool:

@@ -1,6 +1,5 @@
 """Middleware and exception handlers, composed around each endpoint when they are registered."""
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
@@ -10,6 +9,7 @@ from framework.http.errors import ClientDisconnect, HTTPException
 from framework.http.request import Request
 from framework.http.responses import Response, StreamingResponse, error_response
 from framework.web.routing import Endpoint, Middleware, name_of
+from framework.web.threads import awaitable, is_async
 
 
 class Layers:
@@ -68,9 +68,8 @@ class Layers:
 
 
 async def _handle(handler: Callable[..., Any], request: Request, error: Exception) -> Response:
-    call = handler if is_async(handler) else partial(asyncio.to_thread, handler)
     try:
-        response = await _finish(await call(request, error), handler, request)
+        response = await _finish(await awaitable(handler)(request, error), handler, request)
     except HTTPException as translation:
         return error_response(translation)
     if isinstance(error, HTTPException) and error.status_code == response.status_code:
@@ -104,10 +103,6 @@ def check_middleware(function: Middleware) -> Middleware:
         raise TypeError(f"{name_of(function)} is middleware, so it must be an async def.")
     check_arguments(function, "request", "call_next")
     return function
-
-
-def is_async(function: Callable[..., Any]) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 def check_arguments(function: Callable[..., Any], *names: str) -> None:

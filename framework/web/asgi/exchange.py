@@ -58,6 +58,8 @@ class Exchange(ABC):
         except Exception as error:
             if not _stems_from_disconnect(error):
                 self._crashed(error)
+        except SystemExit as error:  # which would end the worker, and everyone's connections with it
+            self._crashed(RuntimeError(f"The mounted application raised {error!r}."))
         finally:
             if not self._complete:
                 self._fail(HTTPException(500))
@@ -187,10 +189,11 @@ def checked_fields(fields: Iterable[tuple[bytes, bytes]]) -> Fields:
     ]
 
 
-def _stems_from_disconnect(error: BaseException | None) -> bool:
-    """Frameworks catch what `send` raised and raise an error of their own, or a group."""
-    if isinstance(error, BaseExceptionGroup):
-        return all(map(_stems_from_disconnect, error.exceptions))
-    return error is not None and (
-        isinstance(error, Disconnected) or _stems_from_disconnect(error.__context__)
+def _stems_from_disconnect(error: BaseException | None, seen: tuple[BaseException, ...] = ()) -> bool:
+    """Frameworks catch what `send` raised and raise their own error or group, which may form a circle."""
+    if error is None or error in seen:
+        return False
+    origins = error.exceptions if isinstance(error, BaseExceptionGroup) else [error.__context__]
+    return isinstance(error, Disconnected) or all(
+        _stems_from_disconnect(each, (*seen, error)) for each in origins
     )
