@@ -1,0 +1,128 @@
+"""Whole and streamed responses, and the cookies they set."""
+
+import random
+import threading
+from datetime import datetime, timedelta, timezone
+
+import pytest
+
+from framework import App, HTMLResponse, JSONResponse, RedirectResponse, Request, Response, StreamingResponse
+from framework.http.cookies import parse_cookies
+from framework.testing import TestClient
+
+
+@pytest.fixture
+def client_for(stack):
+    def start(handler):
+        app = App()
+        app.get("/")(handler)
+        return stack.enter_context(TestClient(app, follow_redirects=False))
+
+    return start
+
+
+def cookie_line(*arguments, **options):
+    response = Response()
+    response.set_cookie(*arguments, **options)
+    return response.headers["set-cookie"]
+
+
+@pytest.mark.parametrize(
+    ("response", "kind", "body"),
+    [
+        (Response("é"), "text/plain; charset=utf-8", "é".encode()),
+        (Response(b"\0"), "application/octet-stream", b"\0"),
+        (Response(), None, b""),
+        (Response("a,b", media_type="text/csv"), "text/csv; charset=utf-8", b"a,b"),
+        (Response("a", headers={"Content-Type": "x/y"}), "x/y", b"a"),
+        (HTMLResponse("<p>"), "text/html; charset=utf-8", b"<p>"),
+        (JSONResponse(None), "application/json", b"null"),
+        (StreamingResponse(["a", b"", b"b"], media_type="x/y"), "x/y", b"ab"),
+    ],
+)
+def test_type_and_body(client_for, response, kind, body):
+    answer = client_for(lambda: response).get("/")
+    assert (answer.headers.get("content-type"), answer.content) == (kind, body)
+
+
+def test_a_redirect_escapes_its_target_once():
+    assert RedirectResponse("/é?a=%20&b=\r\n").headers["location"] == "/%C3%A9?a=%20&b=%0D%0A"
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: Response({"a": 1}), "Try JSONResponse"),
+        (lambda: Response("", 99), "from 200 to 599"),
+        (lambda: Response(headers={"a": "b\r\nc: d"}), "control character"),
+        (lambda: StreamingResponse("text"), "needs an iterator"),
+        (lambda: cookie_line("a b"), "not a cookie name"),
+        (lambda: cookie_line("a", path="/; Domain=x"), "no semicolon"),
+        (lambda: cookie_line("a", samesite="loose"), "samesite is"),
+        (lambda: cookie_line("a", "x" * 4096), "at most 4096"),
+    ],
+)
+def test_a_mistake_is_explained(mistake, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        mistake()
+
+
+def test_a_plain_generator_is_closed_off_the_loop_when_the_client_leaves(client_for):
+    closed, threads = threading.Event(), []
+
+    def endless():
+        try:
+            while True:
+                yield b"x" * 1000
+        finally:
+            threads.append(threading.current_thread())
+            closed.set()
+
+    generator = endless()
+
+    async def handler():
+        threads.append(threading.current_thread())
+        return StreamingResponse(generator)
+
+    with client_for(handler).stream("GET", "/") as response:
+        next(response.iter_raw())
+    assert closed.wait(10)
+    assert threads[0] is not threads[1]
+
+
+def test_a_cookie_has_its_attributes():
+    expires = datetime(2030, 1, 1, 2, tzinfo=timezone(timedelta(hours=2)))
+    assert cookie_line("a", "b", max_age=60, expires=expires, domain="a.example", httponly=True) == (
+        "a=b; Max-Age=60; Expires=Tue, 01 Jan 2030 00:00:00 GMT; "
+        "Domain=a.example; Path=/; SameSite=Lax; HttpOnly"
+    )
+
+
+def test_a_cookie_is_secure_where_browsers_insist():
+    assert cookie_line("__Host-a").endswith("; Secure")
+    assert cookie_line("a", samesite="none").endswith("SameSite=None; Secure")
+
+
+def test_any_text_stays_the_cookies_value():
+    rng = random.Random(0)
+    for _ in range(1000):
+        value = "".join(rng.choices('a0734;,"\\ =%\r\n\0é日😀', k=rng.randrange(8)))
+        pair, *attributes = cookie_line("name", value).split("; ")
+        assert (parse_cookies([pair]), attributes) == ({"name": value}, ["Path=/", "SameSite=Lax"])
+
+
+def test_a_browser_returns_a_cookie_until_it_is_deleted(serve, browser):
+    app, value = App(), ' Zoë; "日本" '
+
+    @app.get("/{action}")
+    async def act(action: str, request: Request):
+        response = JSONResponse(request.cookies)
+        if action == "set":
+            response.set_cookie("name", value)
+        elif action == "delete":
+            response.delete_cookie("name")
+        return response
+
+    url, page = serve(app).url, browser.new_page()
+    seen = [page.goto(f"{url}/{action}").json() for action in ("set", "delete", "look")]
+    assert seen == [{}, {"name": value}, {}]
