@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import parse_qsl
 
+import h11
+
 from framework.channel.proxy_protocol import parse_header
 from framework.http.conditions import is_unchanged, wanted_range
 from framework.http.cookies import parse_cookies
@@ -52,6 +54,22 @@ def requests(data: bytes) -> None:
     one, other = (read_requests(pair, cut(rng, data)) for pair in PAIRS)
     assert not disagree(one, other), (one, other)
     assert one == other or REFUSED in one + other, (one, other)
+
+
+@target(chunks(b"a", b"\r\n" * 9), b'1 ;a="b"\r\nc\r\n0\r\nd: e\r\n\r\n')
+def chunked(data: bytes) -> None:
+    """The cuts make no difference, and a body that h11 reads too is the same body."""
+    head = request("/", "transfer-encoding: chunked")
+    seen = read_requests(PAIRS[1], [head, data])[:1]
+    assert seen == read_requests(PAIRS[1], [head, *cut(random.Random(data), data)])[:1]
+    reference, body = h11.Connection(h11.SERVER), b""
+    reference.receive_data(head + data)
+    reference.next_event()
+    with suppress(h11.RemoteProtocolError):
+        while isinstance(event := reference.next_event(), h11.Data):
+            body += event.data
+        if seen and seen != [REFUSED]:
+            assert isinstance(event, h11.EndOfMessage) and seen[0][-1] == body
 
 
 @target(

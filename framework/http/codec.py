@@ -1,4 +1,4 @@
-"""The `codec` stage of an HTTP connection, but for the parser, which a subclass supplies.
+"""The `codec` stage of an HTTP connection, but for the parser of heads, which a subclass supplies.
 
 One request is let through at a time: the next is not parsed until the response to the last has been
 written and the client is taking it. That keeps pipelined responses in order and bounds their memory.
@@ -13,23 +13,21 @@ from urllib.parse import quote_from_bytes
 
 from framework.channel import ChannelHandlerContext, Decoder, StreamChannel
 from framework.channel.decoder import CONTINUE
+from framework.http.chunked import ChunkedReader
 from framework.http.encoder import StreamEncoder, write_whole
 from framework.http.errors import HTTPException
 from framework.http.limits import HttpLimits
 from framework.http.messages import CHUNKED, END_OF_BODY, BodyChunk, RequestHead
 from framework.http.responses import Response
 
-FEED_SIZE = 4096  # the most that a parser is given of a chunked body in one step
-
 _SPARE_LINES = 4  # some clients send a blank line after a body (RFC 9112 section 2.2)
 _BARE_LF = re.compile(rb"\n(?<!\r\n)")
 _ASCII = bytes(range(128))
-_FRAMING_PER_BYTE = 16  # a one-byte chunk needs five; much more than that is padding
 
 
 class HttpCodec(Decoder):
     __slots__ = (
-        "_limits", "_channel", "_request", "_in_body", "_remaining", "_allowance",
+        "_limits", "_channel", "_request", "_in_body", "_remaining", "_chunks",
         "_searched", "_blank_lines", "_head_timer", "_stream",
     )  # fmt: skip
 
@@ -38,24 +36,14 @@ class HttpCodec(Decoder):
         self._limits = limits
         self._request: RequestHead | None = None  # the one whose response is still to be written
         self._in_body = False
-        self._remaining = self._allowance = self._searched = self._blank_lines = 0
+        self._remaining = self._searched = self._blank_lines = 0
+        self._chunks: ChunkedReader | None = None
         self._head_timer: TimerHandle | None = None
         self._stream: StreamEncoder | None = None
 
     @abstractmethod
     def parse_head(self, head: bytes) -> RequestHead:
         """Parse one whole head. Raises `HTTPException` if it is malformed."""
-
-    @abstractmethod
-    def parse_chunked(self, buffer: bytearray) -> bytes | None:
-        """Take a small step through a chunked body, removing from `buffer` what is used.
-
-        Returns the data found, which may be empty, or `None` to wait for input. At the end of the
-        body it calls `end_chunked`, having left in `buffer` whatever follows.
-        """
-
-    def end_chunked(self) -> None:
-        self._remaining = 0
 
     def handler_added(self, ctx: ChannelHandlerContext) -> None:
         self._channel = cast(StreamChannel, ctx.channel)
@@ -95,7 +83,7 @@ class HttpCodec(Decoder):
         self._request = request = self.parse_head(head)
         if request.length:
             self._in_body, self._remaining = True, request.length
-            self._allowance = self._limits.max_head_size + FEED_SIZE
+            self._chunks = ChunkedReader(self._limits.max_head_size) if request.length == CHUNKED else None
         return request
 
     def _skip_blank_line(self, buffer: bytearray) -> Any:
@@ -120,27 +108,21 @@ class HttpCodec(Decoder):
             self._start_head_timer(ctx)
 
     def _decode_body(self, buffer: bytearray) -> Any:
-        if not self._remaining:
+        message = self._chunks.decode(buffer) if self._chunks else self._decode_sized(buffer)
+        if message is END_OF_BODY:
             self._in_body = False
             self._stop_head_timer()
+        return message
+
+    def _decode_sized(self, buffer: bytearray) -> object:
+        if not self._remaining:
             return END_OF_BODY
-        if self._remaining == CHUNKED:
-            return self._decode_chunked(buffer)
         if not buffer:
             return None
         data = bytes(buffer[: self._remaining])
         del buffer[: len(data)]
         self._remaining -= len(data)
         return BodyChunk(data)
-
-    def _decode_chunked(self, buffer: bytearray) -> Any:
-        # Extensions and trailers never show as data, so the limit on the body's size cannot bound them.
-        before = len(buffer)
-        data = self.parse_chunked(buffer)
-        self._allowance += _FRAMING_PER_BYTE * len(data or b"") - (before - len(buffer))
-        if self._allowance < 0:
-            raise HTTPException(400, "The chunked body has too many bytes of extensions or trailers.")
-        return None if data is None else BodyChunk(data) if data else CONTINUE
 
     def _start_head_timer(self, ctx: ChannelHandlerContext) -> None:
         self._head_timer = ctx.loop.call_later(self._limits.header_timeout, self._head_timed_out, ctx)

@@ -1,21 +1,12 @@
-"""The fast HTTP codec: requests are parsed by llhttp, through httptools."""
-
-from typing import NoReturn
+"""The fast HTTP codec: request heads are parsed by llhttp, through httptools."""
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
-from framework.http.codec import FEED_SIZE, HttpCodec, check_line_endings
+from framework.http.codec import HttpCodec, check_line_endings
 from framework.http.errors import HTTPException
 from framework.http.limits import HttpLimits
 from framework.http.mappings import Fields
-from framework.http.messages import CHUNKED, RequestHead
-
-_BLANK_LINE = b"\r\n\r\n"
-_CHUNKED_HEAD = b"POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n"
-
-
-def _refuse(error: HttpParserError) -> NoReturn:
-    raise HTTPException(400, f"Malformed request: {error}.") from None
+from framework.http.messages import RequestHead
 
 
 class _HeadReader:
@@ -40,23 +31,8 @@ def _head_parser(reader: _HeadReader) -> HttpRequestParser:
     return parser
 
 
-class _ChunkReader:
-    """A parser for one chunked body alone, since httptools skips any body that follows an upgrade offer."""
-
-    def __init__(self) -> None:
-        self.pieces: list[bytes] = []
-        self.on_body = self.pieces.append
-        self.done = False
-        self.tail = b""  # the last three bytes fed
-        self.parser = HttpRequestParser(self)
-        self.parser.feed_data(_CHUNKED_HEAD)
-
-    def on_message_complete(self) -> None:
-        self.done = True
-
-
 class HttptoolsCodec(HttpCodec):
-    __slots__ = ("_reader", "_parser", "_chunks")
+    __slots__ = ("_reader", "_parser")
 
     def __init__(self, limits: HttpLimits) -> None:
         super().__init__(limits)
@@ -72,31 +48,9 @@ class HttptoolsCodec(HttpCodec):
             pass  # whether to upgrade is for the route to say
         except HttpParserError as error:
             check_line_endings(head)
-            _refuse(error)
+            raise HTTPException(400, f"Malformed request: {error}.") from None
         method, version = parser.get_method().decode(), parser.get_http_version()
         request = RequestHead(method, reader.target.decode(), version, reader.fields)
         # After a head with a body, the parser would wait for that body.
         self._parser = None if request.length else parser
-        if request.length == CHUNKED:
-            self._chunks = _ChunkReader()
         return request
-
-    def parse_chunked(self, buffer: bytearray) -> bytes | None:
-        if not buffer:
-            return None
-        # httptools does not tell where a body ended. Any body ends in a blank line, so stop at each of those.
-        chunks = self._chunks
-        window = chunks.tail + buffer[:FEED_SIZE]
-        if (end := window.find(_BLANK_LINE)) >= 0:
-            window = window[: end + len(_BLANK_LINE)]
-        try:
-            chunks.parser.feed_data(window[len(chunks.tail) :])
-        except HttpParserError as error:
-            _refuse(error)
-        del buffer[: len(window) - len(chunks.tail)]
-        chunks.tail = window[-3:]
-        data = b"".join(chunks.pieces)
-        chunks.pieces.clear()
-        if chunks.done:
-            self.end_chunked()
-        return data

@@ -45,6 +45,7 @@ READABLE = {
     "chunks": (CHUNKED + chunks(b"a", b"\r\n\r\n", b"b" * 26), "body", "a\r\n\r\n" + "b" * 26),
     "no chunks": (CHUNKED + chunks(), "body", ""),
     "chunk extensions": (CHUNKED + b'2;a=b;c="d"\r\nhi\r\n0;e\r\n\r\n', "body", "hi"),
+    "padded chunk size": (CHUNKED + b"00A \r\n0123456789\r\n0\r\n\r\n", "body", "0123456789"),
     "capitals": (request("/", "TRANSFER-Encoding: Chunked", method="POST") + chunks(b"hi"), "body", "hi"),
     "trailers stay out of the headers": (
         CHUNKED + b"0\r\nhost: other\r\nx-sum: 1\r\n\r\n",
@@ -117,6 +118,14 @@ REFUSED = {
     "chunk size that is no number": (CHUNKED + b"0x2\r\nhi\r\n0\r\n\r\n", 400),
     "chunk longer than its size": (CHUNKED + b"1\r\nhi\r\n0\r\n\r\n", 400),
     "bare LF after a chunk size": (CHUNKED + b"2\nhi\r\n0\r\n\r\n", 400),
+    "bare CR in a chunk extension": (CHUNKED + b"2;a\rb\r\nhi\r\n0\r\n\r\n", 400),
+    "bare LF in a quoted extension": (CHUNKED + b'2;a="\n"\r\nhi\r\n0\r\n\r\n', 400),
+    "bare LF after a chunk": (CHUNKED + b"2\r\nhi\n0\r\n\r\n", 400),
+    "signed chunk size": (CHUNKED + b"+2\r\nhi\r\n0\r\n\r\n", 400),
+    "empty chunk size": (CHUNKED + b"\r\n\r\n", 400),
+    "chunk size past 64 bits": (CHUNKED + b"1" + b"0" * 16 + b"\r\n\r\n", 400),
+    "folded trailer": (CHUNKED + b"0\r\na: b\r\n c\r\n\r\n", 400),
+    "request in place of a trailer": (CHUNKED + b"0\r\n" + request("http://a/"), 400),
     "bare LF after the last chunk": (CHUNKED + b"0\r\n\n", 400),
     "bare LF after a trailer": (CHUNKED + b"0\r\na: b\n\r\n", 400),
 }
@@ -150,6 +159,13 @@ def test_tls_to_a_plain_port_is_named(connect):
 
 def test_a_refusal_does_not_echo_the_input(connect):
     assert len(connect().ask(request("/", "bad header " + "x" * 9000)).body) < 200
+
+
+@pytest.mark.parametrize("start", [request()[:-2] + b"a:", CHUNKED + b"1;", CHUNKED + b"0\r\na:"])
+def test_a_fault_after_a_run_of_spaces_is_found_in_linear_time(connect, start):
+    """h11's patterns would take many minutes over this, far past the suite's timeout."""
+    peer = connect(max_head_size=2**20)
+    assert peer.ask(start + b" " * 500_000 + b"\rx\r\n\r\n").status == 400
 
 
 def padded_head(size):
@@ -199,7 +215,7 @@ def test_a_small_head_limit_does_not_limit_chunks(connect):
 )
 def test_chunk_padding_is_bounded(connect, padding):
     peer = connect()
-    assert peer.ask(CHUNKED + padding).status in (400, 431)
+    assert peer.ask(CHUNKED + padding).status == 400
     assert peer.closing
 
 

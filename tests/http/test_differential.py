@@ -80,19 +80,12 @@ def test_damaged_streams_give_the_same_requests_or_a_refusal(seed):
         assert one == other or REFUSED in one + other, data
 
 
-CHUNKED = request("/", "transfer-encoding: chunked")
-
-
 @pytest.mark.parametrize(
     ("data", "refused_by"),
     [
         (request(method="BREW"), "fast"),
         (request("/", "content-length: 1", "content-length: 1") + b"a", "fast"),
         (request("/", "transfer-encoding: chunked\t") + chunks(), "fast"),
-        (CHUNKED + b"1 \r\na\r\n0\r\n\r\n", "fast"),
-        (CHUNKED + b"1;a b\r\na\r\n0\r\n\r\n", "fast"),
-        (CHUNKED + b"0\r\na: b\r\n c\r\n\r\n", "fast"),
-        (CHUNKED + b"0\r\ncontent-length: 1\r\n\r\n", "fast"),
         (b"GET  /  HTTP/1.1\r\nhost: a\r\n\r\n", "standard"),
         (b"GET / RTSP/1.0\r\n\r\n", "standard"),
     ],
