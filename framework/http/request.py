@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
 from functools import cached_property
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -14,8 +15,11 @@ from framework.http.body import RequestBody
 from framework.http.cookies import parse_cookies
 from framework.http.errors import HTTPException
 from framework.http.forwarded import Source
+from framework.http.json import decode_json
 from framework.http.mappings import Headers, MultiDict
+from framework.http.media import decode_text, parse_options
 from framework.http.messages import RequestHead
+from framework.http.uploads import UploadFile
 from framework.http.url import URL, Address, parse_query
 
 if TYPE_CHECKING:
@@ -43,6 +47,7 @@ class Request:
     max_body_size: int | None = None
 
     _content: bytes | None = None
+    _form: MultiDict[str | UploadFile] | None = None
     _streamed = False
     _cleanups: tuple[Callable[[], object], ...] = ()
 
@@ -95,11 +100,16 @@ class Request:
     def state(self) -> State:
         return State(**self.service.state)
 
+    @cached_property
+    def session(self) -> dict[str, Any]:
+        """Set by the session middleware."""
+        raise RuntimeError("request.session needs `app.middleware(SessionMiddleware(secret_key))`.")
+
     @property
     def body_limit(self) -> int:
         return self.service.limits.max_body_size if self.max_body_size is None else self.max_body_size
 
-    async def stream(self) -> AsyncIterator[bytes]:
+    async def stream(self) -> AsyncGenerator[bytes, None]:
         """The body, piece by piece. The client is slowed to the pace at which it is read."""
         if self._content:
             yield self._content
@@ -118,11 +128,36 @@ class Request:
             self._content = bytes(content)
         return self._content
 
-    async def json(self) -> Any:
+    async def json(self, kind: Any = Any) -> Any:
+        """The body as a `kind`. Answers 400 if it is not JSON, and 422 if it does not fit."""
+        body = await self.body()
+        charset = parse_options(self.headers.get("content-type", ""))[1].get("charset", "utf-8")
+        data = body if charset.lower() in ("utf-8", "utf8") else decode_text(body, charset, "The body")
         try:
-            return msgspec.json.decode(await self.body())
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise HTTPException(400, f"The body is not valid JSON: {error}") from None
+            return decode_json(data, kind)
+        except msgspec.ValidationError as error:
+            raise HTTPException(422, f"The body is invalid: {error}") from None
+        except msgspec.DecodeError as error:
+            cause = error if body else "it is empty"
+            raise HTTPException(400, f"The body is not valid JSON: {cause}") from None
+
+    async def form(
+        self, *, max_fields: int = 1000, max_files: int = 100, max_text_size: int = 1024**2
+    ) -> MultiDict[str | UploadFile]:
+        """The fields and files of a form. `max_text_size` is for all that is not a file, in bytes."""
+        if self._form is None:
+            from framework.http.forms import FormReader
+
+            reader = FormReader(max_fields, max_files, max_text_size)
+            self.add_cleanup(reader.close)
+            async with aclosing(self.stream()) as body:
+                self._form = await reader.read(self.headers.get("content-type", ""), body)
+        return self._form
+
+    def url_for(self, name: str, /, **values: object) -> str:
+        """What `app.url_for` gives, after the `http://` or `https://` and the host of this request."""
+        url = self.url
+        return f"{url.scheme.replace('ws', 'http')}://{url.netloc}{self.app.url_for(name, **values)}"
 
     def add_cleanup(self, callback: Callable[[], object]) -> None:
         """Have `callback` called once the response has been written, or the request has failed."""

@@ -2,22 +2,27 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
-from functools import partial
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 from framework.http.body import too_large
 from framework.http.request import Request
 from framework.http.responses import JSONResponse, Response
+from framework.web.middleware import is_async
+from framework.web.output import Limit, limiter
 from framework.web.parameters import Arguments
 from framework.web.routing import Endpoint, name_of, placeholders
+from framework.web.signatures import Signature
 from framework.websocket.handshake import check_handshake
 from framework.websocket.service import WebSocketService
-from framework.websocket.websocket import WebSocket, serve_websocket
+from framework.websocket.websocket import serve_websocket
 
 
 def to_response(result: object, status_code: int | None) -> Response:
-    if isinstance(result, str | bytes):
+    if type(result) is dict:
+        return JSONResponse(result, status_code or 200)
+    if isinstance(result, (str, bytes)):
         return Response(result, status_code or 200)
     if isinstance(result, Response):
         return result
@@ -27,24 +32,38 @@ def to_response(result: object, status_code: int | None) -> Response:
 
 
 def http_endpoint(handler: Callable[..., Any], path: str, status_code: int | None) -> Endpoint:
-    arguments = Arguments(handler, placeholders(path), None)
-    call = handler if inspect.iscoroutinefunction(handler) else partial(asyncio.to_thread, handler)
+    with _blaming(handler, path):
+        signature = Signature(handler, placeholders(path))
+        if signature.websockets:
+            raise TypeError("it takes a WebSocket, so register it with @app.websocket")
+        arguments = Arguments(signature)
+        call = _as_async(handler, limiter(signature.returns))
+    read, needed, need_body = arguments.read, arguments.needed, arguments.need_body
 
     async def endpoint(request: Request) -> Response:
         if request.head.length and request.head.length > request.body_limit:
             raise too_large(request.body_limit)
-        return to_response(
-            await (call(**arguments.read(request)) if arguments.needed else call()), status_code
-        )
+        if not needed:
+            return to_response(await call(), status_code)
+        values = read(request)
+        if need_body:
+            await arguments.read_body(request, values)
+        return to_response(await call(**values), status_code)
 
     return endpoint
 
 
 def websocket_endpoint(handler: Callable[..., Awaitable[object]], path: str) -> Endpoint:
-    if not inspect.iscoroutinefunction(handler):
-        raise TypeError(f"{name_of(handler)} serves a WebSocket, so it must be an async def.")
-    arguments = Arguments(handler, placeholders(path), WebSocket)
-    name = cast(str, arguments.supplied_name)
+    with _blaming(handler, path):
+        signature = Signature(handler, placeholders(path))
+        if not (is_async(handler) or is_async(signature.function)):
+            raise TypeError("a WebSocket's handler must be an async def")
+        if len(signature.websockets) != 1:
+            raise TypeError("it needs one parameter annotated as WebSocket")
+        if bodies := signature.at("body") + signature.at("form"):
+            raise TypeError(f"a WebSocket has no body for {bodies[0].name!r}. Use ws.receive_json(type)")
+        arguments = Arguments(signature)
+    (name,) = signature.websockets
 
     async def endpoint(request: Request) -> Response:
         check_handshake(request)
@@ -53,3 +72,35 @@ def websocket_endpoint(handler: Callable[..., Awaitable[object]], path: str) -> 
         return await serve_websocket(request, lambda ws: handler(**values, **{name: ws}))
 
     return endpoint
+
+
+def _as_async(handler: Callable[..., Any], limit: Limit | None) -> Callable[..., Awaitable[object]]:
+    """A plain `def` runs in a thread, and so does the limiting of its result, which may query a database."""
+    if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
+        raise TypeError("it is a generator. Return one in a StreamingResponse or EventSourceResponse")
+
+    def finish(result: object) -> object:
+        return limit(result) if limit and not (result is None or isinstance(result, Response)) else result
+
+    async def on_loop(**values: Any) -> object:
+        return finish(await handler(**values))
+
+    def run(values: dict[str, Any]) -> object:
+        result = handler(**values)
+        return result if inspect.isawaitable(result) else finish(result)
+
+    async def in_thread(**values: Any) -> object:
+        result = await asyncio.to_thread(run, values)
+        return finish(await result) if inspect.isawaitable(result) else result  # from a plain decorator
+
+    if is_async(handler):
+        return on_loop if limit else handler
+    return in_thread
+
+
+@contextmanager
+def _blaming(handler: Callable[..., Any], path: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, NameError) as error:
+        raise TypeError(f"{name_of(handler)} cannot serve {path}: {error}.") from None

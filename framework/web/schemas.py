@@ -1,0 +1,88 @@
+"""JSON Schemas of annotations. They describe the API, and say how to read a parameter's text."""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import count
+from typing import Any, Literal
+
+import msgspec
+
+from framework.http.json import adapter, needs_pydantic
+from framework.http.uploads import UploadFile
+
+Schema = dict[str, Any]
+Mode = Literal["validation", "serialization"]
+
+_PREFIX = "#/components/schemas/"
+
+
+class Schemas:
+    """Makes schemas, and keeps the named `components` to which they refer."""
+
+    def __init__(self) -> None:
+        self.components: dict[str, Schema] = {}
+
+    def of(self, kind: Any, mode: Mode = "validation") -> Schema:
+        """Raises `TypeError` if a `kind` cannot be made from JSON."""
+        for attempt in count(1):  # two classes may have one name
+            suffix = str(attempt) if attempt > 1 else ""
+            schema, named = self._generate(kind, mode, suffix)
+            named = {name + suffix: each for name, each in named.items()}
+            if all(self.components.get(name, each) == each for name, each in named.items()):
+                break
+        self.components |= named
+        return schema
+
+    def alternatives(self, schema: Schema) -> Iterator[Schema]:
+        """The plain schemas behind references and unions."""
+        if "$ref" in schema:
+            yield from self.alternatives(self.components[schema["$ref"].removeprefix(_PREFIX)])
+        elif options := schema.get("anyOf") or schema.get("oneOf"):
+            for option in options:
+                yield from self.alternatives(option)
+        else:
+            yield schema
+
+    def _generate(self, kind: Any, mode: Mode, suffix: str) -> tuple[Schema, dict[str, Schema]]:
+        if needs_pydantic(kind):
+            schemas, rest = adapter(kind).json_schemas(
+                [(None, mode, adapter(kind))],
+                ref_template=_PREFIX + "{model}" + suffix,
+                schema_generator=_lenient_generator(),
+            )
+            return schemas[None, mode], rest.get("$defs", {})
+
+        def other(cls: type) -> Schema:
+            if cls is UploadFile:
+                return {"type": "string", "format": "binary"}
+            if cls is object:
+                return {}
+            if needs_pydantic(cls):
+                return self.of(cls, mode)
+            raise NotImplementedError
+
+        try:
+            (schema,), named = msgspec.json.schema_components(
+                [kind], schema_hook=other, ref_template=_PREFIX + "{name}" + suffix
+            )
+        except TypeError as error:
+            raise TypeError(_without_hooks(str(error))) from None
+        return schema, named
+
+
+def _without_hooks(message: str) -> str:
+    """msgspec's advice on classes that it does not know is about a hook that users cannot reach."""
+    if "schema_hook" not in message:
+        return message
+    return "it holds a class that is not a dataclass, Struct, TypedDict or Pydantic model"
+
+
+@cache
+def _lenient_generator() -> type:
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Lenient(GenerateJsonSchema):
+        def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
+            return {}
+
+    return Lenient

@@ -1,0 +1,57 @@
+"""What a `Request` parses: its URL, query, cookies and JSON."""
+
+import random
+from urllib.parse import parse_qsl
+
+import pytest
+
+from framework import Request
+from framework.http.cookies import parse_cookies
+from framework.http.url import parse_query
+from tests.support.input import client_for, refusal  # noqa: F401
+
+# ruff: noqa: F811
+
+
+def test_a_query_is_read_as_the_standard_library_reads_it():
+    rng = random.Random(1)
+    for _ in range(2000):
+        query = "".join(rng.choices(["a", "é", "=", "&", ";", "+", "%", "%26", "%C3%A9", "%ff"], k=8))
+        assert parse_query(query) == parse_qsl(query, keep_blank_values=True)
+
+
+def test_an_odd_cookie_does_not_hide_its_neighbours():
+    rng = random.Random(2)
+    for _ in range(2000):
+        odd = "".join(rng.choices(['"', "\\", "=", "{", ":", ",", " ", "é", "\\07", "x", ";"], k=6))
+        cookies = parse_cookies([f"a=1; {odd}; b=2"])
+        assert (cookies["a"], cookies["b"]) == ("1", "2")
+
+
+def test_the_first_of_two_cookies_wins_and_quotes_are_removed():
+    assert parse_cookies(['a="x\\073 y";b=', "a=2"]) == {"a": "x; y", "b": ""}
+
+
+def test_json_takes_a_type(client_for):
+    async def total(request: Request):
+        return sum(await request.json(list[int]))
+
+    client = client_for(total)
+    assert client.post("/", json=[1, 2]).json() == 3
+    assert "$[1]" in refusal(client.post("/", json=[1, "2"]))
+    assert "empty" in refusal(client.post("/"), 400)
+
+
+def test_url_for_is_absolute(client_for):
+    async def link(request: Request):
+        return request.url_for("link", name="a b", page=2)
+
+    assert client_for(link, "/{name}").get("/x").text == "http://testserver/a%20b?page=2"
+
+
+def test_a_session_without_its_middleware_says_what_to_add(client_for):
+    async def show(request: Request):
+        return request.session
+
+    with pytest.raises(RuntimeError, match="SessionMiddleware"):
+        client_for(show).get("/")
