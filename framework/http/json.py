@@ -89,7 +89,10 @@ def _check_utf8(data: bytes) -> None:
 
 def _decode_other(kind: Any, value: Any) -> Any:
     """Whatever is returned, msgspec checks that it is a `kind`."""
-    return converter(kind)(value) if needs_pydantic(kind) else value
+    try:
+        return converter(kind)(value) if needs_pydantic(kind) else value
+    except ValidationError as error:
+        raise ValueError(f"({error})") from None  # to which msgspec adds where the model is
 
 
 def _encode_other(value: Any) -> Any:

@@ -122,7 +122,7 @@ def _either(options: list[Any], known: _Known) -> Limit | None:
         if score > 0:
             return limit(value)
         for cls, limit in others:
-            if isinstance(value, cls):
+            if isinstance(value, cls) or (_is_series(cls) and _is_series(type(value))):
                 return limit(value)
         return limiting[0](value)
 
@@ -133,10 +133,10 @@ def _merged(options: list[Any]) -> list[Any]:
     """`list[A] | list[B]` as `list[A | B]`, since a list's class does not say which it is."""
     merged: dict[Any, Any] = {}
     for each in options:
-        origin, arguments = get_origin(each), get_args(each)
+        origin, arguments = cast(Any, get_origin(each)), get_args(each)
         key = (
             (origin, len(arguments), ... in arguments)
-            if isinstance(origin, type) and origin is not Annotated
+            if origin is not Annotated and isinstance(origin, type)
             else each
         )
         if key in merged and arguments:
@@ -144,6 +144,10 @@ def _merged(options: list[Any]) -> list[Any]:
             each = cast(Any, origin)[tuple(a if a == b else union([a, b]) for a, b in pairs)]
         merged[key] = each
     return list(merged.values())
+
+
+def _is_series(cls: type) -> bool:
+    return issubclass(cls, Iterable) and not issubclass(cls, (Mapping, *_SCALARS))
 
 
 def _fit(members: list[Member], value: Any) -> int:

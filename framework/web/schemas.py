@@ -6,6 +6,7 @@ from itertools import count
 from typing import Any, Literal
 
 import msgspec
+from msgspec import inspect
 
 from framework.http.json import adapter, needs_pydantic
 from framework.http.uploads import UploadFile
@@ -67,7 +68,31 @@ class Schemas:
             )
         except TypeError as error:
             raise TypeError(_without_hooks(str(error))) from None
+        _add_time_formats(schema, inspect.type_info(kind), dict(named), suffix)
         return schema, named
+
+
+def _add_time_formats(schema: Schema, info: Any, unseen: dict[str, Schema], suffix: str) -> None:
+    """msgspec describes a datetime or a time as any string, unless it must have a time zone."""
+    if isinstance(info, inspect.Metadata):
+        info = info.type
+    inner: list[tuple[Any, Any]] = []
+    if isinstance(info, inspect.UnionType):
+        inner = [(option, each) for option in schema.get("anyOf", [schema]) for each in info.types]
+    elif isinstance(info, inspect.DateTimeType | inspect.TimeType) and schema.get("type") == "string":
+        schema["format"] = "time" if isinstance(info, inspect.TimeType) else "date-time"
+    elif isinstance(info, inspect.CollectionType):
+        inner = [(schema.get("items"), info.item_type)]
+    elif isinstance(info, inspect.DictType):
+        inner = [(schema.get("additionalProperties"), info.value_type)]
+    elif hasattr(info, "fields"):
+        name = schema.get("$ref", "").removeprefix(_PREFIX).removesuffix(suffix)
+        if name in unseen and unseen[name].get("title", "").partition("[")[0] == info.cls.__name__:
+            properties = unseen.pop(name).get("properties", {})
+            inner = [(properties.get(field.encode_name), field.type) for field in info.fields]
+    for part, each in inner:
+        if part:
+            _add_time_formats(part, each, unseen, suffix)
 
 
 def _without_hooks(message: str) -> str:

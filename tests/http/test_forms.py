@@ -3,6 +3,7 @@ import random
 import socket
 import tempfile
 import zlib
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -141,8 +142,8 @@ def test_files_are_removed_after_a_failure(client, temporary_files, path, cut, s
 
 def test_files_are_removed_when_the_client_vanishes(serve, temporary_files):
     body = multipart(("name=upload; filename=a", LARGE))
-    head = f"POST / HTTP/1.1\r\nHost: a\r\nContent-Type: {MULTIPART['content-type']}\r\nContent-Length: {len(body)}"
-    with socket.create_connection(("127.0.0.1", serve(app).port)) as connection:
+    head = f"POST / HTTP/1.0\r\nContent-Type: {MULTIPART['content-type']}\r\nContent-Length: {len(body)}"
+    with socket.create_connection(("127.0.0.1", urlsplit(serve(app).url).port)) as connection:
         connection.sendall(head.encode() + b"\r\n\r\n" + body[:-1000])
         wait_for(lambda: temporary_files)
     wait_for(lambda: temporary_files[0].closed)

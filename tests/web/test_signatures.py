@@ -120,5 +120,5 @@ def test_a_websocket_signature_that_cannot_work_fails_at_registration(handler, c
 
 
 def test_a_marker_names_the_keywords_that_it_takes():
-    with pytest.raises(TypeError, match="no regex=.*pattern"):
+    with pytest.raises(TypeError, match=r"no regex=.*pattern"):
         Query(regex="a")
