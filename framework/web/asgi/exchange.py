@@ -7,9 +7,9 @@ the `_decision`, so that middleware sees a response like any other, and then dra
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
-from framework.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext
+from framework.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext, StreamChannel
 from framework.http.errors import ClientDisconnect, HTTPException
 from framework.http.mappings import Fields, Headers, encode_field
 from framework.http.request import Request
@@ -157,7 +157,7 @@ class _Watcher(ChannelHandler):
         self._timer: asyncio.TimerHandle | None = None
 
     def handler_added(self, ctx: ChannelHandlerContext) -> None:
-        if getattr(ctx.channel, "_at_eof", False):
+        if cast(StreamChannel, ctx.channel).input_ended:
             self._lose_patience(ctx)
 
     def handler_removed(self, ctx: ChannelHandlerContext) -> None:
