@@ -19,6 +19,7 @@ Initializer = Callable[[ChannelPipeline], object]
 
 # Reads, writes or accepts that one channel may make in a turn before others get theirs.
 TURN_LIMIT = 16
+ONE_TURN = range(TURN_LIMIT)
 
 
 class Channel(ABC):

@@ -43,15 +43,6 @@ class _Receiver(ChannelHandler):
         self._receive(message)
 
 
-class _Link(StreamChannel):
-    __slots__ = ()
-
-    def write(self, message: Any) -> None:
-        """Either side may be gone at any moment, and the other learns of that through `on_closed`."""
-        if not self.closing:
-            super().write(message)
-
-
 def open_link(
     loop: EventLoop,
     sock: socket.socket,
@@ -65,7 +56,7 @@ def open_link(
         pipeline.add_last("codec", _LinkCodec(inbound))
         pipeline.add_last("handler", _Receiver(receive))
 
-    channel = _Link(sock, initialize)
+    channel = StreamChannel(sock, initialize)
     channel.linger = False
     channel.write_timeout = math.inf  # whether the other side is hung is for the supervisor to say
     channel.on_closed = lambda _: closed()

@@ -9,7 +9,7 @@ import stat
 from contextlib import suppress
 from typing import Any
 
-from framework.channel.channel import TURN_LIMIT, Channel, Initializer
+from framework.channel.channel import ONE_TURN, Channel, Initializer
 from framework.channel.context import ChannelHandlerContext, logger
 from framework.channel.handler import ChannelHandler
 from framework.channel.stream import StreamChannel
@@ -85,7 +85,7 @@ class ListeningChannel(Channel):
 
     def _read(self) -> None:
         self.want(READ, True)
-        for _ in range(TURN_LIMIT):
+        for _ in ONE_TURN:
             try:
                 sock, address = self.socket.accept()
             except BlockingIOError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from framework.channel.channel import TURN_LIMIT
+from framework.channel.channel import ONE_TURN
 from framework.channel.context import ChannelHandlerContext
 from framework.channel.handler import ChannelHandler
 from framework.loop.poller import WRITE
@@ -66,7 +66,7 @@ class Outbox(ChannelHandler):
         """Give the socket as much as it takes, and arrange for the rest."""
         channel, queue = self._channel, self._queue
         try:
-            for _ in range(TURN_LIMIT):
+            for _ in ONE_TURN:
                 if not queue:
                     break
                 if len(queue) == 1 and not self._regions:
@@ -79,6 +79,7 @@ class Outbox(ChannelHandler):
                     self._drop(sent)
                 else:
                     queue.clear()
+                    break
             else:
                 self._stop_waiting()
                 channel.loop.next_turn(self.send)
@@ -108,7 +109,8 @@ class Outbox(ChannelHandler):
         if isinstance(message, bytes | bytearray | memoryview):
             return bytes(message)  # a copy, as the caller may change its buffer before we send
         if not isinstance(message, FileRegion):
-            return self._channel.unencoded(message)
+            # After the close, the handler that would have encoded it may be gone.
+            return b"" if self._channel.closed else self._channel.unencoded(message)
         if self._channel.closing or not message:
             message.file.close()
         else:

@@ -7,7 +7,7 @@ import os
 import socket
 from typing import Any, BinaryIO
 
-from framework.channel.channel import TURN_LIMIT, Channel, Initializer
+from framework.channel.channel import ONE_TURN, Channel, Initializer
 from framework.channel.handler import ChannelEvent
 from framework.channel.outbox import Outbox
 from framework.loop.poller import BROKEN, PEER_DONE, READ, WRITE
@@ -133,7 +133,7 @@ class StreamChannel(Channel):
             return
         if not self._interest & READ:
             self.want(READ, True)
-        for _ in range(TURN_LIMIT):
+        for _ in ONE_TURN:
             try:
                 data = self.socket.recv(READ_SIZE)
             except BlockingIOError:
