@@ -59,6 +59,21 @@ class HttpCodec(Decoder):
 
     # Inbound
 
+    def channel_read(self, ctx: ChannelHandlerContext, message: bytes) -> None:
+        # Nearly every read is exactly one head on a connection that is waiting for it, and needs no buffer.
+        channel, busy = self._channel, self._request or self._in_body or self.buffer or self._stopped
+        if not busy and channel.writable and channel.reading:
+            size = message.find(b"\r\n\r\n") + 4
+            if 4 < size == len(message) <= self._limits.max_head_size and message[0] > 0x20:
+                try:
+                    request = self._begin(message)
+                except HTTPException:
+                    self._stopped = True
+                    raise
+                ctx.fire_channel_read(request)
+                return
+        super().channel_read(ctx, message)
+
     def decode(self, ctx: ChannelHandlerContext, buffer: bytearray) -> Any:
         if self._in_body:
             return self._decode_body(buffer)
@@ -73,11 +88,14 @@ class HttpCodec(Decoder):
         if size < 4:
             self._await_rest_of_head(ctx, buffer)
             return None
+        head = bytes(buffer[:size])
+        del buffer[:size]
+        return self._begin(head)
+
+    def _begin(self, head: bytes) -> RequestHead:
         if self._head_timer:
             self._stop_head_timer()
         self._blank_lines = 0
-        head = bytes(buffer[:size])
-        del buffer[:size]
         if not head.isascii():
             head = _escape_target(head)
         self._request = request = self.parse_head(head)

@@ -44,7 +44,7 @@ class HttpConnection(ChannelHandler):
             if message.length:
                 self._body = RequestBody(ctx, message, service.limits.body_timeout)
             request = Request(message, self._body, self._channel, service)
-            self._task = asyncio.Task(self._serve(request), loop=ctx.loop, context=Context())
+            self._task = asyncio.Task(self._serve(request), loop=ctx.loop, name="request", context=Context())
             service.tasks.add(self._task)
         elif self._body and type(message) is BodyChunk:
             self._body.feed(cast(bytes, message.data))
@@ -98,7 +98,8 @@ class HttpConnection(ChannelHandler):
         ctx.fire_channel_inactive()
 
     async def _serve(self, request: Request) -> None:
-        service, task = self._service, cast(asyncio.Task[None], self._task)
+        service = self._service
+        task: Any = self._task
         try:
             try:
                 response = await service.respond(request)

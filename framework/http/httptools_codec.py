@@ -1,47 +1,38 @@
-"""The fast HTTP codec: request heads are parsed by llhttp, through httptools."""
+"""The fast HTTP codec: request heads are checked by llhttp, through httptools.
+
+A callback for each header would cost more than all the rest, and most headers are never read. So once
+llhttp has passed a head, we pick out the few fields that the connection's rules turn on, and the others
+stay text until a handler asks for them.
+"""
+
+import re
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
 from framework.http.codec import HttpCodec, check_line_endings
 from framework.http.errors import HTTPException
 from framework.http.limits import HttpLimits
-from framework.http.mappings import Fields
-from framework.http.messages import RequestHead
+from framework.http.messages import DECISIVE, RequestHead
+
+_find_decisive = re.compile(rb"\n(%b):[ \t]*+([^\r]*(?<![ \t])|)" % b"|".join(sorted(DECISIVE))).findall
 
 
-class _HeadReader:
-    """llhttp's callbacks. It is given whole heads, so no value arrives in pieces."""
-
-    __slots__ = ("target", "fields")
-
-    target: bytes
-    fields: Fields
-
-    def on_url(self, target: bytes) -> None:
-        self.target, self.fields = target, []
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self.fields.append((name.lower(), value.rstrip(b" \t")))
-
-
-def _head_parser(reader: _HeadReader) -> HttpRequestParser:
-    parser = HttpRequestParser(reader)
+def _head_parser() -> HttpRequestParser:
+    parser = HttpRequestParser(None)
     # Which request is the last is for `RequestHead` to say: llhttp would also obey `Proxy-Connection`.
     parser.set_dangerous_leniencies(lenient_keep_alive=True)
     return parser
 
 
 class HttptoolsCodec(HttpCodec):
-    __slots__ = ("_reader", "_parser")
+    __slots__ = ("_parser",)
 
     def __init__(self, limits: HttpLimits) -> None:
         super().__init__(limits)
-        self._reader = _HeadReader()
         self._parser: HttpRequestParser | None = None
 
     def parse_head(self, head: bytes) -> RequestHead:
-        reader = self._reader
-        parser = self._parser or _head_parser(reader)
+        parser = self._parser or _head_parser()
         try:
             parser.feed_data(head)
         except HttpParserUpgrade:
@@ -49,8 +40,13 @@ class HttptoolsCodec(HttpCodec):
         except HttpParserError as error:
             check_line_endings(head)
             raise HTTPException(400, f"Malformed request: {error}.") from None
-        method, version = parser.get_method().decode(), parser.get_http_version()
-        request = RequestHead(method, reader.target.decode(), version, reader.fields)
+        line, _, fields = head.partition(b"\r")
+        try:
+            method, target, protocol = line.decode().split(" ")
+        except ValueError:
+            raise HTTPException(400, "Malformed request: illegal request line.") from None
+        version = "1.1" if protocol == "HTTP/1.1" else protocol.removeprefix("HTTP/")
+        request = RequestHead(method, target, version, _find_decisive(fields.lower()), fields)
         # After a head with a body, the parser would wait for that body.
         self._parser = None if request.length else parser
         return request

@@ -19,8 +19,10 @@ from framework.http.mappings import Fields, Headers
 CHUNKED: Final = -1
 
 _HOST = re.compile(rb"(?:\[[0-9A-Fa-f:.]{2,45}\]|[-\w.~%!$&'()*+,;=]{0,255})(?::\d{0,5})?")
+_FEW_HEADERS = MAX_HEADERS * len(b"a:\r\n")  # bytes that cannot hold too many
 _ABSOLUTE_TARGET = re.compile(r"https?://([^/?]+)(.*)", re.IGNORECASE)
-_FRAMING = frozenset({b"content-length", b"transfer-encoding", b"expect", b"upgrade"})
+# The headers that decide where a request ends, and what becomes of its connection.
+DECISIVE = frozenset({b"host", b"connection", b"content-length", b"transfer-encoding", b"expect", b"upgrade"})
 
 
 @dataclass(slots=True)
@@ -43,24 +45,29 @@ class GoAway:
 
 
 class RequestHead:
-    """A parsed head, checked against the rules that go beyond syntax (RFC 9112 sections 3, 6 and 9)."""
+    """A parsed head, checked against the rules that go beyond syntax (RFC 9112 sections 3, 6 and 9).
+
+    Given `unsplit`, the valid header lines as they were sent, `fields` need hold only the `DECISIVE` ones.
+    """
 
     __slots__ = (
-        "method", "target", "version", "fields", "host",
+        "method", "target", "version", "host", "_fields", "_unsplit",
         "length", "keep_alive", "expects_continue", "offers_websocket",
     )  # fmt: skip
 
-    def __init__(self, method: str, target: str, version: str, fields: Fields) -> None:
+    def __init__(self, method: str, target: str, version: str, fields: Fields, unsplit: bytes = b"") -> None:
         self.method = method
         self.target = target
         self.version = version
-        self.fields = fields
+        self._fields, self._unsplit = fields, unsplit
         self.length = 0  # of the body, or CHUNKED
         self.keep_alive = version == "1.1"
         self.expects_continue = self.offers_websocket = False
         if version != "1.1" and version != "1.0":
             raise HTTPException(505, "This server speaks HTTP/1.1 and HTTP/1.0.")
-        if len(fields) > MAX_HEADERS:
+        if len(fields) > MAX_HEADERS or (
+            len(unsplit) > _FEW_HEADERS and unsplit.count(b"\r") > MAX_HEADERS + 1
+        ):
             raise HTTPException(431, f"The request has more than {MAX_HEADERS} headers.")
         host, options = None, b""
         for name, value in fields:
@@ -70,7 +77,7 @@ class RequestHead:
                 host = value
             elif name == b"connection":
                 options += b"," + value
-            elif name in _FRAMING:
+            elif name in DECISIVE:
                 self._read_framing(name, value)
         if options == b",keep-alive":
             self.keep_alive = True
@@ -87,8 +94,23 @@ class RequestHead:
         return f"<RequestHead {self.method} {self.target}>"
 
     @property
+    def fields(self) -> Fields:
+        if self._unsplit:
+            lines = [line.partition(b":") for line in self._unsplit[1:-4].split(b"\r\n") if line]
+            self._fields, self._unsplit = (
+                [(name.lower(), value.strip(b" \t")) for name, _, value in lines],
+                b"",
+            )
+        return self._fields
+
+    @property
     def headers(self) -> Headers:
         return Headers(self.fields)
+
+    def shrink(self) -> None:
+        """For a head that will be kept for long: as text, its fields take a quarter of the memory."""
+        self._unsplit = b"\n%b\r\n\r\n" % b"\r\n".join(map(b":".join, self.fields))
+        self._fields = []
 
     def _read_framing(self, name: bytes, value: bytes) -> None:
         value = value.lower()
@@ -126,5 +148,5 @@ def check_host(host: bytes) -> str:
     if _HOST.fullmatch(host):
         with suppress(ValueError):
             _ = urlsplit(b"//" + host).port  # checks the port's range, and an IPv6 address
-            return host.decode()
+            return host.decode().lower()
     raise HTTPException(400, "The Host header is not a host name or address with an optional port.")

@@ -11,6 +11,7 @@ import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager
+from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
 
@@ -18,8 +19,20 @@ from framework.loop.poller import BROKEN, READ, WRITE, Poller
 from framework.loop.selector import FROM_SELECTOR
 from framework.loop.timers import Timers
 
+_new_object = object.__new__
+
 # Runs a callback in its context, and passes what it raises to the loop's exception handler.
 run_handle: Callable[[asyncio.Handle], None] = asyncio.Handle._run
+
+
+def new_handle(callback: Any, args: Any, loop: Any, context: Context | None) -> asyncio.Handle:
+    """`asyncio.Handle(...)` outside debug mode, at half the cost. Every step of every task needs one."""
+    handle: Any = _new_object(asyncio.Handle)
+    handle._callback, handle._args, handle._loop = callback, args, loop
+    handle._context = copy_context() if context is None else context
+    handle._cancelled = False
+    handle._repr = handle._source_traceback = None
+    return handle  # type: ignore[no-any-return]
 
 
 class SelectorAdapter(selectors.SelectSelector):

@@ -21,7 +21,7 @@ from functools import partial
 from threading import RLock, get_ident
 from typing import Any, Literal, Protocol
 
-from framework.loop.asyncio_base import AsyncioBase, run_handle
+from framework.loop.asyncio_base import AsyncioBase, new_handle, run_handle
 from framework.loop.calls import Calls
 from framework.loop.epoll import EpollPoller
 from framework.loop.poller import Poller
@@ -198,7 +198,9 @@ class EventLoop(AsyncioBase):
     ) -> asyncio.Handle:
         if self._checking:
             self._check_call(callback)
-        handle = asyncio.Handle(callback, args, self, context)
+            handle = asyncio.Handle(callback, args, self, context)
+        else:
+            handle = new_handle(callback, args, self, context)
         self._tasks.append(handle)
         return handle
 

@@ -4,7 +4,6 @@ None of it depends on what the route handler is doing, except that reading pause
 """
 
 import asyncio
-from collections import deque
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -38,7 +37,7 @@ class WebSocketConnection(ChannelHandler):
     )  # fmt: skip
 
     def __init__(self, ping_timeout: float) -> None:
-        self.inbox: deque[str | bytes] = deque()
+        self.inbox: list[str | bytes] = []  # short, and an empty deque would be a tenth of an idle socket
         self.outcome: Close | None = None
         self.ended = self.discarding = False
         self.on_close: tuple[Callable[[], None], ...] = ()  # called when `outcome` is set
@@ -52,7 +51,7 @@ class WebSocketConnection(ChannelHandler):
     # For the route handler
 
     def take(self) -> str | bytes:
-        message = self.inbox.popleft()
+        message = self.inbox.pop(0)
         backlog = self._backlog
         self._backlog = left = backlog - len(message) - _MESSAGE_OVERHEAD
         if left <= _INBOX_LIMIT // 2 < backlog:

@@ -197,6 +197,7 @@ class WebSocket:
         if self._switched:
             self._switched.set()
         self._decision = self._switched = None
+        self.request.head.shrink()
 
     def _is_closed(self) -> bool:
         return not self._connection or bool(self._connection.outcome) or self._connection.channel.closing
@@ -231,7 +232,9 @@ async def _run(ws: WebSocket, handler: Callable[[WebSocket], Awaitable[object]])
     ws._task = task
     code, reason = NORMAL, ""
     try:
-        await handler(ws)
+        running = handler(ws)
+        del handler  # and with it its arguments, for as long as the socket lives
+        await running
         if ws._decision:
             raise HTTPException(403, "The handler returned without accepting the WebSocket.")
     except BaseException as error:

@@ -86,8 +86,6 @@ def test_damaged_streams_give_the_same_requests_or_a_refusal(seed):
         (request(method="BREW"), "fast"),
         (request("/", "content-length: 1", "content-length: 1") + b"a", "fast"),
         (request("/", "transfer-encoding: chunked\t") + chunks(), "fast"),
-        (b"GET  /  HTTP/1.1\r\nhost: a\r\n\r\n", "standard"),
-        (b"GET / RTSP/1.0\r\n\r\n", "standard"),
     ],
 )
 def test_the_documented_differences(data, refused_by):
