@@ -11,6 +11,8 @@ from framework.rooms.events import RoomEvent
 from framework.rooms.room import Room
 from framework.server.run import run
 from framework.web.app import App
+from framework.web.compression import GZipMiddleware
+from framework.web.cors import CORSMiddleware
 from framework.web.markers import Body, Cookie, Form, Header, Path, Query
 from framework.web.router import Router
 from framework.websocket.websocket import InvalidMessage, WebSocket, WebSocketClosed
@@ -19,11 +21,13 @@ __all__ = [
     "App",
     "BackplaneUnavailable",
     "Body",
+    "CORSMiddleware",
     "ClientDisconnect",
     "Cookie",
     "EventSourceResponse",
     "FileResponse",
     "Form",
+    "GZipMiddleware",
     "HTMLResponse",
     "HTTPException",
     "Header",

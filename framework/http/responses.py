@@ -14,7 +14,7 @@ from urllib.parse import quote
 from framework.channel import ChannelPipeline
 from framework.channel.outbox import FileRegion
 from framework.http.errors import HTTPException
-from framework.http.json import encode_json as encode_json
+from framework.http.json import encode_json
 from framework.http.mappings import Headers, encode_field
 from framework.http.set_cookie import format_cookie
 

@@ -3,8 +3,8 @@
 import logging
 from datetime import UTC, datetime
 
+from framework.http.json import encode_json
 from framework.http.request import Request
-from framework.http.responses import encode_json
 from framework.server.settings import Settings
 
 logger = logging.getLogger("framework.server")
