@@ -1,6 +1,5 @@
 """Wrapping a user's handler as a function from a request to a response."""
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -9,11 +8,11 @@ from typing import Any, cast
 from framework.http.body import too_large
 from framework.http.request import Request
 from framework.http.responses import JSONResponse, Response
-from framework.web.middleware import is_async
 from framework.web.output import Limit, limiter
 from framework.web.parameters import Arguments
 from framework.web.routing import Endpoint, name_of, placeholders
 from framework.web.signatures import Signature
+from framework.web.threads import awaitable, is_async
 from framework.websocket.handshake import check_handshake
 from framework.websocket.service import WebSocketService
 from framework.websocket.websocket import serve_websocket
@@ -85,12 +84,13 @@ def _as_async(handler: Callable[..., Any], limit: Limit | None) -> Callable[...,
     async def on_loop(**values: Any) -> object:
         return finish(await handler(**values))
 
+    @awaitable
     def run(values: dict[str, Any]) -> object:
         result = handler(**values)
         return result if inspect.isawaitable(result) else finish(result)
 
     async def in_thread(**values: Any) -> object:
-        result = await asyncio.to_thread(run, values)
+        result = await run(values)
         return finish(await result) if inspect.isawaitable(result) else result  # from a plain decorator
 
     if is_async(handler):
