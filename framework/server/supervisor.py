@@ -65,12 +65,13 @@ class Supervisor:
             self._replace(worker, "retired")
 
     def dismiss(self, worker: WorkerHandle, restart: bool) -> None:
-        if worker.started.done():
-            patience = self.settings.drain_timeout + _KILL_MARGIN
-        else:
-            patience = _ABANDON_TIME if worker.heard else 0  # an import cannot be asked to stop
         worker.drain(restart)
-        timer = self.loop.call_later(patience, self._end_overdue, worker)
+        if worker.started.done():
+            timer = self.loop.call_later(
+                self.settings.drain_timeout + _KILL_MARGIN, self._end_overdue, worker
+            )
+        else:  # a lifespan can be asked to stop, but an import cannot
+            timer = self.loop.call_later(_ABANDON_TIME if worker.heard else 0, worker.kill)
         worker.exited.add_done_callback(lambda _: timer.cancel())
 
     async def drain(self) -> None:
@@ -95,8 +96,7 @@ class Supervisor:
             worker.kill()
 
     def _end_overdue(self, worker: WorkerHandle) -> None:
-        if worker.started.done():
-            logger.warning("%s did not finish within --drain-timeout; ending it.", worker)
+        logger.warning("%s did not finish within --drain-timeout; ending it.", worker)
         worker.kill()
 
     async def _start(self, numbers: Iterable[int]) -> list[WorkerHandle]:

@@ -32,6 +32,7 @@ STACK_SIGNAL = signal.SIGUSR2
 
 _WINDING_INTERVAL = 2.0
 _FOR_EVER = 1e9
+_THREADS_WAIT = 0.5
 
 
 def main(worker_class: type[Worker] = Worker) -> None:
@@ -59,7 +60,10 @@ def main(worker_class: type[Worker] = Worker) -> None:
     asyncio.set_event_loop(loop)
     loop.run_until_complete(_serve(_load(orders), worker_class, settings, control, hub, connections))
     dispose(loop)
-    _exit()
+    impatience = threading.Timer(_THREADS_WAIT, _abandon_threads)
+    impatience.daemon = True
+    impatience.start()
+    atexit.register(impatience.cancel)  # which runs once Python has joined its threads and process pools
 
 
 def _load(orders: dict[str, Any]) -> App | BaseException:
@@ -122,7 +126,7 @@ def _restore_signals() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def _exit() -> None:
+def _abandon_threads() -> None:
     """Leave without waiting for threads: a `def` handler that outlasted the drain cannot be stopped."""
     atexit._run_exitfuncs()
     logging.shutdown()

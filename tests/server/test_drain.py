@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.server.support import alive, connect, get, read_response, read_to_end, send_get, worker_pids
+from tests.server.support import alive, connect, edit, get, read_response, read_to_end, send_get, worker_pids
 from tests.support.waiting import wait_for
 
 both_kinds = pytest.mark.parametrize("kind", ["process", "thread"])
@@ -97,3 +97,20 @@ def test_a_lifespan_that_fails_at_shutdown_is_logged(run, project):
     server.signal(signal.SIGTERM)
     server.wait()
     assert "ConnectionError: lost the database" in server.output
+
+
+@pytest.mark.parametrize(
+    "leftover",
+    [
+        "concurrent.futures.ProcessPoolExecutor(1); pool.submit(int).result()",
+        "concurrent.futures.ThreadPoolExecutor(1); pool.submit(time.sleep, 600)",
+    ],
+)
+def test_a_pool_that_the_app_leaves_open_does_not_hold_the_exit_up(run, project, leftover):
+    lines = f"import atexit, concurrent.futures\natexit.register(say, 'at exit')\npool = {leftover}\n"
+    edit(project / "main.py", "app = App(", lines + "app = App(")
+    server = run("--drain-timeout", 600)
+    assert server.url
+    server.signal(signal.SIGTERM)
+    assert server.wait() == 0
+    assert server.output.count("at exit") == 1

@@ -5,6 +5,7 @@ import os
 import py_compile
 import shutil
 import signal
+import sys
 from collections import Counter
 
 import pytest
@@ -148,4 +149,13 @@ def test_thread_workers_say_that_they_cannot_reload(run):
     assert server.url
     server.signal(signal.SIGHUP)
     server.expect("Thread workers cannot load new code")
+    assert get(server.port) == (200, "one")
+
+
+def test_a_worker_of_another_protocol_version_asks_for_a_restart(run, project):
+    server = run(env={"PYTHONPATH": os.pathsep.join([str(project), *sys.path])})
+    assert server.url
+    (project / "sitecustomize.py").write_text("from framework.server import link; link.PROTOCOL_VERSION += 1")
+    server.signal(signal.SIGHUP)
+    server.expect(r"Restart the server(?s:.*)The reload failed")
     assert get(server.port) == (200, "one")
