@@ -15,6 +15,7 @@ from framework.web.compression import GZipMiddleware
 from framework.web.cors import CORSMiddleware
 from framework.web.markers import Body, Cookie, Form, Header, Path, Query
 from framework.web.router import Router
+from framework.web.sessions import SessionMiddleware
 from framework.websocket.websocket import InvalidMessage, WebSocket, WebSocketClosed
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "RoomOptions",
     "Router",
     "ServerSentEvent",
+    "SessionMiddleware",
     "StreamingResponse",
     "UploadFile",
     "WebSocket",

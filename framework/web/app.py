@@ -16,6 +16,7 @@ from framework.rooms.room import Room
 from framework.web.asgi.mount import Mount
 from framework.web.asgi.types import Application
 from framework.web.background import BackgroundTask, running_in_background
+from framework.web.docs import add_docs
 from framework.web.middleware import Layers, check_arguments
 from framework.web.router import Handler, Router, as_prefix
 from framework.web.routing import ANY, WEBSOCKET, Endpoint, Middleware, Route, RouteTable, name_of
@@ -30,7 +31,7 @@ class App(Router):
 
     `allow_origins` lists the other sites whose pages may open WebSockets here.
     `rooms` gives options to the rooms whose names match, as in `{"chat:*": RoomOptions(history=100)}`.
-    `title` and `version` head the description of the API.
+    `title` and `version` head `/openapi.json`. `docs=True` adds `/docs`, and `False` removes both.
     """
 
     def __init__(
@@ -38,12 +39,13 @@ class App(Router):
         *,
         title: str = "API",
         version: str = "0.1.0",
+        docs: bool | None = None,
         lifespan: Callable[["App"], Any] | None = None,
         allow_origins: Iterable[str] = (),
         rooms: Mapping[str, RoomOptions] | None = None,
     ) -> None:
         super().__init__()
-        self.title, self.version = title, version
+        self.title, self.version, self.docs = title, version, docs
         self.origins = OriginPolicy(allow_origins)
         self.rooms = RoomRegistry(rooms or {})
         self._background: list[BackgroundTask] = []
@@ -76,11 +78,11 @@ class App(Router):
 
         return register
 
-    def mount(self, path: str, application: Application, *, max_body_size: int | None = None) -> None:
+    def mount(self, path: str, asgi_app: Application, *, max_body_size: int | None = None) -> None:
         """Give an ASGI application the requests under `path` that no route of this app serves."""
         if "{" in (root := as_prefix(path)):
             raise ValueError(f"The path of a mount has no parameters, unlike {path!r}.")
-        mount = self._mounts.setdefault(id(application), Mount(application))
+        mount = self._mounts.setdefault(id(asgi_app), Mount(asgi_app))
         endpoint = partial(mount, root)
         for pattern in filter(None, (root + "/{path:path}", root)):
             route = Route(pattern, (ANY,), mount, lambda _: endpoint, include_in_schema=False)
@@ -138,6 +140,7 @@ class App(Router):
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Mapping[str, Any]]:
         """Entered by each worker around its serving. Gives what `request.state` starts with."""
+        add_docs(self, self.docs)
         async with AsyncExitStack() as stack:
             state = await stack.enter_async_context(self._lifespan(self)) if self._lifespan else None
             if state is not None and not isinstance(state, Mapping):

@@ -24,6 +24,7 @@ def main() -> None:
 
 class DevWorker(Worker):
     async def run(self, app: App, prepare: Prepare | None = None) -> None:
+        app.docs = app.docs is not False
         await super().run(app, lambda worker: equip(worker, app.respond))
 
     def _started(self, app: App) -> str:
