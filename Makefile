@@ -3,7 +3,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: run test lint
+PYTHONS = 3.11 3.12 3.13 3.14 3.14t
+
+.PHONY: run test lint test-all $(PYTHONS:%=test-%)
 
 run: $(VENV)/.run
 	$(BIN)/framework run app.main:app --workers 2 $(ARGS)
@@ -16,6 +18,16 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The suite on another Python, such as test-3.14t for the free-threaded one. These also need micromamba.
+test-all: $(PYTHONS:%=test-%)
+
+$(PYTHONS:%=test-%): test-%: .pythons/%/bin/python
+	$(MAKE) test PYTHON=$< VENV=.venv-$*
+
+.pythons/%/bin/python:
+	micromamba create --quiet --yes --override-channels --channel conda-forge --prefix $(CURDIR)/.pythons/$* \
+		$(if $(findstring t,$*),python-freethreading=$(*:t=),python=$*)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
