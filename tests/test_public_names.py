@@ -1,0 +1,132 @@
+"""Everything here is promised to users for good. Adding is a decision, and removing is a break."""
+
+import importlib
+import inspect
+import subprocess
+import sys
+
+import pytest
+
+import framework
+from framework.server.settings import options
+
+EXPORTS = {
+    "framework": """
+        App BackplaneUnavailable Body CORSMiddleware ClientDisconnect Cookie EventSourceResponse
+        FileResponse Form GZipMiddleware HTMLResponse HTTPException Header InvalidMessage JSONResponse Path
+        Query RedirectResponse Request Response Room RoomEvent RoomOptions Router ServerSentEvent
+        SessionMiddleware StreamingResponse UploadFile WebSocket WebSocketClosed run
+    """,
+    "framework.loop": """
+        EventLoop EventLoopGroup FewestConnections RejectedExecutionError RoundRobin
+    """,
+    "framework.channel": """
+        Channel ChannelEvent ChannelHandler ChannelHandlerContext ChannelPipeline Decoder EmbeddedChannel
+        IdleHandler LineDecoder LineTooLong ListeningChannel ProxyProtocolDecoder ServerBootstrap
+        ServerBootstrapAcceptor StreamChannel TlsHandler
+    """,
+    "framework.http": "END_OF_BODY BodyChunk RequestHead",
+    "framework.websocket": "Broadcast Close Ping Pong",
+    "framework.rooms": "CLIENT_DIRECTORY",
+    "framework.testing": """
+        AsyncTestClient AsyncWebSocketSession TestClient WebSocketRefused WebSocketSession
+    """,
+}
+
+# The parameters that each callable starts with, in order.
+SIGNATURES = {
+    "App": "title version docs lifespan allow_origins rooms",
+    "App.background": "function singleton",
+    "App.connect_rooms": "url history_size",
+    "App.exception_handler": "kind",
+    "App.include_router": "router prefix",
+    "App.middleware": "function",
+    "App.mount": "path asgi_app",
+    "App.pipeline": "hook",
+    "App.room": "name",
+    "App.static": "path directory",
+    "App.url_for": "name",
+    **{
+        f"App.{name}": "path"
+        for name in ["get", "post", "put", "patch", "delete", "head", "options", "route", "websocket"]
+    },
+    "HTTPException": "status_code detail headers",
+    "Response": "content status_code headers media_type",
+    "StreamingResponse": "content status_code headers media_type",
+    "RedirectResponse": "url status_code headers",
+    "Room.join": "ws member since envelope",
+    "Room.leave": "ws",
+    "Room.members": "",
+    "Room.publish": "data",
+    "Room.publish_threadsafe": "data",
+    "Room.subscribe": "since",
+    "RoomOptions": "history ttl leave_grace",
+    "WebSocket.accept": "subprotocol",
+    "WebSocket.close": "code reason",
+    "WebSocket.receive": "",
+    "WebSocket.receive_json": "type",
+    "WebSocket.send": "message",
+    "WebSocket.send_json": "value",
+    "WebSocket.wait_closed": "",
+    "run": "app",
+}
+
+SETTINGS = """
+    host port uds workers worker_type poller codecs certfile keyfile trusted_proxy proxy_protocol
+    max_connections worker_timeout drain_timeout backplane room_history_size metrics_port access_log
+    log_level log_format max_head_size max_body_size header_timeout body_timeout write_timeout
+    keep_alive_timeout ws_max_size ws_max_backlog ws_compression ping_interval ping_timeout
+"""
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_a_package_exports_what_it_promised(name):
+    package = importlib.import_module(name)
+    assert sorted(package.__all__) == sorted(EXPORTS[name].split())
+    assert all(hasattr(package, each) for each in package.__all__)
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_parameters_keep_their_names_and_order(name):
+    target = framework
+    for part in name.split("."):
+        target = getattr(target, part)
+    promised = SIGNATURES[name].split()
+    assert [each for each in inspect.signature(target).parameters if each != "self"][
+        : len(promised)
+    ] == promised
+
+
+def test_the_settings_are_those_promised():
+    assert sorted(option.name for option in options()) == sorted(SETTINGS.split())
+
+
+def run_python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+
+
+def test_importing_the_framework_loads_nothing_optional():
+    loaded = run_python("import framework, sys; print(*sys.modules)").split()
+    optional = [
+        "httptools",
+        "httpx",
+        "itsdangerous",
+        "prometheus_client",
+        "pydantic",
+        "redis",
+        "watchfiles",
+        "websockets",
+    ]
+    assert [name for name in optional if name in loaded] == []
+
+
+@pytest.mark.skipif(getattr(sys, "_is_gil_enabled", lambda: True)(), reason="needs a free-threaded Python")
+def test_the_gil_stays_off_after_importing_every_module():
+    code = """
+import framework, importlib, pkgutil, sys
+for module in pkgutil.walk_packages(framework.__path__, "framework."):
+    if module.name != "framework.__main__":
+        importlib.import_module(module.name)
+print(sys._is_gil_enabled())
+"""
+    assert run_python(code) == "False\n"
