@@ -1,7 +1,9 @@
 """The server's logging: its two formats, and the access log."""
 
 import logging
+import time
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from framework.http.json import encode_json
 from framework.http.request import Request
@@ -11,6 +13,19 @@ logger = logging.getLogger("framework.server")
 access_logger = logging.getLogger("framework.access")
 
 _ACCESS_FORMAT = "%(client)s %(method)s %(target)s %(status)d %(duration_ms).1fms"
+
+
+class TextFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return super().format(record) if record.exc_info or record.stack_info else self.formatMessage(record)
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return f"{_local_time(int(record.created))} {record.levelname:7} {record.getMessage()}"
+
+
+@lru_cache(maxsize=1)
+def _local_time(second: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(second))
 
 
 class JsonFormatter(logging.Formatter):
@@ -36,19 +51,22 @@ def valid_text(text: str) -> str:
 def configure_logging(settings: Settings) -> None:
     """Log to standard error, unless the program has set up the root logger itself."""
     handler = logging.StreamHandler()
-    text = logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
-    handler.setFormatter(JsonFormatter() if settings.log_format == "json" else text)
+    handler.setFormatter(JsonFormatter() if settings.log_format == "json" else TextFormatter())
     logging.basicConfig(handlers=[handler])
     logging.getLogger("framework").setLevel(settings.log_level.upper())
 
 
 def log_access(request: Request, status: int) -> None:
+    if not access_logger.isEnabledFor(logging.INFO):
+        return
     # The codec admits only visible ASCII in a method or target, so neither can forge a line.
     fields = {
         "client": request.client.host or "-",
         "method": request.method,
         "target": request.head.target,
         "status": status,
-        "duration_ms": round((request.channel.loop.time() - request.started) * 1000, 3),
+        "duration_ms": int((request.channel.loop.time() - request.started) * 1e6) / 1000,
     }
-    access_logger.info(_ACCESS_FORMAT, fields)
+    # As `info` would, less its search of the stack for the caller.
+    name = access_logger.name
+    access_logger.handle(access_logger.makeRecord(name, logging.INFO, "", 0, _ACCESS_FORMAT, (fields,), None))
