@@ -32,7 +32,7 @@ class FileRegion:
 
 
 class Outbox(ChannelHandler):
-    __slots__ = ("size", "_channel", "_queue", "_regions", "_flush_due", "_stall_timer")
+    __slots__ = ("size", "_channel", "_queue", "_regions", "_flush_due", "_stall_timer", "_bound_send")
 
     def __init__(self, channel: StreamChannel) -> None:
         self.size = 0
@@ -41,6 +41,8 @@ class Outbox(ChannelHandler):
         self._regions = 0
         self._flush_due = False  # a flush is coming: at the end of the turn, or when the socket has room
         self._stall_timer: TimerHandle | None = None
+        # Made once: a new one for each socket of a broadcast would keep setting the garbage collector off.
+        self._bound_send = self.send
 
     def write(self, ctx: ChannelHandlerContext, message: Any) -> None:
         channel = self._channel
@@ -52,7 +54,7 @@ class Outbox(ChannelHandler):
         self.size += len(message)
         if not self._flush_due:
             self._flush_due = True
-            channel.loop.after_turn(self.send)
+            channel.loop.after_turn(self._bound_send)
         if self.size > channel.high_water_mark and channel.writable:
             channel.set_writable(False)
 
