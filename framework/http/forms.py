@@ -60,7 +60,7 @@ class FormReader:
             self._count_text(len(data))
             content += data
         # No encoder leaves these unescaped, so they come from the editor that saved the body.
-        for pair in bytes(content).removeprefix(BOM_UTF8).rstrip(b"\r\n").replace(b"+", b" ").split(b"&"):
+        for pair in bytes(content).removeprefix(BOM_UTF8).rstrip().replace(b"+", b" ").split(b"&"):
             if pair:
                 self._count_field()
                 key, _, value = pair.partition(b"=")

@@ -19,7 +19,7 @@ Convert = Callable[[Any], Any]
 
 _INTEGER = re.compile(r"\s*[-+]?[0-9]+\s*")
 _NUMBER = re.compile(r"\s*[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,4})?\s*")
-_NO_SECONDS = re.compile(r"(?:[-0-9]{10}[Tt ])?[0-9]{2}:[0-9]{2}")
+_MOMENT = re.compile(r"((?:[-0-9]{10}[Tt ])?[0-9]{2}:[0-9]{2})(:[0-9.]+)?([Zz]|[-+ ][0-9]{2}:?[0-9]{2})?")
 _BOOLEANS = dict.fromkeys(("true", "1", "on", "yes"), True) | dict.fromkeys(
     ("false", "0", "off", "no"), False
 )
@@ -128,8 +128,12 @@ def _types(shape: Schema) -> set[str]:
     return {shape.get("type", "string")}
 
 
+def _is_choice(shape: Schema) -> bool:
+    return "enum" in shape or "const" in shape
+
+
 def _is_text(shape: Schema) -> bool:
-    return _types(shape) == {"string"} and not shape.keys() & {"enum", "const", "format"}
+    return _types(shape) == {"string"} and not _is_choice(shape) and "format" not in shape
 
 
 def _parser(shapes: list[Schema], key: str, place: str) -> Convert:
@@ -142,12 +146,12 @@ def _parser(shapes: list[Schema], key: str, place: str) -> Convert:
     if "binary" in formats:
         return _file
     parsers: list[Convert] = [_integer] if "integer" in types else []
-    if "string" in types:
-        parsers.append(
-            _moment if formats & {"date-time", "time"} else _decimal if "decimal" in formats else str
-        )
-    else:
+    if not any(shape.get("type", "string") == "string" for shape in shapes if not _is_choice(shape)):
         parsers += [parse for name, parse in (("number", _number), ("boolean", _boolean)) if name in types]
+    if formats & {"date-time", "time"}:
+        parsers.append(_moment)
+    elif "string" in types:
+        parsers.append(_decimal if "decimal" in formats else str)
     if len(parsers) == 1 and place != "form":
         return parsers[0]
 
@@ -189,8 +193,10 @@ def _boolean(text: str) -> bool:
 
 
 def _moment(text: str) -> str:
-    """Browsers' time and datetime-local inputs leave the seconds out."""
-    return text + ":00" if _NO_SECONDS.fullmatch(text) else text
+    """Browsers' inputs leave the seconds out, and an offset's unescaped plus arrives as a space."""
+    if not (match := _MOMENT.fullmatch(text)):
+        return text
+    return match[1] + (match[2] or ":00") + (match[3] or "").replace(" ", "+")
 
 
 def _file(value: str | UploadFile) -> UploadFile:

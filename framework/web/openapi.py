@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterable, Iterator
 from itertools import chain, count
 from types import NoneType
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
@@ -27,7 +27,7 @@ _JSON = "application/json"
 class Error(msgspec.Struct):
     """What was wrong, naming the field and the cause."""
 
-    detail: Any
+    detail: str
 
 
 def describe(routes: Iterable[Route], title: str, version: str) -> dict[str, Any]:
@@ -152,6 +152,8 @@ def _media_type(kind: Any) -> str | None:
     kind = split(kind)[0][0]
     if kind is Any:
         return "*/*"
+    if get_origin(kind) is Literal:
+        kind = type(get_args(kind)[0])
     if not isinstance(kind, type):
         return None
     if issubclass(kind, Response):

@@ -3,9 +3,9 @@
 Values are not validated, and no class of the user's is instantiated, so no `__post_init__` runs twice.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from functools import partial
-from typing import Annotated, Any, NotRequired, Required, cast, get_args, get_origin
+from typing import Annotated, Any, NotRequired, Required, TypeVar, cast, get_args, get_origin
 
 import msgspec
 from msgspec import UNSET
@@ -39,6 +39,10 @@ def _single(kind: Any, known: _Known) -> Limit | None:
     cls, arguments = class_of(kind), get_args(kind)
     if cls in (Required, NotRequired):
         return _limiter(arguments[0], known)
+    if cls in (Awaitable, Coroutine) and arguments:
+        return _limiter(arguments[-1], known)
+    if isinstance(kind, TypeVar):
+        return _limiter(kind.__bound__, known)
     if hasattr(kind, "__supertype__"):  # a NewType
         return _limiter(kind.__supertype__, known)
     if type(cls).__name__ == "TypeAliasType":

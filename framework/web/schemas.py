@@ -57,7 +57,7 @@ class Schemas:
             if cls is UploadFile:
                 return {"type": "string", "format": "binary"}
             if cls is object:
-                return {}
+                return {"title": "Any"}  # msgspec takes an empty schema for none
             if needs_pydantic(cls):
                 return self.of(cls, mode)
             raise NotImplementedError

@@ -59,7 +59,7 @@ def temporary_files(monkeypatch):
     ("body", "charset", "expected"),
     [
         (b"a=1+2&a=&b&&c=%26%3D;x", "", [["a", "1 2"], ["a", ""], ["b", ""], ["c", "&=;x"]]),
-        ("\ufeff名=é\r\n".encode(), "", [["名", "é"]]),
+        ("\ufeff名=é \r\n".encode(), "", [["名", "é"]]),
         (b"a=100%", "; charset=UTF-8", [["a", "100%"]]),
         (b"a=%E9", "; charset=windows-1252", [["a", "é"]]),
         (b"", "", []),

@@ -1,7 +1,5 @@
 """Serving one handler, and forms written byte by byte."""
 
-import pytest
-
 from framework import App
 from framework.testing import TestClient
 
@@ -9,16 +7,11 @@ MULTIPART = {"content-type": "multipart/form-data; boundary=cut"}
 URLENCODED = {"content-type": "application/x-www-form-urlencoded"}
 
 
-@pytest.fixture
-def client_for(stack):
-    """`client_for(handler, path)` gives a client of an app that serves it for GET and POST."""
-
-    def start(handler, path="/", **options):
-        app = App()
-        app.route(path, ["GET", "POST"], **options)(handler)
-        return stack.enter_context(TestClient(app))
-
-    return start
+def client_for(stack, handler, path="/"):
+    """A client of an app that serves `handler` for GET and POST."""
+    app = App()
+    app.route(path, ["GET", "POST"])(handler)
+    return stack.enter_context(TestClient(app))
 
 
 def multipart(*parts, boundary=b"cut"):

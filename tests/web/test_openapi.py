@@ -1,7 +1,7 @@
 import enum
 from dataclasses import dataclass, make_dataclass
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 import pytest
@@ -116,6 +116,7 @@ def test_a_form_is_multipart_only_if_it_has_files():
     ("returns", "expected"),
     [
         (str, {"200": ["text/plain"]}),
+        (Literal["ok"], {"200": ["text/plain"]}),
         (bytes, {"200": ["application/octet-stream"]}),
         (Post | None, {"200": ["application/json"], "204": []}),
         (list[Post | Paging], {"200": ["application/json"]}),

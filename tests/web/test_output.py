@@ -1,5 +1,6 @@
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from types import SimpleNamespace
@@ -11,9 +12,7 @@ import pytest
 from framework import JSONResponse, Response
 from framework.http.json import encode_json
 from framework.web.output import limiter
-from tests.support.input import client_for  # noqa: F401
-
-# ruff: noqa: F811
+from tests.support.input import client_for
 
 Item = TypeVar("Item")
 
@@ -75,6 +74,8 @@ def sent(annotation, value):
         (UserDict, {"name": "Ann", "password": "x"}, PUBLIC),
         (Annotated[User, "note"] | None, ANN, PUBLIC),
         (NewType("Owner", User), ANN, PUBLIC),
+        (Awaitable[User], ANN, PUBLIC),
+        (TypeVar("Someone", bound=User), ANN, PUBLIC),
         (list[User | None], [ANN, None], [PUBLIC, None]),
         (Iterator[User], iter([ANN]), [PUBLIC]),
         (tuple[User, ...], (ANN, ANN), [PUBLIC, PUBLIC]),
@@ -122,14 +123,22 @@ def test_a_missing_field_is_named():
         sent(User, {})
 
 
-def test_handlers_of_both_kinds_are_limited_and_responses_are_not(client_for):
+def test_handlers_of_both_kinds_are_limited_and_responses_are_not(stack):
     def plain() -> User:
         return ANN
 
     async def either(whole: bool = False) -> User | None:
         return JSONResponse(ANN) if whole else ANN
 
-    assert client_for(plain).get("/").json() == PUBLIC
-    client = client_for(either)
+    assert client_for(stack, plain).get("/").json() == PUBLIC
+    client = client_for(stack, either)
     assert client.get("/").json() == PUBLIC
     assert "password" in client.get("/?whole=1").json()
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs the type statement")
+def test_type_aliases_are_followed():
+    names = {"User": User}
+    exec("type Nested = User | list[Nested]\ntype Many[T] = list[T]", names)
+    assert sent(names["Nested"], [ANN, [ANN]]) == [PUBLIC, [PUBLIC]]
+    assert sent(names["Many"][User], [ANN]) == [PUBLIC]

@@ -7,9 +7,7 @@ from typing import Annotated
 import pytest
 
 from framework import App, Form, JSONResponse, Query
-from tests.support.input import client_for, refusal  # noqa: F401
-
-# ruff: noqa: F811
+from tests.support.input import client_for, refusal
 
 pydantic = pytest.importorskip("pydantic")
 
@@ -28,11 +26,11 @@ class Team:
     members: list[User]
 
 
-def test_a_model_is_validated_and_its_subclass_limited(client_for):
+def test_a_model_is_validated_and_its_subclass_limited(stack):
     async def create(account: Account) -> User:
         return account
 
-    client = client_for(create)
+    client = client_for(stack, create)
     assert client.post("/", json={"fullName": "Ann", "password": "x"}).json() == {
         "fullName": "Ann",
         "age": None,
@@ -43,28 +41,28 @@ def test_a_model_is_validated_and_its_subclass_limited(client_for):
     refusal(client.post("/", content="{", headers={"content-type": "application/json"}), 400)
 
 
-def test_models_work_inside_other_classes(client_for):
+def test_models_work_inside_other_classes(stack):
     async def grow(team: Team) -> Team:
         return Team([*team.members, Account(fullName="Bo", password="x"), SimpleNamespace(full_name="Cy")])
 
-    client = client_for(grow)
+    client = client_for(stack, grow)
     members = client.post("/", json={"members": [{"fullName": "Ann"}]}).json()["members"]
     assert members == [{"fullName": name, "age": None} for name in ("Ann", "Bo", "Cy")]
     assert "members[0]" in refusal(client.post("/", json={"members": [{}]}))
 
 
-def test_a_model_is_read_from_a_form(client_for):
+def test_a_model_is_read_from_a_form(stack):
     async def create(user: Annotated[User, Form()]):
         return user
 
-    assert client_for(create).post("/", data={"fullName": "Ann", "age": ""}).json()["age"] is None
+    assert client_for(stack, create).post("/", data={"fullName": "Ann", "age": ""}).json()["age"] is None
 
 
-def test_pydantic_types_and_constraints_apply_to_a_query(client_for):
+def test_pydantic_types_and_constraints_apply_to_a_query(stack):
     async def show(count: pydantic.PositiveInt, price: Annotated[Decimal, pydantic.Field(lt=5)]):
         return [count, price]
 
-    client = client_for(show)
+    client = client_for(stack, show)
     assert client.get("/?count=1&price=1.10").json() == [1, "1.10"]
     assert "greater than 0" in refusal(client.get("/?count=0&price=1"))
     assert "less than 5" in refusal(client.get("/?count=1&price=5"))
