@@ -3,6 +3,7 @@ from dataclasses import dataclass, make_dataclass
 from datetime import datetime
 from typing import Annotated, Literal
 
+import httpx
 import msgspec
 import pytest
 
@@ -189,3 +190,10 @@ def test_an_app_keeps_its_own_docs_route():
     with TestClient(app) as client:
         assert client.get("/docs").text == "mine"
         assert list(client.get("/openapi.json").json()["paths"]) == ["/docs"]
+
+
+def test_the_dev_server_turns_the_page_on(cli):
+    for command, status in (("dev", 200), ("run", 404)):
+        url = cli(command, "examples.json_api.main:app", "--port", 0).url
+        assert httpx.get(f"{url}/docs", timeout=30).status_code == status
+        assert httpx.get(f"{url}/openapi.json", timeout=30).json()["info"]["title"] == "Notes"
