@@ -13,7 +13,7 @@ from framework.server.errors import StartupError
 from framework.server.loader import users_traceback
 from framework.server.worker import Prepare, Worker
 from framework.web.app import App
-from framework.web.routing import Endpoint, name_of
+from framework.web.routing import Endpoint
 from framework.websocket.messages import RESTARTING
 from framework.websocket.websocket import WebSocket
 
@@ -61,11 +61,9 @@ def _show_crash(request: Request, error: BaseException) -> Response:
 
 
 def _list_routes(app: App) -> str:
-    rows = [
-        (",".join(route.methods).upper().strip("<>"), route.path, name_of(route.handler))
-        for route in app.routes
-    ]
-    methods, paths = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
-    return (
-        "\n".join(f"  {method:{methods}}  {path:{paths}}  {name}" for method, path, name in rows) or "  none"
-    )
+    width = max((len(route.path) for route in app.routes), default=0)
+    lines = []
+    for route in app.routes:
+        methods = ",".join(route.methods).upper().strip("<>")
+        lines.append(f"  {methods:9}  {route.path:{width}}  {route.name}".rstrip())
+    return "\n".join(lines) or "  none"

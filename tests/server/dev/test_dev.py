@@ -47,7 +47,7 @@ def test_without_an_app_it_says_so_in_one_line(dev, project, arguments, words):
 def test_it_prints_the_routes_and_stops_on_ctrl_c(dev):
     server = dev()
     assert server.url
-    server.expect(r"GET +/pid +pid\(\)\n(?s:.*)WEBSOCKET +/ws +echo\(\)\n")
+    server.expect(r"GET +/pid +pid\n(?s:.*)WEBSOCKET +/ws +echo\n")
     os.killpg(server.process.pid, signal.SIGINT)
     assert server.wait() == 0
     assert server.output.endswith("Stopped.\n")
