@@ -77,6 +77,10 @@ class Response:
         samesite: Literal["lax", "strict", "none"] | None = "lax",
     ) -> None:
         """Without `max_age` (seconds) or `expires`, the cookie lasts until the browser closes."""
+        if not isinstance(value, str):
+            raise TypeError(f"The value of cookie {key!r} must be a str, not {type(value).__name__}.")
+        if not (isinstance(max_age, int | float | None) and isinstance(expires, datetime | None)):
+            raise TypeError("A cookie's max_age is a number of seconds, and its expires is a datetime.")
         line = format_cookie(key, value, max_age, expires, path, domain, secure, httponly, samesite)
         self.headers.append("set-cookie", line)
 
@@ -138,7 +142,10 @@ class StreamingResponse(Response):
         media_type: str | None = None,
     ) -> None:
         if isinstance(content, str | bytes) or not isinstance(content, AsyncIterable | Iterable):
-            raise TypeError(f"StreamingResponse needs an iterator or a generator, not {content!r:.60}.")
+            hint = " Call the function, and pass its result." if callable(content) else ""
+            raise TypeError(
+                f"{type(self).__name__} needs an iterator or a generator, not {content!r:.60}.{hint}"
+            )
         super().__init__(None, status_code, headers, media_type)
         self.content = content
 

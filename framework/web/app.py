@@ -70,6 +70,11 @@ class App(Router):
 
     def exception_handler(self, kind: type[Exception] | int) -> Callable[[Handler], Handler]:
         """Answer with `handler(request, error)` for a class of exception, or an `HTTPException`'s status."""
+        if not (isinstance(kind, int) or (isinstance(kind, type) and issubclass(kind, Exception))):
+            raise TypeError(
+                f"exception_handler takes a class of exception or a status code, not {kind!r}. "
+                "Write it like @app.exception_handler(404)."
+            )
 
         def register(handler: Handler) -> Handler:
             self._layers.add_exception_handler(kind, handler)

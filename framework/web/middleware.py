@@ -23,8 +23,6 @@ class Layers:
         self._middleware.append(check_middleware(function))
 
     def add_exception_handler(self, kind: type[Exception] | int, handler: Callable[..., Any]) -> None:
-        if not (isinstance(kind, int) or (isinstance(kind, type) and issubclass(kind, Exception))):
-            raise TypeError(f"exception_handler takes a class of exception or a status code, not {kind!r}.")
         if other := self._handlers.get(kind):
             raise ValueError(f"{name_of(other)} already handles {getattr(kind, '__name__', kind)}.")
         check_arguments(handler, "request", "error")
@@ -81,7 +79,8 @@ async def _handle(handler: Callable[..., Any], request: Request, error: Exceptio
 async def _finish(result: object, source: Callable[..., Any], request: Request) -> Response:
     """A copy, since a handler may return one response to everybody, and middleware adds cookies to it."""
     if not isinstance(result, Response):
-        raise TypeError(f"{name_of(source)} must return a Response, not {result!r:.60}.")
+        what = "a coroutine: an await is missing" if inspect.iscoroutine(result) else f"{result!r:.60}"
+        raise TypeError(f"{name_of(source)} must return a Response, not {what}.")
     response = result.copy()
     return await response.prepare(request) if isinstance(response, StreamingResponse) else response
 

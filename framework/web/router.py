@@ -51,10 +51,10 @@ class Router:
         verbs = tuple(method.upper() for method in several(methods))
         if not verbs or not all(map(_METHOD.fullmatch, verbs)):
             raise ValueError(f"The methods of {path} are a list like ['GET', 'POST'], not {methods!r}.")
-        if status_code is not None and not 200 <= status_code <= 599:
-            raise ValueError(f"The status_code of {path} must be from 200 to 599, not {status_code}.")
-        if max_body_size is not None and max_body_size < 0:
-            raise ValueError(f"The max_body_size of {path} is a number of bytes, not {max_body_size}.")
+        if status_code is not None and status_code not in range(200, 600):
+            raise ValueError(f"The status_code of {path} must be from 200 to 599, not {status_code!r}.")
+        if max_body_size is not None and (not isinstance(max_body_size, int | float) or max_body_size < 0):
+            raise ValueError(f"The max_body_size of {path} is a number of bytes, not {max_body_size!r}.")
 
         def register(handler: Handler) -> Handler:
             route = Route(

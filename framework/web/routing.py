@@ -76,7 +76,7 @@ def placeholders(path: str) -> tuple[str, ...]:
             if match[2] and index < len(segments):
                 raise ValueError(f"In {path!r}, {segment} takes the rest of the path, so it must come last.")
             names.append(match[1])
-        elif {*"{}<>"} & set(segment):
+        elif {*"{}<>"} & set(segment) or (segment.startswith(":") and segment[1:].isidentifier()):
             raise ValueError(
                 f"In {path!r}, {segment!r} must be a whole segment like {{name}} or {{name:path}}. "
                 "Its type comes from the handler's annotation."

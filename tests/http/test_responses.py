@@ -6,7 +6,16 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from framework import App, HTMLResponse, JSONResponse, RedirectResponse, Request, Response, StreamingResponse
+from framework import (
+    App,
+    EventSourceResponse,
+    HTMLResponse,
+    JSONResponse,
+    RedirectResponse,
+    Request,
+    Response,
+    StreamingResponse,
+)
 from framework.http.cookies import parse_cookies
 from framework.testing import TestClient
 
@@ -126,3 +135,25 @@ def test_a_browser_returns_a_cookie_until_it_is_deleted(serve, browser):
     url, page = serve(app).url, browser.new_page()
     seen = [page.goto(f"{url}/{action}").json() for action in ("set", "delete", "look")]
     assert seen == [{}, {"name": value}, {}]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"value": 7}, "cookie 'user' must be a str, not int"),
+        ({"expires": 3600}, "expires is a datetime"),
+        ({"max_age": timedelta(days=1)}, "max_age is a number of seconds"),
+    ],
+)
+def test_a_cookie_argument_of_the_wrong_type_is_named(arguments, message):
+    with pytest.raises(TypeError, match=message):
+        Response().set_cookie("user", **arguments)
+
+
+@pytest.mark.parametrize("kind", [StreamingResponse, EventSourceResponse])
+def test_a_generator_function_that_was_not_called_is_explained(kind):
+    async def pieces():
+        yield "piece"
+
+    with pytest.raises(TypeError, match=f"{kind.__name__} needs .* Call the function"):
+        kind(pieces)

@@ -214,3 +214,21 @@ def test_an_exception_handler_answers_a_handshake(app, start):
 
     with pytest.raises(WebSocketRefused, match="403: No entry"), start(app).websocket_connect("/"):
         pass
+
+
+def test_an_exception_handler_without_its_argument_is_refused(app):
+    with pytest.raises(TypeError, match=r"like @app.exception_handler\(404\)"):
+
+        @app.exception_handler
+        async def not_found(request, error): ...
+
+
+def test_middleware_that_does_not_await_is_told_so(app, start, caplog, stack):
+    @app.middleware
+    async def hasty(request, call_next):
+        pending = call_next(request)
+        stack.callback(pending.close)
+        return pending
+
+    assert start(app).get("/").status_code == 500
+    assert "hasty() must return a Response, not a coroutine: an await is missing" in caplog.text

@@ -120,3 +120,14 @@ def test_url_for_explains_what_it_cannot_build(app, name, values, message):
 def test_url_for_never_names_another_host(app, tmp_path):
     app.static("/", tmp_path)
     assert app.url_for("static", path="/example.com") == "/%2Fexample.com"
+
+
+def test_a_colon_inside_a_segment_is_plain_text(app, start):
+    app.get("/users:search")(index)
+    assert start(app).get("/users:search").text == "index"
+
+
+@pytest.mark.parametrize(("option", "value"), [("status_code", "201"), ("max_body_size", "10MB")])
+def test_text_for_a_numeric_option_is_refused_by_name(app, option, value):
+    with pytest.raises(ValueError, match=f"{option} of /users .* not '{value}'"):
+        app.post("/users", **{option: value})

@@ -82,6 +82,7 @@ def test_a_head_route_beats_the_get_route(order):
         ("/{id:int}", "annotation"),
         ("/{name}.txt", "whole segment"),
         ("/users/<int:id>", "whole segment"),
+        ("/users/:id", "whole segment"),
     ],
 )
 def test_a_malformed_path_is_explained(path, message):

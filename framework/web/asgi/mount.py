@@ -22,7 +22,8 @@ class Mount:
         except TypeError:
             raise TypeError(
                 f"mount takes an ASGI application, called with (scope, receive, send), not {application!r}. "
-                "Wrap a WSGI one in asgiref's WsgiToAsgi; for a Router, use include_router."
+                "Wrap a WSGI one in asgiref's WsgiToAsgi. For a Router use include_router, "
+                "and for a directory use static."
             ) from None
         self._application = application
         self._states: dict[asyncio.AbstractEventLoop, dict[str, Any]] = {}

@@ -361,3 +361,8 @@ def test_an_application_that_ignores_the_scopes_type_has_no_lifespan(app, start)
 def test_only_an_asgi_application_can_be_mounted(app, other):
     with pytest.raises(TypeError, match="mount takes an ASGI application"):
         app.mount("/", other)
+
+
+def test_mounting_a_directory_points_to_static(app):
+    with pytest.raises(TypeError, match="for a directory use static"):
+        app.mount("/static", "public")
