@@ -16,6 +16,7 @@ from framework.loop import EventLoop, RejectedExecutionError
 from framework.loop.poller import EDGE, PEER_DONE, READ
 
 Initializer = Callable[[ChannelPipeline], object]
+READING = READ | PEER_DONE | EDGE  # what a channel normally asks of the poller
 
 # Reads, writes or accepts that one channel may make in a turn before others get theirs.
 TURN_LIMIT = 16
@@ -26,7 +27,7 @@ class Channel(ABC):
     """`write`, `flush`, `close` and `abort` may be called from any thread once it is registered."""
 
     __slots__ = (
-        "socket", "loop", "pipeline", "reading", "closing", "closed", "on_closed",
+        "socket", "loop", "pipeline", "reading", "closing", "closed", "on_closed", "encoders",
         "_initializer", "_holds", "_interest",
     )  # fmt: skip
 
@@ -38,6 +39,7 @@ class Channel(ABC):
         self.reading = True  # whether handlers want input now
         self.closing = self.closed = False
         self.on_closed: Callable[[Any], object] | None = None  # given the channel, after its handlers
+        self.encoders = 0  # how many handlers a write passes through; the pipeline keeps count
         self._initializer = initializer
         self._holds: tuple[object, ...] = ()
         self._interest = 0
@@ -52,8 +54,8 @@ class Channel(ABC):
         self.pipeline = ChannelPipeline(self, self._transport())
         try:
             self.socket.setblocking(False)
-            loop.poller.register(self.socket.fileno(), READ | PEER_DONE | EDGE, self._ready)
-            self._interest = READ | PEER_DONE | EDGE
+            loop.poller.register(self.socket.fileno(), READING, self._ready)
+            self._interest = READING
             self._initializer(self.pipeline)
         except Exception:
             logger.exception("Could not set up %r; closing it", self)

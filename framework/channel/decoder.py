@@ -34,11 +34,24 @@ class Decoder(ChannelHandler, ABC):
         first send what it has decoded with `ctx.fire_channel_read`, and return `None`.
         """
 
+    def decode_lone(self, data: bytes) -> Any:
+        """Most reads are exactly one message. Return it if this one is, and it need not pass the buffer."""
+        return None
+
     def channel_read(self, ctx: ChannelHandlerContext, message: bytes) -> None:
         if self._stopped:
             self._pass_on_eof(ctx)
             return
         buffer, channel = self.buffer, ctx.channel
+        if channel.reading and not buffer:
+            try:
+                decoded = self.decode_lone(message)
+            except Exception:
+                self._give_up(ctx)
+                raise
+            if decoded is not None:
+                ctx.fire_channel_read(decoded)
+                return
         buffer += message
         for _ in _STEPS_PER_TURN:
             if not channel.reading or self._stopped:
@@ -46,9 +59,7 @@ class Decoder(ChannelHandler, ABC):
             try:
                 decoded = self.decode(ctx, buffer)
             except Exception:
-                self._stopped = True
-                buffer.clear()
-                ctx.loop.call_soon(self._pass_on_eof, ctx)
+                self._give_up(ctx)
                 raise
             if decoded is None:
                 if self._eof_due and channel.reading:
@@ -75,6 +86,11 @@ class Decoder(ChannelHandler, ABC):
             if self._at_eof:
                 ctx.fire_user_event(ChannelEvent.INPUT_SHUTDOWN)
         self.buffer.clear()
+
+    def _give_up(self, ctx: ChannelHandlerContext) -> None:
+        self._stopped = True
+        self.buffer.clear()
+        ctx.loop.call_soon(self._pass_on_eof, ctx)
 
     def _pass_on_eof(self, ctx: ChannelHandlerContext) -> None:
         if self._eof_due:

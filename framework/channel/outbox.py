@@ -71,17 +71,14 @@ class Outbox(ChannelHandler):
             for _ in ONE_TURN:
                 if not queue:
                     break
-                if len(queue) == 1 and not self._regions:
-                    sent = channel.socket.send(queue[0])
-                else:
-                    sent = self._send_gathered()
+                plain = not self._regions
+                sent = channel.socket.send(queue[0]) if plain and len(queue) == 1 else self._send_gathered()
                 channel.last_write = channel.loop.now
                 self.size -= sent
-                if self.size or self._regions:
-                    self._drop(sent)
-                else:
+                if plain and not self.size:
                     queue.clear()
                     break
+                self._drop(sent)
             else:
                 self._stop_waiting()
                 channel.loop.next_turn(self.send)

@@ -160,11 +160,13 @@ class ChannelPipeline:
             left = right
         head, tail = self.head, self.tail
         ctx = writer = head
+        self.channel.encoders = 0
         while ctx is not tail:
             ctx = ctx._next
             ctx._writer = writer
             if "write" in ctx.handler.overrides:
                 writer = ctx
+                self.channel.encoders += 1
         reader = tail
         while ctx is not head:
             ctx = ctx._previous

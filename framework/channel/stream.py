@@ -7,7 +7,7 @@ import os
 import socket
 from typing import Any, BinaryIO
 
-from framework.channel.channel import ONE_TURN, Channel, Initializer
+from framework.channel.channel import ONE_TURN, READING, Channel, Initializer
 from framework.channel.handler import ChannelEvent
 from framework.channel.outbox import Outbox
 from framework.loop.poller import BROKEN, PEER_DONE, READ, WRITE
@@ -32,6 +32,10 @@ class StreamChannel(Channel):
         "remote_address", "writable", "low_water_mark", "high_water_mark", "write_timeout", "linger",
         "last_read", "last_write", "_outbox", "_waiters", "_peer_done", "_at_eof", "_linger_timer",
     )  # fmt: skip
+
+    last_read: float
+    last_write: float
+    _outbox: Outbox
 
     def __init__(self, sock: socket.socket, initializer: Initializer, remote_address: Any = None) -> None:
         super().__init__(sock, initializer)
@@ -65,6 +69,24 @@ class StreamChannel(Channel):
             waiter = self.loop.create_future()
             self._waiters = (*(each for each in self._waiters if not each.done()), waiter)
             await waiter
+
+    def write_encoded(self, data: bytes) -> None:
+        """Write past the pipeline, in the loop's thread: a broadcast's cost is the objects it touches.
+
+        A turn's first write goes to the socket at once. The rest of a burst is gathered as usual.
+        """
+        now = self.loop.now
+        if self.last_write != now and not self._outbox.size and not self.closing:
+            try:
+                sent = self.socket.send(data)
+            except OSError:  # the flush will meet it again
+                pass
+            else:
+                self.last_write = now
+                if sent == len(data):
+                    return
+                data = data[sent:]
+        self._outbox.write(self.pipeline.head, data)
 
     # Called by the outbox
 
@@ -131,7 +153,7 @@ class StreamChannel(Channel):
     def _read(self) -> None:
         if self._at_eof or self.closed:
             return
-        if not self._interest & READ:
+        if self._interest != READING:
             self.want(READ, True)
         for _ in ONE_TURN:
             try:

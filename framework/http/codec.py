@@ -16,11 +16,12 @@ from framework.channel.decoder import CONTINUE
 from framework.http.chunked import ChunkedReader
 from framework.http.encoder import StreamEncoder, write_whole
 from framework.http.errors import HTTPException
-from framework.http.limits import HttpLimits
+from framework.http.limits import MAX_HEADERS, HttpLimits
 from framework.http.messages import CHUNKED, END_OF_BODY, BodyChunk, RequestHead
 from framework.http.responses import Response
 
 _SPARE_LINES = 4  # some clients send a blank line after a body (RFC 9112 section 2.2)
+_FEW_HEADERS = MAX_HEADERS * len(b"a:\r\n")  # so many bytes cannot hold too many
 _BARE_LF = re.compile(rb"\n(?<!\r\n)")
 _ASCII = bytes(range(128))
 
@@ -59,20 +60,12 @@ class HttpCodec(Decoder):
 
     # Inbound
 
-    def channel_read(self, ctx: ChannelHandlerContext, message: bytes) -> None:
-        # Nearly every read is exactly one head on a connection that is waiting for it, and needs no buffer.
-        channel, busy = self._channel, self._request or self._in_body or self.buffer or self._stopped
-        if not busy and channel.writable and channel.reading:
-            size = message.find(b"\r\n\r\n") + 4
-            if 4 < size == len(message) <= self._limits.max_head_size and message[0] > 0x20:
-                try:
-                    request = self._begin(message)
-                except HTTPException:
-                    self._stopped = True
-                    raise
-                ctx.fire_channel_read(request)
-                return
-        super().channel_read(ctx, message)
+    def decode_lone(self, data: bytes) -> RequestHead | None:
+        if self._request is None and not self._in_body and self._channel.writable:
+            head, ending, rest = data.partition(b"\r\n\r\n")
+            if ending and not rest and head >= b"!" and len(data) <= self._limits.max_head_size:
+                return self._begin(data)
+        return None
 
     def decode(self, ctx: ChannelHandlerContext, buffer: bytearray) -> Any:
         if self._in_body:
@@ -93,9 +86,11 @@ class HttpCodec(Decoder):
         return self._begin(head)
 
     def _begin(self, head: bytes) -> RequestHead:
-        if self._head_timer:
+        if self._head_timer is not None:
             self._stop_head_timer()
         self._blank_lines = 0
+        if len(head) > _FEW_HEADERS and head.count(b"\n") - 2 > MAX_HEADERS:
+            raise HTTPException(431, f"The request has more than {MAX_HEADERS} headers.")
         if not head.isascii():
             head = _escape_target(head)
         self._request = request = self.parse_head(head)

@@ -103,8 +103,8 @@ class HttpConnection(ChannelHandler):
         try:
             try:
                 response = await service.respond(request)
-                if response.streamed:
-                    response = await cast(StreamingResponse, response).prepare(request)
+                if isinstance(response, StreamingResponse):
+                    response = await response.prepare(request)
                 self._start(request.head, response)
             except BaseException as error:
                 if is_cancellation(error, task):
@@ -112,8 +112,8 @@ class HttpConnection(ChannelHandler):
                     raise
                 response = self._explain(request, error)
                 self._start(request.head, response)
-            if response.streamed:
-                await self._send_stream(request, cast(StreamingResponse, response))
+            if isinstance(response, StreamingResponse):
+                await self._send_stream(request, response)
             elif response.status_code == 101 and not self._channel.closing:
                 self._switch(cast(SwitchingProtocols, response))
             for observe in service.on_response:
@@ -121,7 +121,7 @@ class HttpConnection(ChannelHandler):
         finally:
             self._task = None
             service.tasks.discard(task)
-            if request._body:
+            if request._body is not None:
                 request._body.fail(RuntimeError("The response has been sent, so the body is gone."))
             for cleanup in request._cleanups:
                 cleanup()
@@ -141,10 +141,11 @@ class HttpConnection(ChannelHandler):
             self._channel.linger = body is not None or not self._channel.reading  # more may be coming
         elif self._at_eof or self._service.draining:
             head.keep_alive = False
-        elif body and not response.streamed:  # a stream may yet read the body
-            head.keep_alive = body.skippable
-        if body and response.streamed:
-            body.invite()
+        if body is not None:
+            if response.streamed:  # which may yet read the body
+                body.invite()
+            elif not body.skippable:
+                head.keep_alive = False
         if not self._channel.closing:
             self._ctx.write(response)
 

@@ -3,6 +3,7 @@
 import time
 from email.utils import formatdate
 from functools import lru_cache
+from math import floor
 
 from framework.channel import ChannelHandlerContext
 from framework.channel.outbox import FileRegion
@@ -15,6 +16,14 @@ BODILESS = frozenset({*range(100, 200), 204, 205, 304})
 
 _OURS = frozenset({b"content-length", b"transfer-encoding", b"connection"})
 _JOIN_LIMIT = 16 * 1024  # above this, a gathered write is cheaper than a copy
+
+
+def _ending(length: int) -> bytes:
+    return b"content-length: %d\r\n\r\n" % length
+
+
+_TABULATED = 1024
+_ENDINGS = [_ending(length) for length in range(_TABULATED)]
 
 
 @lru_cache(maxsize=256)
@@ -34,9 +43,9 @@ def _start_head(request: RequestHead, response: Response) -> bytes:
     """Everything but the framing of the body."""
     status, headers = response.status_code, response.own_headers
     if headers is None:
-        head = _opening(status, response.media_type, int(time.time()))
+        head = _opening(status, response.media_type, floor(time.time()))
     else:
-        head = _opening(status, None, None if "date" in headers else int(time.time()))
+        head = _opening(status, None, None if "date" in headers else floor(time.time()))
         head += b"".join([b"%b: %b\r\n" % field for field in headers.raw if field[0] not in _OURS])
         if headers.has_token("connection", "close"):
             request.keep_alive = False
@@ -58,13 +67,15 @@ def _declared_length(response: Response) -> int | None:
 def write_whole(ctx: ChannelHandlerContext, request: RequestHead, response: Response) -> None:
     head, body = _start_head(request, response), response.body
     if response.status_code in BODILESS:
-        ctx.write(head + (b"content-length: 0\r\n\r\n" if response.status_code == 205 else b"\r\n"))
+        ctx.write(head + (_ENDINGS[0] if response.status_code == 205 else b"\r\n"))
     elif request.method == "HEAD":
-        ctx.write(b"%bcontent-length: %d\r\n\r\n" % (head, len(body) or _declared_length(response) or 0))
-    elif len(body) <= _JOIN_LIMIT:
-        ctx.write(b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body))
+        ctx.write(head + _ending(len(body) or _declared_length(response) or 0))
+    elif (size := len(body)) < _TABULATED:
+        ctx.write(head + _ENDINGS[size] + body)
+    elif size <= _JOIN_LIMIT:
+        ctx.write(head + _ending(size) + body)
     else:
-        ctx.write(b"%bcontent-length: %d\r\n\r\n" % (head, len(body)))
+        ctx.write(head + _ending(size))
         ctx.write(body)
 
 
@@ -83,7 +94,7 @@ class StreamEncoder:
         elif self._chunked:
             ctx.write(_start_head(request, response) + b"transfer-encoding: chunked\r\n\r\n")
         elif self._remaining is not None:
-            ctx.write(b"%bcontent-length: %d\r\n\r\n" % (_start_head(request, response), self._remaining))
+            ctx.write(_start_head(request, response) + _ending(self._remaining))
         else:
             request.keep_alive = False
             ctx.write(_start_head(request, response) + b"\r\n")

@@ -32,7 +32,7 @@ class HttptoolsCodec(HttpCodec):
         self._parser: HttpRequestParser | None = None
 
     def parse_head(self, head: bytes) -> RequestHead:
-        parser = self._parser or _head_parser()
+        parser = _head_parser() if self._parser is None else self._parser
         try:
             parser.feed_data(head)
         except HttpParserUpgrade:

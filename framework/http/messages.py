@@ -13,13 +13,11 @@ from urllib.parse import urlsplit
 
 from framework.channel.outbox import FileRegion
 from framework.http.errors import HTTPException
-from framework.http.limits import MAX_HEADERS
 from framework.http.mappings import Fields, Headers
 
 CHUNKED: Final = -1
 
 _HOST = re.compile(rb"(?:\[[0-9A-Fa-f:.]{2,45}\]|[-\w.~%!$&'()*+,;=]{0,255})(?::\d{0,5})?")
-_FEW_HEADERS = MAX_HEADERS * len(b"a:\r\n")  # bytes that cannot hold too many
 _ABSOLUTE_TARGET = re.compile(r"https?://([^/?]+)(.*)", re.IGNORECASE)
 # The headers that decide where a request ends, and what becomes of its connection.
 DECISIVE = frozenset({b"host", b"connection", b"content-length", b"transfer-encoding", b"expect", b"upgrade"})
@@ -61,30 +59,24 @@ class RequestHead:
         self.version = version
         self._fields, self._unsplit = fields, unsplit
         self.length = 0  # of the body, or CHUNKED
-        self.keep_alive = version == "1.1"
+        self.keep_alive = modern = version == "1.1"
         self.expects_continue = self.offers_websocket = False
-        if version != "1.1" and version != "1.0":
+        if not modern and version != "1.0":
             raise HTTPException(505, "This server speaks HTTP/1.1 and HTTP/1.0.")
-        if len(fields) > MAX_HEADERS or (
-            len(unsplit) > _FEW_HEADERS and unsplit.count(b"\r") > MAX_HEADERS + 1
-        ):
-            raise HTTPException(431, f"The request has more than {MAX_HEADERS} headers.")
-        host, options = None, b""
+        host = options = None
         for name, value in fields:
             if name == b"host":
                 if host is not None:
                     raise HTTPException(400, "The request has two Host headers.")
                 host = value
             elif name == b"connection":
-                options += b"," + value
+                options = value if options is None else options + b"," + value
             elif name in DECISIVE:
                 self._read_framing(name, value)
-        if options == b",keep-alive":
-            self.keep_alive = True
-        elif options:
+        if options is not None and not (modern and options == b"keep-alive"):
             tokens = _tokens(options)
-            self.keep_alive = (self.keep_alive or b"keep-alive" in tokens) and b"close" not in tokens
-        if host is None and version == "1.1":
+            self.keep_alive = (modern or b"keep-alive" in tokens) and b"close" not in tokens
+        if host is None and modern:
             raise HTTPException(400, "An HTTP/1.1 request needs a Host header.")
         self.host = check_host(host or b"")
         if target[0] != "/" or method == "CONNECT":

@@ -40,16 +40,19 @@ class State(SimpleNamespace):
 
 
 class Request:
+    __slots__ = (
+        "head", "channel", "service", "started", "app", "route", "path_params", "_body", "_cleanups",
+        "__dict__", "__weakref__",
+    )  # fmt: skip
+
     # Set by routing.
-    app: Any = None
-    route: Any = None
+    app: Any
+    route: Any
     path_params: dict[str, Any]
-    max_body_size: int | None = None
 
     _content: bytes | None = None
     _form: MultiDict[str | UploadFile] | None = None
     _streamed = False
-    _cleanups: tuple[Callable[[], object], ...] = ()
 
     def __init__(
         self, head: RequestHead, body: RequestBody | None, channel: StreamChannel, service: HttpService
@@ -58,7 +61,9 @@ class Request:
         self.channel = channel
         self.service = service
         self.started = channel.last_read
+        self.route = None
         self._body = body
+        self._cleanups: tuple[Callable[[], object], ...] = ()
 
     def __repr__(self) -> str:
         return f"<Request {self.method} {self.head.target}>"
@@ -107,7 +112,8 @@ class Request:
 
     @property
     def body_limit(self) -> int:
-        return self.service.limits.max_body_size if self.max_body_size is None else self.max_body_size
+        own: int | None = self.route and self.route.max_body_size
+        return self.service.limits.max_body_size if own is None else own
 
     async def stream(self) -> AsyncGenerator[bytes, None]:
         """The body, piece by piece. The client is slowed to the pace at which it is read."""

@@ -8,6 +8,7 @@ import asyncio
 import selectors
 import sys
 import weakref
+from abc import abstractmethod
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager
@@ -23,16 +24,6 @@ _new_object = object.__new__
 
 # Runs a callback in its context, and passes what it raises to the loop's exception handler.
 run_handle: Callable[[asyncio.Handle], None] = asyncio.Handle._run
-
-
-def new_handle(callback: Any, args: Any, loop: Any, context: Context | None) -> asyncio.Handle:
-    """`asyncio.Handle(...)` outside debug mode, at half the cost. Every step of every task needs one."""
-    handle: Any = _new_object(asyncio.Handle)
-    handle._callback, handle._args, handle._loop = callback, args, loop
-    handle._context = copy_context() if context is None else context
-    handle._cancelled = False
-    handle._repr = handle._source_traceback = None
-    return handle  # type: ignore[no-any-return]
 
 
 class SelectorAdapter(selectors.SelectSelector):
@@ -78,7 +69,9 @@ class SelectorAdapter(selectors.SelectSelector):
 class AsyncioBase(asyncio.SelectorEventLoop):
     """Routes the inherited code to our poller, task queue and timers."""
 
-    __slots__ = ("poller", "_tasks", "_timers", "_generators")
+    __slots__ = ("poller", "_tasks", "_timers", "_generators", "_checking")
+
+    _checking: bool  # whether the loop is closed or in debug mode
 
     def __init__(self, poller: Poller) -> None:
         self.poller = poller
@@ -91,6 +84,24 @@ class AsyncioBase(asyncio.SelectorEventLoop):
     def __del__(self) -> None:
         if hasattr(self, "_signal_handlers"):  # or else the constructor failed
             super().__del__()
+
+    def call_soon(  # type: ignore[override]
+        self, callback: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> asyncio.Handle:
+        if self._checking:
+            self._check_call(callback)
+            handle: Any = asyncio.Handle(callback, args, self, context)
+        else:  # the same at half the cost, which every step of every task pays
+            handle = _new_object(asyncio.Handle)
+            handle._callback, handle._args, handle._loop = callback, args, self
+            handle._context = copy_context() if context is None else context
+            handle._cancelled = False
+            handle._repr = handle._source_traceback = None
+        self._tasks.append(handle)
+        return handle  # type: ignore[no-any-return]
+
+    @abstractmethod
+    def _check_call(self, callback: object) -> None: ...
 
     def _add_callback(self, handle: asyncio.Handle) -> None:
         self._tasks.append(handle)  # signal handlers arrive this way

@@ -21,7 +21,7 @@ from functools import partial
 from threading import RLock, get_ident
 from typing import Any, Literal, Protocol
 
-from framework.loop.asyncio_base import AsyncioBase, new_handle, run_handle
+from framework.loop.asyncio_base import AsyncioBase, run_handle
 from framework.loop.calls import Calls
 from framework.loop.epoll import EpollPoller
 from framework.loop.poller import Poller
@@ -65,7 +65,7 @@ class EventLoop(AsyncioBase):
     __slots__ = (
         "channels", "now", "thread_id", "tasks_run", "after_turn",
         "_last_calls", "_task_share", "_max_pending", "_admission", "_admitting", "_calls",
-        "_looping", "_stop_asked", "_asleep", "_spins", "_checking", "_debugging",
+        "_looping", "_stop_asked", "_asleep", "_spins", "_debugging",
     )  # fmt: skip
 
     time = staticmethod(time.monotonic)
@@ -193,17 +193,6 @@ class EventLoop(AsyncioBase):
 
     # asyncio's scheduling interface
 
-    def call_soon(  # type: ignore[override]
-        self, callback: Callable[..., object], *args: Any, context: Context | None = None
-    ) -> asyncio.Handle:
-        if self._checking:
-            self._check_call(callback)
-            handle = asyncio.Handle(callback, args, self, context)
-        else:
-            handle = new_handle(callback, args, self, context)
-        self._tasks.append(handle)
-        return handle
-
     def call_soon_threadsafe(  # type: ignore[override]
         self, callback: Callable[..., object], *args: Any, context: Context | None = None
     ) -> asyncio.Handle:
@@ -233,12 +222,10 @@ class EventLoop(AsyncioBase):
     def is_running(self) -> bool:
         return self._looping
 
-    def get_debug(self) -> bool:
-        return self._debugging
-
     def set_debug(self, enabled: bool) -> None:
         super().set_debug(enabled)
         self._debugging = enabled
+        self.get_debug = bool(enabled).__bool__  # type: ignore[method-assign]  # each future calls it, from C
         self._checking = enabled or self.is_closed()
 
     def close(self) -> None:

@@ -158,13 +158,13 @@ class App(Router):
     def respond(self, request: Request) -> Awaitable[Response]:
         request.app = self
         head = request.head
-        path = head.target.partition("?")[0]
+        path = head.target.partition("?")[0] if "?" in head.target else head.target
         found = self._table.match(WEBSOCKET, path) if head.offers_websocket else None
-        if not (found := found or self._table.match(head.method, path)):
+        if found is None and (found := self._table.match(head.method, path)) is None:
             request.path_params = {}
             return self._fallback(request)
         route, request.path_params = found
-        request.route, request.max_body_size = route, route.max_body_size
+        request.route = route
         return route.endpoint(request)
 
     def _add(self, route: Route) -> None:

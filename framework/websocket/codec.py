@@ -96,7 +96,7 @@ class WebSocketCodec(Decoder):
         if isinstance(message, str):
             opcode, payload = TEXT, message.encode()
         elif isinstance(message, Broadcast):
-            ctx.write(self._shared_frame(message))
+            ctx.write(self.shared_frame(message))
             return
         elif isinstance(message, bytes):
             opcode, payload = BINARY, message
@@ -107,7 +107,7 @@ class WebSocketCodec(Decoder):
             opcode, payload = opcode | COMPRESSED, self.deflate.compress(payload)
         ctx.write(encode_frame(opcode, payload))
 
-    def _shared_frame(self, message: Broadcast) -> bytes:
+    def shared_frame(self, message: Broadcast) -> bytes:
         deflate = self.deflate
         if deflate and deflate.send_bits == WINDOW_BITS and len(message.data) >= MIN_SIZE:
             if not message.compressed_frame:

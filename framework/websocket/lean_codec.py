@@ -26,7 +26,8 @@ from framework.websocket.messages import (
 )
 
 _OPCODE, _RESERVED, _MASKED = 0x0F, 0x70, 0x80
-_WHOLE_TEXT, _WHOLE_BINARY = FIN | TEXT, FIN | BINARY
+_WHOLE_TEXT = FIN | TEXT
+_WHOLE = (_WHOLE_TEXT, FIN | BINARY)  # the first byte of a message that is one plain frame
 
 
 class LeanCodec(WebSocketCodec):
@@ -36,6 +37,18 @@ class LeanCodec(WebSocketCodec):
         super().__init__(max_size, deflate)
         self._opcode = 0  # of a fragmented message in progress
         self._partial = bytearray()
+
+    def decode_lone(self, data: bytes) -> str | bytes | None:
+        size = len(data)
+        if size < 6 or data[0] not in _WHOLE or self._opcode or size > self.max_size:
+            return None
+        if size < 6 + 126 and data[1] == _MASKED + size - 6:
+            payload: bytes = apply_mask(data[6:], data[2:6])
+        elif size >= 8 + 126 and data[1] == _MASKED + 126 and (data[2] << 8) + data[3] == size - 8:
+            payload = apply_mask(memoryview(data)[8:], data[4:8])
+        else:
+            return None
+        return _text(payload) if data[0] == _WHOLE_TEXT else payload
 
     def decode(self, ctx: ChannelHandlerContext, buffer: bytearray) -> Any:
         available = len(buffer)
@@ -51,20 +64,17 @@ class LeanCodec(WebSocketCodec):
             length = int.from_bytes(buffer[2 : start - 4])
             if not least <= length < 2**63:
                 raise ProtocolError(PROTOCOL_ERROR, "A frame's length must be in its shortest form.")
-        simple = first in (_WHOLE_TEXT, _WHOLE_BINARY) and not self._opcode and length <= self.max_size
+        simple = first in _WHOLE and not self._opcode and length <= self.max_size
         if not simple:
             self._check_header(first, length)
         end = start + length
         if available < end:
             return None
-        payload: bytes = apply_mask(buffer[start:end], buffer[start - 4 : start])
+        payload: bytes = apply_mask(memoryview(buffer)[start:end], buffer[start - 4 : start])
         del buffer[:end]
-        try:
-            if simple:
-                return payload.decode() if first == _WHOLE_TEXT else payload
-            return _control(first & _OPCODE, payload) if first & CLOSE else self._assemble(first, payload)
-        except UnicodeDecodeError:
-            raise ProtocolError(INVALID_DATA, "Text must be UTF-8.") from None
+        if simple:
+            return _text(payload) if first == _WHOLE_TEXT else payload
+        return _control(first & _OPCODE, payload) if first & CLOSE else self._assemble(first, payload)
 
     def _check_header(self, first: int, length: int) -> None:
         opcode = first & _OPCODE
@@ -86,7 +96,14 @@ class LeanCodec(WebSocketCodec):
         if not first & FIN:
             return CONTINUE
         opcode, whole, self._opcode, self._partial = self._opcode, self._partial, 0, bytearray()
-        return whole.decode() if opcode == TEXT else bytes(whole)
+        return _text(whole) if opcode == TEXT else bytes(whole)
+
+
+def _text(payload: bytes | bytearray) -> str:
+    try:
+        return payload.decode()
+    except UnicodeDecodeError:
+        raise ProtocolError(INVALID_DATA, "Text must be UTF-8.") from None
 
 
 def _control(opcode: int, payload: bytes) -> Ping | Pong | Close:
@@ -96,4 +113,4 @@ def _control(opcode: int, payload: bytes) -> Ping | Pong | Close:
         return Close(NO_CODE)
     if not may_be_sent(code := int.from_bytes(payload[:2])):
         raise ProtocolError(PROTOCOL_ERROR, f"{code} is not a close code.")
-    return Close(code, payload[2:].decode())
+    return Close(code, _text(payload[2:]))
