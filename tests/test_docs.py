@@ -18,7 +18,8 @@ def anchors(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name)
-def test_the_code_of_a_page_runs(page, tmp_path):
+def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("SECRET_KEY", "only for this test")
     (tmp_path / "main.py").write_text("\n\n".join(python_blocks(page)))
     command = [sys.executable, "-W", "error", "-c", "import main"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=50)

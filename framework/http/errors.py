@@ -13,6 +13,8 @@ class HTTPException(Exception):
     def __init__(
         self, status_code: int, detail: Any = None, headers: Mapping[str, str] | None = None
     ) -> None:
+        if not isinstance(status_code, int):
+            raise TypeError(f"The status code comes first, as in HTTPException(400, {status_code!r:.40}).")
         self.status_code = status_code
         self.detail = PHRASES.get(status_code, "") if detail is None else detail
         self.headers = headers

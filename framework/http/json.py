@@ -4,7 +4,7 @@ Pydantic is imported only once one of its types has been seen, so the program ha
 """
 
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
 from typing import Any, get_args
 
@@ -99,7 +99,10 @@ def _encode_other(value: Any) -> Any:
     kind: Any = type(value)
     if needs_pydantic(kind):
         return msgspec.Raw(adapter(kind).dump_json(value, by_alias=True))
-    raise TypeError(f"A {kind.__name__} cannot be sent as JSON. Make a dict, dataclass or Struct of it.")
+    advice = "Make a dict, dataclass or Struct of it."
+    if isinstance(value, Awaitable | Exception):
+        advice = "An await is missing." if isinstance(value, Awaitable) else "Raise it instead."
+    raise TypeError(f"This {kind.__name__} cannot be sent as JSON. {advice}")
 
 
 encode_json = msgspec.json.Encoder(enc_hook=_encode_other).encode

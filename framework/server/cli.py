@@ -43,12 +43,15 @@ def main() -> None:
 
 @main.command("run")
 @click.argument("app", metavar="MODULE:APP")
+@click.option("--reload", is_flag=True, hidden=True)
 @_with_settings()
-def run_command(app: str, **flags: Any) -> None:
+def run_command(app: str, reload: bool, **flags: Any) -> None:
     """Serve an app in production.
 
     Every option is also an environment variable: FRAMEWORK_PORT sets --port.
     """
+    if reload:
+        raise click.UsageError(f"To reload on every save, use: framework dev {app}")
     run(app, **_given(flags))
 
 

@@ -163,7 +163,9 @@ class Server:
             try:
                 from framework.server.metrics import metrics_app
             except ImportError:
-                raise StartupError("--metrics-port needs a package: pip install prometheus-client") from None
+                raise StartupError(
+                    "--metrics-port needs the 'metrics' extra: pip install prometheus-client"
+                ) from None
             assembly = Assembly(metrics_app(self.supervisor), Settings(access_log=False))
             bootstrap = ServerBootstrap().group(self._boss, self._boss).child_handler(assembly.build)
             self.metrics_listener = self._bind(bootstrap, settings.metrics_port, "--metrics-port", None)

@@ -42,12 +42,18 @@ def http_endpoint(handler: Callable[..., Any], path: str, status_code: int | Non
     async def endpoint(request: Request) -> Response:
         if request.head.length and request.head.length > request.body_limit:
             raise too_large(request.body_limit)
-        if not needed:
-            return to_response(await call(), status_code)
-        values = read(request)
-        if need_body:
-            await arguments.read_body(request, values)
-        return to_response(await call(**values), status_code)
+        if needed:
+            values = read(request)
+            if need_body:
+                await arguments.read_body(request, values)
+            result = await call(**values)
+        else:
+            result = await call()
+        try:
+            return to_response(result, status_code)
+        except TypeError as error:
+            error.add_note(f"It is in what {name_of(handler)} returned.")  # which is no longer on the stack
+            raise
 
     return endpoint
 

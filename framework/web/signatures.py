@@ -12,6 +12,7 @@ import msgspec
 
 from framework.http.json import needs_pydantic
 from framework.http.request import Request
+from framework.http.responses import Response
 from framework.web.markers import Body, Form, Header, Marker, Path, Query
 from framework.web.schemas import Schemas
 from framework.websocket.websocket import WebSocket
@@ -68,6 +69,8 @@ class Signature:
         if Request in options or WebSocket in options:
             (self.requests if Request in options else self.websockets).append(name)
             return
+        if Response in options:
+            raise TypeError("a handler is not given a Response. Make one and return it")
         markers = [each() if _is_marker_class(each) else each for each in extras]
         markers = [each for each in markers if isinstance(each, Marker)]
         if len(markers) > 1:
