@@ -70,24 +70,6 @@ class StreamChannel(Channel):
             self._waiters = (*(each for each in self._waiters if not each.done()), waiter)
             await waiter
 
-    def write_encoded(self, data: bytes) -> None:
-        """Write past the pipeline, in the loop's thread: a broadcast's cost is the objects it touches.
-
-        A turn's first write goes to the socket at once. The rest of a burst is gathered as usual.
-        """
-        now = self.loop.now
-        if self.last_write != now and not self._outbox.size and not self.closing:
-            try:
-                sent = self.socket.send(data)
-            except OSError:  # the flush will meet it again
-                pass
-            else:
-                self.last_write = now
-                if sent == len(data):
-                    return
-                data = data[sent:]
-        self._outbox.write(self.pipeline.head, data)
-
     # Called by the outbox
 
     def set_writable(self, writable: bool) -> None:
@@ -201,3 +183,31 @@ class StreamChannel(Channel):
         for waiter in waiters:
             if not waiter.done():
                 waiter.set_result(None)
+
+
+def write_to_all(channels: list[StreamChannel], data: bytes) -> list[StreamChannel]:
+    """Write to channels of the running loop what the one encoder in each pipeline would make of a message.
+
+    Returns those that it must be written to in the usual way, since they have more encoders or a backlog.
+    A turn's first write goes to the socket at once, and the rest of a burst is gathered as usual.
+    """
+    now, size = channels[0].loop.now, len(data)
+    idle, busy, refused = [], [], []
+    for channel in channels:
+        if channel.encoders != 1 or channel.closing or not channel.writable:
+            refused.append(channel)
+        elif channel.last_write == now or channel._outbox.size:
+            busy.append((channel, data))
+        else:
+            channel.last_write = now
+            idle.append(channel)
+    # A system call leaves the processor's caches cold, so as little as possible runs between two of them.
+    for channel in idle:
+        try:
+            if (sent := channel.socket.send(data)) < size:
+                busy.append((channel, data[sent:]))
+        except OSError:  # the flush will meet it again
+            busy.append((channel, data))
+    for channel, rest in busy:
+        channel._outbox.write(channel.pipeline.head, rest)
+    return refused

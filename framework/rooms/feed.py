@@ -11,8 +11,9 @@ from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
-from typing import Protocol
+from enum import Enum, auto
 
+from framework.rooms.audience import Audience, Listener
 from framework.rooms.backplane import (
     Backplane,
     BackplaneUnavailable,
@@ -34,13 +35,9 @@ _RETRY_DELAY = 0.2
 _tokens = itertools.count()
 
 
-class Listener(Protocol):
-    member: str | None
-
-    def deliver(self, event: RoomEvent) -> None: ...
-
-    async def wait_for_room(self) -> None:
-        """Wait until the listener has dealt with most of what it was given."""
+class _Standing(Enum):
+    ARRIVING = auto()
+    LIVE = auto()
 
 
 class Feed:
@@ -52,8 +49,8 @@ class Feed:
         self._backplane = backplane
         self._on_empty = on_empty
         self._token = next(_tokens)
-        self._listeners: dict[Listener, Cursor | None] = {}  # where each stands, if it is catching up
-        self._live: dict[Listener, None] = {}
+        self._listeners: dict[Listener, Cursor | _Standing] = {}  # a cursor for one that is catching up
+        self._live = Audience()
         self._catching_up: dict[Listener, asyncio.Task[None]] = {}
         self._recent: deque[RoomEvent] = deque()  # up to `position`; kept only while someone is not live
         self._recent_size = 0
@@ -71,7 +68,7 @@ class Feed:
 
     async def add(self, listener: Listener, since: str | None) -> Cursor:
         """Take a listener in, and return where it stands. It gets no message before `start`."""
-        self._listeners[listener] = None
+        self._listeners[listener] = _Standing.ARRIVING
         try:
             while not self.position.epoch:
                 if not self._backplane.available:
@@ -95,24 +92,25 @@ class Feed:
     def start(self, listener: Listener) -> None:
         if (cursor := self._listeners.get(listener)) == self.position:
             self._go_live(listener)
-        elif cursor:
+        elif isinstance(cursor, Cursor):
             self.hold_back(listener, cursor)
 
     def hold_back(self, listener: Listener, cursor: Cursor) -> None:
         """Let a listener go on from `cursor` at its own pace."""
         if listener in self._listeners and listener not in self._catching_up:
-            self._live.pop(listener, None)
+            if self._listeners[listener] is _Standing.LIVE:
+                self._live.remove(listener)
             self._listeners[listener] = cursor
             self._catching_up[listener] = asyncio.create_task(self._catch_up(listener), context=Context())
 
     def remove(self, listener: Listener) -> None:
-        if listener not in self._listeners:
+        if not (standing := self._listeners.pop(listener, None)):
             return
-        entered = self._listeners.pop(listener) or listener in self._live
-        self._live.pop(listener, None)
+        if standing is _Standing.LIVE:
+            self._live.remove(listener)
         if task := self._catching_up.pop(listener, None):
             task.cancel()
-        if entered and listener.member is not None:
+        if standing is not _Standing.ARRIVING and listener.member is not None:
             self._count_tab(listener.member, -1)
         if not self._listeners:
             self._backplane.unsubscribe(self.name)
@@ -131,7 +129,8 @@ class Feed:
             self._backplane.enter(self.name, member, self._options.leave_grace)
 
     def _go_live(self, listener: Listener) -> None:
-        self._listeners[listener] = self._live[listener] = None
+        self._listeners[listener] = _Standing.LIVE
+        self._live.add(listener)
 
     # Pushes
 
@@ -154,8 +153,7 @@ class Feed:
         self._move_to(Cursor(entry.cursor.epoch, entry.cursor.number - 1))
         event = RoomEvent("message", self.name, entry.cursor, entry.kind, entry.data)
         self.position = entry.cursor
-        for listener in list(self._live):  # a listener may leave as it is delivered to
-            listener.deliver(event)
+        self._live.deliver(event)
         if len(self._live) < len(self._listeners):
             self._remember(event)
         elif self._recent:
@@ -181,9 +179,9 @@ class Feed:
         (self._roster.add if present else self._roster.discard)(member)
         kind: EventType = "join" if present else "leave"
         events: dict[Cursor, RoomEvent] = {}
-        for listener, behind in list(self._listeners.items()):
+        for listener, standing in list(self._listeners.items()):
             # Each is told its own cursor: a later one would make it skip messages if it resumed from there.
-            if cursor := self.position if listener in self._live else behind:
+            if isinstance(cursor := self.position if standing is _Standing.LIVE else standing, Cursor):
                 if cursor not in events:
                     events[cursor] = RoomEvent(kind, self.name, cursor, payload=member.encode())
                 listener.deliver(events[cursor])
@@ -203,7 +201,7 @@ class Feed:
 
     async def _catch_up(self, listener: Listener) -> None:
         await listener.wait_for_room()
-        while (cursor := self._listeners.get(listener)) and cursor != self.position:
+        while isinstance(cursor := self._listeners.get(listener), Cursor) and cursor != self.position:
             events = self._recent_after(cursor) or await self._history_after(cursor)
             for event in events:
                 if listener not in self._listeners:

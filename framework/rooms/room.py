@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, cast
 
 import msgspec
@@ -9,8 +10,9 @@ import msgspec
 from framework.http.json import encode_json
 from framework.rooms.events import encode_data
 from framework.rooms.feed import Feed
-from framework.rooms.listeners import SocketListener, Subscription
 from framework.rooms.registry import RoomRegistry
+from framework.rooms.sockets import SocketListener
+from framework.rooms.subscription import Subscription
 from framework.websocket.connection import WebSocketConnection
 from framework.websocket.service import WebSocketService
 from framework.websocket.websocket import WebSocket
@@ -43,6 +45,10 @@ class Room:
         `member`, any JSON value, puts the socket's user in `members()`. With `envelope`, the socket
         gets JSON events with cursors instead of bare data.
         """
+        if not (loop := ws.request.channel.loop).in_event_loop():  # another thread worker's socket
+            join = partial(self.join, ws, member=member, since=since, envelope=envelope)
+            await asyncio.wrap_future(loop.submit(join))
+            return
         max_backlog = cast(WebSocketService, ws.request.service).limits.ws_max_backlog
         listener = SocketListener(None if member is None else _identify(member), envelope, max_backlog)
         feed = self._open_feed()
@@ -72,7 +78,9 @@ class Room:
             feed.start(listener)
 
     async def leave(self, ws: WebSocket) -> None:
-        if (feed := self._registry.here().feeds.get(self.name)) and (leave := feed.sockets.get(ws)):
+        if not (loop := ws.request.channel.loop).in_event_loop():
+            await asyncio.wrap_future(loop.submit(self.leave, ws))
+        elif (feed := self._registry.here().feeds.get(self.name)) and (leave := feed.sockets.get(ws)):
             leave()
 
     async def publish(self, data: Any) -> str:

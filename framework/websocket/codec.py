@@ -107,13 +107,16 @@ class WebSocketCodec(Decoder):
             opcode, payload = opcode | COMPRESSED, self.deflate.compress(payload)
         ctx.write(encode_frame(opcode, payload))
 
+    @property
+    def shares_compression(self) -> bool:
+        return self.deflate is not None and self.deflate.send_bits == WINDOW_BITS
+
     def shared_frame(self, message: Broadcast) -> bytes:
-        deflate = self.deflate
-        if deflate and deflate.send_bits == WINDOW_BITS and len(message.data) >= MIN_SIZE:
+        if self.deflate and len(message.data) >= MIN_SIZE and self.shares_compression:
             if not message.compressed_frame:
                 opcode, payload = _payload(message.data)
                 message.compressed_frame = encode_frame(opcode | COMPRESSED, compress_alone(payload))
-            deflate.forget()
+            self.deflate.forget()
             return message.compressed_frame
         if not message.frame:
             message.frame = encode_frame(*_payload(message.data))

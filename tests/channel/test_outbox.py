@@ -4,6 +4,7 @@ import pytest
 
 from framework.channel import ChannelHandler, EmbeddedChannel
 from framework.channel.outbox import FileRegion
+from framework.channel.stream import write_to_all
 from tests.support.handlers import Recorder
 from tests.support.loops import spy, turn
 
@@ -64,6 +65,40 @@ def test_the_writes_of_one_turn_leave_in_one_system_call(channel, monkeypatch):
     assert sends == []
     turn(channel.loop)
     assert sends == [(b"abc",)]
+
+
+class Encoder(ChannelHandler):
+    def write(self, ctx, message):
+        ctx.write(message)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_writing_past_the_pipeline_keeps_the_order_however_little_the_socket_takes(stack, seed):
+    rng, channel = random.Random(seed), stack.enter_context(EmbeddedChannel(Encoder()))
+    written = bytearray()
+    for _ in range(200):
+        data = rng.randbytes(rng.choice([1, 100, 30_000]))
+        match rng.randrange(5):
+            case 0:
+                channel.limit_writes(rng.choice([0, 50, 100_000]))
+            case 1:
+                channel.advance(0.001)
+            case choice:
+                if choice == 2 or write_to_all([channel], data):
+                    channel.write(data)
+                written += data
+    channel.limit_writes(None)
+    assert channel.read_outbound() == written
+
+
+def test_only_the_first_write_past_the_pipeline_in_a_turn_is_sent_at_once(stack, monkeypatch):
+    channel = stack.enter_context(EmbeddedChannel(Encoder()))
+    channel.advance(1)
+    sends = spy(monkeypatch, channel.socket, "send")
+    assert [write_to_all([channel], piece) for piece in (b"a", b"b", b"c")] == [[], [], []]
+    assert sends == [(b"a",)]
+    turn(channel.loop)
+    assert sends == [(b"a",), (b"bc",)]
 
 
 def test_flush_sends_at_once(channel):

@@ -5,6 +5,7 @@ import threading
 from contextlib import asynccontextmanager
 
 import pytest
+from websockets.sync.client import connect
 
 from framework import App, RoomOptions, WebSocket
 from framework.testing import TestClient
@@ -45,6 +46,28 @@ def test_a_member_is_any_json_value_whatever_the_order_of_its_keys():
         one.send_json({"id": 1, "name": "Zoë"})
         two.send_json({"name": "Zoë", "id": 1})
         assert one.receive_json() == two.receive_json() == [{"id": 1, "name": "Zoë"}]
+
+
+def test_a_socket_can_be_joined_and_removed_from_another_thread_worker(serve, stack):
+    app, sockets = App(), []
+
+    @app.websocket("/")
+    async def member(ws: WebSocket):
+        sockets.append(ws)
+        async for command in ws:
+            if command == "invite":
+                await app.room("r").join(sockets[0], member="ann")
+                await app.room("r").publish("welcome")
+            else:
+                await app.room("r").leave(sockets[0])
+            await ws.send_json(await app.room("r").members())
+
+    url = serve(app, workers=2).url.replace("http", "ws")
+    ann, host = stack.enter_context(connect(url)), stack.enter_context(connect(url))
+    assert sockets[0].request.channel.loop is not sockets[1].request.channel.loop
+    host.send("invite")
+    assert (ann.recv(20), host.recv(20)) == ("welcome", '["ann"]')
+    wait_for(lambda: host.send("remove") or host.recv(20) == "[]")
 
 
 def test_a_lifespan_can_publish_and_a_subscriber_gets_values_back():
