@@ -5,7 +5,9 @@ session ends and the backplane starts another from the beginning.
 """
 
 import asyncio
+import logging
 import secrets
+import time
 from collections import deque
 from collections.abc import Callable
 from importlib.resources import files
@@ -14,22 +16,26 @@ from typing import Any
 import msgspec
 from redis.asyncio import ConnectionPool
 from redis.asyncio.connection import AbstractConnection
+from redis.exceptions import OutOfMemoryError
 
 from framework.rooms import backplane
 from framework.rooms.backplane import BackplaneUnavailable, Entry, Push
+
+logger = logging.getLogger("framework.rooms")
 
 HEARTBEAT = 0.25
 # A worker gives up on Redis well before the others give up on it, so a lease never has two holders.
 TIMEOUT, WORKER_LIFE = 3.0, 6.0
 
 _BATCH_COUNT, _BATCH_SIZE = 256, 1024**2
+_COMPLAINT_INTERVAL = 60.0
 
 _decode_push = msgspec.msgpack.Decoder(Push).decode
 
 Reply = asyncio.Future[Any] | None
 
 
-def _script(channels: str) -> str:
+def _script(channels: str, flags: str) -> str:
     constants = {
         "CHANNELS": channels,
         "WORKER_LIFE": WORKER_LIFE * 1000,
@@ -39,7 +45,7 @@ def _script(channels: str) -> str:
         "PAGE_SIZE": backplane.PAGE_SIZE,
     }
     declarations = "".join(f"local {name} = {value!r}; " for name, value in constants.items())
-    return declarations + files(__package__).joinpath("rooms.lua").read_text()
+    return f"#!lua {flags}\n" + declarations + files(__package__).joinpath("rooms.lua").read_text()
 
 
 class RedisSession:
@@ -49,14 +55,18 @@ class RedisSession:
         self._channels = f"framework:1:{pool.connection_kwargs.get('db', 0)}:"  # databases share channels
         self._calls: AbstractConnection = pool.make_connection()  # type: ignore[no-untyped-call]
         self._pushes: AbstractConnection = pool.make_connection()  # type: ignore[no-untyped-call]
-        self._queue: deque[tuple[tuple[Any, ...], Reply]] = deque()  # until each is answered
+        self._queue: deque[tuple[tuple[Any, ...], Reply]] = deque()
+        self._unanswered: deque[Reply] = deque()
+        self._quiet_until = 0.0
         self._queued = asyncio.Event()
         self._subscriptions: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
         self._on_confirmation: deque[Callable[[], None]] = deque()
 
     async def open(self) -> None:
         async with asyncio.timeout(TIMEOUT):
-            self._sha = await _ask(self._calls, "SCRIPT", "LOAD", _script(self._channels))
+            # A full Redis refuses new messages. All else must go on, as that is how old ones expire.
+            self._publish_sha = await _ask(self._calls, "SCRIPT", "LOAD", _script(self._channels, ""))
+            self._sha = await _ask(self._calls, "SCRIPT", "LOAD", _script(self._channels, "flags=allow-oom"))
             run = (await _ask(self._calls, "INFO", "server")).partition(b"run_id:")[2][:40]
             await _ask(self._calls, "EVALSHA", self._sha, 0, "hello", self.worker, run)
             await _ask(self._pushes, "SUBSCRIBE", f"{self._channels}worker:{self.worker}")
@@ -72,9 +82,8 @@ class RedisSession:
             raise errors.exceptions[0] from None
 
     async def close(self) -> None:
-        for _, reply in self._queue:
-            if reply and not reply.done():
-                reply.set_exception(BackplaneUnavailable())
+        for reply in (*self._unanswered, *(reply for _, reply in self._queue)):
+            _fail(reply)
         for connection in (self._calls, self._pushes):
             await connection.disconnect(nowait=True)
 
@@ -83,9 +92,9 @@ class RedisSession:
         self._queue.append((operation, None))
         self._queued.set()
 
-    async def call(self, *operation: Any) -> Any:
+    async def call(self, *operation: Any, urgent: bool = False) -> Any:
         reply = asyncio.get_running_loop().create_future()
-        self._queue.append((operation, reply))
+        (self._queue.appendleft if urgent else self._queue.append)((operation, reply))
         self._queued.set()
         return await reply
 
@@ -97,25 +106,37 @@ class RedisSession:
 
     async def _make_calls(self) -> None:
         while await self._queued.wait():
-            commands, size = [], 0
-            for operation, _ in self._queue:
-                commands.append(("EVALSHA", self._sha, 0, *operation))
-                size += len(operation[-1]) if isinstance(operation[-1], bytes) else 0
-                if len(commands) == _BATCH_COUNT or size > _BATCH_SIZE:
-                    break
+            commands: list[tuple[Any, ...]] = []
+            size = 0
+            while self._queue and len(commands) < _BATCH_COUNT and size <= _BATCH_SIZE:
+                operation, reply = self._queue.popleft()
+                self._unanswered.append(reply)
+                publishes = operation[0] == "publish"
+                commands.append(("EVALSHA", self._publish_sha if publishes else self._sha, 0, *operation))
+                size += len(operation[-1]) if publishes else 0
             async with asyncio.timeout(TIMEOUT):
                 await self._calls.send_packed_command(self._calls.pack_commands(commands))
-                for _ in commands:
-                    result = await self._calls.read_response()
-                    if (reply := self._queue.popleft()[1]) and not reply.done():
-                        reply.set_result(result)
+                while self._unanswered:
+                    await self._read_reply()
             if not self._queue:
                 self._queued.clear()
+
+    async def _read_reply(self) -> None:
+        try:
+            result = await self._calls.read_response()
+        except OutOfMemoryError:
+            _fail(self._unanswered.popleft())
+            if (now := time.monotonic()) > self._quiet_until:
+                self._quiet_until = now + _COMPLAINT_INTERVAL
+                logger.error("Redis is full and refuses messages. Raise its maxmemory, or keep less history.")
+        else:
+            if (reply := self._unanswered.popleft()) and not reply.done():
+                reply.set_result(result)
 
     async def _beat(self) -> None:
         while True:
             async with asyncio.timeout(TIMEOUT):
-                if not await self.call("heartbeat", self.worker):
+                if not await self.call("heartbeat", self.worker, urgent=True):
                     raise ConnectionError("Redis has forgotten this worker")
             await asyncio.sleep(HEARTBEAT)
 
@@ -140,6 +161,11 @@ class RedisSession:
                     renewed = now
                     silence.reschedule(now + TIMEOUT)
                     await asyncio.sleep(0)  # reading what is buffered never lets anything else run
+
+
+def _fail(reply: Reply) -> None:
+    if reply and not reply.done():
+        reply.set_exception(BackplaneUnavailable())
 
 
 async def _ask(connection: AbstractConnection, *command: Any) -> Any:

@@ -85,5 +85,5 @@ def redis_backplane(url: str, history_size: int, patient: bool = False) -> Backp
     try:
         from framework.rooms.redis_backplane import RedisBackplane
     except ImportError:
-        raise ImportError("Rooms across hosts need a package: pip install redis") from None
+        raise ImportError("Rooms across hosts need the 'redis' extra: pip install redis") from None
     return RedisBackplane(url, history_size, patient)

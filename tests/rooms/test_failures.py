@@ -193,6 +193,23 @@ def test_a_redis_restored_from_an_old_snapshot_gives_a_gap_and_no_repeats(start_
     assert [cluster.join("kept:1", since="start").until("message")["data"]] == ["saved"]
 
 
+def test_a_full_redis_refuses_only_messages(start_cluster, redis, caplog):
+    cluster = start_cluster("redis")
+    ann = cluster.join("kept:1")
+    cluster.publish("brief:1", "expires")
+    with redis.client() as client:
+        client.config_set("maxmemory", 1)
+        ann.ws.send("refused")
+        assert ann.next() == ("unavailable", None)
+        cluster.join("kept:1", member="bob")
+        assert ann.next() == ("join", "bob")
+        wait_for(lambda: not client.exists("framework:1:log:brief:1"))
+        client.config_set("maxmemory", 0)
+    ann.ws.send("taken")
+    assert ann.next() == ("message", "taken")
+    assert "maxmemory" in caplog.text and "Lost Redis" not in caplog.text
+
+
 def test_a_flushed_redis_gives_a_gap(start_cluster, redis):
     cluster = start_cluster("redis")
     member = cluster.join("lobby")

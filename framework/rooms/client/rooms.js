@@ -58,8 +58,9 @@ export class RoomSocket {
     const raw = typeof data === "string" || data instanceof Blob || data instanceof ArrayBuffer;
     const message = raw || ArrayBuffer.isView(data) ? data : JSON.stringify(data);
     if (this.#socket.readyState === WebSocket.OPEN) this.#socket.send(message);
-    else if (this.#unsent.length < this.#options.maxUnsent) this.#unsent.push(message);
-    else throw new Error(`${this.#unsent.length} messages are already waiting for a connection.`);
+    else if (this.#unsent.length >= this.#options.maxUnsent) {
+      throw new Error(`${this.#unsent.length} messages are already waiting for a connection.`);
+    } else this.#unsent.push(typeof message === "string" ? message : new Blob([message])); // a copy
   }
 
   close() {
