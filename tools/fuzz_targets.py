@@ -18,7 +18,7 @@ from framework.http.url import URL, Address, parse_query
 from framework.rooms.backplane import Cursor
 from framework.websocket.deflate import negotiate
 from framework.websocket.messages import CONTINUATION, PING, TEXT
-from tests.support.differential import PAIRS, REFUSED, cut, disagree, read_messages, read_requests
+from tests.support.differential import PAIRS, REFUSED, agree, cut, read_messages, read_requests
 from tests.support.wire import CHROME, chunks, close_frame, deflated, frame, handshake, request
 
 Target = Callable[[bytes], None]
@@ -52,8 +52,7 @@ def headers_of(data: bytes, *names: bytes) -> Headers:
 def requests(data: bytes) -> None:
     rng = random.Random(data)
     one, other = (read_requests(pair, cut(rng, data)) for pair in PAIRS)
-    assert not disagree(one, other), (one, other)
-    assert one == other or REFUSED in one + other, (one, other)
+    assert agree(one, other), (one, other)
 
 
 @target(chunks(b"a", b"\r\n" * 9), b'1 ;a="b"\r\nc\r\n0\r\nd: e\r\n\r\n')
@@ -82,8 +81,7 @@ def frames(data: bytes) -> None:
     rng = random.Random(data)
     for compression in (False, True):
         one, other = (read_messages(pair, cut(rng, data), compression) for pair in PAIRS)
-        assert not disagree(one, other), (one, other)
-        assert one == other or REFUSED in one + other, (one, other)
+        assert agree(one, other), (one, other)
 
 
 @target(

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.support.differential import PAIRS, REFUSED, cut, disagree, read_requests
+from tests.support.differential import PAIRS, REFUSED, agree, cut, read_requests
 from tests.support.wire import chunks, request
 
 FIELDS = [
@@ -76,18 +76,16 @@ def test_damaged_streams_give_the_same_requests_or_a_refusal(seed):
     for _ in range(100):
         data = damaged_stream(rng)
         one, other = (read_requests(pair, cut(rng, data)) for pair in PAIRS)
-        assert not disagree(one, other), data
-        assert one == other or REFUSED in one + other, data
+        assert agree(one, other), data
 
 
 @pytest.mark.parametrize(
-    ("data", "refused_by"),
+    "data",
     [
-        (request(method="BREW"), "fast"),
-        (request("/", "content-length: 1", "content-length: 1") + b"a", "fast"),
-        (request("/", "transfer-encoding: chunked\t") + chunks(), "fast"),
+        request(method="BREW"),
+        request("/", "content-length: 1", "content-length: 1") + b"a",
+        request("/", "transfer-encoding: chunked\t") + chunks(),
     ],
 )
-def test_the_documented_differences(data, refused_by):
-    refusals = [read_requests(pair, [data]) == [REFUSED] for pair in PAIRS]
-    assert refusals == [refused_by == "standard", refused_by == "fast"]
+def test_only_the_fast_codec_refuses(data):
+    assert [read_requests(pair, [data]) == [REFUSED] for pair in PAIRS] == [False, True]

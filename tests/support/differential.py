@@ -67,7 +67,9 @@ def cut(rng, data):
     return [data[start:end] for start, end in zip([0, *points], [*points, None], strict=True)]
 
 
-def disagree(one, other):
-    """Whether two readings differ other than by one having stopped, refused or waiting, before the other."""
+def agree(one, other):
+    """Whether two readings are the same, or the same as far as both go with a refusal in either."""
+    if REFUSED not in one + other:
+        return one == other
     one, other = ([each for each in seen if each != REFUSED] for seen in (one, other))
-    return any(a != b for a, b in zip(one, other, strict=False))
+    return all(a == b for a, b in zip(one, other, strict=False))

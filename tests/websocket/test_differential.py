@@ -6,7 +6,7 @@ import pytest
 
 from framework.websocket import Close, Ping
 from framework.websocket.messages import BINARY, CONTINUATION, PING, TEXT
-from tests.support.differential import PAIRS, REFUSED, cut, disagree, read_messages
+from tests.support.differential import PAIRS, REFUSED, agree, cut, read_messages
 from tests.support.wire import close_frame, deflated, frame
 
 
@@ -57,8 +57,7 @@ def test_damaged_streams_give_the_same_messages_or_a_refusal(seed, compression):
     for _ in range(80):
         data = damaged_stream(rng, compression)
         one, other = (read_messages(pair, cut(rng, data), compression) for pair in PAIRS)
-        assert not disagree(one, other), data
-        assert one == other or REFUSED in one + other, data
+        assert agree(one, other), data
 
 
 def test_only_the_fast_codec_reads_close_code_1014():
