@@ -41,7 +41,7 @@ class Recorder:
         self._tally["latency_sum", route] += seconds
 
     def _add_stage(self, pipeline: ChannelPipeline) -> None:
-        pipeline.add_after("codec", "metrics", _WebSocketCounter(self._tally))
+        pipeline.add_after("codec", "framework.metrics", _WebSocketCounter(self._tally))
 
 
 class _WebSocketCounter(ChannelHandler):

@@ -120,3 +120,10 @@ def test_an_app_that_sets_up_logging_keeps_its_format(run, project):
     get(server.port)
     server.expect("own 127.0.0.1 GET / 200")
     assert server.output.count("GET /") == 1
+
+
+def test_an_app_may_have_a_stage_called_metrics(run, project):
+    stage = "app.pipeline(lambda pipeline: pipeline.add_first('metrics', ChannelHandler()))"
+    with (project / "main.py").open("a") as source:
+        source.write(f"from framework.channel import ChannelHandler\n{stage}\n")
+    assert get(run("--metrics-port", 0).port) == (200, "one")

@@ -16,7 +16,7 @@ from framework.http.request import Request
 from framework.http.responses import Response, StreamingResponse, to_bytes
 from framework.web.asgi.types import Application, Message
 
-_WATCHER = "asgi"
+_WATCHER = "framework.asgi"
 _PATIENCE_AFTER_FIN = 0.5  # a client that has only finished sending still gets a prompt answer
 
 

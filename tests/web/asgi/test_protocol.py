@@ -4,12 +4,13 @@ import asyncio
 import queue
 import socket
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 
 import httpx
 import pytest
 
 from framework import App, Response, Router
+from framework.channel import ChannelHandler
 from framework.testing import TestClient, WebSocketRefused
 
 START = {"type": "http.response.start", "status": 200}
@@ -152,6 +153,17 @@ def test_a_waiting_application_hears_that_its_client_left(mount, seen, caplog, m
         seen.get(timeout=10)
     assert seen.get(timeout=10) == {"type": "http.disconnect"}
     assert "Traceback" not in caplog.text
+
+
+def test_an_app_may_have_a_stage_called_asgi(app, mount):
+    async def application(scope, receive, send):
+        await receive()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(receive(), 0.01)
+        await sending(START, body())(scope, receive, send)
+
+    app.pipeline(lambda pipeline: pipeline.add_first("asgi", ChannelHandler()))
+    assert mount(application).get("/").status_code == 200
 
 
 def test_sending_waits_for_the_client_and_then_raises_when_it_has_gone(mount, seen, caplog):
