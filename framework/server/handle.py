@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # systemd signals every process at once. That is a shutdown, which the boss must have time to hear of.
 _RETIRE_DELAY = 0.5
+_SUSPICIOUS_SILENCE = 1.0  # two heartbeats
 
 
 class WorkerHandle(ABC):
@@ -58,7 +59,7 @@ class WorkerHandle(ABC):
 
     def report(self) -> asyncio.Future[None]:
         """Completes when the worker's metrics up to now have arrived."""
-        if not (self._reports and self.silence > 1):  # a hung worker is not asked without end
+        if not (self._reports and self.unresponsive):  # a hung worker is not asked without end
             self._link.write(link.Report())
             self._reports.append(self.loop.create_future())
         return self._reports[-1]
@@ -89,6 +90,10 @@ class WorkerHandle(ABC):
         if not self.started.done():
             self.started.set_result(StartupError(f"The worker {how} before it was ready."))
         self.exited.set_result(how)
+
+    @property
+    def unresponsive(self) -> bool:
+        return self.silence > _SUSPICIOUS_SILENCE
 
     @property
     def can_take(self) -> bool:

@@ -56,7 +56,7 @@ class _Collector:
         yield connections
         lag = GaugeMetricFamily("framework_loop_lag_seconds", "How late timers fire.", labels=["worker"])
         for worker in supervisor.dispatcher.workers:
-            lag.add_metric([str(worker.number)], worker.silence if worker.silence > 1 else worker.lag)
+            lag.add_metric([str(worker.number)], worker.silence if worker.unresponsive else worker.lag)
         yield lag
         available = len(supervisor.dispatcher.available)
         yield GaugeMetricFamily("framework_workers", "Workers that are taking connections.", available)

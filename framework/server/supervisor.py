@@ -17,7 +17,7 @@ from framework.server.settings import Settings
 _TICK = 0.05
 _KILL_MARGIN = 0.5  # beyond --drain-timeout, which a worker keeps to by itself unless it is stuck
 _ABANDON_TIME = 1.0  # for a lifespan that is cancelled as it starts
-_SUSPICIOUS_SILENCE = 1.0  # two heartbeats
+_HANDOVER_TIME = 1.0  # at a shutdown, for accepted connections to reach a worker
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.1, 10.0
 _STABLE_AGE = 10.0  # a worker that lived this long did not crash because of how it started
 
@@ -79,7 +79,7 @@ class Supervisor:
         for task in (self._reloading, *self._replacing.values()):
             if task:
                 task.cancel()
-        deadline = self.loop.time() + min(self.settings.drain_timeout / 10, _SUSPICIOUS_SILENCE)
+        deadline = self.loop.time() + min(self.settings.drain_timeout / 10, _HANDOVER_TIME)
         while self.dispatcher.busy and self.loop.time() < deadline:
             await asyncio.sleep(0.001)
         self.dispatcher.use(())
@@ -178,7 +178,7 @@ class Supervisor:
             for worker in self.dispatcher.workers:
                 # Ticks are counted instead of time, so workers are not blamed when the boss was suspended.
                 before, worker.silence = worker.silence, worker.silence + _TICK
-                if worker.silence > _SUSPICIOUS_SILENCE:
+                if worker.unresponsive:
                     worker.stall()
                 if before <= timeout < worker.silence and timeout:
                     self._spawn(self._deal_with_hung(worker))
