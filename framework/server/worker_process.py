@@ -13,7 +13,6 @@ import sys
 import threading
 from contextlib import suppress
 from dataclasses import fields
-from typing import Any
 
 from framework.channel import StreamChannel
 from framework.loop import EventLoop
@@ -58,7 +57,9 @@ def main(worker_class: type[Worker] = Worker) -> None:
     distrust_stale_bytecode()
     loop = EventLoop(poller=settings.poller)
     asyncio.set_event_loop(loop)
-    loop.run_until_complete(_serve(_load(orders), worker_class, settings, control, hub, connections))
+    loop.run_until_complete(
+        _serve(_load(orders["target"]), worker_class, settings, control, hub, connections)
+    )
     dispose(loop)
     impatience = threading.Timer(_THREADS_WAIT, _abandon_threads)
     impatience.daemon = True
@@ -66,9 +67,9 @@ def main(worker_class: type[Worker] = Worker) -> None:
     atexit.register(impatience.cancel)  # which runs once Python has joined its threads and process pools
 
 
-def _load(orders: dict[str, Any]) -> App | BaseException:
+def _load(target: str) -> App | BaseException:
     try:
-        return load_app(orders["target"])
+        return load_app(target)
     except (Exception, SystemExit) as error:
         return error
 

@@ -3,26 +3,19 @@
 import asyncio
 import threading
 from base64 import b64encode
-from collections.abc import Callable
 from functools import cache
-from typing import Any, Protocol
+from typing import TYPE_CHECKING
 
 from framework.http.responses import HTMLResponse, JSONResponse, Response
-from framework.web.routing import ANY, Route
+from framework.web.routing import ANY
+
+if TYPE_CHECKING:
+    from framework.web.app import App
 
 _lock = threading.Lock()  # thread workers share an app
 
 
-class Described(Protocol):
-    title: str
-    version: str
-    routes: list[Route]
-
-    @property
-    def get(self) -> Callable[..., Callable[[Any], Any]]: ...
-
-
-def add_docs(app: Described, docs: bool | None) -> None:
+def add_docs(app: "App", docs: bool | None) -> None:
     """With `True`, add both routes, and with `None` only the first. A path that the app serves stays its."""
 
     @cache
