@@ -84,6 +84,7 @@ def test_damaged_streams_give_the_same_requests_or_a_refusal(seed):
     [
         request(method="BREW"),
         request("/", "content-length: 1", "content-length: 1") + b"a",
+        request("/", "content-length: 1, 1") + b"a",
         request("/", "transfer-encoding: chunked\t") + chunks(),
     ],
 )
