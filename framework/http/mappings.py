@@ -7,7 +7,7 @@ from typing import TypeVar
 Value = TypeVar("Value")
 Fields = list[tuple[bytes, bytes]]
 
-_TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
@@ -95,7 +95,7 @@ class Headers(MutableMapping[str, str]):
 
 def encode_field(name: str, value: str) -> tuple[bytes, bytes]:
     """Checks a field, so that no text can end its line and start another."""
-    if not _TOKEN.fullmatch(name):
+    if not TOKEN.fullmatch(name):
         raise ValueError(f"{name!r} is not a header name: use letters, digits and hyphens.")
     if not isinstance(value, str):
         raise TypeError(f"The value of header {name!r} must be a str, not {type(value).__name__}.")

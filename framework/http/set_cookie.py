@@ -4,7 +4,8 @@ import re
 from datetime import UTC, datetime
 from email.utils import format_datetime
 
-_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+from framework.http.mappings import TOKEN
+
 _PLAIN_VALUE = re.compile(r"[!#-+\--:<-\[\]-~]*")
 _NEEDS_ESCAPE = re.compile(r'[\x00-\x1f",;\\\x7f]')
 _ATTRIBUTE = re.compile(r"[ -:<-~]+")
@@ -22,7 +23,7 @@ def format_cookie(
     httponly: bool,
     samesite: str | None,
 ) -> str:
-    if not _NAME.fullmatch(name):
+    if not TOKEN.fullmatch(name):
         raise ValueError(f"{name!r} is not a cookie name: use letters, digits, hyphens and underscores.")
     if not _PLAIN_VALUE.fullmatch(value):  # quoted as `http.cookies` reads it, with text left as UTF-8
         value = '"' + _NEEDS_ESCAPE.sub(lambda match: f"\\{ord(match[0]):03o}", value) + '"'

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any
 
 from framework.http.body import too_large
 from framework.http.request import Request
@@ -14,7 +14,6 @@ from framework.web.routing import Endpoint, name_of, placeholders
 from framework.web.signatures import Signature
 from framework.web.threads import awaitable, is_async
 from framework.websocket.handshake import check_handshake
-from framework.websocket.service import WebSocketService
 from framework.websocket.websocket import serve_websocket
 
 
@@ -72,7 +71,6 @@ def websocket_endpoint(handler: Callable[..., Awaitable[object]], path: str) -> 
 
     async def endpoint(request: Request) -> Response:
         check_handshake(request)
-        request.app.origins.check(request, cast(WebSocketService, request.service).allow_loopback_origins)
         values = arguments.read(request)
         return await serve_websocket(request, lambda ws: handler(**values, **{name: ws}))
 

@@ -5,15 +5,17 @@ import hashlib
 import logging
 import re
 from collections.abc import Iterable
+from typing import cast
 
 from framework.http.errors import HTTPException
 from framework.http.request import Request
+from framework.websocket.service import WebSocketService
 
 logger = logging.getLogger("framework.websocket")
 
 _GUID = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _KEY = re.compile(r"[A-Za-z0-9+/]{22}==")  # 16 bytes
-_DEFAULT_PORT = re.compile(r":(?:80|443)$")
+_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 _ORIGIN = re.compile(r"[a-z][-+.a-z0-9]*://[^/\s*]+|null|\*")
 _LOOPBACK = re.compile(r"https?://(?:(?:[-\w]+\.)*localhost|127(?:\.\d+){3}|\[::1\])(?::\d+)?")
 
@@ -28,6 +30,7 @@ def check_handshake(request: Request) -> None:
         raise HTTPException(426, "This server speaks WebSocket version 13.", {"sec-websocket-version": "13"})
     if not _KEY.fullmatch(",".join(headers.getlist("sec-websocket-key"))):
         raise HTTPException(400, "Sec-WebSocket-Key must be sent once, as 16 bytes in base64.")
+    request.app.origins.check(request, cast(WebSocketService, request.service).allow_loopback_origins)
 
 
 def accepting_headers(request: Request) -> dict[str, str]:
@@ -36,7 +39,8 @@ def accepting_headers(request: Request) -> dict[str, str]:
 
 
 def _normalise(origin: str) -> str:
-    return _DEFAULT_PORT.sub("", origin.lower().removesuffix("/"))
+    origin = origin.lower().removesuffix("/")
+    return origin.removesuffix(_DEFAULT_PORTS.get(origin.partition(":")[0], ""))
 
 
 class OriginPolicy:
@@ -57,7 +61,8 @@ class OriginPolicy:
 
     def check(self, request: Request, allow_loopback: bool) -> None:
         for origin in request.headers.getlist("origin"):
-            own = _normalise(origin).partition("://")[2] == _normalise(request.url.netloc)
+            # A proxy may have ended TLS, so our own scheme is taken to be the origin's.
+            own = _normalise(origin) == _normalise(f"{origin.partition(':')[0]}://{request.url.netloc}")
             if not (own or self.allows(origin) or (allow_loopback and _LOOPBACK.fullmatch(origin))):
                 logger.warning(
                     "Refused a WebSocket from origin %.100r. To allow it, use App(allow_origins=[...]).",

@@ -153,7 +153,16 @@ def test_our_own_origin_and_listed_ones_are_allowed(peer, origin):
 
 @pytest.mark.parametrize(
     "origin",
-    ["http://test:81", "http://test.other.example", "http://friend.example", "http://localhost", "null", ""],
+    [
+        "http://test:81",
+        "http://test.other.example",
+        "http://friend.example",
+        "https://friend.example:80",
+        "https://test:80",
+        "http://localhost",
+        "null",
+        "",
+    ],
 )
 def test_other_origins_get_403_and_a_log_line(peer, caplog, origin):
     assert peer.ask(handshake(origin=origin)).status == 403

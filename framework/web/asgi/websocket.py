@@ -1,7 +1,7 @@
 """A WebSocket, as ASGI messages."""
 
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 from framework.http.errors import HTTPException
 from framework.http.mappings import Fields
@@ -11,7 +11,6 @@ from framework.web.asgi.exchange import Disconnected, Exchange, checked_fields
 from framework.web.asgi.types import Application, Message
 from framework.websocket.handshake import check_handshake
 from framework.websocket.messages import DROPPED, NORMAL
-from framework.websocket.service import WebSocketService
 from framework.websocket.websocket import WebSocket, WebSocketClosed, serve_websocket
 
 
@@ -27,7 +26,6 @@ class WebSocketExchange(Exchange):
     async def answer(self, application: Application, scope: dict[str, Any]) -> Response:
         request = self._request
         check_handshake(request)
-        request.app.origins.check(request, cast(WebSocketService, request.service).allow_loopback_origins)
         scope |= {
             "type": "websocket",
             "asgi": {"version": "3.0", "spec_version": "2.5"},
