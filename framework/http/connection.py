@@ -24,14 +24,14 @@ _QUIET_AFTER_FIN = 0.5
 
 
 class HttpConnection(ChannelHandler):
-    __slots__ = ("_service", "_ctx", "_channel", "_task", "_body", "_stream", "_at_eof", "_go_away")
+    __slots__ = ("_service", "_ctx", "_channel", "_task", "_body", "_stream", "_used", "_at_eof", "_go_away")
 
     def __init__(self, service: HttpService) -> None:
         self._service = service
         self._task: asyncio.Task[None] | None = None  # until its response has been written
         self._body: RequestBody | None = None  # until it has all arrived
         self._stream: StreamingResponse | None = None  # while it is being sent
-        self._at_eof = False
+        self._used = self._at_eof = False
         self._go_away: GoAway | None = None
 
     def handler_added(self, ctx: ChannelHandlerContext) -> None:
@@ -40,7 +40,7 @@ class HttpConnection(ChannelHandler):
 
     def channel_read(self, ctx: ChannelHandlerContext, message: Any) -> None:
         if type(message) is RequestHead:
-            service = self._service
+            service, self._used = self._service, True
             if message.length:
                 self._body = RequestBody(ctx, message, service.limits.body_timeout)
             request = Request(message, self._body, self._channel, service)
@@ -83,7 +83,10 @@ class HttpConnection(ChannelHandler):
                 self._set_idle_timeout(_QUIET_AFTER_FIN)
         elif isinstance(event, GoAway):
             self._go_away = event
-            self._set_idle_timeout(_QUIET_BEFORE_RESTART if event.restart else _QUIET_BEFORE_SHUTDOWN)
+            if not event.restart:
+                self._set_idle_timeout(_QUIET_BEFORE_SHUTDOWN)
+            elif self._used:  # clients retry only on a reused connection, so a new one keeps its full time
+                self._set_idle_timeout(_QUIET_BEFORE_RESTART)
             if self._task and self._stream and self._stream.endless:
                 self._task.cancel()
         else:

@@ -145,7 +145,11 @@ class Worker:
 
     def _leave(self, restart: bool) -> None:
         self._go_away = GoAway(restart)
-        if not self._leaving.is_set():
+        if self._leaving.is_set():
+            if not restart:  # those that a restart has given time get no more
+                for channel in list(self._channels):
+                    channel.pipeline.head.fire_user_event(self._go_away)
+        else:
             self._leaving.set()
             allowed = self.settings.drain_timeout if self._ready else 0
             with suppress(RuntimeError):  # `run` has not begun, or is over

@@ -374,6 +374,12 @@ def test_a_request_that_crosses_a_restart_is_answered_as_the_last(peer):
     assert peer.ask(request()).headers["connection"] == "close"
 
 
+def test_a_first_request_that_is_slow_to_come_outlasts_a_restart(peer):
+    peer.go_away(restart=True)
+    peer.advance(9)
+    assert peer.ask(request()).headers["connection"] == "close"
+
+
 def test_a_leaving_worker_finishes_a_request_in_flight(peer):
     peer.send(post("/upload", 2) + b"h")
     peer.go_away()

@@ -17,6 +17,8 @@ from framework.web.routing import Endpoint
 from framework.websocket.messages import RESTARTING
 from framework.websocket.websocket import WebSocket
 
+_LAST_CALL = 1.0
+
 
 def main() -> None:
     worker_process.main(DevWorker)
@@ -26,6 +28,11 @@ class DevWorker(Worker):
     async def run(self, app: App, prepare: Prepare | None = None) -> None:
         app.docs = app.docs is not False
         await super().run(app, lambda worker: equip(worker, app.respond))
+
+    def _leave(self, restart: bool) -> None:
+        super()._leave(restart)
+        # Browsers open connections ahead of need, and a request on one of those would get the old code.
+        self.loop.call_later(_LAST_CALL, super()._leave, False)
 
     def _started(self, app: App) -> str:
         Watchdog(self.loop, app).start()

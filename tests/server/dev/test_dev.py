@@ -53,6 +53,14 @@ def test_it_prints_the_routes_and_stops_on_ctrl_c(dev):
     assert server.output.endswith("Stopped.\n")
 
 
+def test_a_connection_opened_ahead_of_need_does_not_keep_the_old_code(dev):
+    server = dev("--header-timeout", 600, "--drain-timeout", 600)
+    with connect(server.port) as early:
+        assert get(server.port, "/pid")[0] == 200
+        server.signal(signal.SIGHUP)
+        assert early.recv(1) == b""
+
+
 def test_open_connections_do_not_hold_a_reload_up(dev, project, peers):
     server = dev("--drain-timeout", 600)
     [peer] = peers(server.port, 1)
