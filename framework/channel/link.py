@@ -3,6 +3,7 @@
 import math
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -43,6 +44,17 @@ class _Receiver(ChannelHandler):
         self._receive(message)
 
 
+class _Link(StreamChannel):
+    def write_failed(self) -> None:
+        """The other side has closed. Its last words may still be unread, so the end of input closes ours."""
+        if self.closing:
+            self.abort()
+        else:
+            self._outbox.discard()
+            with suppress(OSError):
+                self.socket.shutdown(socket.SHUT_RD)
+
+
 def open_link(
     loop: EventLoop,
     sock: socket.socket,
@@ -56,7 +68,7 @@ def open_link(
         pipeline.add_last("codec", _LinkCodec(inbound))
         pipeline.add_last("handler", _Receiver(receive))
 
-    channel = StreamChannel(sock, initialize)
+    channel = _Link(sock, initialize)
     channel.linger = False
     channel.write_timeout = math.inf  # whether the other side is hung is for the supervisor to say
     channel.on_closed = lambda _: closed()

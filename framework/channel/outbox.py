@@ -85,7 +85,7 @@ class Outbox(ChannelHandler):
         except BlockingIOError:
             self._wait_for_room()
         except (OSError, ValueError):  # the latter if a region's file was closed under us
-            channel.abort()
+            channel.write_failed()
             return
         if not queue:
             self._flush_due = False

@@ -87,6 +87,9 @@ class StreamChannel(Channel):
             "Encode it, or add a handler that does."
         )
 
+    def write_failed(self) -> None:
+        self.abort()
+
     def begin_close(self) -> None:
         if not self.closing:
             self.closing, self.reading = True, False
