@@ -20,6 +20,7 @@ PAGE_COUNT, PAGE_SIZE = 256, 256 * 1024  # a page of history ends at whichever c
 ENTRY_OVERHEAD = 200  # what a stored message counts for besides its data and its room's name
 EMPTY_ROOM_LIFE = 30.0  # so that a quiet room keeps its epoch while its only members reconnect
 
+_LONGEST = 10**9  # seconds
 _CURSOR = re.compile(r"1\.([0-9a-f]{1,32})\.([0-9]{1,15})")  # 1 is the version of the format
 
 
@@ -44,10 +45,10 @@ class RoomOptions:
     def __post_init__(self) -> None:
         if type(self.history) is not int or not 0 <= self.history < 2**53:
             raise ValueError(f"history is a number of messages, 0 or more, not {self.history!r}.")
-        if not 0 < self.ttl < 1e10:
-            raise ValueError(f"ttl is a finite number of seconds above 0, not {self.ttl!r}.")
-        if not 0 <= self.leave_grace < 1e10:
-            raise ValueError(f"leave_grace is a finite number of seconds, not {self.leave_grace!r}.")
+        if not (isinstance(self.ttl, int | float) and 0 < self.ttl <= _LONGEST):
+            raise ValueError(f"ttl is a number of seconds, above 0 and up to {_LONGEST:,}, not {self.ttl!r}.")
+        if not (isinstance(self.leave_grace, int | float) and 0 <= self.leave_grace <= _LONGEST):
+            raise ValueError(f"leave_grace is from 0 to {_LONGEST:,} seconds, not {self.leave_grace!r}.")
 
 
 class Cursor(NamedTuple):

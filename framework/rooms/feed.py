@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
 from enum import Enum, auto
+from urllib.parse import parse_qsl
 
 from framework.rooms.audience import Audience, Listener
 from framework.rooms.backplane import (
@@ -68,6 +69,8 @@ class Feed:
 
     async def add(self, listener: Listener, since: str | None) -> Cursor:
         """Take a listener in, and return where it stands. It gets no message before `start`."""
+        if since and "=" in since:  # the cursors of several rooms
+            since = dict(parse_qsl(since)).get(self.name, since)
         self._listeners[listener] = _Standing.ARRIVING
         try:
             while not self.position.epoch:

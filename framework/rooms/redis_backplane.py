@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any
 
 from redis.asyncio import ConnectionPool
@@ -30,6 +30,7 @@ class RedisBackplane:
         self._pool = ConnectionPool.from_url(url, protocol=2, socket_timeout=None)
         self._history_size = history_size
         self._patient = patient
+        self._closing = False
         self._session: RedisSession | None = None
         self._former: str | None = None  # who this worker was in the last session
         self._subscriptions: dict[str, tuple[RoomOptions, int]] = {}
@@ -51,9 +52,9 @@ class RedisBackplane:
         finally:
             try:
                 if self._session:
-                    with suppress(BackplaneUnavailable):
-                        await self._call("goodbye", self._session.worker)
+                    await self._session.say_goodbye()
             finally:
+                self._closing = True
                 task.cancel()
                 await asyncio.wait([task])
 
@@ -121,7 +122,7 @@ class RedisBackplane:
     async def _stay_connected(
         self, receiver: Receiver, first_attempt: asyncio.Future[Exception | None]
     ) -> None:
-        while True:
+        while not self._closing:  # a failure in the same turn would swallow a cancellation
             session = RedisSession(self._pool, receiver.receive)
             try:
                 await session.open()

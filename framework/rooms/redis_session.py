@@ -10,6 +10,7 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.resources import files
 from typing import Any
 
@@ -58,6 +59,7 @@ class RedisSession:
         self._queue: deque[tuple[tuple[Any, ...], Reply]] = deque()
         self._unanswered: deque[Reply] = deque()
         self._quiet_until = 0.0
+        self._leaving = False
         self._queued = asyncio.Event()
         self._subscriptions: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
         self._on_confirmation: deque[Callable[[], None]] = deque()
@@ -80,6 +82,11 @@ class RedisSession:
                     group.create_task(job())
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
+
+    async def say_goodbye(self) -> None:
+        self._leaving = True
+        with suppress(BackplaneUnavailable):
+            await self.call("goodbye", self.worker)
 
     async def close(self) -> None:
         for reply in (*self._unanswered, *(reply for _, reply in self._queue)):
@@ -134,7 +141,7 @@ class RedisSession:
                 reply.set_result(result)
 
     async def _beat(self) -> None:
-        while True:
+        while not self._leaving:
             async with asyncio.timeout(TIMEOUT):
                 if not await self.call("heartbeat", self.worker, urgent=True):
                     raise ConnectionError("Redis has forgotten this worker")

@@ -3,11 +3,14 @@
 import asyncio
 import fnmatch
 import threading
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager
+from typing import Any, TypeVar
 
 from framework.rooms.backplane import Backplane, Push, RoomOptions
 from framework.rooms.feed import Feed
+
+Result = TypeVar("Result")
 
 _DEFAULT_OPTIONS = RoomOptions()
 _THREADS_IN_FLIGHT = 256
@@ -37,9 +40,13 @@ class LoopRooms:
 
 
 class RoomRegistry:
-    """`options` maps names, in which `*` stands for anything, to options. The first match counts."""
+    """`options` maps shell-style patterns of names to options. The first match counts."""
 
     def __init__(self, options: Mapping[str, RoomOptions]) -> None:
+        if not isinstance(options, Mapping):
+            raise TypeError(
+                f'rooms maps names to options, like {{"*": RoomOptions(...)}}, unlike {options!r}.'
+            )
         for pattern, value in options.items():
             if not isinstance(value, RoomOptions):
                 raise TypeError(f"rooms[{pattern!r}] must be a RoomOptions(...), not {value!r}.")
@@ -69,7 +76,14 @@ class RoomRegistry:
         if rooms := self._loops.get(asyncio.get_running_loop()):
             return rooms
         self.anywhere()
-        raise RuntimeError("This is not a worker's loop. From other threads, use room.publish_threadsafe().")
+        raise RuntimeError("A room can be subscribed to only on a worker's loop, as in a handler.")
+
+    async def run(self, work: Callable[[LoopRooms], Coroutine[Any, Any, Result]]) -> Result:
+        """Do `work` on the running loop if that is a worker's, and otherwise on one that is."""
+        if rooms := self._loops.get(asyncio.get_running_loop()):
+            return await work(rooms)
+        rooms = self.anywhere()
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(rooms), rooms.loop))
 
     def anywhere(self) -> LoopRooms:
         """Always the same loop, so that one thread's messages keep their order."""

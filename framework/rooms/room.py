@@ -10,7 +10,7 @@ import msgspec
 from framework.http.json import encode_json
 from framework.rooms.events import encode_data
 from framework.rooms.feed import Feed
-from framework.rooms.registry import RoomRegistry
+from framework.rooms.registry import LoopRooms, RoomRegistry
 from framework.rooms.sockets import SocketListener
 from framework.rooms.subscription import Subscription
 from framework.websocket.connection import WebSocketConnection
@@ -85,33 +85,35 @@ class Room:
 
     async def publish(self, data: Any) -> str:
         """Send text, bytes or any JSON value to every member. Returns its cursor once it has its place."""
-        return await self._publish(*encode_data(data))
+        return await self._registry.run(partial(self._publish, *encode_data(data)))
 
     def publish_threadsafe(self, data: Any) -> Future[str]:
         """`publish` from any thread. It blocks a thread that is far ahead; the future gives the cursor."""
         kind, payload = encode_data(data)
         rooms = self._registry.anywhere()
         has_slot = rooms.thread_slots.acquire(blocking=not _in_a_loop())
-        future = asyncio.run_coroutine_threadsafe(self._publish(kind, payload), rooms.loop)
+        future = asyncio.run_coroutine_threadsafe(self._publish(kind, payload, rooms), rooms.loop)
         if has_slot:
             future.add_done_callback(lambda _: rooms.thread_slots.release())
         return future
 
     async def members(self) -> list[Any]:
         """Who is present, on any worker: each member once, however many sockets it has."""
-        rooms = self._registry.here()
-        members = await rooms.backplane.members(self.name)
-        # Events may have overtaken that answer. A list sent to a socket now must not undo what it was told.
-        if (feed := rooms.feeds.get(self.name)) and feed.position.epoch:
-            members = feed.members
-        return [msgspec.json.decode(member) for member in sorted(members)]
+        return await self._registry.run(self._members)
 
     def subscribe(self, since: str | None = None) -> Subscription:
         """`async with room.subscribe() as events: async for event in events: ...`"""
         return Subscription(self._open_feed, since)
 
-    async def _publish(self, kind: str, payload: bytes) -> str:
-        return str(await self._registry.here().backplane.publish(self.name, self._options, kind, payload))
+    async def _publish(self, kind: str, payload: bytes, rooms: LoopRooms) -> str:
+        return str(await rooms.backplane.publish(self.name, self._options, kind, payload))
+
+    async def _members(self, rooms: LoopRooms) -> list[Any]:
+        members = await rooms.backplane.members(self.name)
+        # Events may have overtaken that answer. A list sent to a socket now must not undo what it was told.
+        if (feed := rooms.feeds.get(self.name)) and feed.position.epoch:
+            members = feed.members
+        return [msgspec.json.decode(member) for member in sorted(members)]
 
     def _open_feed(self) -> Feed:
         return self._registry.here().open_feed(self.name, self._options)

@@ -178,6 +178,13 @@ async def publish_from_a_script(url, room, values):
         return [await app.room(room).publish(value) for value in values]
 
 
+def test_leaving_just_as_a_heartbeat_is_due_is_clean(redis, monkeypatch, caplog):
+    monkeypatch.setattr("framework.rooms.redis_session.HEARTBEAT", 0)
+    for _ in range(20):
+        asyncio.run(asyncio.wait_for(publish_from_a_script(redis.url, "lobby", ["hello"]), 20))
+    assert "Lost Redis" not in caplog.text
+
+
 def test_a_redis_restored_from_an_old_snapshot_gives_a_gap_and_no_repeats(start_cluster, redis):
     cluster = start_cluster("redis")
     member = cluster.join("kept:1")
@@ -190,7 +197,8 @@ def test_a_redis_restored_from_an_old_snapshot_gives_a_gap_and_no_repeats(start_
     redis.start()
     asyncio.run(publish_from_a_script(redis.url, "kept:1", ["new", "newer"]))
     assert [member.next() for _ in range(3)] == [("gap", None), ("message", "new"), ("message", "newer")]
-    assert [cluster.join("kept:1", since="start").until("message")["data"]] == ["saved"]
+    del cluster.urls[1:]  # the other server may not be back yet
+    assert cluster.join("kept:1", since="start").until("message")["data"] == "saved"
 
 
 def test_a_full_redis_refuses_only_messages(start_cluster, redis, caplog):

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from contextlib import asynccontextmanager
+from datetime import timedelta
 
 import pytest
 from websockets.sync.client import connect
@@ -93,10 +94,33 @@ def test_a_room_outside_a_server_says_what_to_do():
         asyncio.run(App().room("r").publish("hello"))
 
 
-def test_a_room_on_a_foreign_loop_says_what_to_do():
+def test_a_foreign_loop_can_publish_and_list_members_but_not_subscribe():
     app = App()
-    with TestClient(app), pytest.raises(RuntimeError, match="publish_threadsafe"):
+
+    @app.websocket("/")
+    async def member(ws: WebSocket):
+        await app.room("r").join(ws, member="ann")
+        await ws.wait_closed()
+
+    with TestClient(app) as client, client.websocket_connect("/") as ws:
         asyncio.run(app.room("r").publish("hello"))
+        assert ws.receive() == "hello"
+        assert asyncio.run(app.room("r").members()) == ["ann"]
+        with pytest.raises(RuntimeError, match="worker's loop"):
+            asyncio.run(app.room("r").subscribe().__aenter__())
+
+
+@pytest.mark.parametrize(
+    "option", [{"ttl": None}, {"ttl": timedelta(1)}, {"ttl": 1e12}, {"leave_grace": "5"}, {"history": -1}]
+)
+def test_a_wrong_option_is_named(option):
+    with pytest.raises(ValueError, match=f"^{next(iter(option))} is "):
+        RoomOptions(**option)
+
+
+def test_options_without_a_pattern_say_what_to_write():
+    with pytest.raises(TypeError, match="maps names to options"):
+        App(rooms=RoomOptions(history=5))
 
 
 def test_a_background_task_gets_the_state_restarts_after_a_failure_and_stops_before_the_lifespan(caplog):

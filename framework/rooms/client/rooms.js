@@ -14,7 +14,7 @@ const isFinal = (code) => code === 1000 || code === 1008 || code >= 4000;
 export class RoomSocket {
   /** "connecting", "open", "reconnecting" or "closed". */
   state = "connecting";
-  /** Where the socket stands in the room. Store it to resume after the page is loaded again. */
+  /** Where the socket stands in its rooms. Store it to resume after the page is loaded again. */
   cursor;
 
   #url;
@@ -24,6 +24,7 @@ export class RoomSocket {
   #failures = 0;
   #unsent = [];
   #listeners = new Map();
+  #cursors; // by room
 
   /**
    * @param {string | URL} url absolute, or relative to the page
@@ -33,12 +34,13 @@ export class RoomSocket {
    * @param {number} [options.maxDelay] ms; what that wait doubles up to
    * @param {number} [options.maxUnsent] how many messages may wait for a connection
    */
-  constructor(url, { since = "now", minDelay = 250, maxDelay = 10000, maxUnsent = 1000 } = {}) {
+  constructor(url, { since, minDelay = 250, maxDelay = 10000, maxUnsent = 1000 } = {}) {
     this.#url = new URL(url, globalThis.location?.href);
     this.#url.protocol = this.#url.protocol.replace("http", "ws");
     this.#url.hash = "";
     this.#options = { minDelay, maxDelay, maxUnsent };
-    this.cursor = since || "now";
+    this.cursor = since || this.#url.searchParams.get("since") || "now";
+    this.#cursors = new URLSearchParams(this.cursor.includes("=") ? this.cursor : "");
     this.#connect();
   }
 
@@ -100,7 +102,10 @@ export class RoomSocket {
     if (typeof event?.type !== "string") {
       return console.warn("RoomSocket: not an event. Does the route join with envelope=True?", text);
     }
-    if (event.cursor && "room" in event) this.cursor = event.cursor;
+    if (event.cursor && "room" in event) {
+      this.#cursors.set(event.room, event.cursor);
+      this.cursor = this.#cursors.size > 1 ? this.#cursors.toString() : event.cursor;
+    }
     if (event.type === "join" && event.data === null) return; // it only brings the first cursor
     const binary = event.encoding === "base64";
     this.#emit(event.type, binary ? Uint8Array.from(atob(event.data), (c) => c.charCodeAt(0)) : event.data, event);
