@@ -19,10 +19,10 @@ class Draft:
     text: str
 
 
-@app.websocket("/chat/{channel}")
+@app.websocket("/chat")
 async def chat(
     ws: WebSocket,
-    channel: str,
+    channel: Annotated[str, Query(min_length=1)],
     name: Annotated[str, Query(min_length=1, max_length=40)],
     since: str = "start",
 ) -> None:

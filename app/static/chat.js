@@ -61,9 +61,11 @@ function enter() {
   $("text").placeholder = `Message #${room}`;
   $("name").value = sessionStorage.name = name;
   $("messages").replaceChildren();
+  members.clear();
+  showMembers();
 
   socket?.close();
-  socket = new RoomSocket(`chat/${encodeURIComponent(room)}?${new URLSearchParams({ name })}`, { since: "start" });
+  socket = new RoomSocket(`chat?${new URLSearchParams({ channel: room, name })}`, { since: "start" });
   showState(socket.state);
   socket.on("state", showState);
   socket.on("message", showMessage);

@@ -1,8 +1,11 @@
 """The reference application, in a browser, on two worker processes."""
 
+import json
 import signal
+from contextlib import ExitStack, contextmanager
 
 import pytest
+from websockets.sync.client import connect
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=20_000)
@@ -43,11 +46,24 @@ def worker(page):
     return page.inner_text("#worker")
 
 
+@contextmanager
+def crowding(server, busy):
+    """Makes one worker by far the busier, so that new connections go to the other."""
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(connect(f"{server.ws_url}/chat?channel=x&name=x")) for _ in range(40)]
+        for ws in sockets:
+            welcome = next(event for event in map(json.loads, ws) if event["type"] == "welcome")
+            if f"worker {welcome['data']['worker']}" != busy:
+                ws.close()
+        yield
+
+
 def test_two_tabs_on_different_workers_chat_through_a_reload(open_tab, server):
     ann = open_tab("Ann")
-    while worker(bob := open_tab("Bob")) == worker(ann):
-        pass  # idle HTTP connections count too, so the boss's choice does not simply alternate
+    with crowding(server, worker(ann)):
+        bob = open_tab("Bob")
     old_workers, said = {worker(ann), worker(bob)}, []
+    assert len(old_workers) == 2
 
     server.signal(signal.SIGHUP)
     while len(said) < 10 or {ann.inner_text("#worker"), bob.inner_text("#worker")} & {*old_workers, ""}:
