@@ -11,6 +11,7 @@ run: $(VENV)/.run
 	$(BIN)/framework run app.main:app --workers 2 $(ARGS)
 
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q framework  # or, under PYTHONDONTWRITEBYTECODE, each server would do it
 	$(BIN)/pytest -n 4 $(ARGS)
 
 lint: $(VENV)/.dev

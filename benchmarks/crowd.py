@@ -40,13 +40,14 @@ class Crowd:
         """Every client starts again whenever it ends, until they all vanish at once."""
         visits = [self._hold] * sockets + [self._request] * HTTP_CLIENTS
         visits += [partial(self._read_slowly, pause) for pause in (0.1, 1.0)] * (SLOW_READERS // 2)
-        tasks = [asyncio.create_task(self._repeat(visit)) for visit in visits]
+        tasks = {asyncio.create_task(self._repeat(visit)) for visit in visits}
         try:
             yield
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+            while tasks:  # a library may swallow a cancellation that meets its result
+                for task in tasks:
+                    task.cancel()
+                _, tasks = await asyncio.wait(tasks, timeout=1)
 
     @asynccontextmanager
     async def socket(self, path: str, compressed: bool = False) -> AsyncIterator[ClientConnection]:
