@@ -105,8 +105,8 @@ class HttpConnection(ChannelHandler):
         task: Any = self._task
         try:
             try:
-                response = await service.respond(request)
-                if isinstance(response, StreamingResponse):
+                response: Any = await service.respond(request)
+                if response.streamed:
                     response = await response.prepare(request)
                 self._start(request.head, response)
             except BaseException as error:
@@ -115,19 +115,21 @@ class HttpConnection(ChannelHandler):
                     raise
                 response = self._explain(request, error)
                 self._start(request.head, response)
-            if isinstance(response, StreamingResponse):
+            if response.streamed:
                 await self._send_stream(request, response)
             elif response.status_code == 101 and not self._channel.closing:
                 self._switch(cast(SwitchingProtocols, response))
-            for observe in service.on_response:
-                observe(request, response.status_code)
+            if service.on_response:
+                for observe in service.on_response:
+                    observe(request, response.status_code)
         finally:
             self._task = None
             service.tasks.discard(task)
             if request._body is not None:
                 request._body.fail(RuntimeError("The response has been sent, so the body is gone."))
-            for cleanup in request._cleanups:
-                cleanup()
+            if request._cleanups:
+                for cleanup in request._cleanups:
+                    cleanup()
 
     def _explain(self, request: Request, error: BaseException) -> Response:
         if isinstance(error, HTTPException):

@@ -116,7 +116,7 @@ class JSONResponse(Response):
         headers: Mapping[str, str] | None = None,
         media_type: str | None = None,
     ) -> None:
-        super().__init__(encode_json(content), status_code, headers, media_type)
+        Response.__init__(self, encode_json(content), status_code, headers, media_type)
 
 
 class RedirectResponse(Response):

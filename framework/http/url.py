@@ -31,7 +31,11 @@ class URL(NamedTuple):
 
 def parse_query(query: str) -> list[tuple[str, str]]:
     """Like `parse_qsl` with blank values kept, at a fifth of its cost when nothing is escaped."""
-    pairs = [part.partition("=")[::2] for part in query.split("&") if part]
-    if "%" in query or "+" in query:
-        return [(unquote_plus(name), unquote_plus(value)) for name, value in pairs]
+    pairs = []
+    for part in query.split("&"):
+        if part:
+            name, _, value = part.partition("=")
+            if "%" in part or "+" in part:
+                name, value = unquote_plus(name), unquote_plus(value)
+            pairs.append((name, value))
     return pairs

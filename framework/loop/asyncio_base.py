@@ -5,10 +5,12 @@ expects a selector to register with, and calls a few private methods of its loop
 """
 
 import asyncio
+import logging
 import selectors
 import sys
 import weakref
 from abc import abstractmethod
+from asyncio.format_helpers import _format_callback_source
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager
@@ -20,10 +22,19 @@ from framework.loop.poller import BROKEN, READ, WRITE, Poller
 from framework.loop.selector import FROM_SELECTOR
 from framework.loop.timers import Timers
 
+logger = logging.getLogger("framework.loop")
+
 _new_object = object.__new__
 
 # Runs a callback in its context, and passes what it raises to the loop's exception handler.
 run_handle: Callable[[asyncio.Handle], None] = asyncio.Handle._run
+
+
+def _report(handle: Any, error: BaseException) -> None:
+    if isinstance(error, SystemExit | KeyboardInterrupt):
+        raise error
+    message = f"Exception in callback {_format_callback_source(handle._callback, ())}"
+    handle._loop.call_exception_handler({"message": message, "exception": error, "handle": handle})
 
 
 class SelectorAdapter(selectors.SelectSelector):
@@ -69,12 +80,17 @@ class SelectorAdapter(selectors.SelectSelector):
 class AsyncioBase(asyncio.SelectorEventLoop):
     """Routes the inherited code to our poller, task queue and timers."""
 
-    __slots__ = ("poller", "_tasks", "_timers", "_generators", "_checking")
+    __slots__ = (
+        "poller", "tasks_run", "_tasks", "_timers", "_generators", "_checking", "_debugging", "_stop_asked",
+    )  # fmt: skip
 
     _checking: bool  # whether the loop is closed or in debug mode
+    _debugging: bool
+    _stop_asked: bool
 
     def __init__(self, poller: Poller) -> None:
         self.poller = poller
+        self.tasks_run = 0
         self._tasks: deque[asyncio.Handle] = deque()
         self._timers = Timers()
         self._generators: weakref.WeakSet[AsyncGenerator[Any, Any]] = weakref.WeakSet()
@@ -99,6 +115,32 @@ class AsyncioBase(asyncio.SelectorEventLoop):
             handle._repr = handle._source_traceback = None
         self._tasks.append(handle)
         return handle  # type: ignore[no-any-return]
+
+    def _run_tasks(self, deadline: float) -> None:
+        tasks, clock = self._tasks, self.time
+        # Tasks that these tasks add wait for the next turn, so `sleep(0)` always lets I/O in.
+        for _ in range(len(tasks)):
+            handle: Any = tasks.popleft()
+            if handle._cancelled:
+                continue
+            self.tasks_run += 1
+            if self._debugging:
+                self._run_timed(handle)
+            elif handle._args:
+                run_handle(handle)
+            else:  # the same at half the cost, for the first step of every task
+                try:
+                    handle._context.run(handle._callback)
+                except BaseException as error:
+                    _report(handle, error)
+            if clock() > deadline and not self._stop_asked:
+                break
+
+    def _run_timed(self, handle: asyncio.Handle) -> None:
+        started = self.time()
+        run_handle(handle)
+        if (elapsed := self.time() - started) >= self.slow_callback_duration:
+            logger.warning("Executing %r took %.3f seconds", handle, elapsed)
 
     @abstractmethod
     def _check_call(self, callback: object) -> None: ...

@@ -21,7 +21,7 @@ from functools import partial
 from threading import RLock, get_ident
 from typing import Any, Literal, Protocol
 
-from framework.loop.asyncio_base import AsyncioBase, run_handle
+from framework.loop.asyncio_base import AsyncioBase
 from framework.loop.calls import Calls
 from framework.loop.epoll import EpollPoller
 from framework.loop.poller import Poller
@@ -63,9 +63,9 @@ class EventLoop(AsyncioBase):
     """
 
     __slots__ = (
-        "channels", "now", "thread_id", "tasks_run", "after_turn",
+        "channels", "now", "thread_id", "after_turn",
         "_last_calls", "_task_share", "_max_pending", "_admission", "_admitting", "_calls",
-        "_looping", "_stop_asked", "_asleep", "_spins", "_debugging",
+        "_looping", "_asleep", "_spins",
     )  # fmt: skip
 
     time = staticmethod(time.monotonic)
@@ -85,7 +85,7 @@ class EventLoop(AsyncioBase):
             raise ValueError(f"max_pending_tasks must be at least 1, not {max_pending_tasks}")
         self.channels: set[Registrable] = set()
         self.now = self.time()  # when the latest poll returned: a clock that costs no call
-        self.thread_id = self.tasks_run = 0
+        self.thread_id = 0
         self._last_calls: list[Callable[[], object]] = []
         self.after_turn = self._last_calls.append  # run a callback once, when this turn's tasks are done
         self._task_share = (100 - io_ratio) / io_ratio
@@ -156,24 +156,6 @@ class EventLoop(AsyncioBase):
                 except Exception as error:
                     self.call_exception_handler({"message": "An I/O watcher failed", "exception": error})
         return handled
-
-    def _run_tasks(self, deadline: float) -> None:
-        tasks, clock = self._tasks, self.time
-        run = self._run_timed if self._debugging else run_handle
-        # Tasks that these tasks add wait for the next turn, so `sleep(0)` always lets I/O in.
-        for _ in range(len(tasks)):
-            handle = tasks.popleft()
-            if not handle.cancelled():
-                self.tasks_run += 1
-                run(handle)
-                if clock() > deadline and not self._stop_asked:
-                    break
-
-    def _run_timed(self, handle: asyncio.Handle) -> None:
-        started = self.time()
-        run_handle(handle)
-        if (elapsed := self.time() - started) >= self.slow_callback_duration:
-            logger.warning("Executing %r took %.3f seconds", handle, elapsed)
 
     def _run_last_calls(self) -> None:
         calls = self._last_calls.copy()

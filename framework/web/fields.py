@@ -40,9 +40,9 @@ class Field:
 class Fields:
     """The parameters that come from one place."""
 
-    def __init__(self, parameters: Iterable[Parameter]) -> None:
+    def __init__(self, parameters: Iterable[Parameter] = ()) -> None:
         self._fields: list[Field] = []
-        self._groups: list[tuple[Parameter, list[Field], Convert]] = []
+        self._groups: list[tuple[Parameter, Fields, Convert]] = []
         self.lists: set[str] = set()  # the keys whose every value is wanted
         for parameter in parameters:
             self._noun = parameter.marker.noun
@@ -53,18 +53,7 @@ class Fields:
 
     def read(self, found: Mapping[str, Any], values: dict[str, Any]) -> None:
         """Put the arguments into `values`. `found` has a list for each key in `lists`."""
-        self._read(self._fields, found, values)
-        for parameter, fields, convert in self._groups:
-            if parameter.default is REQUIRED or any(field.key in found for field in fields):
-                members: dict[str, Any] = {}
-                self._read(fields, found, members)
-                try:
-                    values[parameter.name] = convert(members)
-                except ValueError as error:
-                    raise HTTPException(422, f"The {self._noun}s are invalid: {error}") from None
-
-    def _read(self, fields: list[Field], found: Mapping[str, Any], values: dict[str, Any]) -> None:
-        for field in fields:
+        for field in self._fields:
             text = found.get(field.key)
             if text or (text is not None and field.takes_blank):
                 try:
@@ -75,13 +64,27 @@ class Fields:
                 values[field.name] = None
             elif field.required:
                 raise HTTPException(422, f"The {self._noun} {field.key!r} is required.")
+        if self._groups:
+            self._read_groups(found, values)
+
+    def _read_groups(self, found: Mapping[str, Any], values: dict[str, Any]) -> None:
+        for parameter, group, convert in self._groups:
+            if parameter.default is REQUIRED or any(field.key in found for field in group._fields):
+                members: dict[str, Any] = {}
+                group.read(found, members)
+                try:
+                    values[parameter.name] = convert(members)
+                except ValueError as error:
+                    raise HTTPException(422, f"The {self._noun}s are invalid: {error}") from None
 
     def _add(self, parameter: Parameter) -> None:
         schemas, place, kind = Schemas(), parameter.marker.place, parameter.kind
         schema = schemas.of(kind)
         if members := group_members(schemas, schema, place):
             fields = [_field(schemas, key, key, *member, place, None) for key, member in members.items()]
-            self._groups.append((parameter, fields, converter(kind)))
+            group = Fields()
+            group._fields, group._noun = fields, self._noun
+            self._groups.append((parameter, group, converter(kind)))
         else:
             check = None if kind in (str, int, float, bool, UploadFile) else converter(kind)
             required = parameter.default is REQUIRED

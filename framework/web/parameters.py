@@ -38,9 +38,7 @@ class Arguments:
 
     def read(self, request: Request) -> dict[str, Any]:
         """The arguments that come from the head, which are checked before any of the body is read."""
-        values: dict[str, Any] = {}
-        for name in self._requests:
-            values[name] = request
+        values: dict[str, Any] = dict.fromkeys(self._requests, request) if self._requests else {}
         for source, fields in self._places:
             fields.read(source(request), values)
         return values
