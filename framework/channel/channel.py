@@ -20,7 +20,6 @@ READING = READ | PEER_DONE | EDGE  # what a channel normally asks of the poller
 
 # Reads, writes or accepts that one channel may make in a turn before others get theirs.
 TURN_LIMIT = 16
-ONE_TURN = range(TURN_LIMIT)
 
 
 class Channel(ABC):
@@ -146,7 +145,7 @@ class Channel(ABC):
         self.reading = True
         self.pipeline.head.fire_user_event(ChannelEvent.READING_RESUMED)
         if self.reading:
-            self._read()  # the edge that announced waiting input has passed, and no other will come
+            self._ready(READ)  # the edge that announced waiting input has passed, and no other will come
 
     def _abort(self) -> None:
         if self.closed:
@@ -171,7 +170,5 @@ class Channel(ABC):
         """The handler at the head, where `write`, `flush` and `close` end."""
 
     @abstractmethod
-    def _ready(self, events: int) -> None: ...
-
-    @abstractmethod
-    def _read(self) -> None: ...
+    def _ready(self, events: int) -> None:
+        """Act on the poller's events."""

@@ -198,8 +198,8 @@ class EmbeddedChannel(StreamChannel):
         self.loop.call_soon(call)
         self.run_pending()
 
-    def _read(self) -> None:
-        super()._read()
+    def _ready(self, events: int) -> None:
+        super()._ready(events)
         # Each piece is a read of its own, so unlike in a real socket, a short read may leave more behind.
         if self._peer.incoming and (self.reading or self.closing) and not (self.closed or self._at_eof):
             self.loop.call_soon(self._ready, READ)

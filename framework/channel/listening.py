@@ -9,7 +9,7 @@ import stat
 from contextlib import suppress
 from typing import Any
 
-from framework.channel.channel import ONE_TURN, Channel, Initializer
+from framework.channel.channel import TURN_LIMIT, Channel, Initializer
 from framework.channel.context import ChannelHandlerContext, logger
 from framework.channel.handler import ChannelHandler
 from framework.channel.stream import StreamChannel
@@ -78,14 +78,10 @@ class ListeningChannel(Channel):
         return _Transport()
 
     def _ready(self, events: int) -> None:
-        if self.reading:
-            self._read()
-        else:
-            self.want(READ, False)
-
-    def _read(self) -> None:
-        self.want(READ, True)
-        for _ in ONE_TURN:
+        self.want(READ, self.reading)
+        if not self.reading:
+            return
+        for _ in range(TURN_LIMIT):
             try:
                 sock, address = self.socket.accept()
             except BlockingIOError:

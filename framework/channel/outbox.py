@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from framework.channel.channel import ONE_TURN
+from framework.channel.channel import TURN_LIMIT
 from framework.channel.context import ChannelHandlerContext
 from framework.channel.handler import ChannelHandler
 from framework.loop.poller import WRITE
@@ -66,10 +66,12 @@ class Outbox(ChannelHandler):
 
     def send(self) -> None:
         """Give the socket as much as it takes, and arrange for the rest."""
-        channel, queue = self._channel, self._queue
+        channel, queue, writes = self._channel, self._queue, 0
         try:
-            for _ in ONE_TURN:
-                if not queue:
+            while queue:
+                if (writes := writes + 1) > TURN_LIMIT:
+                    self._stop_waiting()
+                    channel.loop.next_turn(self.send)
                     break
                 plain = not self._regions
                 sent = channel.socket.send(queue[0]) if plain and len(queue) == 1 else self._send_gathered()
@@ -79,9 +81,6 @@ class Outbox(ChannelHandler):
                     queue.clear()
                     break
                 self._drop(sent)
-            else:
-                self._stop_waiting()
-                channel.loop.next_turn(self.send)
         except BlockingIOError:
             self._wait_for_room()
         except (OSError, ValueError):  # the latter if a region's file was closed under us

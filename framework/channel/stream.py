@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import os
 import socket
+from functools import partial
 from typing import Any, BinaryIO
 
-from framework.channel.channel import ONE_TURN, READING, Channel, Initializer
+from framework.channel.channel import READING, TURN_LIMIT, Channel, Initializer
 from framework.channel.handler import ChannelEvent
 from framework.channel.outbox import Outbox
 from framework.loop.poller import BROKEN, PEER_DONE, READ, WRITE
@@ -94,7 +95,7 @@ class StreamChannel(Channel):
         if not self.closing:
             self.closing, self.reading = True, False
             self._outbox.send()
-            self._read()
+            self._ready(READ)
 
     def finish_close(self) -> None:
         if self._at_eof or not self.linger:
@@ -122,25 +123,18 @@ class StreamChannel(Channel):
 
     def _ready(self, events: int) -> None:
         if events != READ:
-            if events & (PEER_DONE | BROKEN):
-                self._peer_done = True
-            if events & BROKEN and self._at_eof:
-                self._abort()
-            if events & (WRITE | BROKEN):
-                self._outbox.send()
+            self._note(events)
             if events == WRITE:
                 return
-        if self.reading or self.closing:
-            self._read()
-        else:
+        if not (self.reading or self.closing):
             self.want(READ, False)
-
-    def _read(self) -> None:
+            return
         if self._at_eof or self.closed:
             return
         if self._interest != READING:
             self.want(READ, True)
-        for _ in ONE_TURN:
+        reads = 0
+        while (reads := reads + 1) <= TURN_LIMIT:
             try:
                 data = self.socket.recv(READ_SIZE)
             except BlockingIOError:
@@ -160,9 +154,17 @@ class StreamChannel(Channel):
             if len(data) < READ_SIZE and not self._peer_done:
                 return
         if self.closing:
-            self.loop.next_turn(self._read)
+            self.loop.next_turn(partial(self._ready, READ))
         else:
             self.yield_turn()
+
+    def _note(self, events: int) -> None:
+        if events & (PEER_DONE | BROKEN):
+            self._peer_done = True
+        if events & BROKEN and self._at_eof:
+            self._abort()
+        if events & (WRITE | BROKEN):
+            self._outbox.send()
 
     def _end_input(self) -> None:
         self._at_eof = True

@@ -101,20 +101,20 @@ class HttpConnection(ChannelHandler):
         ctx.fire_channel_inactive()
 
     async def _serve(self, request: Request) -> None:
-        service = self._service
+        service, head = self._service, request.head
         task: Any = self._task
         try:
             try:
                 response: Any = await service.respond(request)
                 if response.streamed:
                     response = await response.prepare(request)
-                self._start(request.head, response)
+                self._start(head, response)
             except BaseException as error:
                 if is_cancellation(error, task):
                     self._channel.abort()
                     raise
                 response = self._explain(request, error)
-                self._start(request.head, response)
+                self._start(head, response)
             if response.streamed:
                 await self._send_stream(request, response)
             elif response.status_code == 101 and not self._channel.closing:

@@ -65,9 +65,13 @@ def _declared_length(response: Response) -> int | None:
 
 
 def write_whole(ctx: ChannelHandlerContext, request: RequestHead, response: Response) -> None:
-    head, body = _start_head(request, response), response.body
-    if response.status_code in BODILESS:
-        ctx.write(head + (_ENDINGS[0] if response.status_code == 205 else b"\r\n"))
+    status, body = response.status_code, response.body
+    if status == 200 and response.own_headers is None and request.keep_alive and request.version == "1.1":
+        head = _opening(200, response.media_type, floor(time.time()))  # the usual case has nothing to add
+    else:
+        head = _start_head(request, response)
+    if status in BODILESS:
+        ctx.write(head + (_ENDINGS[0] if status == 205 else b"\r\n"))
     elif request.method == "HEAD":
         ctx.write(head + _ending(len(body) or _declared_length(response) or 0))
     elif (size := len(body)) < _TABULATED:

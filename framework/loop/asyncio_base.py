@@ -24,10 +24,15 @@ from framework.loop.timers import Timers
 
 logger = logging.getLogger("framework.loop")
 
-_new_object = object.__new__
-
 # Runs a callback in its context, and passes what it raises to the loop's exception handler.
 run_handle: Callable[[asyncio.Handle], None] = asyncio.Handle._run
+
+
+class Handle(asyncio.Handle):
+    """A blank one, which `call_soon` fills in."""
+
+    __slots__ = ()
+    __init__ = object.__init__
 
 
 def _report(handle: Any, error: BaseException) -> None:
@@ -108,7 +113,7 @@ class AsyncioBase(asyncio.SelectorEventLoop):
             self._check_call(callback)
             handle: Any = asyncio.Handle(callback, args, self, context)
         else:  # the same at half the cost, which every step of every task pays
-            handle = _new_object(asyncio.Handle)
+            handle = Handle()
             handle._callback, handle._args, handle._loop = callback, args, self
             handle._context = copy_context() if context is None else context
             handle._cancelled = False

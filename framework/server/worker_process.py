@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import faulthandler
+import gc
 import json
 import logging
 import os
@@ -53,6 +54,8 @@ def main(worker_class: type[Worker] = Worker) -> None:
     faulthandler.register(STACK_SIGNAL, lifeline)
     threading.Thread(target=_outlive_no_boss, args=(lifeline, settings), name="lifeline", daemon=True).start()
 
+    # Python 3.13's threshold. Under the older 700, the requests of one busy turn set off a collection.
+    gc.set_threshold(max(gc.get_threshold()[0], 2000))
     sys.path[:] = dict.fromkeys(map(os.path.abspath, [".", *orders["path"], *sys.path]))
     distrust_stale_bytecode()
     loop = EventLoop(poller=settings.poller)

@@ -18,8 +18,6 @@ from framework.websocket.websocket import serve_websocket
 
 
 def to_response(result: object, status_code: int | None) -> Response:
-    if type(result) is dict:
-        return JSONResponse(result, status_code or 200)
     if isinstance(result, (str, bytes)):
         return Response(result, status_code or 200)
     if isinstance(result, Response):
@@ -37,6 +35,7 @@ def http_endpoint(handler: Callable[..., Any], path: str, status_code: int | Non
         arguments = Arguments(signature)
         call = _as_async(handler, limiter(signature.returns))
     read, needed, need_body = arguments.read, arguments.needed, arguments.need_body
+    status = status_code or 200
 
     async def endpoint(request: Request) -> Response:
         if request.head.length and request.head.length > request.body_limit:
@@ -49,7 +48,9 @@ def http_endpoint(handler: Callable[..., Any], path: str, status_code: int | Non
         else:
             result = await call()
         try:
-            return to_response(result, status_code)
+            if type(result) is str:  # the two commonest results skip a call
+                return Response(result, status)
+            return JSONResponse(result, status) if type(result) is dict else to_response(result, status_code)
         except TypeError as error:
             error.add_note(f"It is in what {name_of(handler)} returned.")  # which is no longer on the stack
             raise
