@@ -33,6 +33,7 @@ RELOADS = 2
 GROWTH = 1.1  # how much the heap may grow under a steady load
 SAME = 0.2  # how much memory per socket may differ with the number of sockets
 COMPRESSED_KIB = 64
+RECLAIM_WAIT = 2  # seconds, in which workers see that the crowd has gone
 
 
 class Level(NamedTuple):
@@ -114,6 +115,7 @@ class Soak:
                 await self._hold(steady / 2)
                 loaded.append(Level.of(self.server))
         await until(lambda: Level.of(self.server).descriptors <= before.descriptors, timeout=15)
+        await asyncio.sleep(RECLAIM_WAIT)
         self.server.settle()
         after = Level.of(self.server)
         self._say("emptied")

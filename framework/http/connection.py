@@ -128,7 +128,8 @@ class HttpConnection(ChannelHandler):
             if request._body is not None:
                 request._body.fail(RuntimeError("The response has been sent, so the body is gone."))
             if request._cleanups:
-                for cleanup in request._cleanups:
+                cleanups, request._cleanups = request._cleanups, ()
+                for cleanup in cleanups:
                     cleanup()
 
     def _explain(self, request: Request, error: BaseException) -> Response:

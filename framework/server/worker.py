@@ -19,6 +19,7 @@ from framework.server.assembly import Assembly
 from framework.server.backplanes import open_backplane
 from framework.server.loader import describe_failure
 from framework.server.logs import logger, valid_text
+from framework.server.memory import Reclaimer
 from framework.server.recorder import Recorder
 from framework.server.settings import Settings
 from framework.web.app import App
@@ -58,6 +59,7 @@ class Worker:
         self._go_away = GoAway(restart=False)
         self._deadline = asyncio.timeout(None)
         self._lag = 0.0
+        self._reclaimer = Reclaimer()
         self._beat(self.loop.time())
         _local.worker = self
 
@@ -137,6 +139,8 @@ class Worker:
         now = self.loop.time()
         self._lag = now - due
         self._report()
+        if not self._leaving.is_set():
+            self._reclaimer.observe(len(self._channels))
         if not self.link.closing:
             due = now + min(0.5, self.settings.worker_timeout / 4 or math.inf)
             self.loop.call_at(due, self._beat, due)

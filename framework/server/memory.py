@@ -1,0 +1,28 @@
+"""Giving memory back to the system once a crowd of connections has left."""
+
+import gc
+
+_CROWD = 200  # fewer departures than this are not worth a collection
+
+
+class Reclaimer:
+    """Python collects as it allocates, so an emptied worker would never free its closed channels."""
+
+    def __init__(self) -> None:
+        self._peak = self._last = 0
+
+    def observe(self, connections: int) -> None:
+        """Call it at intervals. It acts when the count has halved and stopped falling."""
+        settled, self._last = connections >= self._last, connections
+        self._peak = max(self._peak, connections)
+        if settled and self._peak - connections >= max(connections, _CROWD):
+            self._peak = connections
+            reclaim()
+
+
+def reclaim() -> None:
+    import ctypes
+
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps what is freed until asked
+        trim(0)
