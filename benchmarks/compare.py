@@ -84,7 +84,7 @@ def main(
 ) -> None:
     """Measure CPU, throughput, latency and memory, of the framework and its peers.
 
-    A round of everything takes a little over 2 minutes, so the default run takes about 7.
+    A round of everything takes about 3 minutes, so the default run takes about 9.
     """
     allow_descriptors(IDLE_SOCKETS + 2000)
     chosen = [contestants(peers_venv)[name] for name in servers]
