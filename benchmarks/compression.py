@@ -16,7 +16,7 @@ from websockets.sync.client import connect
 
 from benchmarks.harness.processes import BenchmarkError, allow_descriptors, serving_scenarios
 from benchmarks.harness.results import Cell, Table, benchmark, number_option, progress, record
-from framework.websocket import deflate
+from framework.websocket.codecs import deflate
 
 PROSE = " ".join(topics.values()).split()  # English that every Python has: its language reference
 NAMES = ["ada", "grace", "linus", "guido", "margaret", "dennis", "barbara", "ken", "radia", "donald"]

@@ -6,7 +6,7 @@ from statistics import median
 
 from benchmarks.harness.results import Table, benchmark, number_option, progress, record
 from framework import App
-from framework.web.routing import RouteTable
+from framework.web.route_table import RouteTable
 
 SIZES = (10, 1000)
 MATCHES = 50_000

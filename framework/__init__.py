@@ -1,53 +1,94 @@
-"""An HTTP and WebSocket microframework on its own event loops."""
+"""An HTTP and WebSocket microframework on its own event loops.
 
-from framework.http.errors import ClientDisconnect, HTTPException
-from framework.http.files import FileResponse
-from framework.http.request import Request
-from framework.http.responses import HTMLResponse, JSONResponse, RedirectResponse, Response, StreamingResponse
-from framework.http.sse import EventSourceResponse, ServerSentEvent
-from framework.http.uploads import UploadFile
-from framework.rooms.backplane import BackplaneUnavailable, RoomOptions
-from framework.rooms.events import RoomEvent
-from framework.rooms.room import Room
-from framework.server.run import run
-from framework.web.app import App
-from framework.web.compression import GZipMiddleware
-from framework.web.cors import CORSMiddleware
-from framework.web.markers import Body, Cookie, Form, Header, Path, Query
-from framework.web.router import Router
-from framework.web.sessions import SessionMiddleware
-from framework.websocket.websocket import InvalidMessage, WebSocket, WebSocketClosed
+Each name is imported when it is first used, so that a program loads only the parts that it needs.
+"""
 
-__all__ = [
-    "App",
-    "BackplaneUnavailable",
-    "Body",
-    "CORSMiddleware",
-    "ClientDisconnect",
-    "Cookie",
-    "EventSourceResponse",
-    "FileResponse",
-    "Form",
-    "GZipMiddleware",
-    "HTMLResponse",
-    "HTTPException",
-    "Header",
-    "InvalidMessage",
-    "JSONResponse",
-    "Path",
-    "Query",
-    "RedirectResponse",
-    "Request",
-    "Response",
-    "Room",
-    "RoomEvent",
-    "RoomOptions",
-    "Router",
-    "ServerSentEvent",
-    "SessionMiddleware",
-    "StreamingResponse",
-    "UploadFile",
-    "WebSocket",
-    "WebSocketClosed",
-    "run",
-]
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from framework.moved import MovedModules
+
+_HOMES = {
+    "App": "web.app",
+    "BackplaneUnavailable": "rooms.backplane",
+    "Body": "web.binding.markers",
+    "CORSMiddleware": "web.middleware.cors",
+    "ClientDisconnect": "http.errors",
+    "Cookie": "web.binding.markers",
+    "EventSourceResponse": "http.sse",
+    "FileResponse": "http.files",
+    "Form": "web.binding.markers",
+    "GZipMiddleware": "web.middleware.compression",
+    "HTMLResponse": "http.responses",
+    "HTTPException": "http.errors",
+    "Header": "web.binding.markers",
+    "InvalidMessage": "websocket.websocket",
+    "JSONResponse": "http.responses",
+    "Path": "web.binding.markers",
+    "Query": "web.binding.markers",
+    "RedirectResponse": "http.responses",
+    "Request": "http.request",
+    "Response": "http.responses",
+    "Room": "rooms.room",
+    "RoomEvent": "rooms.events",
+    "RoomOptions": "rooms.backplane",
+    "Router": "web.router",
+    "ServerSentEvent": "http.sse",
+    "SessionMiddleware": "web.middleware.sessions",
+    "StreamingResponse": "http.responses",
+    "UploadFile": "http.uploads",
+    "WebSocket": "websocket.websocket",
+    "WebSocketClosed": "websocket.websocket",
+    "run": "server.run",
+}
+
+if TYPE_CHECKING:
+    from framework.http.errors import ClientDisconnect as ClientDisconnect
+    from framework.http.errors import HTTPException as HTTPException
+    from framework.http.files import FileResponse as FileResponse
+    from framework.http.request import Request as Request
+    from framework.http.responses import HTMLResponse as HTMLResponse
+    from framework.http.responses import JSONResponse as JSONResponse
+    from framework.http.responses import RedirectResponse as RedirectResponse
+    from framework.http.responses import Response as Response
+    from framework.http.responses import StreamingResponse as StreamingResponse
+    from framework.http.sse import EventSourceResponse as EventSourceResponse
+    from framework.http.sse import ServerSentEvent as ServerSentEvent
+    from framework.http.uploads import UploadFile as UploadFile
+    from framework.rooms.backplane import BackplaneUnavailable as BackplaneUnavailable
+    from framework.rooms.backplane import RoomOptions as RoomOptions
+    from framework.rooms.events import RoomEvent as RoomEvent
+    from framework.rooms.room import Room as Room
+    from framework.server.run import run as run
+    from framework.web.app import App as App
+    from framework.web.binding.markers import Body as Body
+    from framework.web.binding.markers import Cookie as Cookie
+    from framework.web.binding.markers import Form as Form
+    from framework.web.binding.markers import Header as Header
+    from framework.web.binding.markers import Path as Path
+    from framework.web.binding.markers import Query as Query
+    from framework.web.middleware.compression import GZipMiddleware as GZipMiddleware
+    from framework.web.middleware.cors import CORSMiddleware as CORSMiddleware
+    from framework.web.middleware.sessions import SessionMiddleware as SessionMiddleware
+    from framework.web.router import Router as Router
+    from framework.websocket.websocket import InvalidMessage as InvalidMessage
+    from framework.websocket.websocket import WebSocket as WebSocket
+    from framework.websocket.websocket import WebSocketClosed as WebSocketClosed
+else:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name in _HOMES:
+            globals()[name] = getattr(import_module(f"framework.{_HOMES[name]}"), name)
+        elif name in ("channel", "http", "loop", "rooms", "server", "web", "websocket"):
+            import_module(f"framework.{name}")
+        else:
+            raise AttributeError(f"module 'framework' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOMES})
+
+
+sys.meta_path.append(MovedModules())

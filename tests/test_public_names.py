@@ -1,5 +1,6 @@
 """Everything here is promised to users for good. Adding is a decision, and removing is a break."""
 
+import ast
 import importlib
 import inspect
 import subprocess
@@ -130,3 +131,29 @@ for module in pkgutil.walk_packages(framework.__path__, "framework."):
 print(sys._is_gil_enabled())
 """
     assert run_python(code) == "False\n"
+
+
+def test_the_loop_loads_nothing_above_it():
+    loaded = run_python("import framework.loop, sys; print(*sys.modules)").split()
+    assert {name.split(".")[1] for name in loaded if name.startswith("framework.")} == {"loop", "moved"}
+
+
+def test_type_checkers_see_every_name_that_is_imported_on_demand():
+    imports = [
+        node for node in ast.walk(ast.parse(inspect.getsource(framework))) if type(node) is ast.ImportFrom
+    ]
+    seen = {alias.asname: node.module for node in imports for alias in node.names if alias.asname}
+    assert seen == {name: getattr(framework, name).__module__ for name in framework.__all__}
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        ("web.compression", "GZipMiddleware"),
+        ("web.cors", "CORSMiddleware"),
+        ("web.markers", "Query"),
+        ("web.sessions", "SessionMiddleware"),
+    ],
+)
+def test_a_name_is_still_found_in_the_module_that_it_was_released_in(module, name):
+    assert getattr(importlib.import_module(f"framework.{module}"), name) is getattr(framework, name)

@@ -16,7 +16,7 @@ from framework.http.forwarded import Source, TrustedProxies
 from framework.http.mappings import Headers, encode_field
 from framework.http.url import URL, Address, parse_query
 from framework.rooms.backplane import Cursor
-from framework.websocket.deflate import negotiate
+from framework.websocket.codecs.deflate import negotiate
 from framework.websocket.messages import CONTINUATION, PING, TEXT
 from tests.support.differential import PAIRS, REFUSED, agree, cut, read_messages, read_requests
 from tests.support.wire import CHROME, chunks, close_frame, deflated, frame, handshake, request

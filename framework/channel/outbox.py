@@ -82,7 +82,7 @@ class Outbox(ChannelHandler):
                     break
                 self._drop(sent)
         except BlockingIOError:
-            self._wait_for_room()
+            self._wait_for_socket()
         except (OSError, ValueError):  # the latter if a region's file was closed under us
             channel.write_failed()
             return
@@ -141,7 +141,7 @@ class Outbox(ChannelHandler):
             queue[done] = memoryview(queue[done])[sent:]
         del queue[:done]
 
-    def _wait_for_room(self) -> None:
+    def _wait_for_socket(self) -> None:
         if not self._stall_timer:
             channel = self._channel
             channel.want(WRITE, True)

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from framework.channel import StreamChannel
-from framework.http.body import RequestBody
 from framework.http.cookies import parse_cookies
 from framework.http.errors import HTTPException
 from framework.http.forwarded import Source
+from framework.http.http1.body import RequestBody
 from framework.http.json import decode_json
 from framework.http.mappings import Headers, MultiDict
 from framework.http.media import decode_text, parse_options

@@ -14,7 +14,7 @@ class Listener(Protocol):
 
     def deliver(self, event: RoomEvent) -> None: ...
 
-    async def wait_for_room(self) -> None:
+    async def wait_until_ready(self) -> None:
         """Wait until the listener has dealt with most of what it was given."""
 
 

@@ -203,7 +203,7 @@ class Feed:
     # Catching up
 
     async def _catch_up(self, listener: Listener) -> None:
-        await listener.wait_for_room()
+        await listener.wait_until_ready()
         while isinstance(cursor := self._listeners.get(listener), Cursor) and cursor != self.position:
             events = self._recent_after(cursor) or await self._history_after(cursor)
             for event in events:
@@ -211,7 +211,7 @@ class Feed:
                     return
                 self._listeners[listener] = event.position
                 listener.deliver(event)
-                await listener.wait_for_room()
+                await listener.wait_until_ready()
             if not events:  # the listener is ahead of our pushes, or the backplane is away
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_RETRY_DELAY):

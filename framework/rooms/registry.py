@@ -97,7 +97,7 @@ class RoomRegistry:
 
 def redis_backplane(url: str, history_size: int, patient: bool = False) -> Backplane:
     try:
-        from framework.rooms.redis_backplane import RedisBackplane
+        from framework.rooms.backplanes.redis.backplane import RedisBackplane
     except ImportError:
         raise ImportError("Rooms across hosts need the 'redis' extra: pip install redis") from None
     return RedisBackplane(url, history_size, patient)

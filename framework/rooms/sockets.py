@@ -4,7 +4,7 @@ import logging
 from typing import cast
 
 from framework.rooms.events import RoomEvent
-from framework.websocket.codec import WebSocketCodec
+from framework.websocket.codecs.codec import WebSocketCodec
 from framework.websocket.connection import WebSocketConnection
 from framework.websocket.messages import TRY_AGAIN_LATER, Broadcast
 
@@ -49,7 +49,7 @@ class SocketListener:
             except Exception as error:  # from a stage of the user's, which must not cost the others theirs
                 self.channel.pipeline.head.fire_exception_caught(error)
 
-    async def wait_for_room(self) -> None:
+    async def wait_until_ready(self) -> None:
         await self.channel.wait_writable()
 
     def _is_too_slow(self, event: RoomEvent) -> bool:

@@ -22,8 +22,8 @@ class Subscription:
         self._feed: Feed | None = None
         self._events: deque[RoomEvent] = deque()
         self._size = 0
-        self._arrived, self._has_room = asyncio.Event(), asyncio.Event()
-        self._has_room.set()
+        self._arrived, self._has_space = asyncio.Event(), asyncio.Event()
+        self._has_space.set()
 
     async def __aenter__(self) -> Self:
         feed = self._open_feed()
@@ -50,7 +50,7 @@ class Subscription:
         event = self._events.popleft()
         self._size -= event.size
         if self._size <= _SUBSCRIPTION_LIMIT // 2:
-            self._has_room.set()
+            self._has_space.set()
         return event
 
     def deliver(self, event: RoomEvent) -> None:
@@ -62,11 +62,11 @@ class Subscription:
         self._size += event.size
         self._arrived.set()
         if self._size > _SUBSCRIPTION_LIMIT and self._feed:
-            self._has_room.clear()
+            self._has_space.clear()
             self._feed.hold_back(self, event.position)
 
-    async def wait_for_room(self) -> None:
-        await self._has_room.wait()
+    async def wait_until_ready(self) -> None:
+        await self._has_space.wait()
 
     async def _enter_and_iterate(self) -> AsyncIterator[RoomEvent]:
         async with self:

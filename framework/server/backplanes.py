@@ -3,7 +3,7 @@
 import socket
 
 from framework.rooms.backplane import Backplane
-from framework.rooms.hub_backplane import HubBackplane
+from framework.rooms.backplanes.hub.backplane import HubBackplane
 from framework.rooms.registry import RoomRegistry, redis_backplane
 from framework.server.errors import StartupError
 from framework.server.settings import Settings

@@ -10,17 +10,17 @@ from typing import Self
 
 from framework.channel import ListeningChannel, ServerBootstrap
 from framework.loop import EventLoopGroup
-from framework.server.assembly import Assembly
 from framework.server.backplanes import check_backplane
+from framework.server.boss.handle import WorkerHandle
+from framework.server.boss.process_handle import ProcessHandle, Program
+from framework.server.boss.supervisor import Supervisor
+from framework.server.boss.thread_handle import ThreadHandle
 from framework.server.errors import StartupError
-from framework.server.handle import WorkerHandle
 from framework.server.loader import describe_failure, load_app
 from framework.server.logs import logger
-from framework.server.process_handle import ProcessHandle, Program
 from framework.server.settings import Settings
-from framework.server.supervisor import Supervisor
-from framework.server.thread_handle import ThreadHandle
-from framework.server.worker import Prepare, initialize_child
+from framework.server.worker.assembly import Assembly
+from framework.server.worker.worker import Prepare, initialize_child
 from framework.web.app import App
 
 _CLOSE_TIME = 1.0
@@ -161,7 +161,7 @@ class Server:
         self.listener = dispatcher.listener = self._bind(bootstrap, settings.port, "--port", settings.uds)
         if settings.metrics_port is not None:
             try:
-                from framework.server.metrics import metrics_app
+                from framework.server.metrics.endpoint import metrics_app
             except ImportError:
                 raise StartupError(
                     "--metrics-port needs the 'metrics' extra: pip install prometheus-client"

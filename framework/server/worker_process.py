@@ -19,11 +19,11 @@ from framework.channel import StreamChannel
 from framework.loop import EventLoop
 from framework.loop.group import dispose
 from framework.loop.poller import READ
-from framework.server import handoff, link
+from framework.server.ipc import handoff, link
 from framework.server.loader import distrust_stale_bytecode, load_app
 from framework.server.logs import configure_logging
 from framework.server.settings import Settings
-from framework.server.worker import Worker, initialize_child
+from framework.server.worker.worker import Worker, initialize_child
 from framework.web.app import App
 
 ORDERS_VARIABLE = "FRAMEWORK_WORKER_ORDERS"

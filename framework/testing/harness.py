@@ -15,7 +15,7 @@ from framework.http.responses import Response, error_response
 from framework.server.errors import StartupError
 from framework.server.server import Server
 from framework.server.settings import Settings
-from framework.server.worker import Worker
+from framework.server.worker.worker import Worker
 from framework.web.app import App
 
 # A test may stop in a debugger, or leave a WebSocket unread while it does something else.

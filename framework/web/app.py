@@ -6,6 +6,8 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from functools import partial
 from typing import Any, TypeVar, overload
 
+from framework.asgi.mount import Mount
+from framework.asgi.types import Application
 from framework.channel import ChannelPipeline
 from framework.http.errors import HTTPException
 from framework.http.request import Request
@@ -13,13 +15,12 @@ from framework.http.responses import RedirectResponse, Response
 from framework.rooms.backplane import HISTORY_SIZE, RoomOptions
 from framework.rooms.registry import RoomRegistry, redis_backplane
 from framework.rooms.room import Room
-from framework.web.asgi.mount import Mount
-from framework.web.asgi.types import Application
 from framework.web.background import BackgroundTask, running_in_background
-from framework.web.docs import add_docs
-from framework.web.middleware import Layers, check_arguments
+from framework.web.middleware.layers import Layers, check_arguments
+from framework.web.openapi.routes import add_docs
+from framework.web.route import ANY, WEBSOCKET, Endpoint, Middleware, Route, name_of
+from framework.web.route_table import RouteTable
 from framework.web.router import Handler, Router, as_prefix
-from framework.web.routing import ANY, WEBSOCKET, Endpoint, Middleware, Route, RouteTable, name_of
 from framework.websocket.handshake import OriginPolicy
 
 PipelineHook = TypeVar("PipelineHook", bound=Callable[[ChannelPipeline], object])

@@ -10,7 +10,7 @@ from typing import Any
 
 from framework.http.request import State
 from framework.rooms.registry import RoomRegistry
-from framework.web.routing import name_of
+from framework.web.route import name_of
 
 logger = logging.getLogger("framework.background")
 

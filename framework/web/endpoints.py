@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from framework.http.body import too_large
+from framework.http.http1.body import too_large
 from framework.http.request import Request
 from framework.http.responses import JSONResponse, Response
-from framework.web.output import Limit, limiter
-from framework.web.parameters import Arguments
-from framework.web.routing import Endpoint, name_of, placeholders
-from framework.web.signatures import Signature
+from framework.web.binding.output import Limit, limiter
+from framework.web.binding.parameters import Arguments
+from framework.web.binding.signatures import Signature
+from framework.web.route import Endpoint, name_of, placeholders
 from framework.web.threads import awaitable, is_async
 from framework.websocket.handshake import check_handshake
 from framework.websocket.websocket import serve_websocket

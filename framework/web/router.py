@@ -10,8 +10,8 @@ from os import PathLike
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from framework.web.endpoints import http_endpoint, websocket_endpoint
-from framework.web.middleware import check_middleware
-from framework.web.routing import WEBSOCKET, Middleware, Route, placeholders, several
+from framework.web.middleware.layers import check_middleware
+from framework.web.route import WEBSOCKET, Middleware, Route, as_tuple, placeholders
 from framework.web.static import StaticFiles
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -48,7 +48,7 @@ class Router:
     ) -> Callable[[Handler], Handler]:
         """Serve `path` for any of `methods`. A plain `def` handler runs in a thread pool."""
         _check_path(path)
-        verbs = tuple(method.upper() for method in several(methods))
+        verbs = tuple(method.upper() for method in as_tuple(methods))
         if not verbs or not all(map(_METHOD.fullmatch, verbs)):
             raise ValueError(f"The methods of {path} are a list like ['GET', 'POST'], not {methods!r}.")
         if status_code is not None and status_code not in range(200, 600):
@@ -65,7 +65,7 @@ class Router:
                 name=name,
                 status_code=status_code,
                 max_body_size=max_body_size,
-                tags=several(tags),
+                tags=as_tuple(tags),
                 include_in_schema=include_in_schema,
             )
             self._add(route)
@@ -106,7 +106,7 @@ class Router:
                 handler,
                 partial(websocket_endpoint, handler),
                 name=name,
-                tags=several(tags),
+                tags=as_tuple(tags),
                 include_in_schema=include_in_schema,
             )
             self._add(route)

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from framework.http.service import HttpService
-from framework.websocket.codec import WebSocketCodec
-from framework.websocket.deflate import Deflate
+from framework.websocket.codecs.codec import WebSocketCodec
+from framework.websocket.codecs.deflate import Deflate
+from framework.websocket.codecs.wsproto_codec import WsprotoCodec
 from framework.websocket.limits import WebSocketLimits
-from framework.websocket.wsproto_codec import WsprotoCodec
 
 
 @dataclass(kw_only=True, slots=True)

@@ -11,13 +11,13 @@ from typing import Any, Self, TypeVar, cast, overload
 import msgspec
 
 from framework.channel import ChannelPipeline, IdleHandler
-from framework.http.connection import is_cancellation
 from framework.http.errors import HTTPException
+from framework.http.http1.connection import is_cancellation
 from framework.http.json import decode_json, encode_json
 from framework.http.request import Request
 from framework.http.responses import Response, SwitchingProtocols
+from framework.websocket.codecs.deflate import Deflate, negotiate
 from framework.websocket.connection import WebSocketConnection
-from framework.websocket.deflate import Deflate, negotiate
 from framework.websocket.handshake import accepting_headers
 from framework.websocket.messages import (
     DROPPED,

@@ -1,7 +1,7 @@
 """The compression benchmark measures the settings that the server uses."""
 
 from benchmarks.compression import Choice, chat, stream_of
-from framework.websocket.deflate import MIN_SIZE, negotiate
+from framework.websocket.codecs.deflate import MIN_SIZE, negotiate
 from tests.support.wire import CHROME
 
 

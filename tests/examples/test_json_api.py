@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from examples.json_api.main import app
-from framework.web.openapi import describe
+from framework.web.openapi.description import describe
 
 
 def test_its_own_tests_pass(spawn):

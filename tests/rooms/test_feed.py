@@ -8,8 +8,8 @@ import pytest
 
 from framework import BackplaneUnavailable, RoomOptions
 from framework.rooms.backplane import TEXT, Cursor, Entry, Snapshot
+from framework.rooms.backplanes.hub.history import History, Log
 from framework.rooms.feed import Feed
-from framework.rooms.history import History, Log
 
 
 class UnreliableBackplane:
@@ -61,7 +61,7 @@ class Reader:
         self.rng, self.events = rng, []
         self.deliver = self.events.append
 
-    async def wait_for_room(self):
+    async def wait_until_ready(self):
         await pause(self.rng)
 
 

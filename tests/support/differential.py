@@ -5,8 +5,8 @@ from framework.http.errors import HTTPException
 from framework.http.limits import HttpLimits
 from framework.http.messages import END_OF_BODY, RequestHead
 from framework.http.responses import Response
-from framework.server.codecs import load_codecs
-from framework.websocket.deflate import negotiate
+from framework.server.worker.codecs import load_codecs
+from framework.websocket.codecs.deflate import negotiate
 from framework.websocket.messages import Close, ProtocolError, may_be_sent
 from tests.support.wire import FIREFOX
 

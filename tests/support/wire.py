@@ -15,8 +15,8 @@ from wsproto.extensions import PerMessageDeflate
 
 from framework.channel import EmbeddedChannel
 from framework.http.messages import GoAway
-from framework.server.assembly import Assembly
 from framework.server.settings import Settings
+from framework.server.worker.assembly import Assembly
 from framework.websocket import Close, Ping, Pong
 from framework.websocket.messages import BINARY, CLOSE, TEXT
 

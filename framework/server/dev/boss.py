@@ -8,19 +8,19 @@ from typing import Any
 
 from framework.http.request import Request
 from framework.http.responses import Response
+from framework.server.boss.handle import WorkerHandle
+from framework.server.boss.process_handle import ProcessHandle, Program
+from framework.server.boss.supervisor import Supervisor
+from framework.server.boss.thread_handle import ThreadHandle
 from framework.server.dev import pages
 from framework.server.dev.watcher import Watcher
 from framework.server.dev.worker import equip
 from framework.server.errors import StartupError
-from framework.server.handle import WorkerHandle
 from framework.server.logs import logger
-from framework.server.process_handle import ProcessHandle, Program
 from framework.server.run import serve
 from framework.server.server import Server
 from framework.server.settings import Settings
-from framework.server.supervisor import Supervisor
-from framework.server.thread_handle import ThreadHandle
-from framework.server.worker import Worker
+from framework.server.worker.worker import Worker
 from framework.web.app import App
 
 _USUAL_PLACES = {"app.py": "app", "app/__init__.py": "app", "main.py": "main", "app/main.py": "app.main"}

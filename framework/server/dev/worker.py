@@ -11,9 +11,9 @@ from framework.server.dev import pages
 from framework.server.dev.watchdog import Watchdog
 from framework.server.errors import StartupError
 from framework.server.loader import users_traceback
-from framework.server.worker import Prepare, Worker
+from framework.server.worker.worker import Prepare, Worker
 from framework.web.app import App
-from framework.web.routing import Endpoint
+from framework.web.route import Endpoint
 from framework.websocket.messages import RESTARTING
 from framework.websocket.websocket import WebSocket
 

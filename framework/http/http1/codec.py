@@ -1,0 +1,198 @@
+"""The `codec` stage of an HTTP connection, but for the parser of heads, which a subclass supplies.
+
+One request is let through at a time: the next is not parsed until the response to the last has been
+written and the client is taking it. That keeps pipelined responses in order and bounds their memory.
+A bad request is raised as an `HTTPException`, for the `handler` stage to answer.
+"""
+
+import re
+from abc import abstractmethod
+from asyncio import TimerHandle
+from typing import Any, cast
+from urllib.parse import quote_from_bytes
+
+from framework.channel import ChannelHandlerContext, Decoder, StreamChannel
+from framework.channel.decoder import CONTINUE
+from framework.http.errors import HTTPException
+from framework.http.http1.chunked import ChunkedReader
+from framework.http.http1.encoder import StreamEncoder, write_whole
+from framework.http.limits import MAX_HEADERS, HttpLimits
+from framework.http.messages import CHUNKED, END_OF_BODY, BodyChunk, RequestHead
+from framework.http.responses import Response
+
+_SPARE_LINES = 4  # some clients send a blank line after a body (RFC 9112 section 2.2)
+_FEW_HEADERS = MAX_HEADERS * len(b"a:\r\n")  # so many bytes cannot hold too many
+_BARE_LF = re.compile(rb"\n(?<!\r\n)")
+_ASCII = bytes(range(128))
+
+
+class HttpCodec(Decoder):
+    __slots__ = (
+        "_limits", "_channel", "_request", "_in_body", "_remaining", "_chunks",
+        "_searched", "_blank_lines", "_head_timer", "_stream",
+    )  # fmt: skip
+
+    def __init__(self, limits: HttpLimits) -> None:
+        super().__init__()
+        self._limits = limits
+        self._request: RequestHead | None = None  # the one whose response is still to be written
+        self._in_body = False
+        self._remaining = self._searched = self._blank_lines = 0
+        self._chunks: ChunkedReader | None = None
+        self._head_timer: TimerHandle | None = None
+        self._stream: StreamEncoder | None = None
+
+    @abstractmethod
+    def parse_head(self, head: bytes) -> RequestHead:
+        """Parse one whole head. Raises `HTTPException` if it is malformed."""
+
+    def handler_added(self, ctx: ChannelHandlerContext) -> None:
+        self._channel = cast(StreamChannel, ctx.channel)
+        self._start_head_timer(ctx)
+
+    def handler_removed(self, ctx: ChannelHandlerContext) -> None:
+        self._stop_head_timer()
+        super().handler_removed(ctx)
+
+    def channel_writability_changed(self, ctx: ChannelHandlerContext) -> None:
+        ctx.resume_reading()
+        ctx.fire_channel_writability_changed()
+
+    # Inbound
+
+    def decode_lone(self, data: bytes) -> RequestHead | None:
+        if self._request is None and not self._in_body and self._channel.writable:
+            head, ending, rest = data.partition(b"\r\n\r\n")
+            if ending and not rest and head >= b"!" and len(data) <= self._limits.max_head_size:
+                return self._begin(data)
+        return None
+
+    def decode(self, ctx: ChannelHandlerContext, buffer: bytearray) -> Any:
+        if self._in_body:
+            return self._decode_body(buffer)
+        if not buffer:
+            return None
+        if self._request is not None or not self._channel.writable:
+            ctx.pause_reading()
+            return None
+        if buffer[0] < 0x21:
+            return self._skip_blank_line(buffer)
+        size = buffer.find(b"\r\n\r\n", self._searched, self._limits.max_head_size) + 4
+        if size < 4:
+            self._await_rest_of_head(ctx, buffer)
+            return None
+        head = bytes(buffer[:size])
+        del buffer[:size]
+        return self._begin(head)
+
+    def _begin(self, head: bytes) -> RequestHead:
+        if self._head_timer is not None:
+            self._stop_head_timer()
+        self._blank_lines = 0
+        if len(head) > _FEW_HEADERS and head.count(b"\n") - 2 > MAX_HEADERS:
+            raise HTTPException(431, f"The request has more than {MAX_HEADERS} headers.")
+        if not head.isascii():
+            head = _escape_target(head)
+        self._request = request = self.parse_head(head)
+        if request.length:
+            self._in_body, self._remaining = True, request.length
+            self._chunks = ChunkedReader(self._limits.max_head_size) if request.length == CHUNKED else None
+        return request
+
+    def _skip_blank_line(self, buffer: bytearray) -> Any:
+        if buffer == b"\r":
+            return None
+        if not buffer.startswith(b"\r\n") or self._blank_lines == _SPARE_LINES:
+            hint = " It looks like TLS: use http://, not https://." if buffer[0] == 0x16 else ""
+            raise HTTPException(400, f"This is not an HTTP request.{hint}")
+        self._blank_lines += 1
+        del buffer[:2]
+        return CONTINUE
+
+    def _await_rest_of_head(self, ctx: ChannelHandlerContext, buffer: bytearray) -> None:
+        limit = self._limits.max_head_size
+        check_line_endings(buffer, self._searched)
+        if len(buffer) >= limit:
+            if buffer.find(b"\n", 0, limit) < 0:
+                raise HTTPException(414, f"The request line is longer than {limit} bytes.")
+            raise HTTPException(431, f"The request head is larger than {limit} bytes.")
+        self._searched = max(len(buffer) - 3, 0)
+        if not self._head_timer:
+            self._start_head_timer(ctx)
+
+    def _decode_body(self, buffer: bytearray) -> Any:
+        message = self._chunks.decode(buffer) if self._chunks else self._decode_sized(buffer)
+        if message is END_OF_BODY:
+            self._in_body = False
+            self._stop_head_timer()
+        return message
+
+    def _decode_sized(self, buffer: bytearray) -> object:
+        if not self._remaining:
+            return END_OF_BODY
+        if not buffer:
+            return None
+        data = bytes(buffer[: self._remaining])
+        del buffer[: len(data)]
+        self._remaining -= len(data)
+        return BodyChunk(data)
+
+    def _start_head_timer(self, ctx: ChannelHandlerContext) -> None:
+        self._head_timer = ctx.loop.call_later(self._limits.header_timeout, self._head_timed_out, ctx)
+
+    def _stop_head_timer(self) -> None:
+        if self._head_timer:
+            self._head_timer.cancel()
+        self._head_timer, self._searched = None, 0
+
+    def _head_timed_out(self, ctx: ChannelHandlerContext) -> None:
+        seconds = self._limits.header_timeout
+        ctx.fire_exception_caught(HTTPException(408, f"The request head took more than {seconds:g} seconds."))
+
+    # Outbound
+
+    def write(self, ctx: ChannelHandlerContext, message: Any) -> None:
+        request = self._request or _unparsed_request()
+        if isinstance(message, Response):
+            if message.streamed:
+                self._stream = StreamEncoder(ctx, request, message)
+                return
+            write_whole(ctx, request, message)
+            if message.status_code < 200:
+                return
+        elif self._stream and isinstance(message, BodyChunk):
+            self._stream.write(message.data)
+            return
+        elif self._stream and message is END_OF_BODY:
+            self._stream.end()
+            self._stream = None
+        else:
+            ctx.write(message)
+            return
+        if request.keep_alive:
+            self._request = None
+            if self._in_body:
+                self._start_head_timer(ctx)  # the rest is only being skipped, so progress earns it no time
+            if self.buffer:
+                ctx.resume_reading()
+        else:
+            self._request = request
+            ctx.close()
+
+
+def check_line_endings(head: bytes | bytearray, start: int = 0) -> None:
+    """Proxies disagree about what a bare LF ends, which is how requests are smuggled."""
+    if _BARE_LF.search(head, start):
+        raise HTTPException(400, "Lines of a request head must end with CRLF, not a bare LF.")
+
+
+def _escape_target(head: bytes) -> bytes:
+    """Some clients, curl among them, send a non-ASCII query as it was typed."""
+    line, ending, fields = head.partition(b"\r\n")
+    method, space, rest = line.partition(b" ")
+    return b"".join([method, space, quote_from_bytes(rest, _ASCII).encode(), ending, fields])
+
+
+def _unparsed_request() -> RequestHead:
+    """What a refusal answers when no head could be read: a request that ends its connection."""
+    return RequestHead("GET", "/", "1.0", [])

@@ -1,0 +1,52 @@
+"""The fast HTTP codec: request heads are checked by llhttp, through httptools.
+
+A callback for each header would cost more than all the rest, and most headers are never read. So once
+llhttp has passed a head, we pick out the few fields that the connection's rules turn on, and the others
+stay text until a handler asks for them.
+"""
+
+import re
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+
+from framework.http.errors import HTTPException
+from framework.http.http1.codec import HttpCodec, check_line_endings
+from framework.http.limits import HttpLimits
+from framework.http.messages import DECISIVE, RequestHead
+
+_find_decisive = re.compile(rb"\n(%b):[ \t]*+([^\r]*(?<![ \t])|)" % b"|".join(sorted(DECISIVE))).findall
+
+
+def _head_parser() -> HttpRequestParser:
+    parser = HttpRequestParser(None)
+    # Which request is the last is for `RequestHead` to say: llhttp would also obey `Proxy-Connection`.
+    parser.set_dangerous_leniencies(lenient_keep_alive=True)
+    return parser
+
+
+class HttptoolsCodec(HttpCodec):
+    __slots__ = ("_parser",)
+
+    def __init__(self, limits: HttpLimits) -> None:
+        super().__init__(limits)
+        self._parser: HttpRequestParser | None = None
+
+    def parse_head(self, head: bytes) -> RequestHead:
+        parser = _head_parser() if self._parser is None else self._parser
+        try:
+            parser.feed_data(head)
+        except HttpParserUpgrade:
+            pass  # whether to upgrade is for the route to say
+        except HttpParserError as error:
+            check_line_endings(head)
+            raise HTTPException(400, f"Malformed request: {error}.") from None
+        line, _, fields = head.partition(b"\r")
+        try:
+            method, target, protocol = line.decode().split(" ")
+        except ValueError:
+            raise HTTPException(400, "Malformed request: illegal request line.") from None
+        version = "1.1" if protocol == "HTTP/1.1" else protocol.removeprefix("HTTP/")
+        request = RequestHead(method, target, version, _find_decisive(fields.lower()), fields)
+        # After a head with a body, the parser would wait for that body.
+        self._parser = None if request.length else parser
+        return request

@@ -1,0 +1,1 @@
+"""What joins the workers' rooms: the hub in the boss, or Redis."""

@@ -1,0 +1,1 @@
+"""The backplane for several hosts, on Redis or Valkey."""

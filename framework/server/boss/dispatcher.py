@@ -1,0 +1,56 @@
+"""The worker group behind the acceptor: gives each connection to the worker that has the fewest."""
+
+from collections import deque
+from collections.abc import Sequence
+
+from framework.channel import ListeningChannel, StreamChannel
+from framework.loop import FewestConnections
+from framework.server.boss.handle import WorkerHandle
+
+_WAITING_LIMIT = 128
+
+
+class Dispatcher:
+    """While no worker can take them, connections wait here, and past a limit in the kernel's backlog."""
+
+    def __init__(self) -> None:
+        self.workers: Sequence[WorkerHandle] = ()
+        self.listener: ListeningChannel | None = None
+        self._choose = FewestConnections()
+        self._waiting: deque[StreamChannel] = deque()
+
+    @property
+    def available(self) -> list[WorkerHandle]:
+        return [worker for worker in self.workers if worker.can_take]
+
+    @property
+    def busy(self) -> bool:
+        """Whether any accepted connection has yet to reach one of the workers."""
+        return any(self._waiting or worker.handing_over for worker in self.workers)
+
+    def use(self, workers: Sequence[WorkerHandle]) -> None:
+        """From now on, connections go to these workers, including any still on their way to others."""
+        former, self.workers = self.workers, workers
+        for worker in former:
+            if worker not in workers:
+                worker.recall()
+        self.retry()
+
+    def register(self, channel: StreamChannel, /) -> None:
+        if available := self.available:
+            self._choose(available).take(channel)
+            return
+        self._waiting.append(channel)
+        if len(self._waiting) >= _WAITING_LIMIT and self.listener:
+            self.listener.hold_input(self)
+
+    def retry(self) -> None:
+        """A worker may have become able to take connections."""
+        while self._waiting and (available := self.available):
+            self._choose(available).take(self._waiting.popleft())
+        if len(self._waiting) < _WAITING_LIMIT and self.listener:
+            self.listener.release_input(self)
+
+    def close(self) -> None:
+        while self._waiting:
+            self._waiting.pop().abort()

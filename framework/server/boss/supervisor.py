@@ -1,0 +1,199 @@
+"""Keeping the right workers alive: start, replace, reload and drain. It all runs on the boss loop."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, cast
+
+from framework.loop import EventLoop
+from framework.rooms.backplanes.hub.hub import Hub
+from framework.server.boss.dispatcher import Dispatcher
+from framework.server.boss.handle import WorkerHandle
+from framework.server.errors import StartupError
+from framework.server.logs import logger
+from framework.server.metrics.recorder import Tally
+from framework.server.settings import Settings
+
+_TICK = 0.05
+_KILL_MARGIN = 0.5  # beyond --drain-timeout, which a worker keeps to by itself unless it is stuck
+_ABANDON_TIME = 1.0  # for a lifespan that is cancelled as it starts
+_HANDOVER_TIME = 1.0  # at a shutdown, for accepted connections to reach a worker
+_FIRST_BACKOFF, _MAX_BACKOFF = 0.1, 10.0
+_STABLE_AGE = 10.0  # a worker that lived this long did not crash because of how it started
+
+
+class Supervisor:
+    def __init__(self, settings: Settings, launch: Callable[["Supervisor", int], WorkerHandle]) -> None:
+        self.settings = settings
+        self.loop = cast(EventLoop, asyncio.get_running_loop())
+        self.dispatcher = Dispatcher()
+        self.hub = Hub(self.loop, settings.room_history_size)
+        self.workers: set[WorkerHandle] = set()  # all that are alive: starting, serving and draining
+        self.tally: Tally = defaultdict(float)
+        self.stopping = False
+        self._launch = launch
+        self._backoff: dict[int, float] = {}
+        self._replacing: dict[int, asyncio.Task[None]] = {}
+        self._reloading: asyncio.Task[None] | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._spawn(self._watch())
+
+    async def start(self) -> None:
+        """Start a full set of workers, and once all are ready let them take over from any others."""
+        self._take_over(await self._start(range(1, self.settings.workers + 1)))
+
+    def _take_over(self, fresh: list[WorkerHandle]) -> None:
+        for task in self._replacing.values():
+            task.cancel()
+        former = self.dispatcher.workers
+        self.dispatcher.use(fresh)
+        for worker in former:
+            self.dismiss(worker, restart=True)
+
+    def reload(self) -> None:
+        if self.settings.worker_type == "thread":
+            logger.warning("Thread workers cannot load new code. Use process workers, or restart.")
+        elif not self.stopping:
+            if self._reloading:
+                self._reloading.cancel()  # it may have loaded older code than there is now
+            self._reloading = self._spawn(self._reload())
+
+    def retire(self, worker: WorkerHandle) -> None:
+        if not self.stopping and self._withdraw(worker):
+            logger.info("%s was asked to stop; replacing it.", worker)
+            self.dismiss(worker, restart=True)
+            self._replace(worker, "retired")
+
+    def dismiss(self, worker: WorkerHandle, restart: bool) -> None:
+        worker.drain(restart)
+        if worker.started.done():
+            timer = self.loop.call_later(
+                self.settings.drain_timeout + _KILL_MARGIN, self._end_overdue, worker
+            )
+        else:  # a lifespan can be asked to stop, but an import cannot
+            timer = self.loop.call_later(_ABANDON_TIME if worker.heard else 0, worker.kill)
+        worker.exited.add_done_callback(lambda _: timer.cancel())
+
+    async def drain(self) -> None:
+        self.stopping = True
+        for task in (self._reloading, *self._replacing.values()):
+            if task:
+                task.cancel()
+        deadline = self.loop.time() + min(self.settings.drain_timeout / 10, _HANDOVER_TIME)
+        while self.dispatcher.busy and self.loop.time() < deadline:
+            await asyncio.sleep(0.001)
+        self.dispatcher.use(())
+        for worker in self.workers:
+            self.dismiss(worker, restart=False)
+        while self.workers:
+            await asyncio.wait([worker.exited for worker in self.workers])
+        self.dispatcher.close()
+        for task in self._tasks:
+            task.cancel()
+
+    def kill(self) -> None:
+        for worker in self.workers:
+            worker.kill()
+
+    def _end_overdue(self, worker: WorkerHandle) -> None:
+        logger.warning("%s did not finish within --drain-timeout; ending it.", worker)
+        worker.kill()
+
+    async def _start(self, numbers: Iterable[int]) -> list[WorkerHandle]:
+        """All of these workers start, or none is left. Raises `StartupError`."""
+        fresh: list[WorkerHandle] = []
+        try:
+            for number in numbers:
+                fresh.append(self._create(number))
+            for started in asyncio.as_completed([worker.started for worker in fresh]):
+                if error := await started:
+                    raise error
+            if dead := next((worker for worker in fresh if worker.exited.done()), None):
+                raise StartupError(f"{dead} {dead.exited.result()} just after it started.")
+        except BaseException:
+            for worker in fresh:
+                self.dismiss(worker, restart=False)
+            raise
+        return fresh
+
+    def _create(self, number: int) -> WorkerHandle:
+        try:
+            worker = self._launch(self, number)
+        except (OSError, RuntimeError) as error:
+            raise StartupError(f"Cannot start a worker: {error}") from None
+        self.workers.add(worker)
+        worker.exited.add_done_callback(lambda _: self._on_exit(worker))
+        return worker
+
+    async def _reload(self) -> None:
+        logger.info("Reloading: starting new workers.")
+        try:
+            await self.start()
+        except StartupError as error:
+            self.tally["reloads", "failed"] += 1
+            logger.error("The reload failed, so the old workers keep serving. %s", error)
+        else:
+            self.tally["reloads", "succeeded"] += 1
+            logger.info("Reloaded: the new workers are serving, and the old ones are draining.")
+
+    def _on_exit(self, worker: WorkerHandle) -> None:
+        self.workers.discard(worker)
+        if self._withdraw(worker):
+            logger.error("%s %s; replacing it.", worker, worker.exited.result())
+            self._replace(worker, "crashed")
+
+    def _withdraw(self, worker: WorkerHandle) -> bool:
+        """Send a worker no more connections. Returns whether that leaves a place to fill."""
+        serving = self.dispatcher.workers
+        self.dispatcher.use([each for each in serving if each is not worker])
+        return worker in serving and not self.stopping
+
+    def _replace(self, worker: WorkerHandle, why: str) -> None:
+        self.tally["restarts", why] += 1
+        if self.loop.time() - worker.born > _STABLE_AGE:
+            self._backoff.pop(worker.number, None)
+        self._replacing[worker.number] = self._spawn(self._fill(worker.number))
+
+    async def _fill(self, number: int) -> None:
+        while True:
+            delay = self._backoff.get(number, 0.0)
+            self._backoff[number] = min(delay * 2 or _FIRST_BACKOFF, _MAX_BACKOFF)
+            await asyncio.sleep(delay)
+            try:
+                fresh = await self._start([number])
+            except StartupError as error:
+                logger.error(
+                    "Worker %d did not start; next try in %gs. %s", number, self._backoff[number], error
+                )
+            else:
+                self.dispatcher.use([*self.dispatcher.workers, *fresh])
+                return
+
+    async def _watch(self) -> None:
+        timeout = self.settings.worker_timeout
+        while True:
+            await asyncio.sleep(_TICK)
+            for worker in self.workers:
+                worker.check()
+            for worker in self.dispatcher.workers:
+                # Ticks are counted instead of time, so workers are not blamed when the boss was suspended.
+                before, worker.silence = worker.silence, worker.silence + _TICK
+                if worker.unresponsive:
+                    worker.stall()
+                if before <= timeout < worker.silence and timeout:
+                    self._spawn(self._deal_with_hung(worker))
+
+    async def _deal_with_hung(self, worker: WorkerHandle) -> None:
+        worker.stall()
+        stack, timeout = await worker.stack(), self.settings.worker_timeout
+        logger.error("%s has been blocked for %gs (--worker-timeout) at:\n%s", worker, timeout, stack)
+        if self.settings.worker_type == "process":
+            if self._withdraw(worker):
+                self._replace(worker, "hung")
+            worker.kill()
+
+    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = self.loop.create_task(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task

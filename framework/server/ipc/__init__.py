@@ -1,0 +1,1 @@
+"""What passes between the boss and a worker: orders, reports and connections."""

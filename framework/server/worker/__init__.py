@@ -1,0 +1,1 @@
+"""A worker: one loop that serves an application's connections."""

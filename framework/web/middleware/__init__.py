@@ -1,0 +1,1 @@
+"""What runs around endpoints: the layers themselves, and the stock middleware."""

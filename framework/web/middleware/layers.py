@@ -1,0 +1,111 @@
+"""Middleware and exception handlers, composed around each endpoint when they are registered."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any
+
+from framework.http.errors import ClientDisconnect, HTTPException
+from framework.http.request import Request
+from framework.http.responses import Response, StreamingResponse, error_response
+from framework.web.route import Endpoint, Middleware, name_of
+from framework.web.threads import awaitable, is_async
+
+
+class Layers:
+    """What surrounds an app's endpoints. While it is empty, an endpoint is served as it is."""
+
+    def __init__(self) -> None:
+        self._middleware: list[Middleware] = []
+        self._handlers: dict[type[Exception] | int, Callable[..., Any]] = {}
+
+    def add_middleware(self, function: Middleware) -> None:
+        self._middleware.append(check_middleware(function))
+
+    def add_exception_handler(self, kind: type[Exception] | int, handler: Callable[..., Any]) -> None:
+        if other := self._handlers.get(kind):
+            raise ValueError(f"{name_of(other)} already handles {getattr(kind, '__name__', kind)}.")
+        check_arguments(handler, "request", "error")
+        self._handlers[kind] = handler
+
+    def wrap(self, endpoint: Endpoint, inner: Sequence[Middleware] = ()) -> Endpoint:
+        """`inner` is the middleware of the endpoint's routers."""
+        if not (self._middleware or inner or self._handlers):
+            return endpoint
+        endpoint = partial(self._call, endpoint, ())
+        for function in reversed([*self._middleware, *inner]):
+            endpoint = partial(self._call, function, (endpoint,))
+        return endpoint
+
+    async def _call(
+        self, function: Callable[..., Awaitable[object]], rest: tuple[Endpoint, ...], request: Request
+    ) -> Response:
+        """One layer, as the layer around it sees it: a response, or an error that nothing here handles."""
+        try:
+            return await _finish(await function(request, *rest), function, request)
+        except Exception as error:
+            if handler := self._handler_for(request, error):
+                return await _handle(handler, request, error)
+            if isinstance(error, HTTPException):
+                return error_response(error)
+            raise
+
+    def _handler_for(self, request: Request, error: Exception) -> Callable[..., Any] | None:
+        handlers = self._handlers
+        if isinstance(error, ClientDisconnect):
+            return handlers.get(ClientDisconnect)
+        if isinstance(error, HTTPException) and error.status_code in handlers:
+            return handlers[error.status_code]
+        for kind in type(error).__mro__:
+            if kind in handlers and kind is not Exception:
+                return handlers[kind]
+        if isinstance(error, HTTPException) or not (handler := handlers.get(Exception) or handlers.get(500)):
+            return None
+        request.service.on_crash(request, error)  # a catch-all changes the page, but must not hide the crash
+        return handler
+
+
+async def _handle(handler: Callable[..., Any], request: Request, error: Exception) -> Response:
+    try:
+        response = await _finish(await awaitable(handler)(request, error), handler, request)
+    except HTTPException as translation:
+        return error_response(translation)
+    if isinstance(error, HTTPException) and error.status_code == response.status_code:
+        for name, value in (error.headers or {}).items():  # such as the Allow that a 405 must have
+            response.headers.setdefault(name, value)
+    return response
+
+
+async def _finish(result: object, source: Callable[..., Any], request: Request) -> Response:
+    """A copy, since a handler may return one response to everybody, and middleware adds cookies to it."""
+    if not isinstance(result, Response):
+        what = "a coroutine: an await is missing" if inspect.iscoroutine(result) else f"{result!r:.60}"
+        raise TypeError(f"{name_of(source)} must return a Response, not {what}.")
+    response = result.copy()
+    return await response.prepare(request) if isinstance(response, StreamingResponse) else response
+
+
+def vary(response: Response, name: str) -> None:
+    """Tell caches that the response depends on the request header `name`."""
+    if not response.headers.has_token("vary", name):
+        response.headers["vary"] = ", ".join([*response.headers.split("vary"), name])
+
+
+def check_middleware(function: Middleware) -> Middleware:
+    if isinstance(function, type):
+        raise TypeError(f"Middleware is a function or an instance: write {function.__name__}(...).")
+    if not callable(function):
+        raise TypeError(
+            f"Middleware is a function, not {function!r}. Write @app.middleware with no argument."
+        )
+    if not is_async(function):
+        raise TypeError(f"{name_of(function)} is middleware, so it must be an async def.")
+    check_arguments(function, "request", "call_next")
+    return function
+
+
+def check_arguments(function: Callable[..., Any], *names: str) -> None:
+    try:
+        inspect.signature(function).bind(*names)
+    except TypeError:
+        raise TypeError(f"{name_of(function)} must take ({', '.join(names)}).") from None

@@ -1,0 +1,1 @@
+"""An app's description, and the page that shows it."""

@@ -1,0 +1,1 @@
+"""WebSocket frames on the wire: the two parsers, the encoder and compression."""

@@ -1,0 +1,47 @@
+import random
+
+import pytest
+
+from framework import RoomOptions
+from framework.rooms.backplane import ENTRY_OVERHEAD, TEXT, Cursor
+from framework.rooms.backplanes.hub.history import History, Log
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_history_is_always_a_bounded_suffix_of_what_was_published(seed):
+    rng = random.Random(seed)
+    history, options = History(5000), RoomOptions(history=6, ttl=40)
+    logs = {name: Log() for name in "abcd"}
+    published = {name: [] for name in logs}
+    for now in range(500):
+        name, data = rng.choice("aaabbcd"), rng.randbytes(rng.choice([0, 10, 900, 900, 6000]))
+        history.append(name, logs[name], options, TEXT, data, now)
+        published[name].append((now, data))
+        size = 0
+        for name, log in logs.items():
+            history.expire(name, log, now)
+            page = log.page(Cursor("", 0))
+            kept = published[name][page.start.number :]
+            assert [data for _, data in page.messages] == [data for _, data in kept]
+            assert len(kept) <= 6 and all(now - when < 40 for when, _ in kept)
+            size += sum(len(data) + 1 + ENTRY_OVERHEAD for _, data in kept)
+        assert history.size == size <= 5000
+
+
+def test_a_cursor_survives_being_text_and_damaged_text_is_never_an_error():
+    rng = random.Random(0)
+    for _ in range(2000):
+        cursor = Cursor(rng.randbytes(6).hex(), rng.randrange(10**15))
+        assert Cursor.parse(str(cursor)) == cursor
+        text = list(str(cursor))
+        text[rng.randrange(len(text))] = rng.choice(["", "..", "\n", "g", "٣", "-", "9" * 40])
+        parsed = Cursor.parse("".join(text))
+        assert parsed == Cursor("", 0) or str(parsed).rstrip("0123456789") in "".join(text)
+
+
+@pytest.mark.parametrize(
+    "options", [{"history": -1}, {"history": True}, {"ttl": 0}, {"ttl": float("inf")}, {"leave_grace": -1}]
+)
+def test_wrong_options_are_named(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        RoomOptions(**options)

@@ -1,0 +1,163 @@
+"""SIGHUP."""
+
+import math
+import os
+import py_compile
+import shutil
+import signal
+import sys
+from collections import Counter
+
+import pytest
+
+from framework.server.worker.worker import restart_pace
+from tests.server.support import alive, connect, edit, get, read_response, send_get, traffic, worker_pids
+from tests.support.waiting import wait_for
+
+
+def reload(server, count=1):
+    assert server.url
+    server.signal(signal.SIGHUP)
+    server.expect("Reloaded", count)
+
+
+def test_400_websockets_are_spread_evenly_and_a_reload_fails_no_request(run, project, peers):
+    server = run("--workers", 4)
+    sockets = peers(server.port, 400)
+    shares = Counter(peer.pid for peer in sockets)
+    assert len(shares) == 4
+    assert max(shares.values()) - min(shares.values()) <= 4
+    with traffic(server.port) as answers:
+        wait_for(lambda: answers["one"])
+        edit(project / "main.py", '"one"', '"two"')
+        reload(server)
+        assert Counter(peer.close_code() for peer in sockets) == {1012: 400}
+        wait_for(lambda: answers["two"] and not any(map(alive, shares)))
+    assert answers.keys() == {"one", "two"}
+
+
+@pytest.mark.parametrize("workers", [1, 2, 4, 16])
+def test_at_most_100_of_400_are_sent_away_in_100_ms(workers):
+    batch, pause = restart_pace(400 // workers, workers, within=15)
+    assert workers * batch * (math.floor(0.1 / pause) + 1) <= 100
+
+
+@pytest.mark.parametrize(("connections", "seconds"), [(100, 0.8), (1000, 8), (5000, 15), (100_000, 15)])
+def test_the_spread_grows_with_the_connections_up_to_the_time_allowed(connections, seconds):
+    batch, pause = restart_pace(connections, 4, within=15)
+    assert connections / batch * pause == pytest.approx(seconds)
+
+
+def test_a_shutdown_hurries_a_paced_restart(run, peers, project):
+    edit(
+        project / "main.py",
+        "app = App(",
+        "import framework.server.worker.worker as w\nw._RESTARTS_PER_SECOND = 2\napp = App(",
+    )
+    server = run("--drain-timeout", 600)
+    sockets = peers(server.port, 100)
+    reload(server)
+    server.signal(signal.SIGTERM)
+    codes = Counter(peer.close_code() for peer in sockets)
+    assert codes.keys() == {1001, 1012}
+
+
+def test_a_request_in_flight_finishes_on_the_old_code(run, project):
+    server = run()
+    with send_get(connect(server.port), "/wait") as slow:
+        server.expect("waiting")
+        edit(project / "main.py", '"one"', '"two"')
+        reload(server)
+        assert get(server.port) == (200, "two")
+        (project / "go").touch()
+        assert read_response(slow) == (200, "one")
+
+
+def test_broken_code_leaves_the_old_workers_serving(run, project, peers):
+    server = run()
+    [peer] = peers(server.port, 1)
+    with traffic(server.port) as answers:
+        edit(project / "main.py", '"one"', "missing")
+        server.signal(signal.SIGHUP)
+        server.expect(r"The reload failed(?s:.*)NameError: name 'missing'")
+        assert peer.echoes()
+        edit(project / "main.py", "= missing", '= "two"')
+        reload(server)
+        wait_for(lambda: answers["two"])
+    assert answers.keys() == {"one", "two"}
+
+
+def test_a_later_reload_overtakes_one_that_is_starting(run, project):
+    server = run()
+    assert server.url
+    (project / "hold-start").touch()
+    server.signal(signal.SIGHUP)
+    server.expect(r"starting \d+\n", 2)
+    assert get(server.port) == (200, "one")
+    edit(project / "main.py", '"one"', '"two"')
+    server.signal(signal.SIGHUP)
+    server.expect(r"starting \d+\n", 3)
+    (project / "hold-start").unlink()
+    server.expect("Reloaded")
+    assert get(server.port) == (200, "two")
+    wait_for(lambda: not any(map(alive, worker_pids(server)[:2])))
+
+
+def test_a_deploy_may_switch_a_symlink_and_delete_the_old_release(run, project):
+    current, release = project.with_name("current"), project.with_name("release")
+    shutil.copytree(project, release)
+    edit(release / "main.py", '"one"', '"two"')
+    current.symlink_to(project)
+    server = run(cwd=current, env={"PWD": str(current)})
+    assert get(server.port) == (200, "one")
+    current.unlink()
+    current.symlink_to(release)
+    shutil.rmtree(project)
+    reload(server)
+    assert get(server.port) == (200, "two")
+
+
+def test_an_edit_of_the_same_size_in_the_same_second_is_loaded(run, project):
+    source, second = project / "main.py", 1_700_000_000
+    os.utime(source, (second + 0.1, second + 0.1))
+    cached = py_compile.compile(source, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    os.utime(cached, (second + 0.2, second + 0.2))
+    edit(source, '"one"', '"two"')
+    os.utime(source, (second + 0.3, second + 0.3))
+    assert get(run().port) == (200, "two")
+
+
+def test_a_reload_takes_new_certificates_unless_they_are_unusable(run, project, certify):
+    def served(context):
+        with context.wrap_socket(connect(server.port), server_hostname="localhost") as sock:
+            return read_response(send_get(sock)) == (200, "one")
+
+    old = certify()
+    server = run("--certfile", "cert.pem", "--keyfile", "key.pem")
+    assert served(old)
+    new = certify()
+    reload(server)
+    assert served(new)
+    (project / "key.pem").write_text("half written")
+    server.signal(signal.SIGHUP)
+    server.expect("The reload failed.*Cannot use cert.pem")
+    assert served(new)
+
+
+def test_thread_workers_say_that_they_cannot_reload(run):
+    server = run("--worker-type", "thread")
+    assert server.url
+    server.signal(signal.SIGHUP)
+    server.expect("Thread workers cannot load new code")
+    assert get(server.port) == (200, "one")
+
+
+def test_a_worker_of_another_protocol_version_asks_for_a_restart(run, project):
+    server = run(env={"PYTHONPATH": os.pathsep.join([str(project), *sys.path])})
+    assert server.url
+    (project / "sitecustomize.py").write_text(
+        "from framework.server.ipc import link; link.PROTOCOL_VERSION += 1"
+    )
+    server.signal(signal.SIGHUP)
+    server.expect(r"Restart the server(?s:.*)The reload failed")
+    assert get(server.port) == (200, "one")

@@ -1,0 +1,52 @@
+"""Passing descriptors from the boss to a worker."""
+
+import os
+import random
+import socket
+from types import SimpleNamespace
+
+import pytest
+
+from framework.channel import StreamChannel
+from framework.server.ipc import handoff
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_each_connection_is_served_or_given_back_exactly_once(seed):
+    rng, last_calls, acknowledgements, served, given_back = random.Random(seed), [], [], [], []
+    sender = handoff.Sender(SimpleNamespace(now=0.0, after_turn=last_calls.append))
+    children = []
+
+    def accept():
+        for _ in range(rng.choice([1, 1, 20])):
+            children.append(StreamChannel(socket.socket(), None, ("127.0.0.1", len(children))))
+            sender.add(children[-1])
+
+    def end_turn():
+        while last_calls:
+            last_calls.pop()()
+
+    def pick_up():
+        for sock, address in handoff.receive(sender.worker_end, acknowledgements.append):
+            with sock:
+                assert os.path.sameopenfile(sock.fileno(), children[address[1]].socket.fileno())
+                assert not sock.get_inheritable()
+            served.append(address[1])
+
+    def hear():
+        while acknowledgements:
+            given_back.extend(sender.acknowledge(acknowledgements.pop(0)))
+
+    def recall():
+        given_back.extend(sender.recall())
+
+    for step in rng.choices([accept, end_turn, pick_up, hear, recall], [2, 4, 4, 4, 1], k=80):
+        step()
+    hear()
+    given_back += sender.close()
+    assert sorted(served + [child.remote_address[1] for child in given_back]) == list(range(len(children)))
+    assert [child for child in children if child.socket.fileno() >= 0] == sorted(
+        given_back, key=children.index
+    )
+    for child in given_back:
+        child.abort()

@@ -1,0 +1,16 @@
+import pytest
+
+from framework import App
+from framework.testing import TestClient
+
+
+@pytest.fixture
+def app():
+    return App()
+
+
+@pytest.fixture
+def start(stack):
+    """`start(app)` gives a client that shows what a real one would see: redirects, and 500s."""
+    defaults = {"follow_redirects": False, "raise_server_exceptions": False}
+    return lambda app, **options: stack.enter_context(TestClient(app, **defaults | options))
