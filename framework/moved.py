@@ -6,6 +6,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 MOVED = {
+    "framework.channel.context": "framework.channel.channel",
+    "framework.channel.handler": "framework.channel.channel",
+    "framework.channel.pipeline": "framework.channel.channel",
     "framework.web.compression": "framework.web.middleware.compression",
     "framework.web.cors": "framework.web.middleware.cors",
     "framework.web.markers": "framework.web.binding.markers",

@@ -22,9 +22,9 @@ EXPORTS = {
         EventLoop EventLoopGroup FewestConnections RejectedExecutionError RoundRobin
     """,
     "framework.channel": """
-        Channel ChannelEvent ChannelHandler ChannelHandlerContext ChannelPipeline Decoder EmbeddedChannel
-        IdleHandler LineDecoder LineTooLong ListeningChannel ProxyProtocolDecoder ServerBootstrap
-        ServerBootstrapAcceptor StreamChannel TlsHandler
+        Channel ChannelEvent ChannelGroup ChannelHandler ChannelHandlerContext ChannelPipeline Decoder
+        EmbeddedChannel IdleHandler LineDecoder LineTooLong ListeningChannel ProxyProtocolDecoder
+        ServerBootstrap ServerBootstrapAcceptor StreamChannel TlsHandler
     """,
     "framework.http": "END_OF_BODY BodyChunk RequestHead",
     "framework.websocket": "Broadcast Close Ping Pong",
@@ -147,13 +147,17 @@ def test_type_checkers_see_every_name_that_is_imported_on_demand():
 
 
 @pytest.mark.parametrize(
-    ("module", "name"),
+    ("module", "package", "name"),
     [
-        ("web.compression", "GZipMiddleware"),
-        ("web.cors", "CORSMiddleware"),
-        ("web.markers", "Query"),
-        ("web.sessions", "SessionMiddleware"),
+        ("channel.context", "framework.channel", "ChannelHandlerContext"),
+        ("channel.handler", "framework.channel", "ChannelHandler"),
+        ("channel.pipeline", "framework.channel", "ChannelPipeline"),
+        ("web.compression", "framework", "GZipMiddleware"),
+        ("web.cors", "framework", "CORSMiddleware"),
+        ("web.markers", "framework", "Query"),
+        ("web.sessions", "framework", "SessionMiddleware"),
     ],
 )
-def test_a_name_is_still_found_in_the_module_that_it_was_released_in(module, name):
-    assert getattr(importlib.import_module(f"framework.{module}"), name) is getattr(framework, name)
+def test_a_name_is_still_found_in_the_module_that_it_was_released_in(module, package, name):
+    released, exported = importlib.import_module(f"framework.{module}"), importlib.import_module(package)
+    assert getattr(released, name) is getattr(exported, name)

@@ -42,7 +42,7 @@ class Mount:
 
     def __call__(self, root_path: str, request: Request) -> Awaitable[Response]:
         url, channel = request.url, request.channel
-        server = channel.socket.getsockname() if not channel.closed else None
+        server = channel.local_address
         scope = {
             "http_version": request.head.version,
             "scheme": url.scheme,

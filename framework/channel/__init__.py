@@ -1,14 +1,18 @@
 """Channels, their pipelines of handlers, and the bootstrap that serves any TCP protocol with them."""
 
 from framework.channel.bootstrap import ServerBootstrap, ServerBootstrapAcceptor
-from framework.channel.channel import Channel
-from framework.channel.context import ChannelHandlerContext
+from framework.channel.channel import (
+    Channel,
+    ChannelEvent,
+    ChannelHandler,
+    ChannelHandlerContext,
+    ChannelPipeline,
+)
 from framework.channel.decoder import Decoder, LineDecoder, LineTooLong
 from framework.channel.embedded import EmbeddedChannel
-from framework.channel.handler import ChannelEvent, ChannelHandler
+from framework.channel.group import ChannelGroup
 from framework.channel.idle import IdleHandler
 from framework.channel.listening import ListeningChannel
-from framework.channel.pipeline import ChannelPipeline
 from framework.channel.proxy_protocol import ProxyProtocolDecoder
 from framework.channel.stream import StreamChannel
 from framework.channel.tls import TlsHandler
@@ -16,6 +20,7 @@ from framework.channel.tls import TlsHandler
 __all__ = [
     "Channel",
     "ChannelEvent",
+    "ChannelGroup",
     "ChannelHandler",
     "ChannelHandlerContext",
     "ChannelPipeline",

@@ -8,11 +8,14 @@ import socket
 from collections.abc import Callable
 from typing import Protocol, Self
 
-from framework.channel.channel import Initializer
-from framework.channel.context import ChannelHandlerContext, logger
-from framework.channel.handler import ChannelHandler
+from framework.channel.channel import (
+    ChannelHandler,
+    ChannelHandlerContext,
+    ChannelPipeline,
+    Initializer,
+    logger,
+)
 from framework.channel.listening import ListeningChannel, listen_tcp, listen_unix
-from framework.channel.pipeline import ChannelPipeline
 from framework.channel.stream import StreamChannel
 from framework.loop import EventLoop, EventLoopGroup
 

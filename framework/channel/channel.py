@@ -1,47 +1,426 @@
-"""What every channel has: a socket, one loop for life, a pipeline, and input that can be paused."""
+"""A channel, its pipeline and the handlers in it. They all refer to each other, so they share a file.
+
+A channel's states, and the moves between them:
+
+    NEW --attach--> OPEN --close--> CLOSING --queue sent--> LINGERING --peer done or silent--> CLOSED
+
+`abort` leads from any state to CLOSED. CLOSING does too, if there is no reason to linger.
+"""
 
 from __future__ import annotations
 
-import socket
+import asyncio
+import inspect
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from enum import Enum, auto
 from threading import get_ident
-from typing import Any
+from typing import Any, ClassVar
 
-from framework.channel.context import logger
-from framework.channel.handler import ChannelEvent, ChannelHandler
-from framework.channel.pipeline import ChannelPipeline
 from framework.loop import EventLoop, RejectedExecutionError
-from framework.loop.poller import EDGE, PEER_DONE, READ
 
-Initializer = Callable[[ChannelPipeline], object]
-READING = READ | PEER_DONE | EDGE  # what a channel normally asks of the poller
+logger = logging.getLogger("framework.channel")
 
-# Reads, writes or accepts that one channel may make in a turn before others get theirs.
-TURN_LIMIT = 16
+Initializer = Callable[["ChannelPipeline"], object]
+
+
+class ChannelState(Enum):
+    NEW = auto()
+    OPEN = auto()
+    CLOSING = auto()
+    LINGERING = auto()
+    CLOSED = auto()
+
+
+class ChannelEvent(Enum):
+    """Delivered through `user_event`."""
+
+    INPUT_SHUTDOWN = auto()  # the peer will send no more; unless a handler keeps this, the channel closes
+    READING_RESUMED = auto()  # the last handler that had paused reading has let go
+    IDLE = auto()  # from `IdleHandler`
+
+
+class ChannelHandler:
+    """One stage of a pipeline. Override the events you care about; the rest go around the handler.
+
+    Methods are synchronous and run on the channel's loop. What an inbound method raises goes to
+    `exception_caught`, starting at the same handler. What an outbound method raises goes to its caller.
+    """
+
+    __slots__ = ()
+
+    overrides: ClassVar[frozenset[str]] = frozenset()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.overrides = frozenset(name for name in _METHODS if getattr(cls, name) is not _METHODS[name])
+        for name in cls.overrides:
+            if inspect.iscoroutinefunction(getattr(cls, name)):
+                raise TypeError(
+                    f"{cls.__name__}.{name} must be a plain def. To await, use ctx.loop.create_task() in it."
+                )
+
+    def handler_added(self, ctx: ChannelHandlerContext) -> None:
+        """The handler is now in the pipeline."""
+
+    def handler_removed(self, ctx: ChannelHandlerContext) -> None:
+        """The handler was removed or replaced, or its channel has closed. Cancel timers here."""
+
+    # Inbound: from the socket towards the application
+
+    def channel_active(self, ctx: ChannelHandlerContext) -> None:
+        ctx.fire_channel_active()
+
+    def channel_read(self, ctx: ChannelHandlerContext, message: Any) -> None:
+        ctx.fire_channel_read(message)
+
+    def channel_writability_changed(self, ctx: ChannelHandlerContext) -> None:
+        ctx.fire_channel_writability_changed()
+
+    def user_event(self, ctx: ChannelHandlerContext, event: object) -> None:
+        ctx.fire_user_event(event)
+
+    def exception_caught(self, ctx: ChannelHandlerContext, error: Exception) -> None:
+        ctx.fire_exception_caught(error)
+
+    def channel_inactive(self, ctx: ChannelHandlerContext) -> None:
+        ctx.fire_channel_inactive()
+
+    # Outbound: from the application towards the socket
+
+    def write(self, ctx: ChannelHandlerContext, message: Any) -> None:
+        ctx.write(message)
+
+    def flush(self, ctx: ChannelHandlerContext) -> None:
+        ctx.flush()
+
+    def close(self, ctx: ChannelHandlerContext) -> None:
+        ctx.close()
+
+
+_METHODS = {name: value for name, value in vars(ChannelHandler).items() if name[0] != "_" and callable(value)}
+BYPASS = ChannelHandler()  # stands in for a handler that has left the pipeline
+
+
+class ChannelHandlerContext:
+    """`fire_*` methods reach the next handler towards the tail; the others, towards the head.
+
+    Any thread may call them: a call from outside the channel's loop is queued to it.
+    """
+
+    __slots__ = ("name", "handler", "channel", "loop", "_previous", "_next", "_reader", "_writer")
+
+    _previous: ChannelHandlerContext
+    _next: ChannelHandlerContext
+    # Reads and writes are the hot path, so the pipeline keeps direct links to the handlers that take them.
+    _reader: ChannelHandlerContext
+    _writer: ChannelHandlerContext
+
+    def __init__(self, channel: Channel, name: str, handler: ChannelHandler) -> None:
+        self.name = name
+        self.handler = handler
+        self.channel = channel
+        self.loop = channel.loop
+
+    @property
+    def pipeline(self) -> ChannelPipeline:
+        return self.channel.pipeline
+
+    def fire_channel_read(self, message: Any) -> None:
+        if get_ident() != self.loop.thread_id:
+            self.loop.execute(self.fire_channel_read, message)
+            return
+        target = self._reader
+        try:
+            target.handler.channel_read(target, message)
+        except Exception as error:
+            target._invoke("exception_caught", error)
+
+    def fire_channel_active(self) -> None:
+        self._inbound("channel_active")
+
+    def fire_channel_writability_changed(self) -> None:
+        self._inbound("channel_writability_changed")
+
+    def fire_user_event(self, event: object) -> None:
+        self._inbound("user_event", event)
+
+    def fire_exception_caught(self, error: Exception) -> None:
+        self._inbound("exception_caught", error)
+
+    def fire_channel_inactive(self) -> None:
+        self._inbound("channel_inactive")
+
+    def write(self, message: Any) -> None:
+        """Queue a message. All that a channel queues in one turn of its loop is sent together."""
+        if get_ident() != self.loop.thread_id:
+            self.loop.execute(self.write, message)
+            return
+        target = self._writer
+        target.handler.write(target, message)
+
+    def flush(self) -> None:
+        """Send what is queued now, instead of at the end of the turn."""
+        self._outbound("flush")
+
+    def close(self) -> None:
+        """Send what is queued, then close."""
+        self._outbound("close")
+
+    def pause_reading(self) -> None:
+        """Stop input until this handler resumes it or is removed. Several handlers may pause at once."""
+        self.channel.call(self._pause)
+
+    def resume_reading(self) -> None:
+        self.channel.call(self.channel.release_input, self)
+
+    def _pause(self) -> None:
+        if self.handler is not BYPASS:
+            self.channel.hold_input(self)
+
+    def _inbound(self, event: str, *args: object) -> None:
+        if get_ident() != self.loop.thread_id:
+            self.loop.execute(self._inbound, event, *args)
+            return
+        target = self._next
+        while event not in target.handler.overrides:
+            target = target._next
+        target._invoke(event, *args)
+
+    def _outbound(self, operation: str) -> None:
+        if get_ident() != self.loop.thread_id:
+            self.loop.execute(self._outbound, operation)
+            return
+        target = self._previous
+        while operation not in target.handler.overrides:
+            target = target._previous
+        getattr(target.handler, operation)(target)
+
+    def _invoke(self, event: str, *args: object) -> None:
+        try:
+            getattr(self.handler, event)(self, *args)
+        except Exception as error:
+            if event != "exception_caught":
+                self._invoke("exception_caught", error)
+            else:
+                logger.exception("Handler %r failed on an error; closing %r", self.name, self.channel)
+                self.channel.abort()
+
+
+class _Tail(ChannelHandler):
+    """Where inbound events end if no handler keeps them."""
+
+    def channel_active(self, ctx: ChannelHandlerContext) -> None:
+        pass
+
+    def channel_read(self, ctx: ChannelHandlerContext, message: Any) -> None:
+        ctx.channel.unhandled(message)
+
+    def channel_writability_changed(self, ctx: ChannelHandlerContext) -> None:
+        pass
+
+    def user_event(self, ctx: ChannelHandlerContext, event: object) -> None:
+        if event is ChannelEvent.INPUT_SHUTDOWN:
+            ctx.close()
+
+    def exception_caught(self, ctx: ChannelHandlerContext, error: Exception) -> None:
+        ctx.channel.failed(error)
+
+    def channel_inactive(self, ctx: ChannelHandlerContext) -> None:
+        pass
+
+
+_TAIL = _Tail()
+
+
+class ChannelPipeline:
+    """Named handlers between the socket (the head) and the application (the tail).
+
+    It may be changed at any time, even by a handler in the middle of an event. A change made
+    from another thread is queued to the channel's loop.
+    """
+
+    __slots__ = ("channel", "head", "tail", "_torn_down")
+
+    def __init__(self, channel: Channel, transport: ChannelHandler) -> None:
+        self.channel = channel
+        self._torn_down = False
+        self.head = head = ChannelHandlerContext(channel, "", transport)
+        self.tail = tail = ChannelHandlerContext(channel, "", _TAIL)
+        head._next = head._reader = tail
+        tail._previous = tail._writer = head
+
+    def __repr__(self) -> str:
+        return f"<ChannelPipeline {self.names}>"
+
+    def __contains__(self, name: str) -> bool:
+        return self.get(name) is not None
+
+    def __getitem__(self, name: str) -> ChannelHandler:
+        return self._find(name).handler
+
+    @property
+    def names(self) -> list[str]:
+        return [ctx.name for ctx in self._contexts()]
+
+    def get(self, name: str) -> ChannelHandler | None:
+        for ctx in self._contexts():
+            if ctx.name == name:
+                return ctx.handler
+        return None
+
+    def writes_unaltered(self, name: str) -> bool:
+        """Whether what the named handler writes goes straight to the socket."""
+        return self._find(name)._writer is self.head
+
+    def add_first(self, name: str, handler: ChannelHandler) -> None:
+        self.channel.call(self._insert_after, self.head, name, handler)
+
+    def add_last(self, name: str, handler: ChannelHandler) -> None:
+        self.channel.call(lambda: self._insert_after(self.tail._previous, name, handler))
+
+    def add_before(self, existing: str, name: str, handler: ChannelHandler) -> None:
+        self.channel.call(lambda: self._insert_after(self._find(existing)._previous, name, handler))
+
+    def add_after(self, existing: str, name: str, handler: ChannelHandler) -> None:
+        self.channel.call(lambda: self._insert_after(self._find(existing), name, handler))
+
+    def replace(self, name: str, handler: ChannelHandler) -> None:
+        """Put `handler` in the named slot. What the old handler passes on as it leaves reaches the new."""
+        self.channel.call(self._replace, name, handler)
+
+    def remove(self, name: str) -> None:
+        self.channel.call(lambda: self._remove(self._find(name)))
+
+    def tear_down(self) -> None:
+        """Let go of every handler. A context that someone still holds leads to the closed transport."""
+        self._torn_down = True
+        contexts = list(self._contexts())
+        self._join(self.head, self.tail)
+        for ctx in contexts:
+            ctx._previous = ctx._writer = self.head
+            ctx._next = ctx._reader = self.tail
+            self._retire(ctx)
+
+    def _contexts(self) -> Iterator[ChannelHandlerContext]:
+        ctx = self.head._next
+        while ctx is not self.tail:
+            yield ctx
+            ctx = ctx._next
+
+    def _find(self, name: str) -> ChannelHandlerContext:
+        for ctx in self._contexts():
+            if ctx.name == name:
+                return ctx
+        raise KeyError(f"The pipeline has no handler named {name!r}. It has {self.names}.")
+
+    def _new_context(self, name: str, handler: ChannelHandler) -> ChannelHandlerContext:
+        if not isinstance(handler, ChannelHandler):
+            raise TypeError(f"{name!r} must be an instance of a ChannelHandler subclass, not {handler!r}")
+        return ChannelHandlerContext(self.channel, name, handler)
+
+    def _insert_after(self, previous: ChannelHandlerContext, name: str, handler: ChannelHandler) -> None:
+        if name in self:
+            raise ValueError(f"The pipeline already has a handler named {name!r}. Choose another name.")
+        ctx = self._new_context(name, handler)
+        self._join(previous, ctx, previous._next)
+        ctx._invoke("handler_added")
+        if self._torn_down:  # nothing else would ever tell it to cancel its timers
+            self.tear_down()
+
+    def _replace(self, name: str, handler: ChannelHandler) -> None:
+        old, new = self._find(name), self._new_context(name, handler)
+        self._join(old._previous, new, old._next)
+        old._next = old._reader = new
+        new._invoke("handler_added")
+        self._retire(old)
+
+    def _remove(self, ctx: ChannelHandlerContext) -> None:
+        self._join(ctx._previous, ctx._next)
+        self._retire(ctx)
+
+    def _retire(self, ctx: ChannelHandlerContext) -> None:
+        """The context keeps its links, so an event that is passing through it still arrives."""
+        handler, ctx.handler = ctx.handler, BYPASS
+        self.channel.release_input(ctx)
+        try:
+            handler.handler_removed(ctx)
+        except Exception:
+            logger.exception("Handler %r of %r failed as it was removed", ctx.name, self.channel)
+
+    def _join(self, left: ChannelHandlerContext, *rest: ChannelHandlerContext) -> None:
+        """Make the contexts neighbours, and renew the direct links for reads and writes."""
+        for right in rest:
+            left._next, right._previous = right, left
+            left = right
+        head, tail = self.head, self.tail
+        ctx = writer = head
+        encoders = 0
+        while ctx is not tail:
+            ctx = ctx._next
+            ctx._writer = writer
+            if "write" in ctx.handler.overrides:
+                writer = ctx
+                encoders += 1
+        self.channel.sole_encoder = writer.handler if encoders == 1 else None
+        reader = tail
+        while ctx is not head:
+            ctx = ctx._previous
+            ctx._reader = reader
+            if "channel_read" in ctx.handler.overrides:
+                reader = ctx
 
 
 class Channel(ABC):
-    """`write`, `flush`, `close` and `abort` may be called from any thread once it is registered."""
+    """One loop for life, a pipeline, input that can be paused, and output that can fall behind.
+
+    It need not have a socket: a channel with a `parent` is one of several streams on that connection.
+    `write`, `flush`, `close` and `abort` may be called from any thread once it is registered.
+
+    `writable` turns false above `high_water_mark` queued bytes and true again at `low_water_mark`.
+    A peer that takes nothing for `write_timeout` seconds is dropped, which also bounds `close`.
+    Set `linger` to false before closing when the peer is known to have nothing more to send.
+    """
 
     __slots__ = (
-        "socket", "loop", "pipeline", "reading", "closing", "closed", "on_closed", "encoders",
-        "_initializer", "_holds", "_interest",
+        "loop", "pipeline", "parent", "remote_address", "state", "closing", "closed", "reading", "writable",
+        "low_water_mark", "high_water_mark", "write_timeout", "linger", "last_read", "last_write",
+        "on_closed", "leave_groups", "sole_encoder", "_initializer", "_holds", "_writers",
     )  # fmt: skip
 
     loop: EventLoop
     pipeline: ChannelPipeline
+    last_read: float
+    last_write: float
 
-    def __init__(self, sock: socket.socket, initializer: Initializer) -> None:
-        self.socket = sock
+    def __init__(
+        self, initializer: Initializer, remote_address: Any = None, parent: Channel | None = None
+    ) -> None:
+        self.parent = parent
+        self.remote_address = remote_address
+        self.state = ChannelState.NEW
+        self.closing = self.closed = False  # these repeat the state, as every message tests them
         self.reading = True  # whether handlers want input now
-        self.closing = self.closed = False
+        self.writable = self.linger = True
+        self.low_water_mark, self.high_water_mark = 32 * 1024, 64 * 1024
+        self.write_timeout = 30.0
         self.on_closed: Callable[[Any], object] | None = None  # given the channel, after its handlers
-        self.encoders = 0  # how many handlers a write passes through; the pipeline keeps count
+        self.leave_groups: tuple[Callable[[Channel], None], ...] = ()  # one for each `ChannelGroup` it is in
+        self.sole_encoder: ChannelHandler | None = None  # set while exactly one handler sees writes
         self._initializer = initializer
         self._holds: tuple[object, ...] = ()
-        self._interest = 0
+        self._writers: tuple[asyncio.Future[None], ...] = ()
+
+    @property
+    def local_address(self) -> Any:
+        return self.parent and self.parent.local_address
+
+    @property
+    def pending_bytes(self) -> int:
+        """How much has been written that has yet to leave the channel."""
+        return 0
 
     def attach(self, loop: EventLoop) -> None:
         """Come to life on `loop`, in its thread. This is `EventLoop.register`'s to call."""
@@ -50,11 +429,11 @@ class Channel(ABC):
             loop.channels.discard(self)
             return
         loop.channels.add(self)
+        self.last_read = self.last_write = loop.now
         self.pipeline = ChannelPipeline(self, self._transport())
+        self.state = ChannelState.OPEN
         try:
-            self.socket.setblocking(False)
-            loop.poller.register(self.socket.fileno(), READING, self._ready)
-            self._interest = READING
+            self._open()
             self._initializer(self.pipeline)
         except Exception:
             logger.exception("Could not set up %r; closing it", self)
@@ -82,24 +461,42 @@ class Channel(ABC):
         """Send what is queued, then close."""
         if self.closing or self._queued(self.close):
             return
-        if hasattr(self, "pipeline"):
-            self.pipeline.tail.close()
+        if self.state is ChannelState.NEW:
+            self._abort()
         else:
-            self.abort()
+            self.pipeline.tail.close()
 
     def abort(self) -> None:
         """Close at once, dropping what is queued."""
-        if self.closed or self._queued(self.abort):
-            return
-        if hasattr(self, "pipeline"):
+        if not self.closed and not self._queued(self.abort):
             self._abort()
-        else:
-            self.closed = self.closing = True
-            self.socket.close()
+
+    async def wait_writable(self) -> None:
+        """Wait until the channel is `writable` or closed."""
+        if not self.loop.in_event_loop() and not self.closed:
+            await asyncio.wrap_future(self.loop.submit(self.wait_writable))
+            return
+        while not self.writable and not self.closed:
+            waiter = self.loop.create_future()
+            self._writers = (*(each for each in self._writers if not each.done()), waiter)
+            await waiter
+
+    def set_writable(self, writable: bool) -> None:
+        self.writable = writable
+        if writable:
+            self._wake_writers()
+        self.pipeline.head.fire_channel_writability_changed()
 
     def unhandled(self, message: object) -> None:
         """A message passed every handler."""
         logger.debug("No handler of %r took a %s", self, type(message).__name__)
+
+    def unencoded(self, message: object) -> bytes:
+        """A written object reached a stage that takes only bytes."""
+        raise TypeError(
+            f"A {type(message).__name__} reached the socket, which takes bytes. "
+            "Encode it, or add a handler that does."
+        )
 
     def failed(self, error: Exception) -> None:
         """An error passed every handler."""
@@ -107,7 +504,7 @@ class Channel(ABC):
         self.close()
 
     def hold_input(self, holder: object) -> None:
-        """Pause reading until `holder` lets go. The poller is only told if input does arrive."""
+        """Pause reading until `holder` lets go."""
         if holder not in self._holds:
             self._holds += (holder,)
             self.reading = False
@@ -123,12 +520,8 @@ class Channel(ABC):
         self.hold_input(self)
         self.loop.after_turn(lambda: self.release_input(self))
 
-    def want(self, events: int, wanted: bool) -> None:
-        """Start or stop asking the poller for `events`."""
-        interest = self._interest | events if wanted else self._interest & ~events
-        if interest != self._interest and not self.closed:
-            self._interest = interest
-            self.loop.poller.modify(self.socket.fileno(), interest)
+    def _wind_down(self, state: ChannelState) -> None:
+        self.state, self.closing, self.closed, self.reading = state, True, state is ChannelState.CLOSED, False
 
     def _queued(self, ending: Callable[[], None]) -> bool:
         """Pass `close` or `abort` to the channel's loop, if it has one and this is another thread."""
@@ -145,30 +538,45 @@ class Channel(ABC):
         self.reading = True
         self.pipeline.head.fire_user_event(ChannelEvent.READING_RESUMED)
         if self.reading:
-            self._ready(READ)  # the edge that announced waiting input has passed, and no other will come
+            self._read_on()
 
     def _abort(self) -> None:
         if self.closed:
             return
-        self.closed = self.closing = True
-        self.reading = False
-        if self._interest:
-            self.loop.poller.unregister(self.socket.fileno())
-        self.socket.close()
-        # Handlers hear of it from a clean stack, never from inside their own call to `close`.
-        self.loop.call_soon(self._finish)
+        attached = self.state is not ChannelState.NEW
+        self._wind_down(ChannelState.CLOSED)
+        self._release(attached)
+        if attached:  # handlers hear of it from a clean stack, never from inside their own call to `close`
+            self.loop.call_soon(self._finish)
+            self._wake_writers()
 
     def _finish(self) -> None:
         self.loop.channels.discard(self)
+        for leave in self.leave_groups:
+            leave(self)
         self.pipeline.head.fire_channel_inactive()
         self.pipeline.tear_down()
         if self.on_closed:
             self.on_closed(self)
+
+    def _wake_writers(self) -> None:
+        waiters, self._writers = self._writers, ()
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(None)
 
     @abstractmethod
     def _transport(self) -> ChannelHandler:
         """The handler at the head, where `write`, `flush` and `close` end."""
 
     @abstractmethod
-    def _ready(self, events: int) -> None:
-        """Act on the poller's events."""
+    def _open(self) -> None:
+        """Start to take input."""
+
+    @abstractmethod
+    def _read_on(self) -> None:
+        """Deliver the input that arrived during a pause."""
+
+    @abstractmethod
+    def _release(self, attached: bool) -> None:
+        """The channel has closed: free what it holds."""

@@ -3,8 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, Final
 
-from framework.channel.context import ChannelHandlerContext
-from framework.channel.handler import ChannelEvent, ChannelHandler
+from framework.channel.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext
 
 # What `decode` returns when it used some input, has no message to show for it, and can go on.
 CONTINUE: Final = object()

@@ -6,11 +6,9 @@ import math
 import os
 import socket
 from collections import deque
-from typing import Any, BinaryIO, Self, cast
+from typing import Any, BinaryIO, Self
 
-from framework.channel.channel import Initializer
-from framework.channel.handler import ChannelHandler
-from framework.channel.pipeline import ChannelPipeline
+from framework.channel.channel import ChannelHandler, ChannelPipeline, Initializer
 from framework.channel.stream import StreamChannel
 from framework.loop import EventLoop
 from framework.loop.group import dispose
@@ -103,7 +101,7 @@ class EmbeddedChannel(StreamChannel):
         self.outbound: list[Any] = []
         self._errors: list[Exception] = []
         self._peer = _FakeSocket()
-        super().__init__(cast(socket.socket, self._peer), initialize, ("127.0.0.1", 50000))
+        super().__init__(self._peer, initialize, ("127.0.0.1", 50000))  # type: ignore[arg-type]
         self.loop = _FakeClockLoop()
         self.loop.call_soon(self.attach, self.loop)
         try:
@@ -201,5 +199,5 @@ class EmbeddedChannel(StreamChannel):
     def _ready(self, events: int) -> None:
         super()._ready(events)
         # Each piece is a read of its own, so unlike in a real socket, a short read may leave more behind.
-        if self._peer.incoming and (self.reading or self.closing) and not (self.closed or self._at_eof):
+        if self._peer.incoming and (self.reading or self.closing) and not (self.closed or self.input_ended):
             self.loop.call_soon(self._ready, READ)

@@ -1,11 +1,8 @@
 """Noticing that a connection has gone quiet."""
 
 from asyncio import TimerHandle
-from typing import cast
 
-from framework.channel.context import ChannelHandlerContext
-from framework.channel.handler import ChannelEvent, ChannelHandler
-from framework.channel.stream import StreamChannel
+from framework.channel.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext
 
 
 class IdleHandler(ChannelHandler):
@@ -30,7 +27,7 @@ class IdleHandler(ChannelHandler):
         self._timer.cancel()
 
     def _check(self, ctx: ChannelHandlerContext) -> None:
-        channel = cast(StreamChannel, ctx.channel)
+        channel = ctx.channel
         last = max(channel.last_read, channel.last_write) if self._count_writes else channel.last_read
         if last + self._timeout > ctx.loop.time():
             self._timer = ctx.loop.call_at(last + self._timeout, self._check, ctx)

@@ -8,10 +8,8 @@ from typing import Any
 
 import msgspec
 
-from framework.channel.context import ChannelHandlerContext
+from framework.channel.channel import ChannelHandler, ChannelHandlerContext, ChannelPipeline
 from framework.channel.decoder import Decoder
-from framework.channel.handler import ChannelHandler
-from framework.channel.pipeline import ChannelPipeline
 from framework.channel.stream import StreamChannel
 from framework.loop import EventLoop
 
@@ -50,7 +48,7 @@ class _Link(StreamChannel):
         if self.closing:
             self.abort()
         else:
-            self._outbox.discard()
+            self.outbox.discard()
             with suppress(OSError):
                 self.socket.shutdown(socket.SHUT_RD)
 

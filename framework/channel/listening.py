@@ -9,9 +9,8 @@ import stat
 from contextlib import suppress
 from typing import Any
 
-from framework.channel.channel import TURN_LIMIT, Channel, Initializer
-from framework.channel.context import ChannelHandlerContext, logger
-from framework.channel.handler import ChannelHandler
+from framework.channel.channel import Channel, ChannelHandler, ChannelHandlerContext, Initializer, logger
+from framework.channel.polled import TURN_LIMIT, PolledChannel
 from framework.channel.stream import StreamChannel
 from framework.loop.poller import READ
 
@@ -49,7 +48,7 @@ class _Transport(ChannelHandler):
         ctx.channel.abort()
 
 
-class ListeningChannel(Channel):
+class ListeningChannel(PolledChannel):
     """Each accepted connection enters the pipeline as a `StreamChannel` that has no loop yet."""
 
     __slots__ = ("address", "_child_initializer", "_family", "_quiet_until", "_child")
@@ -107,8 +106,8 @@ class ListeningChannel(Channel):
         self.hold_input(error)
         self.loop.call_later(_ACCEPT_PAUSE, self.release_input, error)
 
-    def _abort(self) -> None:
-        if not self.closed and self._family == socket.AF_UNIX:
+    def _release(self, attached: bool) -> None:
+        if self._family == socket.AF_UNIX:
             with suppress(OSError, ValueError):
                 os.unlink(self.address)
-        super()._abort()
+        super()._release(attached)

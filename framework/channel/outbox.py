@@ -1,19 +1,13 @@
 """The head of a stream channel's pipeline: what was written and has yet to reach the socket."""
 
-from __future__ import annotations
-
+from abc import abstractmethod
+from asyncio import TimerHandle
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
-from framework.channel.channel import TURN_LIMIT
-from framework.channel.context import ChannelHandlerContext
-from framework.channel.handler import ChannelHandler
+from framework.channel.channel import ChannelHandler, ChannelHandlerContext
+from framework.channel.polled import TURN_LIMIT, PolledChannel
 from framework.loop.poller import WRITE
-
-if TYPE_CHECKING:
-    from asyncio import TimerHandle
-
-    from framework.channel.stream import StreamChannel
 
 _GATHER_LIMIT = 1024  # IOV_MAX
 _SENDFILE_LIMIT = 1 << 20
@@ -31,10 +25,32 @@ class FileRegion:
         return self.count
 
 
+class OutboxChannel(PolledChannel):
+    """What an outbox needs of its channel."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def send_file(self, file: BinaryIO, offset: int, count: int) -> int:
+        """Send part of a file, and return how much of it the socket took."""
+
+    @abstractmethod
+    def write_failed(self) -> None:
+        """The socket refused a write."""
+
+    @abstractmethod
+    def begin_close(self) -> None:
+        """A `close` has passed every handler."""
+
+    @abstractmethod
+    def finish_close(self) -> None:
+        """The channel is closing, and the outbox is empty."""
+
+
 class Outbox(ChannelHandler):
     __slots__ = ("size", "_channel", "_queue", "_regions", "_flush_due", "_stall_timer", "_bound_send")
 
-    def __init__(self, channel: StreamChannel) -> None:
+    def __init__(self, channel: OutboxChannel) -> None:
         self.size = 0
         self._channel = channel
         self._queue: list[Any] = []  # bytes, memoryviews and file regions

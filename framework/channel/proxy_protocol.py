@@ -2,11 +2,9 @@
 
 import ipaddress
 import re
-from typing import cast
 
-from framework.channel.context import ChannelHandlerContext, logger
+from framework.channel.channel import ChannelHandlerContext, logger
 from framework.channel.decoder import Decoder
-from framework.channel.stream import StreamChannel
 
 _V1_START = b"PROXY "
 _V1_MAX_SIZE = 107
@@ -78,6 +76,6 @@ class ProxyProtocolDecoder(Decoder):
             size, client = header
             del buffer[:size]
             if client:
-                cast(StreamChannel, ctx.channel).remote_address = client
+                ctx.channel.remote_address = client
             ctx.fire_channel_active()
             ctx.pipeline.remove(ctx.name)

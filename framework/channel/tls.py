@@ -1,46 +1,52 @@
-"""TLS as a pipeline stage: ciphertext on the socket's side, plain bytes on the other."""
+"""TLS as a pipeline stage: ciphertext on the socket's side, plain bytes on the other.
+
+    HANDSHAKING ----handshake done----> OPEN ----close----> CLOSED
+         |                                                    ^
+         +--close, with writes waiting--> CLOSE_WAITING ------+  once the handshake is done and they are sent
+
+A close in HANDSHAKING with nothing to send leads straight to CLOSED. Input can end in any state.
+"""
 
 import ssl
-from asyncio import TimerHandle
 from contextlib import suppress
-from typing import Any, cast
+from enum import Enum, auto
+from typing import Any
 
-from framework.channel.context import ChannelHandlerContext, logger
-from framework.channel.handler import ChannelEvent, ChannelHandler
-from framework.channel.stream import StreamChannel
+from framework.channel.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext, logger
 
 # A memory BIO never shrinks, so each is given one record's worth at a time.
 _RECORD_SIZE = 16 * 1024
 
 
+class _State(Enum):
+    HANDSHAKING = auto()
+    CLOSE_WAITING = auto()
+    OPEN = auto()
+    CLOSED = auto()
+
+
+_HANDSHAKING, _CLOSE_WAITING, _OPEN, _CLOSED = _State
+_BEFORE_OPEN = (_HANDSHAKING, _CLOSE_WAITING)
+
+
 class TlsHandler(ChannelHandler):
     """The server's side. Later handlers hear `channel_active` once the handshake is done."""
 
-    __slots__ = (
-        "tls",
-        "_incoming",
-        "_outgoing",
-        "_timeout",
-        "_timer",
-        "_early",
-        "_close_due",
-        "_input_ended",
-    )
+    __slots__ = ("tls", "_state", "_incoming", "_outgoing", "_timeout", "_timer", "_early", "_input_ended")
 
     def __init__(self, context: ssl.SSLContext, handshake_timeout: float = 10.0) -> None:
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self.tls = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
+        self._state = _HANDSHAKING
         self._timeout = handshake_timeout
-        self._timer: TimerHandle | None = None  # runs during the handshake
         self._early = bytearray()  # written during the handshake
-        self._close_due = self._input_ended = False
+        self._input_ended = False
 
     def handler_added(self, ctx: ChannelHandlerContext) -> None:
         self._timer = ctx.loop.call_later(self._timeout, ctx.channel.abort)
 
     def handler_removed(self, ctx: ChannelHandlerContext) -> None:
-        if self._timer:
-            self._timer.cancel()
+        self._timer.cancel()
 
     def channel_active(self, ctx: ChannelHandlerContext) -> None:
         pass
@@ -73,11 +79,12 @@ class TlsHandler(ChannelHandler):
     def write(self, ctx: ChannelHandlerContext, message: Any) -> None:
         if type(message) is not bytes:
             plain = isinstance(message, bytes | bytearray | memoryview)
-            message = bytes(message) if plain else cast(StreamChannel, ctx.channel).unencoded(message)
-        if ctx.channel.closing or self._close_due or not message:
+            message = bytes(message) if plain else ctx.channel.unencoded(message)
+        if ctx.channel.closing or not message:
             return
-        if self._timer:
-            self._early += message
+        if self._state is not _OPEN:
+            if self._state is _HANDSHAKING:
+                self._early += message
         elif len(message) <= _RECORD_SIZE:
             ctx.write(self._encrypt(message))
         else:
@@ -87,10 +94,10 @@ class TlsHandler(ChannelHandler):
 
     def close(self, ctx: ChannelHandlerContext) -> None:
         if self._early and not self._input_ended:
-            self._close_due = True
+            self._state = _CLOSE_WAITING
             return
-        if not self._timer and not ctx.channel.closing:
-            self._close_due = True
+        was_open, self._state = self._state is _OPEN, _CLOSED
+        if was_open and not ctx.channel.closing:
             with suppress(ssl.SSLError):  # we do not wait for the peer's close-notify
                 self.tls.unwrap()
             ctx.write(self._outgoing.read())
@@ -101,9 +108,9 @@ class TlsHandler(ChannelHandler):
         return self._outgoing.read()
 
     def _finish_handshake(self, ctx: ChannelHandlerContext) -> None:
-        early, close_due = bytes(self._early), self._close_due
+        self._timer.cancel()
+        early, close_due, self._state = bytes(self._early), self._state is _CLOSE_WAITING, _OPEN
         self._early.clear()
-        self._timer, self._close_due = None, False
         self.write(ctx, early)
         if close_due:
             self.close(ctx)
@@ -111,9 +118,8 @@ class TlsHandler(ChannelHandler):
             ctx.fire_channel_active()
 
     def _decrypt(self, ctx: ChannelHandlerContext) -> None:
-        if self._timer:
+        if self._state in _BEFORE_OPEN:
             self.tls.do_handshake()
-            self._timer.cancel()
             self._finish_handshake(ctx)
         while self._incoming.pending and not ctx.channel.closing:
             if not (data := self.tls.read(_RECORD_SIZE)):
@@ -123,7 +129,7 @@ class TlsHandler(ChannelHandler):
     def _end_input(self, ctx: ChannelHandlerContext) -> None:
         if not self._input_ended:
             self._input_ended = True
-            if self._timer:
+            if self._state in _BEFORE_OPEN:
                 ctx.close()  # the handshake can never finish
             else:
                 ctx.fire_user_event(ChannelEvent.INPUT_SHUTDOWN)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from framework.channel import StreamChannel
+from framework.channel import Channel
 from framework.http.cookies import parse_cookies
 from framework.http.errors import HTTPException
 from framework.http.forwarded import Source
@@ -55,7 +55,7 @@ class Request:
     _streamed = False
 
     def __init__(
-        self, head: RequestHead, body: RequestBody | None, channel: StreamChannel, service: HttpService
+        self, head: RequestHead, body: RequestBody | None, channel: Channel, service: HttpService
     ) -> None:
         self.head = head
         self.channel = channel

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from framework.http.errors import HTTPException
 from framework.http.forwarded import TrustedProxies
-from framework.http.limits import HttpLimits
+from framework.http.limits import Limits
 from framework.http.responses import Response, error_response
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def report_crash(request: Request, error: BaseException) -> Response:
 @dataclass(kw_only=True, slots=True)
 class HttpService:
     respond: Callable[[Request], Awaitable[Response]]
-    limits: HttpLimits = field(default_factory=HttpLimits)
+    limits: Limits = field(default_factory=Limits)
     state: Mapping[str, Any] = field(default_factory=dict)  # what the lifespan yielded
     secure: bool = False
     proxies: TrustedProxies | None = None

@@ -9,7 +9,7 @@ from contextlib import aclosing
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
-from framework.channel import StreamChannel
+from framework.channel import Channel
 from framework.channel.outbox import FileRegion
 from framework.http.json import encode_json
 from framework.http.messages import BodyChunk
@@ -60,7 +60,7 @@ class EventSourceResponse(StreamingResponse):
 
     media_type = "text/event-stream"
     endless = True
-    _channel: StreamChannel | None = None
+    _channel: Channel | None = None
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class EventSourceResponse(StreamingResponse):
         channel, seconds = self._channel, self._keep_alive or 0
         timer: TimerHandle | None = None
 
-        def comment(channel: StreamChannel) -> None:
+        def comment(channel: Channel) -> None:
             nonlocal timer
             timer = channel.loop.call_later(seconds, comment, channel)
             if not channel.pending_bytes and not channel.closing:

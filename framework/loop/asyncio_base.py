@@ -112,7 +112,8 @@ class AsyncioBase(asyncio.SelectorEventLoop):
         if self._checking:
             self._check_call(callback)
             handle: Any = asyncio.Handle(callback, args, self, context)
-        else:  # the same at half the cost, which every step of every task pays
+        else:
+            # Every step of every task comes here, and filling in a blank handle costs half of its __init__.
             handle = Handle()
             handle._callback, handle._args, handle._loop = callback, args, self
             handle._context = copy_context() if context is None else context
@@ -133,7 +134,8 @@ class AsyncioBase(asyncio.SelectorEventLoop):
                 self._run_timed(handle)
             elif handle._args:
                 run_handle(handle)
-            else:  # the same at half the cost, for the first step of every task
+            else:
+                # A task's first step has no arguments, and calling it directly costs half of `run_handle`.
                 try:
                     handle._context.run(handle._callback)
                 except BaseException as error:

@@ -5,23 +5,21 @@ import inspect
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from framework.loop.event_loop import EventLoop
+from typing import Any
 
 
 class Calls:
     """A loop's unfinished calls. Every future completes, if only by being cancelled as the loop closes."""
 
-    __slots__ = ("_loop", "_pending")
+    __slots__ = ("_pending",)
 
-    def __init__(self, loop: "EventLoop") -> None:
-        self._loop = loop
+    def __init__(self) -> None:
         self._pending: set[Future[Any]] = set()
 
-    def start(self, delay: float, function: Callable[..., Any], args: tuple[Any, ...]) -> Future[Any]:
-        loop = self._loop
+    def start(
+        self, execute: Callable[..., None], delay: float, function: Callable[..., Any], args: tuple[Any, ...]
+    ) -> Future[Any]:
+        """`execute` queues a call on the loop."""
         future: Future[Any] = Future()
 
         async def call() -> Any:
@@ -33,14 +31,14 @@ class Calls:
             return await result if inspect.isawaitable(result) else result
 
         def begin() -> None:
-            task = loop.create_task(call())
+            task = asyncio.create_task(call())
             task.add_done_callback(lambda _: _report(task, future))
             future.add_done_callback(lambda _: _cancel(task))
 
         self._pending.add(future)
         future.add_done_callback(self._forget)
         try:
-            loop.execute(begin)
+            execute(begin)
         except BaseException:
             future.cancel()
             raise

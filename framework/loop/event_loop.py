@@ -92,7 +92,7 @@ class EventLoop(AsyncioBase):
         self._max_pending = max_pending_tasks or math.inf
         self._admission = RLock()  # reentrant, as a signal handler may call `execute`
         self._admitting = True
-        self._calls = Calls(self)
+        self._calls = Calls()
         self._looping = self._stop_asked = self._asleep = False
         self._spins = 0
         super().__init__(POLLERS[poller]())
@@ -274,7 +274,7 @@ class EventLoop(AsyncioBase):
 
     def schedule(self, delay: float, function: Callable[..., Any], *args: Any) -> Future[Any]:
         """Like `submit`, after `delay` seconds. Cancelling the future cancels the call."""
-        return self._calls.start(delay, function, args)
+        return self._calls.start(self.execute, delay, function, args)
 
     def register(self, channel: Registrable) -> None:
         """Bind a channel to this loop for life. It counts as one of `channels` from this moment."""
@@ -293,3 +293,10 @@ class EventLoop(AsyncioBase):
     def rebuild_poller(self) -> None:
         """Replace the kernel's table of descriptors, as the spin guard does."""
         self.call_soon_threadsafe(self.poller.rebuild)
+
+
+def running_loop() -> EventLoop:
+    loop = asyncio.get_running_loop()
+    if not isinstance(loop, EventLoop):
+        raise RuntimeError(f"This must run on a framework.loop.EventLoop, not on {loop!r}.")
+    return loop

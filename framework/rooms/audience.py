@@ -1,12 +1,11 @@
-"""The listeners that get a room's messages as they come, and how one message reaches thousands."""
+"""The listeners that get a room's messages as they come."""
 
 from collections.abc import Iterator
 from typing import Protocol
 
-from framework.channel import StreamChannel
-from framework.channel.stream import write_to_all
 from framework.rooms.events import RoomEvent
 from framework.rooms.sockets import SocketListener
+from framework.websocket.group import SocketGroup
 
 
 class Listener(Protocol):
@@ -19,45 +18,41 @@ class Listener(Protocol):
 
 
 class Audience:
-    """A broadcast costs what it touches, so sockets are grouped by format and only their channels visited."""
+    """Sockets are in two groups, by whether they take envelopes, and a message is framed once for each."""
 
-    __slots__ = ("_sockets", "_others")
+    __slots__ = ("_sockets", "_groups", "_others")
 
     def __init__(self) -> None:
-        self._sockets: dict[int, dict[StreamChannel, SocketListener]] = {}
+        self._sockets: dict[Listener, None] = {}
+        self._groups: dict[bool, SocketGroup] = {}
         self._others: dict[Listener, None] = {}
 
     def __len__(self) -> int:
-        return len(self._others) + sum(map(len, self._sockets.values()))
+        return len(self._others) + len(self._sockets)
 
     def __iter__(self) -> Iterator[Listener]:
         yield from self._others
-        for group in self._sockets.values():
-            yield from group.values()
+        yield from self._sockets
 
     def add(self, listener: Listener) -> None:
         if isinstance(listener, SocketListener):
-            self._sockets.setdefault(listener.format, {})[listener.channel] = listener
+            self._sockets[listener] = None
+            if listener.envelope not in self._groups:
+                self._groups[listener.envelope] = SocketGroup()
+            self._groups[listener.envelope].add(listener.connection)
         else:
             self._others[listener] = None
 
     def remove(self, listener: Listener) -> None:
         if isinstance(listener, SocketListener):
-            del self._sockets[listener.format][listener.channel]
+            del self._sockets[listener]
+            self._groups[listener.envelope].discard(listener.connection)
         else:
             del self._others[listener]
 
     def deliver(self, event: RoomEvent) -> None:
-        """It works on copies throughout, as a listener may leave as it is delivered to."""
-        for group in filter(None, list(self._sockets.values())):
-            first = next(iter(group.values()))
-            message = first.message(event)
-            frame = first.codec.shared_frame(message)
-            if frame is message.compressed_frame:
-                for socket in group.values():
-                    socket.codec.shared_frame(message)  # so that its own compressor starts afresh
-            for channel in write_to_all(list(group), frame):
-                if channel in group:
-                    group[channel].deliver(event)
-        for listener in list(self._others):
+        for envelope, group in self._groups.items():
+            if group:
+                group.broadcast(event.envelope if envelope else event.bare)
+        for listener in list(self._others):  # a copy, as a listener may leave as it is delivered to
             listener.deliver(event)

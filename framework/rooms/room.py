@@ -3,7 +3,7 @@
 import asyncio
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
@@ -14,8 +14,7 @@ from framework.rooms.registry import LoopRooms, RoomRegistry
 from framework.rooms.sockets import SocketListener
 from framework.rooms.subscription import Subscription
 from framework.websocket.connection import WebSocketConnection
-from framework.websocket.service import WebSocketService
-from framework.websocket.websocket import WebSocket
+from framework.websocket.websocket import WebSocket, open_connection
 
 
 class Room:
@@ -49,15 +48,15 @@ class Room:
             join = partial(self.join, ws, member=member, since=since, envelope=envelope)
             await asyncio.wrap_future(loop.submit(join))
             return
-        max_backlog = cast(WebSocketService, ws.request.service).limits.ws_max_backlog
-        listener = SocketListener(None if member is None else _identify(member), envelope, max_backlog)
+        listener = SocketListener(None if member is None else _identify(member), envelope)
         feed = self._open_feed()
+        connection: WebSocketConnection | None = None
 
-        def leave() -> None:
+        def leave(_: object = None) -> None:
             if feed.sockets.get(ws) is leave:
                 del feed.sockets[ws]
-            if ws._connection:
-                ws._connection.on_close = tuple(each for each in ws._connection.on_close if each is not leave)
+            if connection:
+                connection.forget_on_close(leave)
             feed.remove(listener)
 
         if feed.sockets.setdefault(ws, leave) is not leave:
@@ -65,11 +64,10 @@ class Room:
         try:
             # First the room, then the handshake: a client that sees its socket open is already a member.
             await feed.add(listener, since)
-            await ws.accept()
+            connection = await open_connection(ws)
         except BaseException:
             leave()
             raise
-        connection = cast(WebSocketConnection, ws._connection)
         if connection.outcome:
             leave()
         else:

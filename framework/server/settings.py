@@ -10,11 +10,11 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, get_args, get_orig
 import msgspec
 
 from framework.http.forwarded import TrustedProxies
+from framework.http.limits import Limits
 from framework.loop.event_loop import DEFAULT_POLLER, PollerName
 from framework.loop.group import usable_cores
 from framework.rooms.backplane import HISTORY_SIZE
 from framework.server.errors import StartupError
-from framework.websocket.limits import WebSocketLimits
 
 _MAY_BE_ZERO = {
     "port", "metrics_port", "max_body_size", "ping_interval", "ping_timeout", "worker_timeout",
@@ -23,7 +23,7 @@ _SWITCHES = {"on": True, "yes": True, "off": False, "no": False}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(WebSocketLimits):
+class Settings(Limits):
     host: Annotated[str, "Address to listen on; 0.0.0.0 or :: for every interface."] = "127.0.0.1"
     port: Annotated[int, "Port to listen on; 0 for any free one."] = 8000
     uds: Annotated[str | None, "Listen on this Unix socket instead of a port."] = None
@@ -136,7 +136,7 @@ class Option(NamedTuple):
 
 def options() -> Iterator[Option]:
     """The server's own settings, then the limits."""
-    limits = len(fields(WebSocketLimits))
+    limits = len(fields(Limits))
     for field in (*fields(Settings)[limits:], *fields(Settings)[:limits]):
         kind, help = get_args(field.type)
         yield Option(field.name, kind, field.default, help)

@@ -3,17 +3,22 @@
 None of it depends on what the route handler is doing, except that reading pauses while its inbox is full.
 """
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
-from framework.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext, StreamChannel
+from framework.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext
+from framework.http.limits import Limits
 from framework.http.messages import GoAway
 from framework.websocket.messages import (
     DROPPED,
     GOING_AWAY,
     INTERNAL_ERROR,
     RESTARTING,
+    TRY_AGAIN_LATER,
+    Broadcast,
     Close,
     Ping,
     Pong,
@@ -24,6 +29,8 @@ _INBOX_LIMIT = 64 * 1024
 _MESSAGE_OVERHEAD = 64  # so that empty messages fill the inbox too
 _CLOSE_TIMEOUT = 5.0  # for the peer to answer our Close
 
+OnClose = Callable[["WebSocketConnection"], None]
+
 
 class WebSocketConnection(ChannelHandler):
     """`outcome` is set by the first Close in either direction, after which nothing more is sent.
@@ -33,15 +40,15 @@ class WebSocketConnection(ChannelHandler):
 
     __slots__ = (
         "ctx", "channel", "inbox", "outcome", "ended", "discarding", "on_close",
-        "_ping_timeout", "_backlog", "_waiters", "_timer", "_silent_since", "_unanswered_ping",
+        "_limits", "_backlog", "_waiters", "_timer", "_silent_since", "_unanswered_ping",
     )  # fmt: skip
 
-    def __init__(self, ping_timeout: float) -> None:
+    def __init__(self, limits: Limits) -> None:
         self.inbox: list[str | bytes] = []  # short, and an empty deque would be a tenth of an idle socket
         self.outcome: Close | None = None
         self.ended = self.discarding = False
-        self.on_close: tuple[Callable[[], None], ...] = ()  # called when `outcome` is set
-        self._ping_timeout = ping_timeout
+        self.on_close: tuple[OnClose, ...] = ()  # called when `outcome` is set
+        self._limits = limits
         self._backlog = 0
         self._waiters: list[asyncio.Future[None]] = []
         self._timer: asyncio.TimerHandle | None = None  # for a sign of life, or for the peer's Close
@@ -66,6 +73,21 @@ class WebSocketConnection(ChannelHandler):
         self._waiters.append(waiter)
         return waiter
 
+    def push(self, message: Broadcast) -> None:
+        """Send without waiting. A socket whose queue would pass `ws_max_backlog` is closed instead."""
+        if self.outcome:
+            return
+        if not self.channel.writable and self._is_too_far_behind(len(message.data)):
+            self.send_close(TRY_AGAIN_LATER, "too far behind")
+            return
+        try:
+            self.ctx.write(message)
+        except Exception as error:  # from a stage of the user's, which must not cost other sockets theirs
+            self.channel.pipeline.head.fire_exception_caught(error)
+
+    def forget_on_close(self, callback: OnClose) -> None:
+        self.on_close = tuple(each for each in self.on_close if each != callback)
+
     def send_close(self, code: int, reason: str = "") -> None:
         """Start the closing handshake, unless it has started."""
         if not self.outcome:
@@ -82,7 +104,7 @@ class WebSocketConnection(ChannelHandler):
 
     def handler_added(self, ctx: ChannelHandlerContext) -> None:
         self.ctx = ctx
-        self.channel = cast(StreamChannel, ctx.channel)
+        self.channel = ctx.channel
         self.channel.linger = True
 
     def handler_removed(self, ctx: ChannelHandlerContext) -> None:
@@ -133,6 +155,12 @@ class WebSocketConnection(ChannelHandler):
             self.send_close(INTERNAL_ERROR)
             ctx.fire_exception_caught(error)
 
+    def _is_too_far_behind(self, size: int) -> bool:
+        channel, room = self.channel, self._limits.ws_max_backlog - size
+        if channel.pending_bytes > room:
+            channel.flush()  # a burst within one turn is no fault of the reader's
+        return not channel.writable and channel.pending_bytes > room
+
     def _answer_ping(self) -> None:
         # A peer that is not reading gets one pong, for its latest ping (RFC 6455 section 5.5.3).
         if self._unanswered_ping and self.channel.writable and not self.outcome:
@@ -146,9 +174,9 @@ class WebSocketConnection(ChannelHandler):
         self.ctx.write(Ping())
         if self._timer:
             self._timer.cancel()
-        if self._ping_timeout:
+        if timeout := self._limits.ping_timeout:
             self._silent_since = channel.last_read
-            self._timer = self.ctx.loop.call_later(self._ping_timeout, self._check_life)
+            self._timer = self.ctx.loop.call_later(timeout, self._check_life)
 
     def _check_life(self) -> None:
         self._timer, channel = None, self.channel
@@ -165,7 +193,7 @@ class WebSocketConnection(ChannelHandler):
             self.outcome = outcome
             callbacks, self.on_close = self.on_close, ()
             for callback in callbacks:
-                callback()
+                callback(self)
 
     def _hang_up(self) -> None:
         self.end_input()

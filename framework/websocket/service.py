@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from framework.http.limits import Limits
 from framework.http.service import HttpService
 from framework.websocket.codecs.codec import WebSocketCodec
 from framework.websocket.codecs.deflate import Deflate
 from framework.websocket.codecs.wsproto_codec import WsprotoCodec
-from framework.websocket.limits import WebSocketLimits
 
 
 @dataclass(kw_only=True, slots=True)
 class WebSocketService(HttpService):
-    limits: WebSocketLimits = field(default_factory=WebSocketLimits)
+    limits: Limits = field(default_factory=Limits)
     frame_codec: Callable[[int, Deflate | None], WebSocketCodec] = WsprotoCodec
     allow_loopback_origins: bool = False

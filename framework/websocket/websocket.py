@@ -181,7 +181,7 @@ class WebSocket:
             headers["sec-websocket-extensions"] = deflate.terms
 
         def switch(pipeline: ChannelPipeline) -> None:
-            self._connection = WebSocketConnection(limits.ping_timeout)
+            self._connection = WebSocketConnection(limits)
             self._connection.on_close = (self._on_close,)
             pipeline.replace("handler", self._connection)
             if "idle" in pipeline:
@@ -209,13 +209,18 @@ class WebSocket:
         elif self._switched:  # the handler ended between accepting and the switch
             self.request.add_cleanup(lambda: self._finish(code, reason))
 
-    def _on_close(self) -> None:
+    def _on_close(self, _: WebSocketConnection) -> None:
         if self.request.service.draining:
             self.request.channel.loop.call_later(_UNAWARE_GRACE, self._cancel_if_unaware)
 
     def _cancel_if_unaware(self) -> None:
         if self._task and not self._aware and not (self._connection and self._connection.inbox):
             self._task.cancel()
+
+
+async def open_connection(ws: WebSocket) -> WebSocketConnection:
+    """Accept `ws` if that is still to do, and return what a `SocketGroup` takes."""
+    return ws._connection or await ws._open()
 
 
 async def serve_websocket(request: Request, handler: Callable[[WebSocket], Awaitable[object]]) -> Response:

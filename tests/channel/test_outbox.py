@@ -2,9 +2,8 @@ import random
 
 import pytest
 
-from framework.channel import ChannelHandler, EmbeddedChannel
+from framework.channel import ChannelGroup, ChannelHandler, EmbeddedChannel
 from framework.channel.outbox import FileRegion
-from framework.channel.stream import write_to_all
 from tests.support.handlers import Recorder
 from tests.support.loops import spy, turn
 
@@ -67,6 +66,12 @@ def test_the_writes_of_one_turn_leave_in_one_system_call(channel, monkeypatch):
     assert sends == [(b"abc",)]
 
 
+def write_encoded(channel, data):
+    group = ChannelGroup()
+    group.add(channel)
+    return group.write_encoded(data, channel.loop.now)
+
+
 class Encoder(ChannelHandler):
     def write(self, ctx, message):
         ctx.write(message)
@@ -84,7 +89,7 @@ def test_writing_past_the_pipeline_keeps_the_order_however_little_the_socket_tak
             case 1:
                 channel.advance(0.001)
             case choice:
-                if choice == 2 or write_to_all([channel], data):
+                if choice == 2 or write_encoded(channel, data):
                     channel.write(data)
                 written += data
     channel.limit_writes(None)
@@ -95,7 +100,7 @@ def test_only_the_first_write_past_the_pipeline_in_a_turn_is_sent_at_once(stack,
     channel = stack.enter_context(EmbeddedChannel(Encoder()))
     channel.advance(1)
     sends = spy(monkeypatch, channel.socket, "send")
-    assert [write_to_all([channel], piece) for piece in (b"a", b"b", b"c")] == [[], [], []]
+    assert [write_encoded(channel, piece) for piece in (b"a", b"b", b"c")] == [[], [], []]
     assert sends == [(b"a",)]
     turn(channel.loop)
     assert sends == [(b"a",), (b"bc",)]

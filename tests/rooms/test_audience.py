@@ -77,3 +77,31 @@ def test_a_stage_sees_every_message_and_one_that_fails_costs_the_others_nothing(
         watched.recv(20)
     assert seen == ["first", "second"]
     assert "not that" in caplog.text
+
+
+class OwnCodec(ChannelHandler):
+    """It only writes, and shares no code with ours."""
+
+    def write(self, ctx, message):
+        if isinstance(message, Broadcast):
+            payload = f"own {message.data}".encode()
+            ctx.write(bytes([0x81, len(payload)]) + payload)
+
+    def channel_read(self, ctx, message):
+        ctx.close()
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_room_speaks_through_a_codec_of_the_users(app, serve, stack, when):
+    @app.websocket("/own")
+    async def own(ws: WebSocket):
+        await (app.room("r").join(ws) if when == "after" else ws.accept())
+        ws.request.channel.pipeline.replace("codec", OwnCodec())
+        await app.room("r").join(ws)
+        await app.room("r").publish("hello")
+        await ws.wait_closed()
+
+    server = serve(app)
+    usual = join(stack, server)
+    special = stack.enter_context(connect(f"{server.url.replace('http', 'ws')}/own"))
+    assert (usual.recv(20), special.recv(20)) == ("hello", "own hello")

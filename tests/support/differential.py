@@ -2,7 +2,7 @@
 
 from framework.channel import ChannelHandler, EmbeddedChannel
 from framework.http.errors import HTTPException
-from framework.http.limits import HttpLimits
+from framework.http.limits import Limits
 from framework.http.messages import END_OF_BODY, RequestHead
 from framework.http.responses import Response
 from framework.server.worker.codecs import load_codecs
@@ -55,7 +55,7 @@ class _Messages(_Recorder):
 
 
 def read_requests(pair, pieces):
-    return _Requests().run(pair.http(HttpLimits(max_head_size=2000)), pieces)
+    return _Requests().run(pair.http(Limits(max_head_size=2000)), pieces)
 
 
 def read_messages(pair, pieces, compression):

@@ -8,15 +8,15 @@ A bad request is raised as an `HTTPException`, for the `handler` stage to answer
 import re
 from abc import abstractmethod
 from asyncio import TimerHandle
-from typing import Any, cast
+from typing import Any
 from urllib.parse import quote_from_bytes
 
-from framework.channel import ChannelHandlerContext, Decoder, StreamChannel
+from framework.channel import ChannelHandlerContext, Decoder
 from framework.channel.decoder import CONTINUE
 from framework.http.errors import HTTPException
 from framework.http.http1.chunked import ChunkedReader
 from framework.http.http1.encoder import StreamEncoder, write_whole
-from framework.http.limits import MAX_HEADERS, HttpLimits
+from framework.http.limits import MAX_HEADERS, Limits
 from framework.http.messages import CHUNKED, END_OF_BODY, BodyChunk, RequestHead
 from framework.http.responses import Response
 
@@ -32,7 +32,7 @@ class HttpCodec(Decoder):
         "_searched", "_blank_lines", "_head_timer", "_stream",
     )  # fmt: skip
 
-    def __init__(self, limits: HttpLimits) -> None:
+    def __init__(self, limits: Limits) -> None:
         super().__init__()
         self._limits = limits
         self._request: RequestHead | None = None  # the one whose response is still to be written
@@ -47,7 +47,7 @@ class HttpCodec(Decoder):
         """Parse one whole head. Raises `HTTPException` if it is malformed."""
 
     def handler_added(self, ctx: ChannelHandlerContext) -> None:
-        self._channel = cast(StreamChannel, ctx.channel)
+        self._channel = ctx.channel
         self._start_head_timer(ctx)
 
     def handler_removed(self, ctx: ChannelHandlerContext) -> None:

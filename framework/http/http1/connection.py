@@ -5,7 +5,7 @@ from contextlib import aclosing
 from contextvars import Context
 from typing import Any, cast
 
-from framework.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext, IdleHandler, StreamChannel
+from framework.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext, IdleHandler
 from framework.http.errors import ClientDisconnect, HTTPException
 from framework.http.http1.body import RequestBody
 from framework.http.http1.encoder import BODILESS
@@ -36,7 +36,7 @@ class HttpConnection(ChannelHandler):
 
     def handler_added(self, ctx: ChannelHandlerContext) -> None:
         self._ctx = ctx
-        self._channel = cast(StreamChannel, ctx.channel)
+        self._channel = ctx.channel
 
     def channel_read(self, ctx: ChannelHandlerContext, message: Any) -> None:
         if type(message) is RequestHead:

@@ -11,7 +11,7 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
 from framework.http.errors import HTTPException
 from framework.http.http1.codec import HttpCodec, check_line_endings
-from framework.http.limits import HttpLimits
+from framework.http.limits import Limits
 from framework.http.messages import DECISIVE, RequestHead
 
 _find_decisive = re.compile(rb"\n(%b):[ \t]*+([^\r]*(?<![ \t])|)" % b"|".join(sorted(DECISIVE))).findall
@@ -27,7 +27,7 @@ def _head_parser() -> HttpRequestParser:
 class HttptoolsCodec(HttpCodec):
     __slots__ = ("_parser",)
 
-    def __init__(self, limits: HttpLimits) -> None:
+    def __init__(self, limits: Limits) -> None:
         super().__init__(limits)
         self._parser: HttpRequestParser | None = None
 

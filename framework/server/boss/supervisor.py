@@ -3,9 +3,9 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterable
-from typing import Any, cast
+from typing import Any
 
-from framework.loop import EventLoop
+from framework.loop.event_loop import running_loop
 from framework.rooms.backplanes.hub.hub import Hub
 from framework.server.boss.dispatcher import Dispatcher
 from framework.server.boss.handle import WorkerHandle
@@ -25,7 +25,7 @@ _STABLE_AGE = 10.0  # a worker that lived this long did not crash because of how
 class Supervisor:
     def __init__(self, settings: Settings, launch: Callable[["Supervisor", int], WorkerHandle]) -> None:
         self.settings = settings
-        self.loop = cast(EventLoop, asyncio.get_running_loop())
+        self.loop = running_loop()
         self.dispatcher = Dispatcher()
         self.hub = Hub(self.loop, settings.room_history_size)
         self.workers: set[WorkerHandle] = set()  # all that are alive: starting, serving and draining

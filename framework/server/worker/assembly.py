@@ -4,9 +4,8 @@ import dataclasses
 import os
 import ssl
 from collections.abc import Callable
-from typing import cast
 
-from framework.channel import ChannelPipeline, IdleHandler, ProxyProtocolDecoder, StreamChannel, TlsHandler
+from framework.channel import ChannelPipeline, IdleHandler, ProxyProtocolDecoder, TlsHandler
 from framework.http.errors import HTTPException
 from framework.http.forwarded import TrustedProxies
 from framework.http.http1.connection import HttpConnection
@@ -41,7 +40,7 @@ class Assembly:
     def build(self, pipeline: ChannelPipeline, refuse: bool = False) -> None:
         """With `refuse`, the connection's first request gets a 503 and is its last."""
         settings = self._settings
-        cast(StreamChannel, pipeline.channel).write_timeout = settings.write_timeout
+        pipeline.channel.write_timeout = settings.write_timeout
         if settings.proxy_protocol:
             pipeline.add_last("proxy", ProxyProtocolDecoder())
         if self._tls:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from framework.http.http1.codec import HttpCodec
 from framework.http.http1.h11_codec import H11Codec
-from framework.http.limits import HttpLimits
+from framework.http.limits import Limits
 from framework.server.errors import StartupError
 from framework.websocket.codecs.codec import WebSocketCodec
 from framework.websocket.codecs.deflate import Deflate
@@ -13,7 +13,7 @@ from framework.websocket.codecs.wsproto_codec import WsprotoCodec
 
 
 class Codecs(NamedTuple):
-    http: Callable[[HttpLimits], HttpCodec]
+    http: Callable[[Limits], HttpCodec]
     websocket: Callable[[int, Deflate | None], WebSocketCodec]
 
 

@@ -13,7 +13,7 @@ from typing import Any, cast
 from framework.channel import Channel, ChannelPipeline
 from framework.channel.link import open_link
 from framework.http.messages import GoAway
-from framework.loop import EventLoop
+from framework.loop.event_loop import running_loop
 from framework.server.backplanes import open_backplane
 from framework.server.ipc import link
 from framework.server.loader import describe_failure
@@ -44,7 +44,7 @@ class Worker:
 
     def __init__(self, settings: Settings, control: socket.socket, hub: socket.socket) -> None:
         self.settings = settings
-        self.loop = cast(EventLoop, asyncio.get_running_loop())
+        self.loop = running_loop()
         self.loop.set_default_executor(ThreadPoolExecutor(_POOL_SIZE, thread_name_prefix="handler"))
         self.link = open_link(self.loop, control, link.ToWorker, self._receive, self._boss_gone)
         self._backplane = open_backplane(settings, hub)

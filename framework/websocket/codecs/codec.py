@@ -113,14 +113,23 @@ class WebSocketCodec(Decoder):
 
     def shared_frame(self, message: Broadcast) -> bytes:
         if self.deflate and len(message.data) >= MIN_SIZE and self.shares_compression:
-            if not message.compressed_frame:
-                opcode, payload = _payload(message.data)
-                message.compressed_frame = encode_frame(opcode | COMPRESSED, compress_alone(payload))
             self.deflate.forget()
-            return message.compressed_frame
-        if not message.frame:
-            message.frame = encode_frame(*_payload(message.data))
-        return message.frame
+            return compressed_frame(message)
+        return plain_frame(message)
+
+
+def plain_frame(message: Broadcast) -> bytes:
+    if not message.frame:
+        message.frame = encode_frame(*_payload(message.data))
+    return message.frame
+
+
+def compressed_frame(message: Broadcast) -> bytes:
+    """Each socket that is sent this must also have its own compressor `forget`."""
+    if not message.compressed_frame:
+        opcode, payload = _payload(message.data)
+        message.compressed_frame = encode_frame(opcode | COMPRESSED, compress_alone(payload))
+    return message.compressed_frame
 
 
 def _payload(data: str | bytes) -> tuple[int, bytes]:
