@@ -152,6 +152,7 @@ def test_type_checkers_see_every_name_that_is_imported_on_demand():
         ("channel.context", "framework.channel", "ChannelHandlerContext"),
         ("channel.handler", "framework.channel", "ChannelHandler"),
         ("channel.pipeline", "framework.channel", "ChannelPipeline"),
+        ("http.messages", "framework.http", "RequestHead"),
         ("web.compression", "framework", "GZipMiddleware"),
         ("web.cors", "framework", "CORSMiddleware"),
         ("web.markers", "framework", "Query"),
@@ -161,3 +162,25 @@ def test_type_checkers_see_every_name_that_is_imported_on_demand():
 def test_a_name_is_still_found_in_the_module_that_it_was_released_in(module, package, name):
     released, exported = importlib.import_module(f"framework.{module}"), importlib.import_module(package)
     assert getattr(released, name) is getattr(exported, name)
+
+
+def test_hello_world_loads_nothing_optional():
+    code = """
+import framework.server.worker_process, sys
+framework.App().get("/")(lambda: "hello")
+print(*sys.modules)
+"""
+    optional = (
+        "framework.asgi.mount",
+        "framework.server.dev",
+        "framework.server.metrics",
+        "framework.testing",
+        "multipart",
+        "pydantic",
+        "redis",
+        "httptools",
+        "prometheus_client",
+        "itsdangerous",
+        "watchfiles",
+    )
+    assert [name for name in run_python(code).split() if name.startswith(optional)] == []

@@ -1,70 +1,107 @@
 """An HTTP request, as ASGI messages."""
 
 import asyncio
-from typing import Any, cast
+from collections.abc import Awaitable
+from typing import Any
 
-from framework.asgi.exchange import Exchange
-from framework.asgi.types import Application, Message
+from framework.asgi.outlets import Pipe
+from framework.asgi.response import ResponseSender, stems_from_disconnect
+from framework.asgi.types import AsgiApp, Message
 from framework.http.errors import HTTPException
-from framework.http.http1.body import too_large
+from framework.http.exchange import OVER, Body, Outlet
 from framework.http.request import Request
+from framework.http.responder import Delegate
 from framework.http.responses import Response
 
+_ANSWERED = Response()  # an exchange that has had its response ignores another
 
-class HttpExchange(Exchange):
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
-        self._body = request.stream()
-        self._more_body = True
-        self._body_failed = False
-        self._reading: asyncio.Task[bytes] | None = None
-        self._turn = asyncio.Lock()
 
-    async def answer(self, application: Application, scope: dict[str, Any]) -> Response:
-        request = self._request
-        if request.head.length > request.body_limit:
-            raise too_large(request.body_limit)
-        # From 2.4 on, Starlette stops listening for the disconnect, and a quiet stream outlives its client.
-        scope |= {"type": "http", "method": request.method, "asgi": {"version": "3.0", "spec_version": "2.3"}}
-        self._launch(application, scope)
-        return cast(Response, await self._decision)
+class HttpCall(ResponseSender):
+    __slots__ = ("_request", "_body", "_more_body", "_body_failed", "_turn")
+
+    def __init__(self, request: Request, outlet: Outlet) -> None:
+        ResponseSender.__init__(self, request.exchange, outlet)
+        self._request = request
+        self._body: Body | None = None
+        self._more_body, self._body_failed = True, False
+        self._turn: asyncio.Lock | None = None
+
+    async def run(self, application: AsgiApp, scope: dict[str, Any]) -> Response:
+        try:
+            await application(scope, self.receive, self.send)
+        except Exception as error:
+            # An error may be no more than the application's way of saying that its client has let it down.
+            if not (self._body_failed or stems_from_disconnect(error)):
+                raise
+        else:
+            self.check_complete()
+        return _ANSWERED
 
     async def receive(self) -> Message:
-        async with self._turn:
-            if self._more_body and not self._over.is_set():
-                body = await self._read() if self._request.head.length else b""
-                self._more_body = bool(body)
-                if not self._body_failed:
-                    return {"type": "http.request", "body": body, "more_body": self._more_body}
-        await self._wait_until_over()
+        if self._more_body and self.outlet.stage is not OVER:
+            try:
+                piece = await self._read() if self._request.head.length else self._no_body()
+                if piece is not None:
+                    return {"type": "http.request", "body": piece, "more_body": self._more_body}
+            except HTTPException as error:  # too large, too slow or cut off
+                self._body_failed = True
+                self.outlet.refuse(error)
+            except RuntimeError:
+                if self._exchange.stage is not OVER:  # or it says only that the response has been sent
+                    raise
+        if not self._body_failed:
+            await (outlet := self.outlet).wait_over()
+            if self.outlet is not outlet:
+                await self.outlet.wait_over()
         return {"type": "http.disconnect"}
 
     async def send(self, message: Message) -> None:
-        if message["type"] == "http.response.start":
-            self._start_response(message)
-        elif message["type"] == "http.response.body":
-            await self._continue_response(message)
+        if (kind := message["type"]) == "http.response.start":
+            self.start(message)
+        elif kind == "http.response.body":
+            await self.send_body(message)
         else:
-            raise RuntimeError(f"The mounted application sent {message['type']!r} for an HTTP request.")
+            raise RuntimeError(f"The ASGI application sent {kind!r} for an HTTP request.")
 
-    async def _read(self) -> bytes:
-        """Applications cancel `receive` freely, which must lose nothing."""
-        self._reading = self._reading or asyncio.create_task(self._next_piece())
-        piece, self._reading = await asyncio.shield(self._reading), None
-        return piece
-
-    async def _next_piece(self) -> bytes:
-        try:
-            return await anext(self._body, b"")
-        except HTTPException as error:  # too large, too slow or cut off
-            self._end(error)
-        except Exception as error:
-            if not self._over.is_set():
-                self._request.service.on_crash(self._request, error)
-            self._end(HTTPException(500))
-        self._body_failed = True
+    def _no_body(self) -> bytes:
+        self._more_body = False
         return b""
 
-    def _crashed(self, error: Exception) -> None:
-        if not self._body_failed:  # or it is only the application's way of saying so, and no fault of its own
-            super()._crashed(error)
+    async def _read(self) -> bytes | None:
+        """The next piece of the body, or `None` if another caller has had the last."""
+        if not (body := self._body or self._request.claim_body()):
+            return self._no_body()
+        self._body = body
+        if body.complete and not self._turn:
+            self._more_body = False
+            return await body.read(self._request.body_limit)
+        self._turn = self._turn or asyncio.Lock()
+        async with self._turn:
+            if not self._more_body:
+                return None
+            piece = await body.read(self._request.body_limit)
+            self._more_body = not body.complete
+            return piece
+
+
+class PipedCall(Delegate):
+    """Under middleware, which needs a response to hold while the application is still running."""
+
+    __slots__ = ("_pipe", "_request", "_application", "_scope")
+
+    kind = "asgi"
+
+    def __init__(self, request: Request, application: AsgiApp, scope: dict[str, Any]) -> None:
+        super().__init__(request)
+        self._pipe = Pipe(request.exchange, self)
+        self._request, self._application, self._scope = request, application, scope
+
+    def perform(self) -> Awaitable[object]:
+        return HttpCall(self._request, self._pipe).run(self._application, self._scope)
+
+    def fail(self, error: BaseException) -> None:
+        if not self.decline(error):
+            self.report(error)
+
+    def finish(self) -> None:
+        self._pipe.abort()

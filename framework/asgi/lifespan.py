@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from framework.asgi.types import Application, Message
+from framework.asgi.types import AsgiApp, Message
 
 logger = logging.getLogger("framework.asgi")
 
 
 @asynccontextmanager
-async def lifespan(application: Application, label: str) -> AsyncIterator[dict[str, Any]]:
+async def lifespan(application: AsgiApp, label: str) -> AsyncIterator[dict[str, Any]]:
     """Gives the application's state. One that raises or returns without an answer has no lifespan."""
     state: dict[str, Any] = {}
     events: asyncio.Queue[Message] = asyncio.Queue()

@@ -7,16 +7,18 @@ from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import unquote
 
-from framework.asgi.http import HttpExchange
+from framework.asgi.http import HttpCall, PipedCall
 from framework.asgi.lifespan import lifespan
-from framework.asgi.types import Application
-from framework.asgi.websocket import WebSocketExchange
+from framework.asgi.types import AsgiApp
+from framework.asgi.websocket import WebSocketCall
+from framework.http.errors import too_large
 from framework.http.request import Request
 from framework.http.responses import Response
+from framework.websocket.handshake import check_handshake
 
 
 class Mount:
-    def __init__(self, application: Application) -> None:
+    def __init__(self, application: AsgiApp) -> None:
         try:
             inspect.signature(application).bind("scope", "receive", "send")
         except TypeError:
@@ -40,20 +42,40 @@ class Mount:
             finally:
                 del self._states[loop]
 
-    def __call__(self, root_path: str, request: Request) -> Awaitable[Response]:
-        url, channel = request.url, request.channel
-        server = channel.local_address
-        scope = {
-            "http_version": request.head.version,
-            "scheme": url.scheme,
-            "path": unquote(url.path),
-            "raw_path": url.path.encode(),
-            "query_string": url.query.encode(),
+    def __call__(self, request: Request, root_path: str = "", piped: bool = False) -> Awaitable[Response]:
+        """Unless it is `piped` to middleware, the application writes to the exchange itself."""
+        exchange, head, runner = request.exchange, request.head, request.work.runner
+        client, secure, _ = exchange.source
+        path, _, query = head.target.partition("?")
+        scope: dict[str, Any] = {
+            "type": "http",
+            # From 2.4 on Starlette does not listen for a disconnect, so a quiet stream outlives its client.
+            "asgi": {"version": "3.0", "spec_version": "2.3"},
+            "http_version": head.version,
+            "method": head.method,
+            "scheme": "https" if secure else "http",
+            "path": unquote(path) if "%" in path else path,
+            "raw_path": path.encode(),
+            "query_string": query.encode(),
             "root_path": root_path,
-            "headers": list(request.headers.raw),
-            "client": tuple(request.client) if request.client.host else None,
-            "server": server[:2] if isinstance(server, tuple) else server and (server, None),
-            "state": vars(request.state) | self._states[channel.loop],
+            "headers": head.fields.copy(),
+            "client": (client.host, client.port) if client.host else None,
+            "server": exchange.server,
+            "state": {**(vars(request.state) if piped else runner.state), **self._states[runner.loop]},
         }
-        exchange = WebSocketExchange(request) if request.head.offers_websocket else HttpExchange(request)
-        return exchange.answer(self._application, scope)
+        if head.offers_websocket:
+            check_handshake(request)
+            del scope["method"]
+            scope |= {
+                "type": "websocket",
+                "asgi": {"version": "3.0", "spec_version": "2.5"},
+                "scheme": "wss" if secure else "ws",
+                "subprotocols": request.headers.split("sec-websocket-protocol"),
+                "extensions": {"websocket.http.response": {}},
+            }
+            return WebSocketCall(request, self._application, scope).answer()
+        if head.length and head.length > request.body_limit:
+            raise too_large(request.body_limit)
+        if piped:
+            return PipedCall(request, self._application, scope).start()
+        return HttpCall(request, exchange).run(self._application, scope)

@@ -4,4 +4,4 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
 Message = MutableMapping[str, Any]
-Application = Callable[[Any, Any, Any], Awaitable[None]]  # scope, receive, send; each framework has its types
+AsgiApp = Callable[[Any, Any, Any], Awaitable[None]]  # scope, receive, send; each framework has its types

@@ -3,55 +3,55 @@
 from contextlib import suppress
 from typing import Any
 
-from framework.asgi.exchange import Disconnected, Exchange, checked_fields
-from framework.asgi.types import Application, Message
+from framework.asgi.outlets import Pipe
+from framework.asgi.response import Disconnected, ResponseSender, checked_fields, stems_from_disconnect
+from framework.asgi.types import AsgiApp, Message
 from framework.http.errors import HTTPException
+from framework.http.exchange import OVER
 from framework.http.mappings import Fields
 from framework.http.request import Request
 from framework.http.responses import Response
-from framework.websocket.handshake import check_handshake
 from framework.websocket.messages import DROPPED, NORMAL
-from framework.websocket.websocket import WebSocket, WebSocketClosed, serve_websocket
+from framework.websocket.websocket import SocketWork, WebSocket, WebSocketClosed
 
 
-class WebSocketExchange(Exchange):
-    """A decision of `None` accepts. The application's task then stands in for a route's handler."""
+class WebSocketCall:
+    """The application takes the place of a route's handler."""
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
-        self._greeted = False
-        self._ws: WebSocket | None = None
+    _ws: WebSocket
+
+    def __init__(self, request: Request, application: AsgiApp, scope: dict[str, Any]) -> None:
+        self._exchange = request.exchange
+        self._work = SocketWork(request, lambda ws: self._run(ws, application, scope))
+        self._greeted = self._accepted = False
         self._fields: Fields = []
+        self._denial: ResponseSender | None = None
 
-    async def answer(self, application: Application, scope: dict[str, Any]) -> Response:
-        request = self._request
-        check_handshake(request)
-        scope |= {
-            "type": "websocket",
-            "asgi": {"version": "3.0", "spec_version": "2.5"},
-            "subprotocols": request.headers.split("sec-websocket-protocol"),
-            "extensions": {"websocket.http.response": {}},
-        }
-        task = self._launch(application, scope)
-        if refusal := await self._decision:
-            return refusal
-
-        async def handler(ws: WebSocket) -> None:
-            self._ws = ws
-            self._taken.set()
-            await task
-
-        response = await serve_websocket(request, handler)
-        response.headers.raw += self._fields
+    async def answer(self) -> Response:
+        response = await self._work.start()
+        if self._fields:
+            response.headers.raw += self._fields
         return response
+
+    async def _run(self, ws: WebSocket, application: AsgiApp, scope: dict[str, Any]) -> None:
+        self._ws = ws
+        try:
+            await application(scope, self.receive, self.send)
+            if self._denial:
+                self._denial.check_complete()
+        except Exception as error:
+            if not stems_from_disconnect(error):
+                raise
+        finally:
+            if self._denial and not self._work.undecided:
+                self._denial.outlet.abort()
 
     async def receive(self) -> Message:
         if not self._greeted:
             self._greeted = True
             return {"type": "websocket.connect"}
-        await self._wait_until_over()  # that is, the handshake
-        if not self._ws:
-            return {"type": "websocket.disconnect", "code": DROPPED, "reason": ""}
+        if self._exchange.stage is not OVER:  # `receive` would accept, which is for the application to do
+            await self._exchange.wait_over()
         try:
             data = await self._ws.receive()
         except WebSocketClosed as closed:
@@ -59,46 +59,36 @@ class WebSocketExchange(Exchange):
         return {"type": "websocket.receive", "text" if isinstance(data, str) else "bytes": data}
 
     async def send(self, message: Message) -> None:
-        kind, ws = message["type"], self._ws
+        kind = message["type"]
         try:
-            if ws and kind == "websocket.send":
-                await ws.send(message["bytes"] if message.get("text") is None else message["text"])
-            elif ws and kind == "websocket.close":
+            if not self._accepted:
+                await self._send_in_handshake(kind, message)
+            elif kind == "websocket.send":
+                await self._ws.send(message["bytes"] if message.get("text") is None else message["text"])
+            elif kind == "websocket.close":
                 with suppress(WebSocketClosed):
-                    await ws.close(message.get("code") or NORMAL, message.get("reason") or "")
-            elif not ws and kind == "websocket.http.response.start":
-                self._start_response(message)
-            elif not ws and kind == "websocket.http.response.body":
-                await self._continue_response(message)
-            elif not ws and kind == "websocket.close":
-                self._refuse()
-            elif not ws and self._over.is_set():
-                raise WebSocketClosed(DROPPED)
-            elif kind == "websocket.accept" and not (self._head or self._decision.done()):
-                await self._accept(message)
+                    await self._ws.close(message.get("code") or NORMAL, message.get("reason") or "")
             else:
-                raise RuntimeError(f"The mounted application sent {kind!r} out of turn.")
+                raise _out_of_turn(kind)
         except WebSocketClosed as closed:
             raise Disconnected(str(closed)) from None
 
-    async def _accept(self, message: Message) -> None:
-        self._fields = checked_fields(message.get("headers") or ())
-        self._decision.set_result(None)
-        await self._taken.wait()
-        if not self._ws:
+    async def _send_in_handshake(self, kind: str, message: Message) -> None:
+        if kind == "websocket.http.response.start":
+            self._denial = self._denial or ResponseSender(self._exchange, Pipe(self._exchange, self._work))
+            self._denial.start(message)
+        elif kind == "websocket.http.response.body" and self._denial:
+            await self._denial.send_body(message)
+        elif kind == "websocket.close":
+            self._work.decline(HTTPException(403))
+        elif self._exchange.stage is OVER:
             raise WebSocketClosed(DROPPED)
-        await self._ws.accept(message.get("subprotocol"))
+        elif kind == "websocket.accept" and self._work.undecided and not self._denial:
+            self._fields, self._accepted = checked_fields(message.get("headers") or ()), True
+            await self._ws.accept(message.get("subprotocol"))
+        else:
+            raise _out_of_turn(kind)
 
-    def _refuse(self) -> None:
-        if not self._decision.done():
-            self._decision.set_exception(HTTPException(403))
 
-    def _returned(self) -> None:
-        if self._head:
-            super()._returned()
-        self._refuse()
-
-    def _crashed(self, error: Exception) -> None:
-        if self._ws:
-            raise error  # to `handler`
-        super()._crashed(error)
+def _out_of_turn(kind: str) -> RuntimeError:
+    return RuntimeError(f"The ASGI application sent {kind!r} out of turn.")

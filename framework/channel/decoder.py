@@ -19,10 +19,11 @@ class Decoder(ChannelHandler, ABC):
     removed hands its unread bytes to its successor. If `decode` raises, further input is discarded.
     """
 
-    __slots__ = ("buffer", "_at_eof", "_eof_due", "_stopped")
+    __slots__ = ("buffer", "input_ended", "_at_eof", "_eof_due", "_stopped")
 
     def __init__(self) -> None:
         self.buffer = bytearray()
+        self.input_ended = False  # whether the last message has been passed on, and the end after it
         self._at_eof = self._eof_due = self._stopped = False
 
     @abstractmethod
@@ -93,7 +94,7 @@ class Decoder(ChannelHandler, ABC):
 
     def _pass_on_eof(self, ctx: ChannelHandlerContext) -> None:
         if self._eof_due:
-            self._eof_due = False
+            self._eof_due, self.input_ended = False, True
             ctx.fire_user_event(ChannelEvent.INPUT_SHUTDOWN)
 
 

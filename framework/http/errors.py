@@ -29,3 +29,7 @@ class ClientDisconnect(HTTPException):
 
     def __init__(self) -> None:
         super().__init__(400, "The connection ended before the request body did.")
+
+
+def too_large(limit: int) -> HTTPException:
+    return HTTPException(413, f"The request body is larger than {limit} bytes.")

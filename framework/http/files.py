@@ -11,16 +11,12 @@ import stat
 from collections.abc import AsyncGenerator, Mapping
 from email.utils import formatdate
 from io import FileIO
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from framework.channel.outbox import FileRegion
 from framework.http.conditions import is_unchanged, wanted_range
 from framework.http.errors import HTTPException
-from framework.http.responses import Response, StreamingResponse
-
-if TYPE_CHECKING:
-    from framework.http.request import Request
+from framework.http.responses import RequestLike, Response, StreamingResponse
 
 _SMALL = 64 * 1024  # up to this, a file is read as it is opened and sent with its head
 _PIECE = 256 * 1024
@@ -56,11 +52,11 @@ class FileResponse(StreamingResponse):
         if filename is not None:
             self.headers.setdefault("content-disposition", _attachment(filename))
 
-    async def prepare(self, request: Request) -> Response:
+    async def prepare(self, request: RequestLike) -> Response:
         if self._file:
             return self
         file, info, content = await asyncio.to_thread(_open, self.path)
-        request.add_cleanup(file.close)
+        request.work.exits.callback(file.close)
         response, size = self.copy(), info.st_size if content is None else len(content)
         response._file, response._part = file, range(size)
         if self.status_code == 200 and request.method in ("GET", "HEAD"):
@@ -74,7 +70,7 @@ class FileResponse(StreamingResponse):
         headers["content-length"] = str(len(part))
         return response
 
-    def _negotiate(self, request: Request, info: os.stat_result) -> None:
+    def _negotiate(self, request: RequestLike, info: os.stat_result) -> None:
         headers, size = self.headers, len(self._part)
         etag = headers.setdefault("etag", f'"{info.st_mtime_ns:x}-{size:x}"')
         modified = headers.setdefault("last-modified", formatdate(info.st_mtime, usegmt=True))

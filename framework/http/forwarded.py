@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from framework.http.errors import HTTPException
+from framework.http.head import check_host
 from framework.http.mappings import Headers
-from framework.http.messages import check_host
 from framework.http.url import Address
 
 _WITH_PORT = re.compile(r"\[(.+)\](?::\d+)?|([^:]+):\d+")

@@ -6,24 +6,20 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import cached_property
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from framework.channel import Channel
 from framework.http.cookies import parse_cookies
 from framework.http.errors import HTTPException
-from framework.http.forwarded import Source
-from framework.http.http1.body import RequestBody
+from framework.http.exchange import Body, Exchange
 from framework.http.json import decode_json
 from framework.http.mappings import Headers, MultiDict
 from framework.http.media import decode_text, parse_options
-from framework.http.messages import RequestHead
 from framework.http.uploads import UploadFile
 from framework.http.url import URL, Address, parse_query
-
-if TYPE_CHECKING:
-    from framework.http.service import HttpService
+from framework.runner import Work
 
 
 class State(SimpleNamespace):
@@ -40,33 +36,36 @@ class State(SimpleNamespace):
 
 
 class Request:
-    __slots__ = (
-        "head", "channel", "service", "started", "app", "route", "path_params", "_body", "_cleanups",
-        "__dict__", "__weakref__",
-    )  # fmt: skip
+    __slots__ = ("exchange", "head", "work", "app", "route", "path_params", "__dict__", "__weakref__")
 
     # Set by routing.
     app: Any
     route: Any
     path_params: dict[str, Any]
 
+    failed_handlers: tuple[object, ...] = ()  # exception handlers that have raised for this request
+
     _content: bytes | None = None
     _form: MultiDict[str | UploadFile] | None = None
     _streamed = False
 
-    def __init__(
-        self, head: RequestHead, body: RequestBody | None, channel: Channel, service: HttpService
-    ) -> None:
-        self.head = head
-        self.channel = channel
-        self.service = service
-        self.started = channel.last_read
+    def __init__(self, exchange: Exchange, work: Work) -> None:
+        self.exchange = exchange
+        self.head = exchange.head
+        self.work = work
         self.route = None
-        self._body = body
-        self._cleanups: tuple[Callable[[], object], ...] = ()
 
     def __repr__(self) -> str:
         return f"<Request {self.method} {self.head.target}>"
+
+    @property
+    def channel(self) -> Channel:
+        return self.exchange.channel
+
+    @property
+    def started(self) -> float:
+        """When the head arrived, by the loop's clock."""
+        return self.exchange.started
 
     @property
     def method(self) -> str:
@@ -79,7 +78,7 @@ class Request:
 
     @property
     def url(self) -> URL:
-        _, secure, host = self._source
+        _, secure, host = self.exchange.source
         path, _, query = self.head.target.partition("?")
         scheme = ("ws" if self.head.offers_websocket else "http") + ("s" if secure else "")
         return URL(scheme, host or "localhost", path, query)
@@ -87,7 +86,7 @@ class Request:
     @property
     def client(self) -> Address:
         """The peer, or the client that a trusted proxy names. On a Unix socket the host is empty."""
-        return self._source.client
+        return self.exchange.source.client
 
     @property
     def headers(self) -> Headers:
@@ -103,7 +102,7 @@ class Request:
 
     @cached_property
     def state(self) -> State:
-        return State(**self.service.state)
+        return State(**self.work.runner.state)
 
     @cached_property
     def session(self) -> dict[str, Any]:
@@ -113,24 +112,31 @@ class Request:
     @property
     def body_limit(self) -> int:
         own: int | None = self.route and self.route.max_body_size
-        return self.service.limits.max_body_size if own is None else own
+        return self.exchange.service.limits.max_body_size if own is None else own
+
+    def claim_body(self) -> Body | None:
+        """What is left of the body, for one reader. It is all there again if `body` has kept it."""
+        if self._content is not None:
+            return _KeptBody(self._content)
+        if self._streamed:
+            raise RuntimeError("The body has already been streamed. Use body() to read it twice.")
+        if self.exchange.body:
+            self._streamed = True
+        return self.exchange.body
 
     async def stream(self) -> AsyncGenerator[bytes, None]:
         """The body, piece by piece. The client is slowed to the pace at which it is read."""
-        if self._content:
-            yield self._content
-        elif self._body and self._content is None:
-            if self._streamed:
-                raise RuntimeError("The body has already been streamed. Use body() to read it twice.")
-            self._streamed = True
-            while data := await self._body.read(self.body_limit):
-                yield data
+        body = self.claim_body()
+        while body and (data := await body.read(self.body_limit)):
+            yield data
 
     async def body(self) -> bytes:
         if self._content is None:
-            content = bytearray()
-            async for data in self.stream():
+            body, content = self.claim_body(), bytearray()
+            while body and (data := await body.read(self.body_limit)):
                 content += data
+                if body.complete:
+                    break
             self._content = bytes(content)
         return self._content
 
@@ -155,7 +161,7 @@ class Request:
             from framework.http.forms import FormReader
 
             reader = FormReader(max_fields, max_files, max_text_size)
-            self.add_cleanup(reader.close)
+            self.work.exits.callback(reader.close)
             async with aclosing(self.stream()) as body:
                 self._form = await reader.read(self.headers.get("content-type", ""), body)
         return self._form
@@ -167,11 +173,15 @@ class Request:
 
     def add_cleanup(self, callback: Callable[[], object]) -> None:
         """Have `callback` called once the response has been written, or the request has failed."""
-        self._cleanups += (callback,)
+        self.exchange.when_over(callback)
 
-    @property
-    def _source(self) -> Source:
-        address, service = self.channel.remote_address, self.service
-        client = Address(*address[:2]) if isinstance(address, tuple) else Address("", 0)
-        direct = Source(client, service.secure, self.head.host)
-        return service.proxies.resolve(direct, self.headers) if service.proxies else direct
+
+class _KeptBody:
+    complete = True
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    async def read(self, limit: int) -> bytes:
+        content, self._content = self._content, b""
+        return content

@@ -6,9 +6,10 @@ import asyncio
 import copy
 import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
+from contextlib import closing
 from datetime import datetime
 from io import IOBase
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Protocol, Self
 from urllib.parse import quote
 
 from framework.channel import ChannelPipeline
@@ -17,9 +18,23 @@ from framework.http.errors import HTTPException
 from framework.http.json import encode_json
 from framework.http.mappings import Headers, encode_field
 from framework.http.set_cookie import format_cookie
+from framework.runner import Work
 
-if TYPE_CHECKING:
-    from framework.http.request import Request
+BODILESS = frozenset({*range(100, 200), 204, 205, 304})
+
+_BLOCK_SIZE = 256 * 1024
+
+
+class RequestLike(Protocol):
+    """What a response may need of the request that it answers."""
+
+    work: Work
+
+    @property
+    def method(self) -> str: ...
+
+    @property
+    def headers(self) -> Headers: ...
 
 
 def content_type(media_type: str) -> str:
@@ -33,6 +48,7 @@ class Response:
     media_type: str | None = None
     own_headers: Headers | None = None  # made on first use of `headers`, which most responses never need
     streamed = False
+    _type_in_headers: str | None = None  # the `media_type` as of when `own_headers` was last told of it
 
     def __init__(
         self,
@@ -61,7 +77,12 @@ class Response:
 
     @property
     def headers(self) -> Headers:
-        return self._set_headers(Headers([])) if self.own_headers is None else self.own_headers
+        if (headers := self.own_headers) is None:
+            return self._set_headers(Headers([]))
+        if self.media_type != self._type_in_headers:
+            headers.pop("content-type", None)
+            self._set_headers(headers)
+        return headers
 
     def set_cookie(
         self,
@@ -98,7 +119,7 @@ class Response:
     def _set_headers(self, headers: Headers) -> Headers:
         if self.media_type:
             headers.setdefault("content-type", content_type(self.media_type))
-        self.own_headers = headers
+        self.own_headers, self._type_in_headers = headers, self.media_type
         return headers
 
 
@@ -149,19 +170,24 @@ class StreamingResponse(Response):
         super().__init__(None, status_code, headers, media_type)
         self.content = content
 
-    async def prepare(self, request: Request) -> Response:
+    async def prepare(self, request: RequestLike) -> Response:
         """What to send in answer to `request`. Preparing the result again must change nothing."""
         return self
 
     async def pieces(self, zero_copy: bool) -> AsyncGenerator[bytes | FileRegion, None]:
         """The body. With `zero_copy`, a subclass may yield regions of files for the kernel to send."""
-        source = aiter(self.content if isinstance(self.content, AsyncIterable) else _in_thread(self.content))
+        content = self.content
+        source = aiter(content if isinstance(content, AsyncIterable) else _in_thread(self._split(content)))
         try:
             async for piece in source:
                 yield self._encode(piece)
         finally:
             if isinstance(source, AsyncGenerator):
                 await source.aclose()
+
+    def _split(self, content: Iterable[Any]) -> Iterable[Any]:
+        """Each line of a file would cost a thread hop. Only a pipe, which cannot seek, needs that."""
+        return _blocks(content) if getattr(content, "seekable", bool)() else content
 
     def _encode(self, piece: Any) -> bytes:
         return piece.encode() if isinstance(piece, str) else to_bytes(piece)
@@ -191,6 +217,12 @@ def to_bytes(content: object) -> bytes:
     if content is None:
         return b""
     raise TypeError(f"A response body is str or bytes, not {type(content).__name__}. Try JSONResponse.")
+
+
+def _blocks(file: Any) -> Generator[str | bytes, None, None]:
+    with closing(file):
+        while block := file.read(_BLOCK_SIZE):
+            yield block
 
 
 async def _in_thread(content: Iterable[Any]) -> AsyncGenerator[Any, None]:

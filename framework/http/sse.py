@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
-from asyncio import TimerHandle
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
 from contextlib import aclosing
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from framework.channel import Channel
 from framework.channel.outbox import FileRegion
 from framework.http.json import encode_json
-from framework.http.messages import BodyChunk
-from framework.http.responses import Response, StreamingResponse
-
-if TYPE_CHECKING:
-    from framework.http.request import Request
+from framework.http.responses import StreamingResponse
 
 _LINE_BREAK = re.compile(rb"\r\n|\r|\n")
 _NOT_ONE_LINE = re.compile(r"[\r\n\0]")
 _COMMENT = b": keep-alive\n\n"
+_READ_AHEAD = 16 * 1024  # so that the events of a burst still leave together
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +56,6 @@ class EventSourceResponse(StreamingResponse):
 
     media_type = "text/event-stream"
     endless = True
-    _channel: Channel | None = None
 
     def __init__(
         self,
@@ -77,33 +72,59 @@ class EventSourceResponse(StreamingResponse):
         self.headers.setdefault("x-accel-buffering", "no")  # or nginx holds events back
         self._keep_alive = keep_alive
 
-    async def prepare(self, request: Request) -> Response:
-        self._channel = request.channel
-        return self
+    def pieces(self, zero_copy: bool) -> AsyncGenerator[bytes | FileRegion, None]:
+        events = super().pieces(zero_copy)
+        return _with_comments(events, self._keep_alive) if self._keep_alive else events
 
-    async def pieces(self, zero_copy: bool) -> AsyncGenerator[bytes | FileRegion, None]:
-        # A timer writes the comments past the generator, whose await is thus never disturbed. They cannot
-        # split an event, as each event is one piece.
-        channel, seconds = self._channel, self._keep_alive or 0
-        timer: TimerHandle | None = None
-
-        def comment(channel: Channel) -> None:
-            nonlocal timer
-            timer = channel.loop.call_later(seconds, comment, channel)
-            if not channel.pending_bytes and not channel.closing:
-                channel.write(BodyChunk(_COMMENT))
-
-        if channel and seconds:
-            timer = channel.loop.call_later(seconds, comment, channel)
-        try:
-            async with aclosing(super().pieces(zero_copy)) as events:
-                async for event in events:
-                    yield event
-        finally:
-            if timer:
-                timer.cancel()
+    def _split(self, content: Iterable[Any]) -> Iterable[Any]:
+        return content  # each line of a file is an event
 
     def _encode(self, piece: Any) -> bytes:
         if convert := getattr(piece, "server_sent_event", None):
             piece = convert()
         return piece.encode() if isinstance(piece, ServerSentEvent) else _data_lines(piece)
+
+
+async def _with_comments(
+    events: AsyncGenerator[bytes | FileRegion, None], seconds: float
+) -> AsyncGenerator[bytes | FileRegion, None]:
+    """The events are read in a task of their own, so that a comment never disturbs what they wait for."""
+    loop, stopped = asyncio.get_running_loop(), False
+    timer: asyncio.TimerHandle
+    queue: asyncio.Queue[bytes | FileRegion | None] = asyncio.Queue()
+
+    async def read() -> BaseException | None:
+        ahead = 0
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    if stopped:  # the generator swallowed its cancellation
+                        break
+                    queue.put_nowait(event)
+                    if (ahead := ahead + len(event)) > _READ_AHEAD:
+                        await queue.join()
+                        ahead = 0
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            return None if stopped and isinstance(error, asyncio.CancelledError) else error
+        finally:
+            queue.put_nowait(None)
+        return None
+
+    def comment() -> None:
+        nonlocal timer
+        timer = loop.call_later(seconds, comment)
+        if queue.empty():
+            queue.put_nowait(_COMMENT)
+
+    reader, timer = loop.create_task(read()), loop.call_later(seconds, comment)
+    try:
+        while (piece := await queue.get()) is not None:
+            yield piece
+            queue.task_done()
+    finally:
+        timer.cancel()
+        stopped = reader.cancel()
+        if failure := await reader:
+            raise failure

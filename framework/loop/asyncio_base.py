@@ -86,7 +86,8 @@ class AsyncioBase(asyncio.SelectorEventLoop):
     """Routes the inherited code to our poller, task queue and timers."""
 
     __slots__ = (
-        "poller", "tasks_run", "_tasks", "_timers", "_generators", "_checking", "_debugging", "_stop_asked",
+        "poller", "tasks_run", "survives_exit",
+        "_tasks", "_timers", "_generators", "_checking", "_debugging", "_stop_asked",
     )  # fmt: skip
 
     _checking: bool  # whether the loop is closed or in debug mode
@@ -96,6 +97,7 @@ class AsyncioBase(asyncio.SelectorEventLoop):
     def __init__(self, poller: Poller) -> None:
         self.poller = poller
         self.tasks_run = 0
+        self.survives_exit = False  # whether `sys.exit()` in a task or callback ends only that, not the loop
         self._tasks: deque[asyncio.Handle] = deque()
         self._timers = Timers()
         self._generators: weakref.WeakSet[AsyncGenerator[Any, Any]] = weakref.WeakSet()
@@ -130,16 +132,21 @@ class AsyncioBase(asyncio.SelectorEventLoop):
             if handle._cancelled:
                 continue
             self.tasks_run += 1
-            if self._debugging:
-                self._run_timed(handle)
-            elif handle._args:
-                run_handle(handle)
-            else:
-                # A task's first step has no arguments, and calling it directly costs half of `run_handle`.
-                try:
-                    handle._context.run(handle._callback)
-                except BaseException as error:
-                    _report(handle, error)
+            try:
+                if self._debugging:
+                    self._run_timed(handle)
+                elif handle._args:
+                    run_handle(handle)
+                else:
+                    # A task's first step has no arguments, and a direct call costs half of `run_handle`.
+                    try:
+                        handle._context.run(handle._callback)
+                    except BaseException as error:
+                        _report(handle, error)
+            except SystemExit:
+                if not self.survives_exit:
+                    raise
+                logger.warning("A task or callback called sys.exit(), which ends only itself", exc_info=True)
             if clock() > deadline and not self._stop_asked:
                 break
 

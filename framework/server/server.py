@@ -8,20 +8,22 @@ from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
 from typing import Self
 
+from framework.application import Application
 from framework.channel import ListeningChannel, ServerBootstrap
-from framework.loop import EventLoopGroup
+from framework.loop import EventLoop, EventLoopGroup
+from framework.runner import Runner
 from framework.server.backplanes import check_backplane
 from framework.server.boss.handle import WorkerHandle
 from framework.server.boss.process_handle import ProcessHandle, Program
 from framework.server.boss.supervisor import Supervisor
 from framework.server.boss.thread_handle import ThreadHandle
 from framework.server.errors import StartupError
+from framework.server.hooks import Hooks
 from framework.server.loader import describe_failure, load_app
 from framework.server.logs import logger
 from framework.server.settings import Settings
 from framework.server.worker.assembly import Assembly
-from framework.server.worker.worker import Prepare, initialize_child
-from framework.web.app import App
+from framework.server.worker.worker import Worker, initialize_child
 
 _CLOSE_TIME = 1.0
 _BIND_ADVICE = {
@@ -45,11 +47,12 @@ class Server:
     supervisor: Supervisor
     metrics_listener: ListeningChannel | None = None
 
-    def __init__(self, app: str | App, settings: Settings, prepare: Prepare | None = None) -> None:
+    def __init__(self, app: str | Application, settings: Settings, hooks: Hooks | None = None) -> None:
+        """`hooks` are for thread workers. A process gets its own from the module that it runs."""
         self.settings = settings
         self.started: Future[None] = Future()
         self._app = app
-        self._prepare = prepare
+        self._hooks = hooks or Hooks()
         self._stop_asked = asyncio.Event()
         self._groups = ExitStack()
 
@@ -125,8 +128,8 @@ class Server:
         except Exception as error:
             raise StartupError(describe_failure(error)) from None
         loops = list(self._group(self.settings.workers, "worker"))
-        return lambda supervisor, number: ThreadHandle(
-            supervisor, number, loops[number - 1], app, self._prepare
+        return lambda supervisor, number: thread_worker(
+            supervisor, number, loops[number - 1], app, self._hooks
         )
 
     async def _serve(self, launch: Callable[[Supervisor, int], WorkerHandle]) -> None:
@@ -166,7 +169,8 @@ class Server:
                 raise StartupError(
                     "--metrics-port needs the 'metrics' extra: pip install prometheus-client"
                 ) from None
-            assembly = Assembly(metrics_app(self.supervisor), Settings(access_log=False))
+            app = metrics_app(self.supervisor)
+            assembly = Assembly(app, Settings(access_log=False), Runner(self._boss), Hooks())
             bootstrap = ServerBootstrap().group(self._boss, self._boss).child_handler(assembly.build)
             self.metrics_listener = self._bind(bootstrap, settings.metrics_port, "--metrics-port", None)
 
@@ -179,6 +183,13 @@ class Server:
         except OSError as error:
             advice = _BIND_ADVICE.get(error.errno or 0, "").format(flag="--uds" if path else flag)
             raise StartupError(f"Cannot listen on {path or f'{host}:{port}'}: {advice or error}") from None
+
+
+def thread_worker(
+    supervisor: Supervisor, number: int, loop: EventLoop, app: Application, hooks: Hooks
+) -> ThreadHandle:
+    settings = supervisor.settings
+    return ThreadHandle(supervisor, number, loop, lambda *links: Worker(settings, hooks, *links).run(app))
 
 
 def _end_threads(group: EventLoopGroup) -> None:

@@ -12,30 +12,29 @@ import signal
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import fields
 
+from framework.application import Application
 from framework.channel import StreamChannel
 from framework.loop import EventLoop
 from framework.loop.group import dispose
 from framework.loop.poller import READ
+from framework.server.hooks import Hooks
 from framework.server.ipc import handoff, link
+from framework.server.ipc.launch import BOSS_SIGNALS, ORDERS_VARIABLE, STACK_SIGNAL
 from framework.server.loader import distrust_stale_bytecode, load_app
 from framework.server.logs import configure_logging
 from framework.server.settings import Settings
 from framework.server.worker.worker import Worker, initialize_child
-from framework.web.app import App
-
-ORDERS_VARIABLE = "FRAMEWORK_WORKER_ORDERS"
-BOSS_SIGNALS = {signal.SIGINT, signal.SIGHUP, signal.SIGTERM}
-STACK_SIGNAL = signal.SIGUSR2
 
 _WINDING_INTERVAL = 2.0
 _FOR_EVER = 1e9
 _THREADS_WAIT = 0.5
 
 
-def main(worker_class: type[Worker] = Worker) -> None:
+def main(hooks: Hooks | None = None, wrap: Callable[[Application], Application] = lambda app: app) -> None:
     orders = json.loads(os.environ.pop(ORDERS_VARIABLE))
     if orders["version"] != link.PROTOCOL_VERSION:
         sys.exit("The framework was upgraded beyond what the running server can reload. Restart the server.")
@@ -60,9 +59,12 @@ def main(worker_class: type[Worker] = Worker) -> None:
     distrust_stale_bytecode()
     loop = EventLoop(poller=settings.poller)
     asyncio.set_event_loop(loop)
-    loop.run_until_complete(
-        _serve(_load(orders["target"]), worker_class, settings, control, hub, connections)
-    )
+    app: Application | BaseException
+    try:
+        app = wrap(load_app(orders["target"]))
+    except (Exception, SystemExit) as error:
+        app = error
+    loop.run_until_complete(_serve(app, hooks or Hooks(), settings, control, hub, connections))
     dispose(loop)
     impatience = threading.Timer(_THREADS_WAIT, _abandon_threads)
     impatience.daemon = True
@@ -70,23 +72,16 @@ def main(worker_class: type[Worker] = Worker) -> None:
     atexit.register(impatience.cancel)  # which runs once Python has joined its threads and process pools
 
 
-def _load(target: str) -> App | BaseException:
-    try:
-        return load_app(target)
-    except (Exception, SystemExit) as error:
-        return error
-
-
 async def _serve(
-    app: App | BaseException,
-    worker_class: type[Worker],
+    app: Application | BaseException,
+    hooks: Hooks,
     settings: Settings,
     control: socket.socket,
     hub: socket.socket,
     connections: socket.socket,
 ) -> None:
     configure_logging(settings)  # after the import, so that an app that sets logging up has its way
-    worker = worker_class(settings, control, hub)
+    worker = Worker(settings, hooks, control, hub)
     if isinstance(app, BaseException):
         worker.fail(app)
         return

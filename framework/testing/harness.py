@@ -9,13 +9,16 @@ from typing import Any
 
 import httpx
 
+from framework.application import Application
 from framework.http.errors import HTTPException
 from framework.http.request import Request
+from framework.http.responder import report_crash
 from framework.http.responses import Response, error_response
+from framework.runner import Runner
 from framework.server.errors import StartupError
+from framework.server.hooks import Hooks
 from framework.server.server import Server
 from framework.server.settings import Settings
-from framework.server.worker.worker import Worker
 from framework.web.app import App
 
 # A test may stop in a debugger, or leave a WebSocket unread while it does something else.
@@ -28,10 +31,15 @@ class Harness:
     def __init__(self, app: App, settings: dict[str, Any], secure: bool, keep_crashes: bool) -> None:
         if fixed := sorted(settings.keys() & _FIXED.keys()):
             raise TypeError(f"A test client chooses {fixed[0]} itself. For a host or https, set base_url.")
-        self._server = Server(app, Settings.parse(_DEFAULTS | settings | _FIXED, {}), self._prepare)
-        self._secure = secure
-        self._keep_crashes = keep_crashes
-        self._workers: list[Worker] = []
+        hooks = Hooks(
+            on_ready=self._note_runner,
+            on_failure=self._note_failure,
+            on_crash=self._keep if keep_crashes else report_crash,
+            secure=secure,
+        )
+        self._server = Server(app, Settings.parse(_DEFAULTS | settings | _FIXED, {}), hooks)
+        self._runners: list[Runner] = []
+        self._failures: list[BaseException] = []  # of the app's start or shutdown
         self._crashes: deque[BaseException] = deque()
         self._lock = Lock()
         self._running = ExitStack()
@@ -43,7 +51,7 @@ class Harness:
                 try:
                     self._running.enter_context(self._server)
                 except StartupError as error:
-                    failure = next((worker.error for worker in self._workers if worker.error), error)
+                    failure = self._failures[0] if self._failures else error
                 else:
                     self.port = self._server.listener.address[1]
                     return
@@ -52,8 +60,9 @@ class Harness:
     def stop(self) -> None:
         if self.port:
             self._running.close()
-            self._crashes.extend(worker.error for worker in self._workers if worker.error)
-            self._workers.clear()
+            self._crashes.extend(self._failures)
+            self._failures.clear()
+            self._runners.clear()
             self.check()
 
     def check(self) -> None:
@@ -79,18 +88,20 @@ class Harness:
         )
 
     def handlers(self) -> set[asyncio.Task[None]]:
-        return {task for worker in self._workers for task in worker.assembly.service.tasks.copy()}
+        return {task for runner in self._runners for task in runner.tasks.copy()}
 
     def wait_for(self, handlers: set[asyncio.Task[None]]) -> None:
-        for worker in self._workers:
-            if own := {task for task in handlers if task.get_loop() is worker.loop}:
-                worker.loop.submit(_wait, own).result()
+        for runner in self._runners:
+            if own := {task for task in handlers if task.get_loop() is runner.loop}:
+                asyncio.run_coroutine_threadsafe(_wait(own), runner.loop).result()
 
-    def _prepare(self, worker: Worker) -> None:
-        self._workers.append(worker)
-        worker.assembly.service.secure = self._secure
-        if self._keep_crashes:
-            worker.assembly.service.on_crash = self._keep
+    def _note_runner(self, app: Application, runner: Runner) -> str:
+        self._runners.append(runner)
+        return ""
+
+    def _note_failure(self, error: BaseException) -> str:
+        self._failures.append(error)
+        return ""
 
     def _keep(self, request: Request, error: BaseException) -> Response:
         error.add_note(f"Raised by the handler of {request.method} {request.path}")

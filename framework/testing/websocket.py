@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import httpcore
 import httpx
@@ -92,7 +92,7 @@ class AsyncWebSocketSession(_Outcome):
         """Wait for the server to close, and return its code. Earlier messages can still be received."""
         await self._read_until(lambda: False, "the close", timeout)
         self._check()
-        return cast(int, self.close_code)
+        return self.close_code or DROPPED
 
     async def close(self, code: int = NORMAL, reason: str = "") -> None:
         if self._protocol.state is ConnectionState.OPEN:
@@ -156,7 +156,8 @@ def _blocking(function: Callable[Arguments, Coroutine[Any, Any, Result]]) -> Cal
         try:
             function(*args, **kwargs).send(None)
         except StopIteration as end:
-            return cast(Result, end.value)
+            result: Result = end.value
+            return result
         raise RuntimeError("A blocking wire cannot suspend.")
 
     return call

@@ -1,29 +1,33 @@
 """The application: routes, and what surrounds them for the life of a worker."""
 
+import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from framework.asgi.mount import Mount
-from framework.asgi.types import Application
-from framework.channel import ChannelPipeline
+from framework.application import PipelineHook
+from framework.asgi.types import AsgiApp
 from framework.http.errors import HTTPException
 from framework.http.request import Request
 from framework.http.responses import RedirectResponse, Response
-from framework.rooms.backplane import HISTORY_SIZE, RoomOptions
+from framework.rooms.backplane import HISTORY_SIZE, Backplane, RoomOptions
 from framework.rooms.registry import RoomRegistry, redis_backplane
 from framework.rooms.room import Room
+from framework.runner import Runner
 from framework.web.background import BackgroundTask, running_in_background
 from framework.web.middleware.layers import Layers, check_arguments
 from framework.web.openapi.routes import add_docs
+from framework.web.origins import OriginPolicy
 from framework.web.route import ANY, WEBSOCKET, Endpoint, Middleware, Route, name_of
 from framework.web.route_table import RouteTable
 from framework.web.router import Handler, Router, as_prefix
-from framework.websocket.handshake import OriginPolicy
 
-PipelineHook = TypeVar("PipelineHook", bound=Callable[[ChannelPipeline], object])
+if TYPE_CHECKING:
+    from framework.asgi.mount import Mount
+
+AnyPipelineHook = TypeVar("AnyPipelineHook", bound=PipelineHook)
 AnyMiddleware = TypeVar("AnyMiddleware", bound=Middleware)
 
 
@@ -50,7 +54,7 @@ class App(Router):
         self.origins = OriginPolicy(allow_origins)
         self.rooms = RoomRegistry(rooms or {})
         self._background: list[BackgroundTask] = []
-        self.pipeline_hooks: list[Callable[[ChannelPipeline], object]] = []
+        self.pipeline_hooks: list[PipelineHook] = []
         if lifespan and (inspect.iscoroutinefunction(lifespan) or inspect.isgeneratorfunction(lifespan)):
             raise TypeError(f"The lifespan {name_of(lifespan)} must be an async def with a yield in it.")
         if lifespan:
@@ -84,12 +88,17 @@ class App(Router):
 
         return register
 
-    def mount(self, path: str, asgi_app: Application, *, max_body_size: int | None = None) -> None:
+    def mount(self, path: str, asgi_app: AsgiApp, *, max_body_size: int | None = None) -> None:
         """Give an ASGI application the requests under `path` that no route of this app serves."""
+        from framework.asgi.mount import Mount
+
         if "{" in (root := as_prefix(path)):
             raise ValueError(f"The path of a mount has no parameters, unlike {path!r}.")
         mount = self._mounts.setdefault(id(asgi_app), Mount(asgi_app))
-        endpoint = partial(mount, root)
+
+        def endpoint(request: Request) -> Awaitable[Response]:
+            return mount(request, root, piped=not self._layers.empty)
+
         for pattern in filter(None, (root + "/{path:path}", root)):
             route = Route(pattern, (ANY,), mount, lambda _: endpoint, include_in_schema=False)
             route.max_body_size = max_body_size
@@ -109,7 +118,7 @@ class App(Router):
                 raise LookupError(f"{best.path} and {route.path} are both called {name!r}. Give one a name=.")
         return best.url(values)
 
-    def pipeline(self, hook: PipelineHook) -> PipelineHook:
+    def pipeline(self, hook: AnyPipelineHook) -> AnyPipelineHook:
         """Call `hook` with each new connection's pipeline, once the built-in stages are in it."""
         if inspect.iscoroutinefunction(hook):
             raise TypeError("A pipeline hook runs before the first byte is read, so it must be a plain def.")
@@ -144,17 +153,23 @@ class App(Router):
         return self.rooms.connected(redis_backplane(url, history_size))
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[Mapping[str, Any]]:
+    async def running(
+        self, runner: Runner | None = None, backplane: Backplane | None = None
+    ) -> AsyncIterator[Mapping[str, Any]]:
         """Entered by each worker around its serving. Gives what `request.state` starts with."""
         add_docs(self, self.docs)
+        runner = runner or Runner(asyncio.get_running_loop())
         async with AsyncExitStack() as stack:
+            if backplane:
+                await stack.enter_async_context(self.rooms.connected(backplane))
             state = await stack.enter_async_context(self._lifespan(self)) if self._lifespan else None
             if state is not None and not isinstance(state, Mapping):
                 raise TypeError(f"A lifespan yields a dict or nothing, not a {type(state).__name__}.")
             for mount in self._mounts.values():
                 await stack.enter_async_context(mount.running())
-            async with running_in_background(self._background, self.rooms, state or {}):
-                yield state or {}
+            runner.begin(state or {})
+            async with running_in_background(self._background, self.rooms, runner):
+                yield runner.state
 
     def respond(self, request: Request) -> Awaitable[Response]:
         request.app = self
@@ -171,11 +186,18 @@ class App(Router):
     def _add(self, route: Route) -> None:
         route.path = route.path or "/"
         endpoint = route.make_endpoint(route.path)
+        if WEBSOCKET in route.methods or ANY in route.methods:
+            endpoint = partial(self._check_origin, endpoint)
         route.endpoint = self._layers.wrap(endpoint, route.middleware)
         self._table.add(route)
         self._bare_endpoints[route] = endpoint
         self._named.setdefault(route.name, []).append(route)
         super()._add(route)
+
+    def _check_origin(self, endpoint: Endpoint, request: Request) -> Awaitable[Response]:
+        if request.head.offers_websocket:
+            self.origins.check(request)
+        return endpoint(request)
 
     def _join(self, includer: Router, prefix: str) -> None:
         raise TypeError(

@@ -3,13 +3,13 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from contextvars import Context
-from typing import Any
+from functools import partial
 
 from framework.http.request import State
 from framework.rooms.registry import RoomRegistry
+from framework.runner import Job, Runner
 from framework.web.route import name_of
 
 logger = logging.getLogger("framework.background")
@@ -32,38 +32,58 @@ class BackgroundTask:
         namesakes = sum(other.lease.startswith(name) for other in others)  # closures from one factory
         self.lease: str = f"{name}{namesakes}" if singleton else ""
 
-    async def run(self, rooms: RoomRegistry, state: Mapping[str, Any]) -> None:
+    async def run(self, rooms: RoomRegistry, runner: Runner) -> None:
         if not self.lease:
-            await self._run_to_its_end(state)
+            await self._run_to_its_end(runner)
             return
         while True:
             with suppress(TimeoutError):  # the lease was lost, so join the line again
                 async with rooms.here().backplane.lease(self.lease):
-                    await self._run_to_its_end(state)
+                    await self._run_to_its_end(runner)
                     await asyncio.Future()  # keep the lease, or another worker would run it again
 
-    async def _run_to_its_end(self, state: Mapping[str, Any]) -> None:
-        loop, delay = asyncio.get_running_loop(), _FIRST_DELAY
+    async def _run_to_its_end(self, runner: Runner) -> None:
+        delay, supervisor = _FIRST_DELAY, asyncio.current_task()
         while True:
-            started = loop.time()
-            try:
-                await (self._function(State(**state)) if self._takes_state else self._function())
+            arguments = [State(**runner.state)] if self._takes_state else []
+            attempt = _Attempt(runner, name_of(self._function), partial(self._function, *arguments), delay)
+            task = runner.start(attempt)
+            runner.tasks.discard(task)  # it has no end for a drain to wait for, and is cancelled afterwards
+            with suppress(asyncio.CancelledError):
+                await task  # which is cancelled if we are
+            if supervisor and supervisor.cancelling():
+                raise asyncio.CancelledError
+            if task.cancelled():
+                attempt.fail(RuntimeError("Its task was cancelled, but not by the server."))
+            if not attempt.failed:
                 return
-            except Exception:
-                if loop.time() - started > _MAX_DELAY:
-                    delay = _FIRST_DELAY
-                logger.exception("%s failed, and will start again in %gs", name_of(self._function), delay)
-                if (task := asyncio.current_task()) and task.cancelling():  # it failed as it was stopped
-                    raise asyncio.CancelledError from None
-            await asyncio.sleep(delay)
-            delay = min(delay * 2, _MAX_DELAY)
+            await asyncio.sleep(attempt.delay)
+            delay = min(attempt.delay * 2, _MAX_DELAY)
+
+
+class _Attempt(Job):
+    __slots__ = ("failed", "delay", "_started")
+
+    def __init__(
+        self, runner: Runner, name: str, function: Callable[[], Awaitable[object]], delay: float
+    ) -> None:
+        super().__init__(runner, name, function)
+        self.failed = False
+        self.delay = delay  # before the next, if this one fails
+        self._started = runner.loop.time()
+
+    def log(self, error: BaseException) -> None:
+        self.failed = True
+        if self.runner.loop.time() - self._started > _MAX_DELAY:
+            self.delay = _FIRST_DELAY
+        logger.error("%s failed, and will start again in %gs", self, self.delay, exc_info=error)
 
 
 @asynccontextmanager
 async def running_in_background(
-    tasks: list[BackgroundTask], rooms: RoomRegistry, state: Mapping[str, Any]
+    tasks: list[BackgroundTask], rooms: RoomRegistry, runner: Runner
 ) -> AsyncIterator[None]:
-    started = [asyncio.create_task(task.run(rooms, state), context=Context()) for task in tasks]
+    started = [asyncio.create_task(task.run(rooms, runner)) for task in tasks]
     try:
         yield
     finally:

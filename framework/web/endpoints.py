@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from framework.http.http1.body import too_large
+from framework.http.errors import too_large
 from framework.http.request import Request
 from framework.http.responses import JSONResponse, Response
 from framework.web.binding.output import Limit, limiter

@@ -53,7 +53,9 @@ class RouteTable:
     def match(self, method: str, path: str) -> tuple[Route, dict[str, Any]] | None:
         if (routes := self._plain.get(path)) and (route := routes.get(method) or routes.get(ANY)):
             return route, {}
-        stem, _, last = path.rpartition("/")
+        stem, slash, last = path.rpartition("/")
+        if not slash:  # the target of `OPTIONS *` is not a path
+            return None
         if (routes := self._stems.get(stem)) and last and "%" not in last and (route := routes.get(method)):
             return route, {route.names[0]: last}
         for routes, values in self._candidates(path):

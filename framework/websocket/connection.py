@@ -1,17 +1,23 @@
 """The `handler` stage of a WebSocket: pings, the closing handshake, and messages that await a reader.
 
 None of it depends on what the route handler is doing, except that reading pauses while its inbox is full.
+
+    OPEN --silence: we ping--> PINGED --anything arrives--> OPEN
+    OPEN or PINGED --we send Close--> CLOSING --the peer's Close, or 5 s--> CLOSED
+
+The peer's Close, a broken rule, an unanswered ping and a lost connection lead from any state to CLOSED.
 """
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from enum import Enum, auto
 from typing import Any
 
 from framework.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext
 from framework.http.limits import Limits
-from framework.http.messages import GoAway
+from framework.http.service import GoAway
 from framework.websocket.messages import (
     DROPPED,
     GOING_AWAY,
@@ -32,6 +38,13 @@ _CLOSE_TIMEOUT = 5.0  # for the peer to answer our Close
 OnClose = Callable[["WebSocketConnection"], None]
 
 
+class _State(Enum):
+    OPEN = auto()
+    PINGED = auto()
+    CLOSING = auto()
+    CLOSED = auto()
+
+
 class WebSocketConnection(ChannelHandler):
     """`outcome` is set by the first Close in either direction, after which nothing more is sent.
 
@@ -40,7 +53,7 @@ class WebSocketConnection(ChannelHandler):
 
     __slots__ = (
         "ctx", "channel", "inbox", "outcome", "ended", "discarding", "on_close",
-        "_limits", "_backlog", "_waiters", "_timer", "_silent_since", "_unanswered_ping",
+        "_state", "_limits", "_backlog", "_waiters", "_timer", "_silent_since", "_unanswered_ping",
     )  # fmt: skip
 
     def __init__(self, limits: Limits) -> None:
@@ -48,10 +61,11 @@ class WebSocketConnection(ChannelHandler):
         self.outcome: Close | None = None
         self.ended = self.discarding = False
         self.on_close: tuple[OnClose, ...] = ()  # called when `outcome` is set
+        self._state = _State.OPEN
         self._limits = limits
         self._backlog = 0
         self._waiters: list[asyncio.Future[None]] = []
-        self._timer: asyncio.TimerHandle | None = None  # for a sign of life, or for the peer's Close
+        self._timer: asyncio.TimerHandle | None = None  # the time limit of PINGED or CLOSING
         self._silent_since = 0.0  # the channel's `last_read` when we sent our ping
         self._unanswered_ping: Ping | None = None
 
@@ -92,8 +106,8 @@ class WebSocketConnection(ChannelHandler):
         """Start the closing handshake, unless it has started."""
         if not self.outcome:
             self.ctx.write(Close(code, reason))
-            self._conclude(Close(code, reason))
-            self._timer = self.ctx.loop.call_later(_CLOSE_TIMEOUT, self.ctx.close)
+            self._conclude(_State.CLOSING, Close(code, reason))
+            self._timer = self.ctx.loop.call_later(_CLOSE_TIMEOUT, self._hang_up)
 
     def end_input(self) -> None:
         self.ended = True
@@ -108,7 +122,7 @@ class WebSocketConnection(ChannelHandler):
         self.channel.linger = True
 
     def handler_removed(self, ctx: ChannelHandlerContext) -> None:
-        self._conclude(Close(DROPPED))
+        self._conclude(_State.CLOSED, Close(DROPPED))
         self.end_input()
 
     def channel_read(self, ctx: ChannelHandlerContext, message: Any) -> None:
@@ -140,7 +154,6 @@ class WebSocketConnection(ChannelHandler):
         if event is ChannelEvent.IDLE:
             self._ping()
         elif event is ChannelEvent.INPUT_SHUTDOWN:
-            self._conclude(Close(DROPPED))
             self._hang_up()
         elif isinstance(event, GoAway):
             self.send_close(*((RESTARTING, "restarting") if event.restart else (GOING_AWAY, "shutting down")))
@@ -169,24 +182,25 @@ class WebSocketConnection(ChannelHandler):
 
     def _ping(self) -> None:
         channel = self.channel
-        if self.outcome or not channel.writable or (self._timer and channel.last_read == self._silent_since):
+        awaited = self._state is _State.PINGED and channel.last_read == self._silent_since
+        if self.outcome or not channel.writable or awaited:
             return
         self.ctx.write(Ping())
         if self._timer:
             self._timer.cancel()
         if timeout := self._limits.ping_timeout:
-            self._silent_since = channel.last_read
+            self._state, self._silent_since = _State.PINGED, channel.last_read
             self._timer = self.ctx.loop.call_later(timeout, self._check_life)
 
     def _check_life(self) -> None:
-        self._timer, channel = None, self.channel
+        self._state, self._timer, channel = _State.OPEN, None, self.channel
         # Silence proves nothing while we are not reading, or while the ping may be stuck in our own queue.
         if channel.last_read == self._silent_since and channel.reading and not channel.pending_bytes:
             self.ctx.write(Close(INTERNAL_ERROR, "ping timeout"))
-            self._conclude(Close(DROPPED, "ping timeout"))
-            self._hang_up()
+            self._hang_up("ping timeout")
 
-    def _conclude(self, outcome: Close) -> None:
+    def _conclude(self, state: _State, outcome: Close) -> None:
+        self._state = state
         if self._timer:
             self._timer.cancel()
         if not self.outcome:
@@ -195,7 +209,8 @@ class WebSocketConnection(ChannelHandler):
             for callback in callbacks:
                 callback(self)
 
-    def _hang_up(self) -> None:
+    def _hang_up(self, reason: str = "") -> None:
+        self._conclude(_State.CLOSED, Close(DROPPED, reason))
         self.end_input()
         self.ctx.close()
 

@@ -1,24 +1,27 @@
-"""The WebSocket that a route handler receives.
+"""The WebSocket that a route handler receives, and the work that runs the handler.
 
-The handler runs in a task of its own. The request's task waits for its decision, so that middleware
-sees a 101 or a refusal like any other response; the pipeline switches once the 101 has been written.
+    DECIDING --the handler accepts--> SWITCHING --the 101 is written--> SWITCHED
+        |                                 |
+        +---------------------------------+--another response, or none--> REFUSED
+
+The handler has a task of its own. The request's task waits for its decision, so that middleware sees a
+101 or a refusal like any other response. From SWITCHED on, the state is the `WebSocketConnection`'s.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any, Self, TypeVar, cast, overload
+from enum import Enum, auto
+from typing import Any, Self, TypeVar, overload
 
 import msgspec
 
-from framework.channel import ChannelPipeline, IdleHandler
 from framework.http.errors import HTTPException
-from framework.http.http1.connection import is_cancellation
 from framework.http.json import decode_json, encode_json
 from framework.http.request import Request
-from framework.http.responses import Response, SwitchingProtocols
-from framework.websocket.codecs.deflate import Deflate, negotiate
+from framework.http.responder import Delegate
+from framework.http.responses import Response
 from framework.websocket.connection import WebSocketConnection
-from framework.websocket.handshake import accepting_headers
+from framework.websocket.handshake import acceptance
 from framework.websocket.messages import (
     DROPPED,
     GOING_AWAY,
@@ -30,13 +33,20 @@ from framework.websocket.messages import (
     Close,
     may_be_sent,
 )
-from framework.websocket.service import WebSocketService
 
 Value = TypeVar("Value")
+Handler = Callable[["WebSocket"], Awaitable[object]]
 
 # When a worker leaves, a handler that neither reads its socket nor sends will never learn that it closed.
 _UNAWARE_GRACE = 0.5
 _BUFFERS = (bytearray, memoryview)
+
+
+class _State(Enum):
+    DECIDING = auto()
+    SWITCHING = auto()
+    SWITCHED = auto()
+    REFUSED = auto()
 
 
 class WebSocketClosed(Exception):
@@ -57,10 +67,9 @@ class WebSocket:
 
     def __init__(self, request: Request) -> None:
         self.request = request
-        self._connection: WebSocketConnection | None = None
-        self._decision: asyncio.Future[Response] | None = None  # until the handler has made it
-        self._switched: asyncio.Event | None = None  # from then until the response has been written
-        self._task: asyncio.Task[None] | None = None
+        self._state = _State.DECIDING
+        self._connection: WebSocketConnection | None = None  # once SWITCHED
+        self._work: SocketWork | None = None  # while the handler runs
         self._aware = False  # whether the handler will learn, or has learnt, of a close
 
     def __repr__(self) -> str:
@@ -81,7 +90,7 @@ class WebSocket:
         return outcome.reason if (outcome := self._outcome) else None
 
     async def accept(self, subprotocol: str | None = None) -> None:
-        if subprotocol is not None and not self._decision:
+        if subprotocol is not None and self._state is not _State.DECIDING:
             raise RuntimeError("The handshake has been accepted. Choose a subprotocol before any other call.")
         if subprotocol is not None and subprotocol not in self.subprotocols:
             raise ValueError(f"The client did not offer {subprotocol!r}. Choose from ws.subprotocols.")
@@ -160,43 +169,24 @@ class WebSocket:
         return WebSocketClosed(self.close_code or DROPPED, self.close_reason or "")
 
     async def _open(self, subprotocol: str | None = None) -> WebSocketConnection:
-        if self._decision and not self._decision.done():
-            self._decision.set_result(self._acceptance(subprotocol))
-            self._decision, self._switched = None, asyncio.Event()
-        if self._switched:
-            await self._switched.wait()
+        if self._state is _State.DECIDING and self._work and self._work.undecided:
+            self._state = _State.SWITCHING
+            self._work.answer(acceptance(self.request, subprotocol, self._switched))
+        if self._state in (_State.DECIDING, _State.SWITCHING):
+            over = asyncio.Event()
+            self.request.exchange.when_over(over.set)
+            await over.wait()
         if not self._connection:  # the client has gone, or middleware has answered something else
             raise self._closed()
         return self._connection
 
-    def _acceptance(self, subprotocol: str | None) -> Response:
-        request, service = self.request, cast(WebSocketService, self.request.service)
-        headers, limits = accepting_headers(request), service.limits
-        deflate: Deflate | None = None
-        if subprotocol is not None:
-            headers["sec-websocket-protocol"] = subprotocol
-        if limits.ws_compression and (
-            deflate := negotiate(request.headers.split("sec-websocket-extensions"))
-        ):
-            headers["sec-websocket-extensions"] = deflate.terms
-
-        def switch(pipeline: ChannelPipeline) -> None:
-            self._connection = WebSocketConnection(limits)
-            self._connection.on_close = (self._on_close,)
-            pipeline.replace("handler", self._connection)
-            if "idle" in pipeline:
-                pipeline.remove("idle")
-            if limits.ping_interval:
-                pipeline.add_before("codec", "idle", IdleHandler(limits.ping_interval, count_writes=False))
-            # Last, since the old codec passes on the frames that came with the handshake as it leaves.
-            pipeline.replace("codec", service.frame_codec(limits.ws_max_size, deflate))
-
-        return SwitchingProtocols(headers, switch)
+    def _switched(self, connection: WebSocketConnection) -> None:
+        self._state, self._connection = _State.SWITCHED, connection
+        connection.on_close = (self._on_close,)
 
     def _handshake_over(self) -> None:
-        if self._switched:
-            self._switched.set()
-        self._decision = self._switched = None
+        if self._state is not _State.SWITCHED:
+            self._state = _State.REFUSED
         self.request.head.shrink()
 
     def _is_closed(self) -> bool:
@@ -206,16 +196,17 @@ class WebSocket:
         if self._connection:
             self._connection.send_close(code, reason)
             self._connection.end_input()
-        elif self._switched:  # the handler ended between accepting and the switch
-            self.request.add_cleanup(lambda: self._finish(code, reason))
+        elif self._state is _State.SWITCHING:  # the handler ended between accepting and the switch
+            self.request.exchange.when_over(lambda: self._finish(code, reason))
 
     def _on_close(self, _: WebSocketConnection) -> None:
-        if self.request.service.draining:
-            self.request.channel.loop.call_later(_UNAWARE_GRACE, self._cancel_if_unaware)
+        if self._work and (runner := self._work.runner).draining:
+            runner.loop.call_later(_UNAWARE_GRACE, self._cancel_if_unaware)
 
     def _cancel_if_unaware(self) -> None:
-        if self._task and not self._aware and not (self._connection and self._connection.inbox):
-            self._task.cancel()
+        unaware = not self._aware and not (self._connection and self._connection.inbox)
+        if unaware and self._work and self._work.task:
+            self._work.task.cancel()
 
 
 async def open_connection(ws: WebSocket) -> WebSocketConnection:
@@ -223,50 +214,52 @@ async def open_connection(ws: WebSocket) -> WebSocketConnection:
     return ws._connection or await ws._open()
 
 
-async def serve_websocket(request: Request, handler: Callable[[WebSocket], Awaitable[object]]) -> Response:
-    """Start `handler` on a checked handshake, and return its answer: the 101, or a raised refusal."""
-    ws = WebSocket(request)
-    decision = ws._decision = request.channel.loop.create_future()
-    request.add_cleanup(ws._handshake_over)
-    request.service.tasks.add(asyncio.Task(_run(ws, handler)))
-    return cast(Response, await decision)
+def serve_websocket(request: Request, handler: Handler) -> Awaitable[Response]:
+    """Start `handler` on a checked handshake, and give its answer: the 101, or a raised refusal."""
+    return SocketWork(request, handler).start()
 
 
-async def _run(ws: WebSocket, handler: Callable[[WebSocket], Awaitable[object]]) -> None:
-    service, task = ws.request.service, cast(asyncio.Task[None], asyncio.current_task())
-    ws._task = task
-    code, reason = NORMAL, ""
-    try:
-        running = handler(ws)
-        del handler  # and with it its arguments, for as long as the socket lives
-        await running
-        if ws._decision:
-            raise HTTPException(403, "The handler returned without accepting the WebSocket.")
-    except BaseException as error:
-        if is_cancellation(error, task):
-            code = GOING_AWAY
-            if ws._decision and not ws._decision.done():
-                ws._decision.set_exception(HTTPException(503))
-            raise
-        if ws._decision and not ws._decision.done():
-            ws._decision.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
-        else:
-            code, reason = _explain(ws, error)
-    finally:
-        service.tasks.discard(task)
-        ws._task = None
-        ws._finish(code, reason)
+class SocketWork(Delegate):
+    __slots__ = ("_ws", "_handler")
 
+    kind = "websocket"
 
-def _explain(ws: WebSocket, error: BaseException) -> tuple[int, str]:
-    """The close code and reason for a handler that ended with `error`."""
-    if isinstance(error, BaseExceptionGroup):  # from a TaskGroup
-        return max(_explain(ws, each) for each in error.exceptions)
-    if isinstance(error, WebSocketClosed) and ws._is_closed():
-        return NORMAL, ""
-    if isinstance(error, InvalidMessage):
-        return INVALID_DATA, str(error)
-    if isinstance(error, HTTPException):
-        return TRY_AGAIN_LATER if error.status_code == 503 else POLICY_VIOLATION, str(error.detail)
-    ws.request.service.on_crash(ws.request, error)
-    return INTERNAL_ERROR, ""
+    def __init__(self, request: Request, handler: Handler) -> None:
+        super().__init__(request)
+        self._handler = handler
+        self._ws = ws = WebSocket(request)
+        ws._work = self
+        request.exchange.when_over(ws._handshake_over)
+
+    def perform(self) -> Awaitable[object]:
+        handler = self._handler
+        del self._handler  # and with it its arguments, for as long as the socket lives
+        return handler(self._ws)
+
+    def fail(self, error: BaseException) -> None:
+        if not self.decline(error):
+            code, reason = self._explain(error)
+            if code == NORMAL:
+                self.error = None
+            self._ws._finish(code, reason)
+
+    def finish(self) -> None:
+        if self.error:  # which, unless `fail` has dealt with it, is a cancellation
+            self.decline(HTTPException(503))
+        elif self.undecided:
+            self.decline(HTTPException(403, "The handler returned without accepting the WebSocket."))
+        self._ws._work = None
+        self._ws._finish(GOING_AWAY if self.error else NORMAL, "")
+
+    def _explain(self, error: BaseException) -> tuple[int, str]:
+        """The close code and reason for a handler that ended with `error`."""
+        if isinstance(error, BaseExceptionGroup):  # from a TaskGroup
+            return max(self._explain(each) for each in error.exceptions)
+        if isinstance(error, WebSocketClosed) and self._ws._is_closed():
+            return NORMAL, ""
+        if isinstance(error, InvalidMessage):
+            return INVALID_DATA, str(error)
+        if isinstance(error, HTTPException):
+            return TRY_AGAIN_LATER if error.status_code == 503 else POLICY_VIOLATION, str(error.detail)
+        self.report(error)
+        return INTERNAL_ERROR, ""

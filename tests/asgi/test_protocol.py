@@ -26,8 +26,14 @@ def seen():
     return queue.Queue()
 
 
-@pytest.fixture
-def mount(app, start):
+@pytest.fixture(params=["direct", "under middleware"])
+def mount(request, app, start):
+    if request.param == "under middleware":
+
+        @app.middleware
+        async def pass_on(request, call_next):
+            return await call_next(request)
+
     def run(function, path="/", **options):
         async def application(scope, receive, send):
             if scope["type"] != "lifespan":
@@ -126,7 +132,7 @@ def test_a_cancelled_receive_loses_nothing(mount):
         assert b"kept\r\n" in lines
 
 
-@pytest.mark.parametrize("content", [b"12345", iter([b"123", b"45"])], ids=["declared", "chunked"])
+@pytest.mark.parametrize("content", [b"12345", [b"123", b"45"]], ids=["declared", "chunked"])
 def test_a_body_past_the_limit_is_a_413_and_no_crash(mount, caplog, content):
     async def application(scope, receive, send):
         while (await receive())["type"] != "http.disconnect":
@@ -378,3 +384,31 @@ def test_only_an_asgi_application_can_be_mounted(app, other):
 def test_mounting_a_directory_points_to_static(app):
     with pytest.raises(TypeError, match="for a directory use static"):
         app.mount("/static", "public")
+
+
+def test_head_lets_an_application_send_its_whole_body_and_reach_its_end(mount, seen, caplog):
+    async def application(scope, receive, send):
+        await receive()
+        listener = asyncio.create_task(receive())  # as Django does, to cancel a view whose client has left
+        await sending(START, body(b"a", True), body(b"b", True))(scope, receive, send)
+        seen.put(listener.done())
+        await send(body())
+        seen.put(await listener)
+
+    response = mount(application).head("/")
+    assert (response.status_code, response.content) == (200, b"")
+    assert [seen.get(timeout=10) for _ in range(2)] == [False, {"type": "http.disconnect"}]
+    assert "Traceback" not in caplog.text
+
+
+def test_head_does_not_keep_an_endless_body_going(mount, seen, monkeypatch):
+    async def application(scope, receive, send):
+        await send(START)
+        with suppress(OSError):
+            while True:
+                await send(body(b"more", True))
+        seen.put("stopped")
+
+    monkeypatch.setattr("framework.asgi.outlets._SINK_TIME", 0.05)
+    assert mount(application).head("/").status_code == 200
+    assert seen.get(timeout=10) == "stopped"

@@ -1,12 +1,15 @@
 import asyncio
+import io
 import random
 import re
 import threading
+from contextlib import aclosing
+from itertools import islice
 
 import httpx
 import pytest
 
-from framework import App, EventSourceResponse, HTMLResponse, Request, ServerSentEvent
+from framework import App, EventSourceResponse, HTMLResponse, Request, ServerSentEvent, StreamingResponse
 from framework.testing import TestClient
 
 
@@ -121,3 +124,30 @@ def test_a_plain_generator_that_is_stuck_does_not_hold_up_a_shutdown(serve):
         assert response.read() == b""
     released.set()
     assert closed.wait(10)
+
+
+def test_comments_pass_through_middleware_that_transforms_the_body():
+    async def events():
+        yield "first"
+        await asyncio.Future()
+
+    app = streaming(events, keep_alive=0.01)
+
+    @app.middleware
+    async def shout(request, call_next):
+        pieces = (await call_next(request)).pieces(zero_copy=False)
+
+        async def shouted():
+            async with aclosing(pieces):
+                async for piece in pieces:
+                    yield piece.upper()
+
+        return StreamingResponse(shouted())
+
+    with TestClient(app) as client, client.stream("GET", "/") as response:
+        assert set(islice(filter(None, response.iter_lines()), 20)) == {"DATA: FIRST", ": KEEP-ALIVE"}
+
+
+def test_each_line_of_a_file_is_an_event():
+    with TestClient(streaming(lambda: io.StringIO("a\nb"))) as client:
+        assert client.get("/").text == "data: a\ndata: \n\ndata: b\n\n"

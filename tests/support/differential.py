@@ -2,9 +2,10 @@
 
 from framework.channel import ChannelHandler, EmbeddedChannel
 from framework.http.errors import HTTPException
+from framework.http.http1.messages import END_OF_BODY, RequestHead
 from framework.http.limits import Limits
-from framework.http.messages import END_OF_BODY, RequestHead
 from framework.http.responses import Response
+from framework.http.service import Service
 from framework.server.worker.codecs import load_codecs
 from framework.websocket.codecs.deflate import negotiate
 from framework.websocket.messages import Close, ProtocolError, may_be_sent
@@ -55,7 +56,7 @@ class _Messages(_Recorder):
 
 
 def read_requests(pair, pieces):
-    return _Requests().run(pair.http(Limits(max_head_size=2000)), pieces)
+    return _Requests().run(pair.http(Service(limits=Limits(max_head_size=2000))), pieces)
 
 
 def read_messages(pair, pieces, compression):

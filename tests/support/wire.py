@@ -14,7 +14,9 @@ from wsproto import events
 from wsproto.extensions import PerMessageDeflate
 
 from framework.channel import EmbeddedChannel
-from framework.http.messages import GoAway
+from framework.http.service import GoAway
+from framework.runner import Runner
+from framework.server.hooks import Hooks
 from framework.server.settings import Settings
 from framework.server.worker.assembly import Assembly
 from framework.websocket import Close, Ping, Pong
@@ -87,12 +89,17 @@ class Reply(NamedTuple):
 
 
 class Peer(EmbeddedChannel):
-    def __init__(self, app, **settings):
-        assembly = Assembly(app, Settings(access_log=False, **settings))
-        self.service = assembly.service
+    def __init__(self, app, hooks=None, **settings):
+        def build(pipeline):
+            self.runner = Runner(pipeline.channel.loop)
+            self.assembly = Assembly(
+                app, Settings(access_log=False, **settings), self.runner, hooks or Hooks()
+            )
+            self.assembly.build(pipeline)
+
         self._unread = b""
         self._pieces = []
-        super().__init__(assembly.build)
+        super().__init__(build)
 
     def send(self, data, delivery="whole"):
         self.write_inbound(*DELIVERIES[delivery](data))
@@ -158,7 +165,7 @@ class Peer(EmbeddedChannel):
 
     def go_away(self, restart=False):
         """What a worker does as it leaves."""
-        self.service.draining = True
+        self.assembly.begin_drain()
         self.loop.call_soon(self.pipeline.head.fire_user_event, GoAway(restart))
         self.run_pending()
 
@@ -181,6 +188,6 @@ class Peer(EmbeddedChannel):
         held = {
             "descriptor": self.socket.fileno() >= 0,
             "timers": self.pending_timers,
-            "tasks": asyncio.all_tasks(self.loop) | self.service.tasks,
+            "tasks": asyncio.all_tasks(self.loop) | self.runner.tasks,
         }
         return {name: value for name, value in held.items() if value}

@@ -89,3 +89,10 @@ def test_a_head_route_beats_the_get_route(order):
 def test_a_malformed_path_is_explained(path, message):
     with pytest.raises(ValueError, match=message):
         route(path)
+
+
+@pytest.mark.parametrize("path", ["/{name}", "/{rest:path}", "/*"])
+def test_the_target_of_options_star_is_no_path(path):
+    table = RouteTable()
+    table.add(route(path, "OPTIONS"))
+    assert (table.match("OPTIONS", "*"), table.methods("*")) == (None, set())

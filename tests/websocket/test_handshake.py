@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from framework import App, HTTPException, WebSocket
+from framework.server.hooks import Hooks
 from framework.websocket import Close
 from tests.support.wire import DELIVERIES, Peer, close_frame, handshake, message, request
 
@@ -95,7 +96,7 @@ def test_a_refusal_is_an_http_response_that_names_its_cause(peer, data, status, 
     reply = peer.ask(data)
     assert reply.status == status
     assert cause in reply.detail
-    assert peer.service.tasks == set()
+    assert peer.runner.tasks == set()
 
 
 def test_an_old_client_is_told_our_version(peer):
@@ -179,8 +180,8 @@ def test_only_a_trusted_proxy_can_name_our_origin(connect, trusted, status):
     ("origin", "status"),
     [("http://localhost:5173", 101), ("http://[::1]:3000", 101), ("http://localhost.other.example", 403)],
 )
-def test_development_allows_loopback_origins(peer, origin, status):
-    peer.service.allow_loopback_origins = True
+def test_development_allows_loopback_origins(connect, origin, status):
+    peer = connect(hooks=Hooks(allow_loopback_origins=True))
     assert peer.ask(handshake(origin=origin)).status == status
 
 
@@ -209,15 +210,24 @@ def test_middleware_can_replace_an_acceptance(connect, caplog):
 
     peer = connect(guarded)
     assert peer.ask(handshake()).status == 429
-    assert (peer.service.tasks, caplog.text) == (set(), "")
+    assert (peer.runner.tasks, caplog.text) == (set(), "")
 
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_the_end_of_a_drain_cancels_an_undecided_handshake_quietly(peer, order):
     peer.send(handshake("/echo?wait=100"))
-    tasks = sorted(peer.service.tasks, key=lambda task: task.get_coro().__name__)[::order]
+    tasks = sorted(peer.runner.tasks, key=lambda task: task.get_name())[::order]
     for task in tasks:
         peer.loop.call_soon(task.cancel)
     peer.advance(1)
     assert [task.cancelled() for task in tasks] == [True, True]
     assert peer.leftovers() == {}
+
+
+def test_a_wrong_version_is_told_what_to_upgrade_to(peer):
+    reply = peer.ask(handshake(sec_websocket_version="8"))
+    assert (reply.status, reply.headers["upgrade"], reply.headers["sec-websocket-version"]) == (
+        426,
+        "websocket",
+        "13",
+    )

@@ -3,15 +3,11 @@
 import asyncio
 
 from framework.channel import ChannelHandlerContext
-from framework.http.errors import HTTPException
-from framework.http.messages import CHUNKED, RequestHead
+from framework.http.errors import HTTPException, too_large
+from framework.http.http1.messages import RequestHead
 from framework.http.responses import Continue
 
 _BUFFER_LIMIT = 64 * 1024
-
-
-def too_large(limit: int) -> HTTPException:
-    return HTTPException(413, f"The request body is larger than {limit} bytes.")
 
 
 class RequestBody:
@@ -28,14 +24,6 @@ class RequestBody:
         self._received = 0
         self._error: Exception | None = None
         self._waiter: asyncio.Future[None] | None = None
-
-    @property
-    def skippable(self) -> bool:
-        """Whether what is left is small and certain to come, so the connection can serve another request."""
-        head = self._head
-        if self.complete or self._error or head.expects_continue or head.length == CHUNKED:
-            return self.complete
-        return head.length - self._received <= _BUFFER_LIMIT
 
     def feed(self, data: bytes) -> None:
         self._head.expects_continue = False

@@ -3,6 +3,8 @@
 One request is let through at a time: the next is not parsed until the response to the last has been
 written and the client is taking it. That keeps pipelined responses in order and bounds their memory.
 A bad request is raised as an `HTTPException`, for the `handler` stage to answer.
+
+Whether a connection outlives a response is decided here alone, in `_decide_keep_alive`.
 """
 
 import re
@@ -15,26 +17,29 @@ from framework.channel import ChannelHandlerContext, Decoder
 from framework.channel.decoder import CONTINUE
 from framework.http.errors import HTTPException
 from framework.http.http1.chunked import ChunkedReader
-from framework.http.http1.encoder import StreamEncoder, write_whole
-from framework.http.limits import MAX_HEADERS, Limits
-from framework.http.messages import CHUNKED, END_OF_BODY, BodyChunk, RequestHead
+from framework.http.http1.encoder import StreamEncoder, is_unframed, write_whole
+from framework.http.http1.messages import CHUNKED, END_OF_BODY, BodyChunk, RequestHead
+from framework.http.limits import MAX_HEADERS
 from framework.http.responses import Response
+from framework.http.service import Service
 
 _SPARE_LINES = 4  # some clients send a blank line after a body (RFC 9112 section 2.2)
 _FEW_HEADERS = MAX_HEADERS * len(b"a:\r\n")  # so many bytes cannot hold too many
 _BARE_LF = re.compile(rb"\n(?<!\r\n)")
+_SKIP_LIMIT = 64 * 1024  # of an unread body; for more, a new connection is cheaper
+_STREAM_ENDED = Response()  # a stream that has ended is like a whole response
 _ASCII = bytes(range(128))
 
 
 class HttpCodec(Decoder):
     __slots__ = (
-        "_limits", "_channel", "_request", "_in_body", "_remaining", "_chunks",
+        "_service", "_limits", "_channel", "_request", "_in_body", "_remaining", "_chunks",
         "_searched", "_blank_lines", "_head_timer", "_stream",
     )  # fmt: skip
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, service: Service) -> None:
         super().__init__()
-        self._limits = limits
+        self._service, self._limits = service, service.limits
         self._request: RequestHead | None = None  # the one whose response is still to be written
         self._in_body = False
         self._remaining = self._searched = self._blank_lines = 0
@@ -154,18 +159,22 @@ class HttpCodec(Decoder):
     def write(self, ctx: ChannelHandlerContext, message: Any) -> None:
         request = self._request or _unparsed_request()
         if isinstance(message, Response):
+            if message.status_code < 200:
+                write_whole(ctx, request, message)
+                return
+            self._decide_keep_alive(request, message)
             if message.streamed:
                 self._stream = StreamEncoder(ctx, request, message)
                 return
             write_whole(ctx, request, message)
-            if message.status_code < 200:
-                return
         elif self._stream and isinstance(message, BodyChunk):
             self._stream.write(message.data)
             return
         elif self._stream and message is END_OF_BODY:
             self._stream.end()
             self._stream = None
+            if request.keep_alive:
+                self._decide_keep_alive(request, _STREAM_ENDED)
         else:
             ctx.write(message)
             return
@@ -178,6 +187,25 @@ class HttpCodec(Decoder):
         else:
             self._request = request
             ctx.close()
+
+    def _decide_keep_alive(self, request: RequestHead, response: Response) -> None:
+        if not request.keep_alive:
+            if request is self._request:  # the client has said that no other request will come
+                self._channel.linger = self._in_body or not self._channel.reading
+        elif (
+            self.input_ended
+            or not self._service.keep_alive
+            or (response.own_headers is not None and response.headers.has_token("connection", "close"))
+            or (request.version == "1.0" and is_unframed(response))
+            # A stream may yet read the body, and this is called again at its end.
+            or (self._in_body and not response.streamed and not self._can_skip_body(request, response))
+        ):
+            request.keep_alive = False
+
+    def _can_skip_body(self, request: RequestHead, response: Response) -> bool:
+        """Whether the rest of it is small and certain to come."""
+        uncertain = self._chunks or request.expects_continue or response.status_code == 408
+        return not uncertain and self._remaining <= _SKIP_LIMIT
 
 
 def check_line_endings(head: bytes | bytearray, start: int = 0) -> None:

@@ -1,201 +1,227 @@
-"""The `handler` stage of an HTTP connection: one task per request, from its head to its response."""
+"""The `handler` stage of an HTTP/1 connection, which makes an `Exchange` of each request.
 
-import asyncio
-from contextlib import aclosing
-from contextvars import Context
-from typing import Any, cast
+    FRESH --a head--> SERVING --the response is over--> IDLE --a head--> SERVING ...
+                         |                               ^
+                         +--> SKIPPING --the body ends---+   if the response is over before the body is
 
-from framework.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext, IdleHandler
+The codec lets one request through at a time. After a 101 this stage is replaced.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from enum import Enum, auto
+from typing import Any
+
+from framework.channel import (
+    ChannelEvent,
+    ChannelHandler,
+    ChannelHandlerContext,
+    ChannelPipeline,
+    IdleHandler,
+)
+from framework.channel.outbox import FileRegion
 from framework.http.errors import ClientDisconnect, HTTPException
+from framework.http.exchange import PENDING, STREAMING, Exchange
 from framework.http.http1.body import RequestBody
-from framework.http.http1.encoder import BODILESS
-from framework.http.messages import END_OF_BODY, BodyChunk, GoAway, RequestHead
-from framework.http.request import Request
+from framework.http.http1.messages import END_OF_BODY, BodyChunk, RequestHead
+from framework.http.http1.upgrade import accepting_headers, check_upgrade
 from framework.http.responses import Response, StreamingResponse, SwitchingProtocols, error_response
-from framework.http.service import HttpService
+from framework.http.service import GoAway, Service
 
 # How long a connection must be quiet before a worker that is leaving closes it. A request may be on its
 # way, and would be lost; one that arrives in time is answered with `Connection: close`.
 _QUIET_BEFORE_RESTART = 1.0
 _QUIET_BEFORE_SHUTDOWN = 0.1
 # A FIN looks the same from a client that has left and one that has only finished sending. Writing tells
-# them apart, so a stream that has nothing to write for this long after a FIN is taken to be unwanted.
+# them apart, so a response that has nothing to write for this long after a FIN is taken to be unwanted.
 _QUIET_AFTER_FIN = 0.5
 
 
-class HttpConnection(ChannelHandler):
-    __slots__ = ("_service", "_ctx", "_channel", "_task", "_body", "_stream", "_used", "_at_eof", "_go_away")
+class _State(Enum):
+    FRESH = auto()
+    SERVING = auto()
+    SKIPPING = auto()
+    IDLE = auto()
 
-    def __init__(self, service: HttpService) -> None:
-        self._service = service
-        self._task: asyncio.Task[None] | None = None  # until its response has been written
+
+_FRESH, _SERVING, _SKIPPING, _IDLE = _State
+
+
+class HttpConnection(ChannelHandler):
+    __slots__ = ("service", "ctx", "input_ended", "go_away", "_serve", "_state", "_exchange", "_body")
+
+    def __init__(self, service: Service, serve: Callable[[Exchange], None]) -> None:
+        self.service = service
+        self.input_ended = False
+        self.go_away: GoAway | None = None
+        self._serve = serve
+        self._state = _FRESH
+        self._exchange: Http1Exchange | None = None  # while SERVING
         self._body: RequestBody | None = None  # until it has all arrived
-        self._stream: StreamingResponse | None = None  # while it is being sent
-        self._used = self._at_eof = False
-        self._go_away: GoAway | None = None
 
     def handler_added(self, ctx: ChannelHandlerContext) -> None:
-        self._ctx = ctx
-        self._channel = ctx.channel
+        self.ctx = ctx
 
     def channel_read(self, ctx: ChannelHandlerContext, message: Any) -> None:
         if type(message) is RequestHead:
-            service, self._used = self._service, True
             if message.length:
-                self._body = RequestBody(ctx, message, service.limits.body_timeout)
-            request = Request(message, self._body, self._channel, service)
-            self._task = asyncio.Task(self._serve(request), loop=ctx.loop, name="request", context=Context())
-            service.tasks.add(self._task)
-        elif self._body and type(message) is BodyChunk:
-            self._body.feed(cast(bytes, message.data))
+                self._body = RequestBody(ctx, message, self.service.limits.body_timeout)
+            self._state, self._exchange = _SERVING, Http1Exchange(self, message, self._body)
+            self._serve(self._exchange)
+        elif self._body and type(message) is BodyChunk and not isinstance(message.data, FileRegion):
+            self._body.feed(message.data)
         elif self._body and message is END_OF_BODY:
             self._body.end()
             self._body = None
+            if self._state is _SKIPPING:
+                self._state = _IDLE
         else:
             ctx.fire_channel_read(message)
 
     def exception_caught(self, ctx: ChannelHandlerContext, error: Exception) -> None:
         if not isinstance(error, HTTPException):
             ctx.fire_exception_caught(error)
-        elif self._task and self._body:
-            self._body.fail(error)
-        elif self._task or self._body:
-            ctx.close()  # the request has its response, and must not get a second
-        else:
+        elif self._state in (_FRESH, _IDLE):
             response = error_response(error)
             response.headers["connection"] = "close"
             ctx.write(response)
+        elif self._state is _SERVING and self._body:
+            self._body.fail(error)
+        else:
+            ctx.close()  # the request has its response, and must not get a second
 
     def user_event(self, ctx: ChannelHandlerContext, event: object) -> None:
+        exchange = self._exchange
         if event is ChannelEvent.IDLE:
-            if not self._task:
-                self._channel.linger = False
+            if not exchange:
+                ctx.channel.linger = False
                 ctx.close()
-            elif self._stream and self._at_eof and not self._channel.pending_bytes:
+            elif exchange.stage is STREAMING and self.input_ended and not ctx.channel.pending_bytes:
                 ctx.close()
         elif event is ChannelEvent.INPUT_SHUTDOWN:
-            self._at_eof = True
-            if self._body:
-                self._body.fail(ClientDisconnect())
-            if not self._task:
+            self._end_input()
+            if not exchange:
                 ctx.close()
-            elif self._stream:
+            elif exchange.stage is STREAMING:
                 self._set_idle_timeout(_QUIET_AFTER_FIN)
+            else:
+                exchange.check_client()
         elif isinstance(event, GoAway):
-            self._go_away = event
+            self.go_away = event
             if not event.restart:
                 self._set_idle_timeout(_QUIET_BEFORE_SHUTDOWN)
-            elif self._used:  # clients retry only on a reused connection, so a new one keeps its full time
+            elif self._state is not _FRESH:  # clients retry only on a reused connection
                 self._set_idle_timeout(_QUIET_BEFORE_RESTART)
-            if self._task and self._stream and self._stream.endless:
-                self._task.cancel()
+            if exchange:
+                exchange.check_client()
         else:
             ctx.fire_user_event(event)
 
     def channel_inactive(self, ctx: ChannelHandlerContext) -> None:
-        # A handler may be half way through a transaction, so only a response's generator is cancelled.
-        if self._body:
-            self._body.fail(ClientDisconnect())
-        if self._task and self._stream:
-            self._task.cancel()
+        self._end_input()
+        if self._exchange:
+            self._exchange.check_client()
         ctx.fire_channel_inactive()
 
-    async def _serve(self, request: Request) -> None:
-        service, head = self._service, request.head
-        task: Any = self._task
-        try:
-            try:
-                response: Any = await service.respond(request)
-                if response.streamed:
-                    response = await response.prepare(request)
-                self._start(head, response)
-            except BaseException as error:
-                if is_cancellation(error, task):
-                    self._channel.abort()
-                    raise
-                response = self._explain(request, error)
-                self._start(head, response)
-            if response.streamed:
-                await self._send_stream(request, response)
-            elif response.status_code == 101 and not self._channel.closing:
-                self._switch(cast(SwitchingProtocols, response))
-            if service.on_response:
-                for observe in service.on_response:
-                    observe(request, response.status_code)
-        finally:
-            self._task = None
-            service.tasks.discard(task)
-            if request._body is not None:
-                request._body.fail(RuntimeError("The response has been sent, so the body is gone."))
-            if request._cleanups:
-                cleanups, request._cleanups = request._cleanups, ()
-                for cleanup in cleanups:
-                    cleanup()
+    def exchange_over(self) -> None:
+        self._exchange, self._state = None, _SKIPPING if self._body else _IDLE
 
-    def _explain(self, request: Request, error: BaseException) -> Response:
-        if isinstance(error, HTTPException):
-            try:
-                return error_response(error)
-            except (TypeError, ValueError) as mistake:
-                error = mistake
-        return self._service.on_crash(request, error)
-
-    def _start(self, head: RequestHead, response: Response) -> None:
-        """Decide whether the connection outlives this response, and write it, or its head."""
-        body = self._body
-        if not head.keep_alive:
-            self._channel.linger = body is not None or not self._channel.reading  # more may be coming
-        elif self._at_eof or self._service.draining:
-            head.keep_alive = False
-        if body is not None:
-            if response.streamed:  # which may yet read the body
-                body.invite()
-            elif not body.skippable:
-                head.keep_alive = False
-        if not self._channel.closing:
-            self._ctx.write(response)
-
-    async def _send_stream(self, request: Request, response: StreamingResponse) -> None:
-        ctx, channel, task = self._ctx, self._channel, cast(asyncio.Task[None], self._task)
-        wanted = request.method != "HEAD" and response.status_code not in BODILESS
-        self._stream = response
-        try:
-            if wanted and not channel.closing and not (self._go_away and response.endless):
-                async with aclosing(response.pieces(channel.pipeline.writes_unaltered("codec"))) as pieces:
-                    async for piece in pieces:
-                        ctx.write(BodyChunk(piece))
-                        await channel.wait_writable()
-                        if channel.closing:
-                            break
-            self._end_stream(request.head)
-        except BaseException as error:
-            if not is_cancellation(error, task):
-                self._explain(request, error)
-            elif response.endless:
-                self._end_stream(request.head)
-            ctx.close()  # without the end of the body, the client can tell that it is incomplete
-        finally:
-            self._stream = None
-
-    def _end_stream(self, head: RequestHead) -> None:
-        if self._at_eof or self._service.draining or (self._body and not self._body.skippable):
-            head.keep_alive = False
-        if not self._channel.closing:
-            self._ctx.write(END_OF_BODY)
-
-    def _switch(self, response: SwitchingProtocols) -> None:
-        pipeline = self._ctx.pipeline
-        response.switch(pipeline)
-        if self._go_away:
-            pipeline.head.fire_user_event(self._go_away)
+    def _end_input(self) -> None:
+        self.input_ended = True
+        if self._body:
+            self._body.fail(ClientDisconnect())
 
     def _set_idle_timeout(self, seconds: float) -> None:
-        if "idle" in self._ctx.pipeline:
-            self._ctx.pipeline.replace("idle", IdleHandler(seconds))
+        if "idle" in self.ctx.pipeline:
+            self.ctx.pipeline.replace("idle", IdleHandler(seconds))
 
 
-def is_cancellation(error: BaseException, task: asyncio.Task[Any]) -> bool:
-    """Whether the task was told to stop, as opposed to having awaited something that was cancelled."""
-    return isinstance(error, GeneratorExit) or (
-        isinstance(error, asyncio.CancelledError) and task.cancelling() > 0
-    )
+class Http1Exchange(Exchange):
+    __slots__ = ("_connection", "_endless", "_watched")
+
+    body: RequestBody | None
+
+    def __init__(self, connection: HttpConnection, head: RequestHead, body: RequestBody | None) -> None:
+        Exchange.__init__(self)
+        self.head, self.body, self.service = head, body, connection.service
+        self.channel = channel = connection.ctx.channel
+        self.started = channel.last_read
+        self._connection = connection
+        self._endless = self._watched = False
+
+    @property
+    def zero_copy(self) -> bool:
+        return self.channel.pipeline.writes_unaltered("codec")
+
+    def check_upgrade(self) -> None:
+        check_upgrade(self.head)
+
+    def acceptance(self, headers: Mapping[str, str], switch: Callable[[ChannelPipeline], None]) -> Response:
+        return SwitchingProtocols({**accepting_headers(self.head), **headers}, switch)
+
+    def flush(self) -> None:
+        self.channel.flush()
+
+    async def wait_writable(self) -> None:
+        if self.stage is STREAMING:
+            await self.channel.wait_writable()
+            self.check_client()
+
+    def check_client(self) -> None:
+        """End the response if the client has left, or if it is endless and the worker is leaving."""
+        if self.stage is STREAMING:
+            if self.channel.closing:
+                self.abort()
+            elif self._endless and self._connection.go_away:
+                self.end()
+        elif self.stage is PENDING and self._watched:
+            if self.channel.closing:
+                self.refuse(ClientDisconnect())
+            elif self._connection.input_ended:
+                self.channel.loop.call_later(_QUIET_AFTER_FIN, self._close_if_unanswered)
+
+    def _close_if_unanswered(self) -> None:
+        if self.stage is PENDING:
+            self.channel.close()
+
+    def _watch_client(self) -> None:
+        if not self._watched:
+            self._watched = True
+            self.check_client()
+
+    def _stream_started(self, response: Response) -> None:
+        self._endless = isinstance(response, StreamingResponse) and response.endless
+        self.check_client()
+
+    def _send(self, response: Response) -> None:
+        if self.channel.closing:
+            return
+        if self.body is not None and response.streamed:  # which may yet read the body
+            self.body.invite()
+        connection = self._connection
+        connection.ctx.write(response)
+        if response.status_code == 101 and isinstance(response, SwitchingProtocols):
+            response.switch(pipeline := self.channel.pipeline)
+            if connection.go_away:
+                pipeline.head.fire_user_event(connection.go_away)
+
+    def _send_piece(self, piece: bytes | FileRegion) -> None:
+        self._connection.ctx.write(BodyChunk(piece))
+
+    def _send_end(self) -> None:
+        if not self.channel.closing:
+            self._connection.ctx.write(END_OF_BODY)
+
+    def _cut_short(self) -> None:
+        if self.stage is PENDING:
+            self.channel.abort()
+        else:
+            self._connection.ctx.close()  # the client sees that the body has no end
+
+    def _conclude(self) -> None:
+        self._connection.exchange_over()
+        del self._connection  # a WebSocket keeps its exchange for hours
+        if self.body is not None:
+            self.body.fail(RuntimeError("The response has been sent, so the body is gone."))
+        super()._conclude()

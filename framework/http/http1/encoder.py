@@ -8,11 +8,9 @@ from math import floor
 from framework.channel import ChannelHandlerContext
 from framework.channel.outbox import FileRegion
 from framework.http.errors import PHRASES
+from framework.http.http1.messages import RequestHead
 from framework.http.mappings import encode_field
-from framework.http.messages import RequestHead
-from framework.http.responses import Response, content_type
-
-BODILESS = frozenset({*range(100, 200), 204, 205, 304})
+from framework.http.responses import BODILESS, Response, content_type
 
 _OURS = frozenset({b"content-length", b"transfer-encoding", b"connection"})
 _JOIN_LIMIT = 16 * 1024  # above this, a gathered write is cheaper than a copy
@@ -41,14 +39,13 @@ def _opening(status: int, media_type: str | None, second: int | None) -> bytes:
 
 def _start_head(request: RequestHead, response: Response) -> bytes:
     """Everything but the framing of the body."""
-    status, headers = response.status_code, response.own_headers
-    if headers is None:
+    status = response.status_code
+    if response.own_headers is None:
         head = _opening(status, response.media_type, floor(time.time()))
     else:
+        headers = response.headers
         head = _opening(status, None, None if "date" in headers else floor(time.time()))
         head += b"".join([b"%b: %b\r\n" % field for field in headers.raw if field[0] not in _OURS])
-        if headers.has_token("connection", "close"):
-            request.keep_alive = False
     if status < 200:
         return head + b"connection: upgrade\r\n" if status == 101 else head
     if not request.keep_alive:
@@ -62,6 +59,11 @@ def _declared_length(response: Response) -> int | None:
     if not value.isdecimal():
         raise ValueError(f"Content-Length must be a number of bytes, not {value!r}.")
     return int(value)
+
+
+def is_unframed(response: Response) -> bool:
+    """Whether only chunks, or in HTTP/1.0 the end of the connection, can mark where the body ends."""
+    return response.streamed and response.status_code not in BODILESS and _declared_length(response) is None
 
 
 def write_whole(ctx: ChannelHandlerContext, request: RequestHead, response: Response) -> None:
@@ -100,7 +102,6 @@ class StreamEncoder:
         elif self._remaining is not None:
             ctx.write(_start_head(request, response) + _ending(self._remaining))
         else:
-            request.keep_alive = False
             ctx.write(_start_head(request, response) + b"\r\n")
 
     def write(self, data: bytes | FileRegion) -> None:

@@ -1,12 +1,12 @@
 """The standard HTTP codec: request heads are parsed by h11."""
 
-from typing import cast
+from typing import Any
 
 import h11
 
 from framework.http.errors import HTTPException
 from framework.http.http1.codec import HttpCodec, check_line_endings
-from framework.http.messages import RequestHead
+from framework.http.http1.messages import RequestHead
 
 _CONTROLS = bytes({*range(0x20), 0x7F} - {ord("\t")})
 
@@ -20,7 +20,7 @@ class H11Codec(HttpCodec):
         parser = h11.Connection(h11.SERVER)
         parser.receive_data(head)
         try:
-            request = cast(h11.Request, parser.next_event())
+            request: Any = parser.next_event()  # a whole head gives a `Request`, or raises
         except h11.RemoteProtocolError as error:
             cause = str(error).partition(": bytearray")[0][:80]  # h11 quotes the input in full
             raise HTTPException(error.error_status_hint, f"Malformed request: {cause}.") from None

@@ -11,8 +11,8 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
 from framework.http.errors import HTTPException
 from framework.http.http1.codec import HttpCodec, check_line_endings
-from framework.http.limits import Limits
-from framework.http.messages import DECISIVE, RequestHead
+from framework.http.http1.messages import DECISIVE, RequestHead
+from framework.http.service import Service
 
 _find_decisive = re.compile(rb"\n(%b):[ \t]*+([^\r]*(?<![ \t])|)" % b"|".join(sorted(DECISIVE))).findall
 
@@ -27,8 +27,8 @@ def _head_parser() -> HttpRequestParser:
 class HttptoolsCodec(HttpCodec):
     __slots__ = ("_parser",)
 
-    def __init__(self, limits: Limits) -> None:
-        super().__init__(limits)
+    def __init__(self, service: Service) -> None:
+        super().__init__(service)
         self._parser: HttpRequestParser | None = None
 
     def parse_head(self, head: bytes) -> RequestHead:

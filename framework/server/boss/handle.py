@@ -7,25 +7,42 @@ import socket
 from abc import ABC, abstractmethod
 from collections import deque
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from framework.channel import StreamChannel
 from framework.channel.link import open_link
+from framework.loop import EventLoop
+from framework.rooms.backplanes.hub.hub import Hub
 from framework.server.errors import StartupError
 from framework.server.ipc import link
-
-if TYPE_CHECKING:
-    from framework.server.boss.supervisor import Supervisor
+from framework.server.settings import Settings
 
 # systemd signals every process at once. That is a shutdown, which the boss must have time to hear of.
 _RETIRE_DELAY = 0.5
 _SUSPICIOUS_SILENCE = 1.0  # two heartbeats
 
 
+class Overseer(Protocol):
+    """What a handle needs of its supervisor."""
+
+    loop: EventLoop
+    settings: Settings
+    hub: Hub
+    tally: link.Tally
+
+    def dispatch(self, child: StreamChannel) -> None:
+        """Find a worker for a connection that this one has given back."""
+
+    def worker_available(self) -> None:
+        """A worker may have become able to take connections."""
+
+    def retire(self, worker: WorkerHandle) -> None: ...
+
+
 class WorkerHandle(ABC):
     """`started` gives `None` or the error. `exited` gives a phrase that says how it ended."""
 
-    def __init__(self, supervisor: Supervisor, number: int) -> None:
+    def __init__(self, supervisor: Overseer, number: int) -> None:
         self.supervisor = supervisor
         self.loop = supervisor.loop
         self.number = number  # a replacement takes over the number
@@ -84,7 +101,7 @@ class WorkerHandle(ABC):
                 self.loop.call_later(_RETIRE_DELAY, self.supervisor.retire, self)
         if self.stalled:
             self.stalled = False
-            self.supervisor.dispatcher.retry()
+            self.supervisor.worker_available()
 
     def _ended(self, how: str) -> None:
         if not self.started.done():

@@ -12,16 +12,13 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from framework.channel import StreamChannel
-from framework.server.boss.handle import WorkerHandle
+from framework.server.boss.handle import Overseer, WorkerHandle
 from framework.server.ipc import handoff, link
+from framework.server.ipc.launch import BOSS_SIGNALS, ORDERS_VARIABLE, STACK_SIGNAL
 from framework.server.logs import logger
-from framework.server.worker_process import BOSS_SIGNALS, ORDERS_VARIABLE, STACK_SIGNAL
-
-if TYPE_CHECKING:
-    from framework.server.boss.supervisor import Supervisor
 
 _PATIENCE = 0.2  # for a worker to pick up a connection
 _PENDING_LIMIT = 256  # connections on their way to one worker
@@ -46,7 +43,7 @@ class Program:
 
 
 class ProcessHandle(WorkerHandle):
-    def __init__(self, supervisor: Supervisor, number: int, program: Program) -> None:
+    def __init__(self, supervisor: Overseer, number: int, program: Program) -> None:
         self._program = program
         self._out_of_descriptors = False
         super().__init__(supervisor, number)
@@ -124,7 +121,7 @@ class ProcessHandle(WorkerHandle):
                 logger.warning("%s is out of file descriptors. Raise the limit (ulimit -n).", self)
             self.stalled = self._out_of_descriptors = bool(refused)  # until we next hear from it
             self._give_back(refused)
-            self.supervisor.dispatcher.retry()
+            self.supervisor.worker_available()
 
     def _link_closed(self) -> None:
         self.stalled = True
@@ -144,4 +141,4 @@ class ProcessHandle(WorkerHandle):
     def _give_back(self, children: list[StreamChannel]) -> None:
         self.connections -= len(children)
         for child in children:
-            self.supervisor.dispatcher.register(child)
+            self.supervisor.dispatch(child)

@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
+from framework.channel import StreamChannel
 from framework.loop.event_loop import running_loop
 from framework.rooms.backplanes.hub.hub import Hub
 from framework.server.boss.dispatcher import Dispatcher
 from framework.server.boss.handle import WorkerHandle
 from framework.server.errors import StartupError
+from framework.server.ipc.link import Tally
 from framework.server.logs import logger
-from framework.server.metrics.recorder import Tally
 from framework.server.settings import Settings
 
 _TICK = 0.05
@@ -57,6 +58,12 @@ class Supervisor:
             if self._reloading:
                 self._reloading.cancel()  # it may have loaded older code than there is now
             self._reloading = self._spawn(self._reload())
+
+    def dispatch(self, child: StreamChannel) -> None:
+        self.dispatcher.register(child)
+
+    def worker_available(self) -> None:
+        self.dispatcher.retry()
 
     def retire(self, worker: WorkerHandle) -> None:
         if not self.stopping and self._withdraw(worker):

@@ -1,29 +1,21 @@
 """A worker that is a loop in this process."""
 
-from __future__ import annotations
-
 import socket
 import sys
 import traceback
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
 
 from framework.channel import StreamChannel
 from framework.loop import EventLoop
-from framework.server.boss.handle import WorkerHandle
-from framework.server.worker.worker import Prepare, Worker
-from framework.web.app import App
+from framework.server.boss.handle import Overseer, WorkerHandle
 
-if TYPE_CHECKING:
-    from framework.server.boss.supervisor import Supervisor
+Life = Callable[[socket.socket, socket.socket], Awaitable[None]]  # given the control link and the hub's
 
 
 class ThreadHandle(WorkerHandle):
-    def __init__(
-        self, supervisor: Supervisor, number: int, worker_loop: EventLoop, app: App, prepare: Prepare | None
-    ) -> None:
+    def __init__(self, supervisor: Overseer, number: int, worker_loop: EventLoop, life: Life) -> None:
         self._worker_loop = worker_loop
-        self._app = app
-        self._prepare = prepare
+        self._live = life
         super().__init__(supervisor, number)
 
     def __str__(self) -> str:
@@ -38,9 +30,7 @@ class ThreadHandle(WorkerHandle):
         self._link.abort()
 
     def _launch(self, control: socket.socket, hub: socket.socket) -> None:
-        self._life = self._worker_loop.submit(
-            lambda: Worker(self.supervisor.settings, control, hub).run(self._app, self._prepare)
-        )
+        self._life = self._worker_loop.submit(self._live, control, hub)
 
     def _pass(self, child: StreamChannel) -> None:
         self._worker_loop.register(child)

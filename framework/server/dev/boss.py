@@ -11,16 +11,14 @@ from framework.http.responses import Response
 from framework.server.boss.handle import WorkerHandle
 from framework.server.boss.process_handle import ProcessHandle, Program
 from framework.server.boss.supervisor import Supervisor
-from framework.server.boss.thread_handle import ThreadHandle
 from framework.server.dev import pages
 from framework.server.dev.watcher import Watcher
-from framework.server.dev.worker import equip
+from framework.server.dev.worker import HOOKS, DevApplication
 from framework.server.errors import StartupError
 from framework.server.logs import logger
 from framework.server.run import serve
-from framework.server.server import Server
+from framework.server.server import Server, thread_worker
 from framework.server.settings import Settings
-from framework.server.worker.worker import Worker
 from framework.web.app import App
 
 _USUAL_PLACES = {"app.py": "app", "app/__init__.py": "app", "main.py": "main", "app/main.py": "app.main"}
@@ -92,15 +90,19 @@ class DevServer(Server):
 
         def launch(supervisor: Supervisor, number: int) -> WorkerHandle:
             if failure := self.supervisor.failure:
-                return ThreadHandle(supervisor, number, loop, App(), lambda worker: _show(failure, worker))
+                return thread_worker(supervisor, number, loop, DevApplication(_StandIn(failure)), HOOKS)
             return ProcessHandle(supervisor, number, program)
 
         return launch
 
 
-def _show(failure: StartupError, worker: Worker) -> None:
-    async def respond(request: Request) -> Response:
-        details = failure.details or pages.explain(str(failure))
-        return pages.error_page(request, "The app failed to start", str(failure), details)
+class _StandIn(App):
+    """Answers every request with the reason why the app cannot start."""
 
-    equip(worker, respond)
+    def __init__(self, failure: StartupError) -> None:
+        super().__init__(docs=False)
+        self._failure = failure
+
+    async def respond(self, request: Request) -> Response:
+        details = self._failure.details or pages.explain(str(self._failure))
+        return pages.error_page(request, "The app failed to start", str(self._failure), details)

@@ -6,13 +6,14 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterable
 from contextlib import suppress
 from types import FrameType
 
 from framework.loop import EventLoop
 from framework.server.loader import is_library, is_machinery
 from framework.server.logs import logger
-from framework.web.app import App
+from framework.web.route import Route
 
 _LIMIT = 0.2
 _INTERVAL = 0.05
@@ -22,10 +23,10 @@ _DEBUGGERS = ("bdb", "pdb", "pydevd", "_pydevd")
 class Watchdog(threading.Thread):
     """Asks the loop to answer, again and again, and looks at its stack when it does not."""
 
-    def __init__(self, loop: EventLoop, app: App) -> None:
+    def __init__(self, loop: EventLoop, routes: Iterable[Route]) -> None:
         super().__init__(name="watchdog", daemon=True)
         self._loop = loop
-        self._handlers = {getattr(inspect.unwrap(route.handler), "__code__", None) for route in app.routes}
+        self._handlers = {getattr(inspect.unwrap(route.handler), "__code__", None) for route in routes}
         self._on_interrupt = signal.getsignal(signal.SIGINT)
 
     def run(self) -> None:

@@ -1,64 +1,62 @@
 """The dev server's worker: an ordinary one that says more about what goes wrong."""
 
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 
+from framework.application import Application, PipelineHook
 from framework.http.request import Request
+from framework.http.responder import report_crash
 from framework.http.responses import Response
-from framework.http.service import report_crash
+from framework.loop.event_loop import running_loop
+from framework.rooms.backplane import Backplane
+from framework.runner import Runner
 from framework.server import worker_process
 from framework.server.dev import pages
 from framework.server.dev.watchdog import Watchdog
 from framework.server.errors import StartupError
+from framework.server.hooks import Hooks
 from framework.server.loader import users_traceback
-from framework.server.worker.worker import Prepare, Worker
 from framework.web.app import App
-from framework.web.route import Endpoint
+from framework.web.route import Route
 from framework.websocket.messages import RESTARTING
 from framework.websocket.websocket import WebSocket
 
-_LAST_CALL = 1.0
-
 
 def main() -> None:
-    worker_process.main(DevWorker)
+    worker_process.main(replace(HOOKS, on_ready=_watch), DevApplication)
 
 
-class DevWorker(Worker):
-    async def run(self, app: App, prepare: Prepare | None = None) -> None:
-        app.docs = app.docs is not False
-        await super().run(app, lambda worker: equip(worker, app.respond))
+class DevApplication:
+    """An application with its `/docs` on, and the WebSocket on which an error page waits for new code."""
 
-    def _leave(self, restart: bool) -> None:
-        super()._leave(restart)
-        # Browsers open connections ahead of need, and a request on one of those would get the old code.
-        self.loop.call_later(_LAST_CALL, super()._leave, False)
+    def __init__(self, app: Application) -> None:
+        self.routes: Sequence[Route] = ()
+        if isinstance(app, App):
+            app.docs, self.routes = app.docs is not False, app.routes
+        self._app, self._own, born = app, App(), time.time()
 
-    def _started(self, app: App) -> str:
-        Watchdog(self.loop, app).start()
-        return _list_routes(app)
+        @self._own.websocket(pages.RELOAD_PATH)
+        async def await_reload(ws: WebSocket, since: float) -> None:
+            await (ws.close(RESTARTING) if since < born else ws.wait_closed())
 
-    def _failed(self, error: BaseException) -> str:
-        return "" if isinstance(error, StartupError) else pages.render(error)
+    @property
+    def pipeline_hooks(self) -> Sequence[PipelineHook]:
+        return self._app.pipeline_hooks
+
+    def running(self, runner: Runner, backplane: Backplane) -> AbstractAsyncContextManager[object]:
+        return self._app.running(runner, backplane)
+
+    def respond(self, request: Request) -> Awaitable[Response]:
+        is_ours = request.head.offers_websocket and request.path == pages.RELOAD_PATH
+        return (self._own if is_ours else self._app).respond(request)
 
 
-def equip(worker: Worker, respond: Endpoint) -> None:
-    """Serve `respond`, and the WebSocket on which an error page waits for new code."""
-    born, own = time.time(), App()
-
-    @own.websocket(pages.RELOAD_PATH)
-    async def await_reload(ws: WebSocket, since: float) -> None:
-        await (ws.close(RESTARTING) if since < born else ws.wait_closed())
-
-    def respond_once(request: Request) -> Awaitable[Response]:
-        if request.head.offers_websocket:
-            return (own.respond if request.path == pages.RELOAD_PATH else respond)(request)
-        request.head.keep_alive = False  # or the next request could reach this worker after an edit
-        return respond(request)
-
-    service = worker.assembly.service
-    service.respond, service.on_crash = respond_once, _show_crash
-    service.allow_loopback_origins = True
+def _watch(app: Application, runner: Runner) -> str:
+    routes = app.routes if isinstance(app, DevApplication) else ()
+    Watchdog(running_loop(), routes).start()
+    return _list_routes(routes)
 
 
 def _show_crash(request: Request, error: BaseException) -> Response:
@@ -67,10 +65,20 @@ def _show_crash(request: Request, error: BaseException) -> Response:
     return pages.error_page(request, f"{request.method} {request.path} failed", text, pages.render(error))
 
 
-def _list_routes(app: App) -> str:
-    width = max((len(route.path) for route in app.routes), default=0)
+def _list_routes(routes: Sequence[Route]) -> str:
+    width = max((len(route.path) for route in routes), default=0)
     lines = []
-    for route in app.routes:
+    for route in routes:
         methods = ",".join(route.methods).upper().strip("<>")
         lines.append(f"  {methods:9}  {route.path:{width}}  {route.name}".rstrip())
     return "\n".join(lines) or "  none"
+
+
+HOOKS = Hooks(
+    on_failure=lambda error: "" if isinstance(error, StartupError) else pages.render(error),
+    on_crash=_show_crash,
+    allow_loopback_origins=True,
+    # After an edit no request may reach the old code, be it on a used connection or one opened ahead of need.
+    keep_alive=False,
+    restart_grace=1.0,
+)

@@ -4,10 +4,13 @@ The boss outlives an upgrade of this package, so it may start workers of a later
 `PROTOCOL_VERSION` with any change to these messages or the hub's, to the hand-off or to the launch.
 """
 
+from collections import defaultdict
+
 import msgspec
 
 PROTOCOL_VERSION = 1
 
+Tally = defaultdict[tuple[str, ...], float]  # a metric's name and its labels' values, to a sum
 Counts = list[tuple[tuple[str, ...], float]]
 
 

@@ -1,6 +1,7 @@
 """A worker's side of the metrics. It is attached only when they are on, so otherwise they cost nothing."""
 
 import bisect
+import dataclasses
 from collections import defaultdict
 from http import HTTPMethod
 from typing import Any
@@ -8,23 +9,25 @@ from typing import Any
 from framework.channel import ChannelHandler, ChannelHandlerContext, ChannelPipeline
 from framework.http.request import Request
 from framework.http.responses import SwitchingProtocols
-from framework.server.ipc.link import Counts
-from framework.server.worker.assembly import Assembly
+from framework.server.hooks import Hooks
+from framework.server.ipc.link import Counts, Tally
 from framework.websocket.messages import DROPPED, Broadcast, Close
 
 LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
 BUCKET_NAMES = (*map(str, LATENCY_BUCKETS), "+Inf")
-
-Tally = defaultdict[tuple[str, ...], float]  # a metric's name and its labels' values, to a sum
 
 
 class Recorder:
     def __init__(self) -> None:
         self._tally: Tally = defaultdict(float)
 
-    def watch(self, assembly: Assembly) -> None:
-        assembly.service.on_response.append(self._record_response)
-        assembly.hooks.insert(0, self._add_stage)
+    def added_to(self, hooks: Hooks) -> Hooks:
+        return dataclasses.replace(
+            hooks,
+            on_connection=(self._add_stage, *hooks.on_connection),
+            on_response=(*hooks.on_response, self._record_response),
+            take_counts=self.take,
+        )
 
     def take(self) -> Counts:
         counts = list(self._tally.items())

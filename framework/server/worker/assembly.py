@@ -3,53 +3,67 @@
 import dataclasses
 import os
 import ssl
-from collections.abc import Callable
 
+from framework.application import Application
 from framework.channel import ChannelPipeline, IdleHandler, ProxyProtocolDecoder, TlsHandler
 from framework.http.errors import HTTPException
 from framework.http.forwarded import TrustedProxies
 from framework.http.http1.connection import HttpConnection
 from framework.http.request import Request
+from framework.http.responder import Responder
 from framework.http.responses import Response
+from framework.http.service import Service
+from framework.runner import Runner
 from framework.server.errors import StartupError
+from framework.server.hooks import Hooks
 from framework.server.logs import log_access
 from framework.server.settings import Settings
 from framework.server.worker.codecs import load_codecs
-from framework.web.app import App
-from framework.websocket.service import WebSocketService
 
 
 class Assembly:
     """The slots are `proxy`, `tls`, `idle`, `codec` and `handler`; the first two only if they are needed."""
 
-    def __init__(self, app: App, settings: Settings) -> None:
+    def __init__(self, app: Application, settings: Settings, runner: Runner, hooks: Hooks) -> None:
         self._settings = settings
+        self._runner = runner
         self._codecs = load_codecs(settings.codecs)
         self._tls = tls_context(settings.certfile, settings.keyfile) if settings.certfile else None
-        self.hooks: list[Callable[[ChannelPipeline], object]] = list(app.pipeline_hooks)
-        self.service = WebSocketService(
-            respond=app.respond,
+        self._pipeline_hooks = (*hooks.on_connection, *app.pipeline_hooks)
+        self._service = Service(
             limits=settings,
-            frame_codec=self._codecs.websocket,
-            secure=self._tls is not None,
+            codecs=settings.codecs,
+            secure=hooks.secure or self._tls is not None,
             proxies=TrustedProxies(settings.trusted_proxy) if settings.trusted_proxy else None,
-            on_response=[log_access] if settings.access_log else [],
+            allow_loopback_origins=hooks.allow_loopback_origins,
+            keep_alive=hooks.keep_alive,
         )
-        self._refusal = dataclasses.replace(self.service, respond=_refuse, draining=True)
+        on_response = (log_access, *hooks.on_response) if settings.access_log else hooks.on_response
+        responder = Responder(runner, app.respond, hooks.on_crash, on_response)
+        self._serving = self._service, responder.serve
+        self._refusing = (
+            dataclasses.replace(self._service, keep_alive=False),
+            dataclasses.replace(responder, respond=_refuse).serve,
+        )
 
     def build(self, pipeline: ChannelPipeline, refuse: bool = False) -> None:
         """With `refuse`, the connection's first request gets a 503 and is its last."""
         settings = self._settings
+        service, serve = self._refusing if refuse else self._serving
         pipeline.channel.write_timeout = settings.write_timeout
         if settings.proxy_protocol:
             pipeline.add_last("proxy", ProxyProtocolDecoder())
         if self._tls:
             pipeline.add_last("tls", TlsHandler(self._tls, settings.header_timeout))
         pipeline.add_last("idle", IdleHandler(settings.keep_alive_timeout))
-        pipeline.add_last("codec", self._codecs.http(settings))
-        pipeline.add_last("handler", HttpConnection(self._refusal if refuse else self.service))
-        for hook in self.hooks:
+        pipeline.add_last("codec", self._codecs.http(service))
+        pipeline.add_last("handler", HttpConnection(service, serve))
+        for hook in self._pipeline_hooks:
             hook(pipeline)
+
+    def begin_drain(self) -> None:
+        """From now on, each response is the last on its connection."""
+        self._service.keep_alive, self._runner.draining = False, True
 
 
 async def _refuse(request: Request) -> Response:

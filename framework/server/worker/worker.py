@@ -5,55 +5,63 @@ import math
 import resource
 import socket
 import threading
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
+from framework.application import Application
 from framework.channel import Channel, ChannelPipeline
 from framework.channel.link import open_link
-from framework.http.messages import GoAway
+from framework.http.service import GoAway
 from framework.loop.event_loop import running_loop
+from framework.runner import Runner
 from framework.server.backplanes import open_backplane
+from framework.server.hooks import Hooks
 from framework.server.ipc import link
 from framework.server.loader import describe_failure
 from framework.server.logs import logger, valid_text
-from framework.server.metrics.recorder import Recorder
 from framework.server.settings import Settings
 from framework.server.worker.assembly import Assembly
 from framework.server.worker.memory import Reclaimer
-from framework.web.app import App
 
 _POOL_SIZE = 40  # threads for plain `def` handlers
 _CLOSED_REPORT_DELAY = 0.005  # closes are reported to the boss in batches
 _RESTARTS_PER_SECOND = 500  # across the server, when a reload sends clients away
 _TICK = 0.01
 
-Prepare = Callable[["Worker"], None]  # may adjust a worker's assembly before the app starts
 
-_local = threading.local()
+class _Local(threading.local):
+    worker: "Worker"
+
+
+_local = _Local()
 
 
 def initialize_child(pipeline: ChannelPipeline) -> None:
     """The bootstrap's child handler. It runs on the loop that the connection was given to."""
-    cast(Worker, _local.worker).adopt(pipeline)
+    _local.worker.adopt(pipeline)
 
 
 class Worker:
     """Make it on its loop, then await `run`."""
 
-    def __init__(self, settings: Settings, control: socket.socket, hub: socket.socket) -> None:
+    def __init__(self, settings: Settings, hooks: Hooks, control: socket.socket, hub: socket.socket) -> None:
+        if settings.metrics_port is not None:
+            from framework.server.metrics.recorder import Recorder
+
+            hooks = Recorder().added_to(hooks)
         self.settings = settings
+        self._hooks = hooks
         self.loop = running_loop()
+        self.loop.survives_exit = True
+        self._runner = Runner(self.loop)
         self.loop.set_default_executor(ThreadPoolExecutor(_POOL_SIZE, thread_name_prefix="handler"))
         self.link = open_link(self.loop, control, link.ToWorker, self._receive, self._boss_gone)
         self._backplane = open_backplane(settings, hub)
         self._channels: set[Channel] = set()
         self._refused: set[Channel] = set()  # those of them that are owed a 503
         self._capacity = settings.max_connections or _capacity(settings)
-        self.error: BaseException | None = None  # why the app failed to start or to shut down
         self._closed = 0
-        self._recorder = Recorder() if settings.metrics_port is not None else None
         self._ready = False
         self._leaving = asyncio.Event()
         self._go_away = GoAway(restart=False)
@@ -63,16 +71,12 @@ class Worker:
         self._beat(self.loop.time())
         _local.worker = self
 
-    async def run(self, app: App, prepare: Prepare | None = None) -> None:
+    async def run(self, app: Application) -> None:
         try:
-            self.assembly = Assembly(app, self.settings)
-            if self._recorder:
-                self._recorder.watch(self.assembly)
-            if prepare:
-                prepare(self)
-            async with self._deadline, app.rooms.connected(self._backplane), app.running() as state:
-                self.assembly.service.state, self._ready = state, True
-                self.link.write(link.Ready(self._started(app)))
+            self._assembly = Assembly(app, self.settings, self._runner, self._hooks)
+            async with self._deadline, app.running(self._runner, self._backplane):
+                self._ready = True
+                self.link.write(link.Ready(self._hooks.on_ready(app, self._runner)))
                 await self._leaving.wait()
                 await self._drain()
         except (Exception, SystemExit) as error:
@@ -80,7 +84,7 @@ class Worker:
                 if self._ready:
                     logger.warning("The app's shutdown was cut short by --drain-timeout.")
             elif self._ready:
-                self.error = error
+                self._hooks.on_failure(error)
                 logger.exception("The app failed as it shut down")
             else:
                 self.fail(error)
@@ -89,16 +93,8 @@ class Worker:
             self.link.close()
 
     def fail(self, error: BaseException) -> None:
-        self.error = error
-        self.link.write(link.Failed(valid_text(describe_failure(error)), self._failed(error)))
+        self.link.write(link.Failed(valid_text(describe_failure(error)), self._hooks.on_failure(error)))
         self.link.close()
-
-    def _started(self, app: App) -> str:
-        """This and `_failed` give the details for the boss. The dev server's workers have some."""
-        return ""
-
-    def _failed(self, error: BaseException) -> str:
-        return ""
 
     def adopt(self, pipeline: ChannelPipeline) -> None:
         channel = pipeline.channel
@@ -106,7 +102,7 @@ class Worker:
         if refuse := len(self._channels) - len(self._refused) >= self._capacity:
             self._refused.add(channel)
         self._channels.add(channel)
-        self.assembly.build(pipeline, refuse)
+        self._assembly.build(pipeline, refuse)
         if self._leaving.is_set():
             pipeline.head.fire_user_event(self._go_away)
 
@@ -133,7 +129,7 @@ class Worker:
         self._closed = 0
 
     def _report(self, asked: bool = False) -> None:
-        self.link.write(link.Heartbeat(self._lag, self._recorder.take() if self._recorder else [], asked))
+        self.link.write(link.Heartbeat(self._lag, self._hooks.take_counts(), asked))
 
     def _beat(self, due: float) -> None:
         now = self.loop.time()
@@ -155,31 +151,33 @@ class Worker:
                     channel.pipeline.head.fire_user_event(self._go_away)
         else:
             self._leaving.set()
+            if restart and self._hooks.restart_grace is not None:
+                self.loop.call_later(self._hooks.restart_grace, self._leave, False)
             allowed = self.settings.drain_timeout if self._ready else 0
             with suppress(RuntimeError):  # `run` has not begun, or is over
                 self._deadline.reschedule(self.loop.time() + allowed)
 
     async def _drain(self) -> None:
-        service, timeout = self.assembly.service, self.settings.drain_timeout
-        service.draining = True
+        tasks, timeout = self._runner.tasks, self.settings.drain_timeout
+        self._assembly.begin_drain()
         reserve = min(timeout / 10, 3.0)  # for cancelled handlers, and then the lifespan, to clean up in
         try:
             async with asyncio.timeout(timeout - reserve):
                 await self._send_away(within=timeout / 2)
-                while self._channels or service.tasks:
+                while self._channels or tasks:
                     await asyncio.sleep(_TICK)
         except TimeoutError:
             logger.warning(
                 "--drain-timeout is up: closing %d connections and cancelling %d handlers.",
                 len(self._channels),
-                len(service.tasks),
+                len(tasks),
             )
             for channel in list(self._channels):
                 channel.abort()
-            for task in service.tasks:
+            for task in tasks:
                 task.cancel()
-            if service.tasks:
-                await asyncio.wait(set(service.tasks), timeout=reserve / 2)
+            if tasks:
+                await asyncio.wait(set(tasks), timeout=reserve / 2)
 
     async def _send_away(self, within: float) -> None:
         """On a restart, spread the clients out so that they do not all come back together."""

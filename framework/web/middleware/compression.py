@@ -5,11 +5,9 @@ import re
 import zlib
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
-from typing import cast
 
-from framework.http.http1.encoder import BODILESS
 from framework.http.request import Request
-from framework.http.responses import Response, StreamingResponse
+from framework.http.responses import BODILESS, Response, StreamingResponse, to_bytes
 from framework.web.middleware.layers import vary
 from framework.web.route import Endpoint
 
@@ -71,7 +69,7 @@ class GZipMiddleware:
 
         async with aclosing(response.pieces(zero_copy=False)) as pieces:
             async for piece in pieces:
-                yield await _apply(compress, cast(bytes, piece))
+                yield await _apply(compress, to_bytes(piece))
         yield compressor.flush()
 
 

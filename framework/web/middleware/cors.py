@@ -7,8 +7,8 @@ from framework.http.mappings import encode_field
 from framework.http.request import Request
 from framework.http.responses import Response
 from framework.web.middleware.layers import vary
+from framework.web.origins import OriginPolicy
 from framework.web.route import Endpoint, as_tuple
-from framework.websocket.handshake import OriginPolicy
 
 
 class CORSMiddleware:

@@ -19,6 +19,10 @@ class Layers:
         self._middleware: list[Middleware] = []
         self._handlers: dict[type[Exception] | int, Callable[..., Any]] = {}
 
+    @property
+    def empty(self) -> bool:
+        return not (self._middleware or self._handlers)
+
     def add_middleware(self, function: Middleware) -> None:
         self._middleware.append(check_middleware(function))
 
@@ -30,7 +34,7 @@ class Layers:
 
     def wrap(self, endpoint: Endpoint, inner: Sequence[Middleware] = ()) -> Endpoint:
         """`inner` is the middleware of the endpoint's routers."""
-        if not (self._middleware or inner or self._handlers):
+        if self.empty and not inner:
             return endpoint
         endpoint = partial(self._call, endpoint, ())
         for function in reversed([*self._middleware, *inner]):
@@ -44,25 +48,29 @@ class Layers:
         try:
             return await _finish(await function(request, *rest), function, request)
         except Exception as error:
-            if handler := self._handler_for(request, error):
+            handler, catch_all = self._handler_for(error)
+            # A handler that has failed is not given its own error by each layer further out.
+            if handler and handler not in request.failed_handlers:
+                if catch_all:  # it changes the page, but must not hide the crash
+                    request.work.report(error)
                 return await _handle(handler, request, error)
             if isinstance(error, HTTPException):
                 return error_response(error)
             raise
 
-    def _handler_for(self, request: Request, error: Exception) -> Callable[..., Any] | None:
+    def _handler_for(self, error: Exception) -> tuple[Callable[..., Any] | None, bool]:
+        """The handler, and whether it is only the catch-all."""
         handlers = self._handlers
         if isinstance(error, ClientDisconnect):
-            return handlers.get(ClientDisconnect)
+            return handlers.get(ClientDisconnect), False
         if isinstance(error, HTTPException) and error.status_code in handlers:
-            return handlers[error.status_code]
+            return handlers[error.status_code], False
         for kind in type(error).__mro__:
             if kind in handlers and kind is not Exception:
-                return handlers[kind]
-        if isinstance(error, HTTPException) or not (handler := handlers.get(Exception) or handlers.get(500)):
-            return None
-        request.service.on_crash(request, error)  # a catch-all changes the page, but must not hide the crash
-        return handler
+                return handlers[kind], False
+        return None if isinstance(error, HTTPException) else handlers.get(Exception) or handlers.get(
+            500
+        ), True
 
 
 async def _handle(handler: Callable[..., Any], request: Request, error: Exception) -> Response:
@@ -70,6 +78,9 @@ async def _handle(handler: Callable[..., Any], request: Request, error: Exceptio
         response = await _finish(await awaitable(handler)(request, error), handler, request)
     except HTTPException as translation:
         return error_response(translation)
+    except Exception:
+        request.failed_handlers += (handler,)
+        raise
     if isinstance(error, HTTPException) and error.status_code == response.status_code:
         for name, value in (error.headers or {}).items():  # such as the Allow that a 405 must have
             response.headers.setdefault(name, value)

@@ -1,6 +1,6 @@
 """The standard WebSocket codec: frames are parsed by wsproto."""
 
-from typing import Any, cast
+from typing import Any
 
 from wsproto.extensions import Extension
 from wsproto.frame_protocol import Frame, FrameProtocol, Opcode, ParseFailed, RsvBits
@@ -53,17 +53,27 @@ class _BoundedDeflate(Extension):
 
 
 class WsprotoCodec(WebSocketCodec):
-    __slots__ = ("_parser", "_partial")
+    """The parser is given one frame at a time, whose bytes stay in `buffer` until it is whole.
+
+    So a successor gets every byte that has not become a message, starting at a frame's header.
+    """
+
+    __slots__ = ("_parser", "_partial", "_fed")
 
     def __init__(self, max_size: int, deflate: Deflate | None) -> None:
         super().__init__(max_size, deflate)
         self._parser = FrameProtocol(client=False, extensions=[_BoundedDeflate(self)])
         self._partial = bytearray()  # not a list of pieces, which empty fragments could grow without end
+        self._fed = 0  # how much of the first frame in `buffer` the parser has had
 
     def decode(self, ctx: ChannelHandlerContext, buffer: bytearray) -> Any:
-        if buffer:
-            self._parser.receive_bytes(cast(bytes, buffer))
-            buffer.clear()
+        if (available := len(buffer)) < 2 or available == self._fed:
+            return None
+        size = _frame_size(buffer)
+        self._parser.receive_bytes(bytes(buffer[self._fed : size]))
+        if available >= size:
+            del buffer[:size]
+        self._fed = available if available < size else 0
         try:
             for frame in self._parser.received_frames():
                 if frame.message_finished and not self._partial and frame.opcode < CLOSE:
@@ -74,7 +84,7 @@ class WsprotoCodec(WebSocketCodec):
         return None
 
     def _assemble(self, frame: Frame) -> Any:
-        piece = cast(str | bytes, frame.payload)
+        piece: Any = frame.payload
         self._partial += piece.encode() if isinstance(piece, str) else piece
         if not frame.message_finished:
             return CONTINUE
@@ -82,6 +92,16 @@ class WsprotoCodec(WebSocketCodec):
         return whole.decode() if frame.opcode == TEXT else bytes(whole)
 
     def _control(self, frame: Frame) -> Ping | Pong | Close:
-        if isinstance(frame.payload, tuple):
-            return Close(int(frame.payload[0]), frame.payload[1])
-        return (Ping if frame.opcode == PING else Pong)(cast(bytes, frame.payload))
+        payload: Any = frame.payload
+        if isinstance(payload, tuple):
+            return Close(int(payload[0]), payload[1])
+        return (Ping if frame.opcode == PING else Pong)(payload)
+
+
+def _frame_size(buffer: bytearray) -> int:
+    """That of the first frame, header and mask included. It is past the buffer's end if the header is too."""
+    length = buffer[1] & 0x7F
+    if length < 126:
+        return 6 + length
+    width = 2 if length == 126 else 8
+    return 6 + width + int.from_bytes(buffer[2 : 2 + width])

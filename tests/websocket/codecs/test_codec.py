@@ -3,6 +3,8 @@
 import pytest
 
 from framework import App, WebSocket
+from framework.channel import ChannelHandler, EmbeddedChannel
+from framework.server.worker.codecs import load_codecs
 from framework.websocket import Broadcast, Close, Pong
 from framework.websocket.codecs.codec import MAX_EMPTY_FRAGMENTS
 from framework.websocket.messages import BINARY, CLOSE, CONTINUATION, PING, PONG, TEXT
@@ -139,3 +141,18 @@ def test_a_broadcast_reaches_each_socket_as_a_plain_message(connect, data):
     for peer in (connect(), connect()):
         peer.write_outbound(shared)
         assert peer.received() == [data]
+
+
+@pytest.mark.parametrize("rest", [message("two") + message("three"), message("x" * 300)[:-5], b"\x81"])
+def test_a_codec_that_is_removed_hands_on_what_it_has_not_made_a_message_of(codecs, rest):
+    class Remover(ChannelHandler):
+        def channel_read(self, ctx, message):
+            ctx.fire_channel_read(message)
+            if message == "one" and len(rest) < 100:
+                ctx.pipeline.remove("0")
+
+    with EmbeddedChannel(load_codecs(codecs).websocket(1000, None), Remover()) as channel:
+        channel.write_inbound(message("one") + rest)
+        if "0" in channel.pipeline:
+            channel.pipeline.remove("0")
+        assert channel.inbound == ["one", rest]

@@ -1,23 +1,20 @@
-"""What travels between the `codec` and `handler` stages of an HTTP connection.
+"""What travels between the `codec` and `handler` stages of an HTTP/1 connection.
 
 Inbound: a `RequestHead`, then, if it has a body, any number of `BodyChunk`s and `END_OF_BODY`.
 Outbound: a `Response`, then, if it is streamed, any number of `BodyChunk`s and `END_OF_BODY`.
 """
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Final
-from urllib.parse import urlsplit
 
 from framework.channel.outbox import FileRegion
 from framework.http.errors import HTTPException
-from framework.http.mappings import Fields, Headers
+from framework.http.head import Head, check_host
+from framework.http.mappings import Fields
 
 CHUNKED: Final = -1
 
-_HOST = re.compile(rb"(?:\[[0-9A-Fa-f:.]{2,45}\]|[-\w.~%!$&'()*+,;=]{0,255})(?::\d{0,5})?")
 _ABSOLUTE_TARGET = re.compile(r"https?://([^/?]+)(.*)", re.IGNORECASE)
 # The headers that decide where a request ends, and what becomes of its connection.
 DECISIVE = frozenset({b"host", b"connection", b"content-length", b"transfer-encoding", b"expect", b"upgrade"})
@@ -35,23 +32,13 @@ class EndOfBody:
 END_OF_BODY: Final = EndOfBody()
 
 
-@dataclass(frozen=True, slots=True)
-class GoAway:
-    """A user event: the worker is leaving, so wind this connection up."""
-
-    restart: bool  # whether another worker is ready to take the client
-
-
-class RequestHead:
+class RequestHead(Head):
     """A parsed head, checked against the rules that go beyond syntax (RFC 9112 sections 3, 6 and 9).
 
     Given `unsplit`, the valid header lines as they were sent, `fields` need hold only the `DECISIVE` ones.
     """
 
-    __slots__ = (
-        "method", "target", "version", "host", "_fields", "_unsplit",
-        "length", "keep_alive", "expects_continue", "offers_websocket",
-    )  # fmt: skip
+    __slots__ = ("keep_alive", "expects_continue")
 
     def __init__(self, method: str, target: str, version: str, fields: Fields, unsplit: bytes = b"") -> None:
         self.method = method
@@ -82,28 +69,6 @@ class RequestHead:
         if target[0] != "/" or method == "CONNECT":
             self._read_unusual_target()
 
-    def __repr__(self) -> str:
-        return f"<RequestHead {self.method} {self.target}>"
-
-    @property
-    def fields(self) -> Fields:
-        if self._unsplit:
-            lines = [line.partition(b":") for line in self._unsplit[1:-4].split(b"\r\n") if line]
-            self._fields, self._unsplit = (
-                [(name.lower(), value.strip(b" \t")) for name, _, value in lines],
-                b"",
-            )
-        return self._fields
-
-    @property
-    def headers(self) -> Headers:
-        return Headers(self.fields)
-
-    def shrink(self) -> None:
-        """For a head that will be kept for long: as text, its fields take a quarter of the memory."""
-        self._unsplit = b"\n%b\r\n\r\n" % b"\r\n".join(map(b":".join, self.fields))
-        self._fields = []
-
     def _read_framing(self, name: bytes, value: bytes) -> None:
         value = value.lower()
         if name == b"upgrade":
@@ -133,12 +98,3 @@ class RequestHead:
 
 def _tokens(value: bytes) -> list[bytes]:
     return [token.strip() for token in value.lower().split(b",")]
-
-
-@lru_cache(maxsize=256)
-def check_host(host: bytes) -> str:
-    if _HOST.fullmatch(host):
-        with suppress(ValueError):
-            _ = urlsplit(b"//" + host).port  # checks the port's range, and an IPv6 address
-            return host.decode().lower()
-    raise HTTPException(400, "The Host header is not a host name or address with an optional port.")

@@ -1,0 +1,91 @@
+"""The HTTP response that an ASGI application sends, on its way to an `Outlet`."""
+
+import asyncio
+from collections.abc import Iterable
+
+from framework.asgi.outlets import Sink
+from framework.asgi.types import Message
+from framework.http.exchange import OVER, PENDING, Exchange, Outlet
+from framework.http.mappings import Fields, Headers, encode_field
+from framework.http.responses import Response, StreamingResponse, to_bytes
+
+
+class Disconnected(ConnectionError):
+    """What `send` raises when nobody is listening. It is not logged."""
+
+
+class ResponseSender:
+    __slots__ = ("outlet", "complete", "_exchange", "_head")
+
+    def __init__(self, exchange: Exchange, outlet: Outlet) -> None:
+        self.outlet = outlet
+        self.complete = False  # whether the application has sent all of its response
+        self._exchange = exchange
+        self._head: Response | None = None
+
+    def start(self, message: Message) -> None:
+        if self._head:
+            raise RuntimeError("The ASGI application started its response twice.")
+        head = Response(None, message["status"])
+        head.own_headers = Headers(fields := checked_fields(message.get("headers", ())))
+        self._head = head
+        if b"content-length" not in dict(fields):  # the body may be long in coming
+            self._start_stream(head)
+
+    async def send_body(self, message: Message) -> None:
+        if not (head := self._head) or self.complete:
+            raise RuntimeError("The ASGI application sent a body before or after its response.")
+        body, more = to_bytes(message.get("body")), message.get("more_body", False)
+        self.complete = not more
+        if self.outlet.stage is OVER:
+            await asyncio.sleep(0)  # an application that listens for the disconnect hears of it first
+            if more:  # the last piece is let through, so that background work still runs
+                raise Disconnected("The response is no longer wanted.")
+        elif more:
+            self._start_stream(head)
+            self.outlet.write(body)
+            await asyncio.sleep(0)  # the piece leaves, and other connections get their turn
+            await self.outlet.wait_writable()
+        else:
+            if self.outlet.stage is PENDING:
+                head.body = body
+                self.outlet.respond(head)
+            else:
+                self.outlet.write(body)
+                self.outlet.end()
+            self.outlet.flush()  # the application may go on to work that blocks
+            if self.outlet is not self._exchange:  # middleware may still be at work on the response
+                await self._exchange.wait_over()
+
+    def check_complete(self) -> None:
+        if not self.complete and self.outlet.stage is not OVER:
+            raise RuntimeError("The ASGI application returned without finishing its response.")
+
+    def _start_stream(self, head: Response) -> None:
+        if self.outlet.stage is not PENDING:
+            return
+        response = StreamingResponse((), head.status_code)
+        response.own_headers = head.headers
+        response.endless = head.headers.get("content-type", "").startswith("text/event-stream")
+        self.outlet.respond(response)
+        if not self._exchange.has_body(response):
+            self.outlet.end()
+            self.outlet = Sink(response)
+
+
+def checked_fields(fields: Iterable[tuple[bytes, bytes]]) -> Fields:
+    """Values keep their bytes, whatever the encoding."""
+    return [
+        (encode_field(name.decode("latin-1"), value.decode("latin-1"))[0], bytes(value).strip())
+        for name, value in fields
+    ]
+
+
+def stems_from_disconnect(error: BaseException | None, seen: tuple[BaseException, ...] = ()) -> bool:
+    """Frameworks catch what `send` raised and raise their own error or group, which may form a circle."""
+    if error is None or error in seen:
+        return False
+    origins = error.exceptions if isinstance(error, BaseExceptionGroup) else [error.__context__]
+    return isinstance(error, Disconnected) or all(
+        stems_from_disconnect(each, (*seen, error)) for each in origins
+    )

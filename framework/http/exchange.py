@@ -1,0 +1,191 @@
+"""One request and its response: all that an application knows of the connection that carries them.
+
+A response's stages, and the moves between them:
+
+    PENDING --respond, streamed--> STREAMING --end--> OVER
+       |                                               ^
+       +--respond, whole-------------------------------+
+
+`abort` leads from either to OVER, and so does a client that leaves a STREAMING response. A PENDING one
+is left to its handler, which may be half way through a transaction, unless that has asked to `wait_over`.
+Calls that come too late for their stage do nothing, so nobody has to check before writing.
+"""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from enum import Enum, auto
+from typing import Protocol
+
+from framework.channel import Channel, ChannelPipeline
+from framework.channel.outbox import FileRegion
+from framework.http.errors import HTTPException
+from framework.http.forwarded import Source
+from framework.http.head import Head
+from framework.http.responses import BODILESS, Response, error_response
+from framework.http.service import Service
+from framework.http.url import Address
+
+logger = logging.getLogger("framework.http")
+
+
+class Stage(Enum):
+    PENDING = auto()
+    STREAMING = auto()
+    OVER = auto()
+
+
+PENDING, STREAMING, OVER = Stage
+
+
+class Body(Protocol):
+    @property
+    def complete(self) -> bool:
+        """Whether it has all arrived, so that `read` gives the rest without waiting."""
+
+    async def read(self, limit: int) -> bytes:
+        """The next piece, which is empty at the end. Cancelling this loses nothing.
+
+        Raises `HTTPException` if the body is over `limit` bytes in all, too slow, or cut off.
+        """
+
+
+class Outlet(ABC):
+    """Takes one response. A subclass does the sending, and need not look at the stage."""
+
+    __slots__ = ("stage", "status", "_callbacks")
+
+    def __init__(self) -> None:
+        self.stage = PENDING
+        self.status = 0  # until there is a response
+        self._callbacks: tuple[Callable[[], object], ...] = ()
+
+    def respond(self, response: Response) -> None:
+        """Send a whole response, or the head of a streamed one. If this raises, another can be tried."""
+        if self.stage is PENDING:
+            self._send(response)
+            self.status = response.status_code
+            if response.streamed:
+                self.stage = STREAMING
+                self._stream_started(response)
+            else:
+                self._conclude()
+
+    def write(self, piece: bytes | FileRegion) -> None:
+        if self.stage is STREAMING:
+            self._send_piece(piece)
+        elif isinstance(piece, FileRegion):
+            piece.file.close()
+
+    def end(self) -> None:
+        if self.stage is STREAMING:
+            self._send_end()
+            self._conclude()
+
+    def abort(self) -> None:
+        """Give up, in a way that the client cannot take for a complete response."""
+        if self.stage is not OVER:
+            self._cut_short()
+            self._conclude()
+
+    def refuse(self, error: HTTPException) -> None:
+        """Answer with `error`, or if it is too late for that, abort."""
+        self.respond(error_response(error))
+        self.abort()
+
+    def when_over(self, callback: Callable[[], object]) -> None:
+        """Call back once the response has been written, or never will be. A failure there is logged."""
+        self._callbacks += (callback,)
+        if self.stage is OVER:
+            self._call_back()
+
+    async def wait_over(self) -> None:
+        """From now on, a client that leaves ends the exchange even before there is a response."""
+        over = asyncio.Event()
+        self.when_over(over.set)
+        try:
+            if self.stage is PENDING:
+                self._watch_client()
+            await over.wait()
+        finally:  # some applications poll, by cancelling this again and again
+            self._callbacks = tuple(each for each in self._callbacks if each != over.set)
+
+    async def wait_writable(self) -> None:  # noqa: B027
+        """Wait until the client has taken most of what was written, or the response is over."""
+
+    def flush(self) -> None:  # noqa: B027
+        """Send what was written now, instead of at the end of the loop's turn."""
+
+    def _conclude(self) -> None:
+        self.stage = OVER
+        if self._callbacks:
+            self._call_back()
+
+    def _call_back(self) -> None:
+        callbacks, self._callbacks = self._callbacks, ()
+        for callback in callbacks:
+            try:
+                callback()
+            except (Exception, SystemExit):
+                logger.exception("%r failed after a response", callback)
+
+    def _stream_started(self, response: Response) -> None:  # noqa: B027
+        """The stage has become STREAMING, and the stream may be ended at once."""
+
+    def _watch_client(self) -> None:  # noqa: B027
+        """`refuse` as soon as the client is known to have left."""
+
+    @abstractmethod
+    def _send(self, response: Response) -> None: ...
+
+    @abstractmethod
+    def _send_piece(self, piece: bytes | FileRegion) -> None: ...
+
+    @abstractmethod
+    def _send_end(self) -> None: ...
+
+    @abstractmethod
+    def _cut_short(self) -> None: ...
+
+
+class Exchange(Outlet):
+    """Each version of HTTP has a subclass, which sets these attributes. It needs no socket."""
+
+    __slots__ = ("head", "body", "channel", "service", "started")
+
+    head: Head
+    body: Body | None
+    channel: Channel
+    service: Service
+    started: float  # by the loop's clock
+
+    @property
+    def source(self) -> Source:
+        """Who is asking, and at which scheme and host, by the word of a trusted proxy if there is one."""
+        address, service = self.channel.remote_address, self.service
+        client = Address(*address[:2]) if isinstance(address, tuple) else Address("", 0)
+        direct = Source(client, service.secure, self.head.host)
+        return service.proxies.resolve(direct, self.head.headers) if service.proxies else direct
+
+    @property
+    def server(self) -> tuple[str, int | None] | None:
+        """The address that was connected to. A Unix socket's has no port."""
+        address = self.channel.local_address
+        return address[:2] if isinstance(address, tuple) else (address, None) if address else None
+
+    @property
+    def zero_copy(self) -> bool:
+        """Whether `write` takes regions of files."""
+        return False
+
+    def has_body(self, response: Response) -> bool:
+        return self.head.method != "HEAD" and response.status_code not in BODILESS
+
+    @abstractmethod
+    def check_upgrade(self) -> None:
+        """Raise `HTTPException` unless this asks for a WebSocket as its version of HTTP says to."""
+
+    @abstractmethod
+    def acceptance(self, headers: Mapping[str, str], switch: Callable[[ChannelPipeline], None]) -> Response:
+        """The response that accepts a WebSocket. Once it is sent, `switch` is given the pipeline."""

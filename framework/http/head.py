@@ -1,0 +1,57 @@
+"""What a request says before its body, in whichever version of HTTP."""
+
+import re
+from contextlib import suppress
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from framework.http.errors import HTTPException
+from framework.http.mappings import Fields, Headers
+
+_HOST = re.compile(rb"(?:\[[0-9A-Fa-f:.]{2,45}\]|[-\w.~%!$&'()*+,;=]{0,255})(?::\d{0,5})?")
+
+
+class Head:
+    """`length` is that of the body, and negative if there is one whose length is not known ahead."""
+
+    __slots__ = ("method", "target", "version", "host", "length", "offers_websocket", "_fields", "_unsplit")
+
+    def __init__(
+        self, method: str, target: str, version: str, host: str, fields: Fields, length: int = 0
+    ) -> None:
+        self.method, self.target, self.version, self.host = method, target, version, host
+        self.length = length
+        self.offers_websocket = False
+        self._fields = fields
+        self._unsplit = b""  # header lines that take the place of `_fields` until they are asked for
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.method} {self.target}>"
+
+    @property
+    def fields(self) -> Fields:
+        if self._unsplit:
+            lines = [line.partition(b":") for line in self._unsplit[1:-4].split(b"\r\n") if line]
+            self._fields, self._unsplit = (
+                [(name.lower(), value.strip(b" \t")) for name, _, value in lines],
+                b"",
+            )
+        return self._fields
+
+    @property
+    def headers(self) -> Headers:
+        return Headers(self.fields)
+
+    def shrink(self) -> None:
+        """For a head that will be kept for long: as text, its fields take a quarter of the memory."""
+        self._unsplit = b"\n%b\r\n\r\n" % b"\r\n".join(map(b":".join, self.fields))
+        self._fields = []
+
+
+@lru_cache(maxsize=256)
+def check_host(host: bytes) -> str:
+    if _HOST.fullmatch(host):
+        with suppress(ValueError):
+            _ = urlsplit(b"//" + host).port  # checks the port's range, and an IPv6 address
+            return host.decode().lower()
+    raise HTTPException(400, "The Host header is not a host name or address with an optional port.")

@@ -1,0 +1,148 @@
+"""Running an application on each exchange, from the request's head to the end of its response."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from framework.http.errors import HTTPException
+from framework.http.exchange import OVER, Exchange
+from framework.http.request import Request
+from framework.http.responses import Response, StreamingResponse, error_response
+from framework.runner import Runner, Work
+
+logger = logging.getLogger("framework.http")
+
+
+def report_crash(request: Request, error: BaseException) -> Response:
+    """The traceback goes to the log, and nothing of it to the client."""
+    logger.error("The handler of %s %s failed", request.method, request.path, exc_info=error)
+    return error_response(HTTPException(500))
+
+
+@dataclass(frozen=True, slots=True)
+class Responder:
+    runner: Runner
+    respond: Callable[[Request], Awaitable[Response]]
+    on_crash: Callable[[Request, BaseException], Response] = report_crash
+    on_response: Sequence[Callable[[Request, int], None]] = ()  # given the status, once it is all written
+
+    def serve(self, exchange: Exchange) -> None:
+        work = RequestWork(self, exchange)
+        if self.on_response:
+            exchange.when_over(partial(self._announce, work.request))
+        self.runner.start(work)
+
+    def _announce(self, request: Request) -> None:
+        if status := request.exchange.status:
+            for observe in self.on_response:
+                observe(request, status)
+
+
+class RequestWork(Work):
+    __slots__ = ("request", "_responder")
+
+    kind = "request"
+
+    def __init__(self, responder: Responder, exchange: Exchange) -> None:
+        Work.__init__(self, responder.runner)
+        self._responder = responder
+        self.request = Request(exchange, self)
+
+    async def perform(self) -> None:
+        request = self.request
+        response: Any = await self._responder.respond(request)
+        if response.streamed:
+            response = await response.prepare(request)
+        request.exchange.respond(response)
+        if response.streamed:
+            await self._stream(response)
+
+    def fail(self, error: BaseException) -> None:
+        exchange = self.request.exchange
+        if isinstance(error, HTTPException):
+            try:
+                exchange.refuse(error)
+                return
+            except (TypeError, ValueError) as mistake:  # its detail is not JSON, or a header is not valid
+                error = mistake
+        self.crash = self.crash or error
+        exchange.respond(self._responder.on_crash(self.request, error))
+
+    def finish(self) -> None:
+        if (exchange := self.request.exchange).stage is not OVER:
+            exchange.abort()
+
+    def log(self, error: BaseException) -> None:
+        self._responder.on_crash(self.request, error)
+
+    def forget(self) -> None:
+        del self.request
+
+    async def _stream(self, response: StreamingResponse) -> None:
+        """If the response is no longer wanted, its generator is cancelled at the point where it waits."""
+        exchange, task = self.request.exchange, self.task
+        reading, cancelled = True, False
+
+        def stop() -> None:
+            nonlocal cancelled
+            cancelled = bool(reading and task and task.cancel())
+
+        if exchange.stage is not OVER and exchange.has_body(response):
+            exchange.when_over(stop)
+            try:
+                async with aclosing(response.pieces(exchange.zero_copy)) as pieces:
+                    try:
+                        async for piece in pieces:
+                            exchange.write(piece)
+                            await exchange.wait_writable()
+                            if exchange.stage is OVER:
+                                break
+                    finally:
+                        reading = False  # a generator that is cleaning up is left to finish
+            except asyncio.CancelledError:
+                if not (cancelled and task and task.cancelling() == 1):
+                    raise
+            finally:
+                if cancelled and task:
+                    task.uncancel()
+        exchange.end()
+
+
+class Delegate(Work):
+    """Answers a request from a task of its own, since it may outlive the response.
+
+    The request's task waits for the answer, so that middleware sees a response or an error like any other.
+    """
+
+    __slots__ = ("_answer",)
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request.work.runner, request.work)
+        self._answer: asyncio.Future[Response] | None = None
+
+    def start(self) -> Awaitable[Response]:
+        self._answer = self.runner.loop.create_future()
+        self.runner.start(self)
+        return self._answer
+
+    @property
+    def undecided(self) -> bool:
+        return self._answer is not None and not self._answer.done()
+
+    def answer(self, response: Response) -> None:
+        if answer := self._take_answer():
+            answer.set_result(response)
+
+    def decline(self, error: BaseException) -> bool:
+        """Have the request raise `error`. Returns false if it is too late for that."""
+        if answer := self._take_answer():
+            answer.set_exception(error)
+        return answer is not None
+
+    def _take_answer(self) -> asyncio.Future[Response] | None:
+        answer, self._answer = self._answer if self.undecided else None, None
+        return answer

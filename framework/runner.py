@@ -1,0 +1,186 @@
+"""The one way that users' code is run, be it a request, a socket, an ASGI call or a background task.
+
+- Each piece of work has a task of its own, which the loop's task factory makes if there is one.
+- It starts from a copy of the context that the import and the lifespan left, or of its parent's.
+- Only a `cancel` of its own task is a cancellation. Anything else that it raises is a failure, and ends
+  that work alone. So it is with `SystemExit`, and the `CancelledError` of something that it awaited.
+- Its `exits` are closed however it ends, once its children have ended too.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
+from contextvars import Context, copy_context
+from typing import Any, ClassVar
+
+logger = logging.getLogger("framework.runner")
+
+
+class Runner:
+    """Starts the work of one loop, and knows what is still running there."""
+
+    __slots__ = ("loop", "state", "context", "tasks", "draining")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self.state: Mapping[str, Any] = {}
+        self.context = Context()
+        self.tasks: set[asyncio.Task[None]] = set()  # what a drain waits for; work may outlive its client
+        self.draining = False
+
+    def begin(self, state: Mapping[str, Any]) -> None:
+        """Call this in the lifespan's context, with what the lifespan yielded."""
+        self.state, self.context = state, copy_context()
+
+    def start(self, work: Work) -> asyncio.Task[None]:
+        """Work with a parent must be started from that parent's task, whose context it inherits."""
+        loop, context = self.loop, self.context.copy() if work.parent is None else copy_context()
+        if loop.get_task_factory() is None:
+            task = asyncio.Task(work.run(), loop=loop, name=work.kind, context=context)
+        else:  # a factory need not take a `context`, but its task copies the current one
+            task = context.run(loop.create_task, _run_once_started(work))
+        work.task = task
+        if work.parent is not None:
+            work.parent.children += (task,)
+        self.tasks.add(task)
+        return task
+
+
+async def _run_once_started(work: Work) -> None:
+    if work.task is None:  # an eager factory takes the first step at once, inside whatever asked for the work
+        await asyncio.sleep(0)
+    await work.run()
+
+
+class Work(ABC):
+    """A subclass says what to do, and what a failure means to whoever is waiting for it.
+
+    A child carries on its parent's job in another task, as a socket does its handshake's. The two have
+    the parent's `exits`, `error` and `crash` in common.
+    """
+
+    __slots__ = ("runner", "parent", "task", "error", "crash", "_exits", "children")
+
+    kind: ClassVar[str]
+
+    def __init__(self, runner: Runner, parent: Work | None = None) -> None:
+        self.runner = runner
+        self.parent = parent
+        self.task: asyncio.Task[None] | None = None  # while it runs
+        self.error: BaseException | None = None  # what it raised, which its exits are shown
+        self.crash: BaseException | None = None  # the first error that was a fault of the app's
+        self._exits: AsyncExitStack | None = None
+        self.children: tuple[asyncio.Task[None], ...] = ()
+
+    @property
+    def exits(self) -> AsyncExitStack:
+        if self.parent:
+            return self.parent.exits
+        if self._exits is None:
+            self._exits = AsyncExitStack()
+        return self._exits
+
+    @abstractmethod
+    def perform(self) -> Awaitable[object]: ...
+
+    def fail(self, error: BaseException) -> None:
+        """`perform` raised this, and was not cancelled."""
+        self.report(error)
+
+    def finish(self) -> None:  # noqa: B027
+        """`perform` is over, in whichever way. The exits are closed after this."""
+
+    def report(self, error: BaseException) -> None:
+        """Make a crash known. It need not be one that ends the work."""
+        if self.parent:
+            self.parent.report(error)
+        else:
+            self.crash = self.crash or error
+            self.log(error)
+
+    def log(self, error: BaseException) -> None:
+        logger.error("%s failed", self, exc_info=error)
+
+    def forget(self) -> None:  # noqa: B027
+        """The work is over and had no child. Drop what refers back to it, so that both are freed at once."""
+
+    async def run(self) -> None:
+        try:
+            await self.perform()
+        except BaseException as error:
+            self.error = error
+            if is_cancellation(error):
+                raise
+            if not isinstance(error, Exception) and not hasattr(error, "__notes__"):
+                error.add_note(f"{error!r} ends only the code that raised it. The worker goes on.")
+            self.fail(error)
+        finally:
+            try:
+                self.finish()
+                if self._exits or self.parent:
+                    await self._unwind()
+            finally:
+                self.runner.tasks.discard(self.task)
+                self.task = self.error = self.crash = None
+                if self.children:
+                    self.children = ()
+                else:
+                    self.forget()
+
+    async def close_exits(self, error: BaseException | None) -> None:
+        """Each is shown `error`. If one fails, the rest still run, and the failure is reported."""
+        exits, self._exits = self._exits, None
+        try:
+            if exits and error:
+                await exits.__aexit__(type(error), error, error.__traceback__)
+            elif exits:
+                await exits.aclose()
+        except BaseException as failure:
+            if is_cancellation(failure):
+                raise
+            if failure is not error:
+                self.report(failure)
+
+    async def _unwind(self) -> None:
+        """The exits close in the task that entered them, as context variables and task groups require."""
+        if isinstance(self.error, GeneratorExit):  # the loop has gone, and nothing can be awaited
+            return
+        if self.parent and self.parent.task:
+            self.parent.error = self.parent.error or self.error
+            return
+        try:
+            if self.children:
+                await asyncio.wait(self.children)
+        finally:
+            await (self.parent or self).close_exits(self.error)
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Whether this task was told to stop, as opposed to having awaited something that was cancelled."""
+    if not isinstance(error, asyncio.CancelledError):
+        return isinstance(error, GeneratorExit)
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+class Job(Work):
+    """A coroutine function, whose failure is logged and no more."""
+
+    __slots__ = ("name", "_function")
+
+    kind = "background"
+
+    def __init__(self, runner: Runner, name: str, function: Callable[[], Awaitable[object]]) -> None:
+        super().__init__(runner)
+        self.name = name
+        self._function = function
+
+    def __str__(self) -> str:
+        return self.name
+
+    def perform(self) -> Awaitable[object]:
+        return self._function()

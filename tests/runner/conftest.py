@@ -1,0 +1,1 @@
+from tests.support.app_fixtures import app, start  # noqa: F401
