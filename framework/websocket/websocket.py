@@ -162,7 +162,10 @@ class WebSocket:
 
     @property
     def _outcome(self) -> Close | None:
-        return self._connection.outcome if self._connection else None
+        if not (connection := self._connection):
+            return None
+        # The connection hears of a lost channel one turn later than a `send` does.
+        return connection.outcome or (Close(DROPPED) if connection.channel.closing else None)
 
     def _closed(self) -> WebSocketClosed:
         self._aware = True
@@ -190,7 +193,7 @@ class WebSocket:
         self.request.head.shrink()
 
     def _is_closed(self) -> bool:
-        return not self._connection or bool(self._connection.outcome) or self._connection.channel.closing
+        return not self._connection or bool(self._outcome)
 
     def _finish(self, code: int, reason: str) -> None:
         if self._connection:
