@@ -63,13 +63,14 @@ class Work(ABC):
     the parent's `exits`, `error` and `crash` in common.
     """
 
-    __slots__ = ("runner", "parent", "task", "error", "crash", "_exits", "children")
+    __slots__ = ("runner", "parent", "subject", "task", "error", "crash", "_exits", "children")
 
     kind: ClassVar[str]
 
     def __init__(self, runner: Runner, parent: Work | None = None) -> None:
         self.runner = runner
         self.parent = parent
+        self.subject: Any = None  # such as the request
         self.task: asyncio.Task[None] | None = None  # while it runs
         self.error: BaseException | None = None  # what it raised, which its exits are shown
         self.crash: BaseException | None = None  # the first error that was a fault of the app's
@@ -92,7 +93,7 @@ class Work(ABC):
         self.report(error)
 
     def finish(self) -> None:  # noqa: B027
-        """`perform` is over, in whichever way. The exits are closed after this."""
+        """`perform` is over, and the exits close next. Work with no parent, error or exits skips this."""
 
     def report(self, error: BaseException) -> None:
         """Make a crash known. It need not be one that ends the work."""
@@ -104,9 +105,6 @@ class Work(ABC):
 
     def log(self, error: BaseException) -> None:
         logger.error("%s failed", self, exc_info=error)
-
-    def forget(self) -> None:  # noqa: B027
-        """The work is over and had no child. Drop what refers back to it, so that both are freed at once."""
 
     async def run(self) -> None:
         try:
@@ -120,16 +118,15 @@ class Work(ABC):
             self.fail(error)
         finally:
             try:
-                self.finish()
-                if self._exits or self.parent:
+                if self.error is not None or self._exits is not None or self.parent is not None:
                     await self._unwind()
             finally:
                 self.runner.tasks.discard(self.task)
-                self.task = self.error = self.crash = None
+                self.task = None
                 if self.children:
                     self.children = ()
-                else:
-                    self.forget()
+                else:  # the subject refers to its work, and the two would be left to the garbage collector
+                    self.subject = None
 
     async def close_exits(self, error: BaseException | None) -> None:
         """Each is shown `error`. If one fails, the rest still run, and the failure is reported."""
@@ -147,6 +144,7 @@ class Work(ABC):
 
     async def _unwind(self) -> None:
         """The exits close in the task that entered them, as context variables and task groups require."""
+        self.finish()
         if isinstance(self.error, GeneratorExit):  # the loop has gone, and nothing can be awaited
             return
         if self.parent and self.parent.task:

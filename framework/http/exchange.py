@@ -54,11 +54,12 @@ class Body(Protocol):
 class Outlet(ABC):
     """Takes one response. A subclass does the sending, and need not look at the stage."""
 
-    __slots__ = ("stage", "status", "_callbacks")
+    __slots__ = ("stage", "status", "watched", "_callbacks")
 
     def __init__(self) -> None:
         self.stage = PENDING
         self.status = 0  # until there is a response
+        self.watched = False  # whether a client that leaves ends even a PENDING response
         self._callbacks: tuple[Callable[[], object], ...] = ()
 
     def respond(self, response: Response) -> None:
@@ -68,9 +69,11 @@ class Outlet(ABC):
             self.status = response.status_code
             if response.streamed:
                 self.stage = STREAMING
-                self._stream_started(response)
-            else:
+                self.check_client()
+            elif self._callbacks:
                 self._conclude()
+            else:
+                self.stage = OVER
 
     def write(self, piece: bytes | FileRegion) -> None:
         if self.stage is STREAMING:
@@ -98,15 +101,16 @@ class Outlet(ABC):
         """Call back once the response has been written, or never will be. A failure there is logged."""
         self._callbacks += (callback,)
         if self.stage is OVER:
-            self._call_back()
+            self._conclude()
 
     async def wait_over(self) -> None:
         """From now on, a client that leaves ends the exchange even before there is a response."""
         over = asyncio.Event()
         self.when_over(over.set)
         try:
-            if self.stage is PENDING:
-                self._watch_client()
+            if self.stage is PENDING and not self.watched:
+                self.watched = True
+                self.check_client()
             await over.wait()
         finally:  # some applications poll, by cancelling this again and again
             self._callbacks = tuple(each for each in self._callbacks if each != over.set)
@@ -117,24 +121,16 @@ class Outlet(ABC):
     def flush(self) -> None:  # noqa: B027
         """Send what was written now, instead of at the end of the loop's turn."""
 
-    def _conclude(self) -> None:
-        self.stage = OVER
-        if self._callbacks:
-            self._call_back()
+    def check_client(self) -> None:  # noqa: B027
+        """End the response if it is no longer wanted. This is called as it starts to stream or be watched."""
 
-    def _call_back(self) -> None:
-        callbacks, self._callbacks = self._callbacks, ()
+    def _conclude(self) -> None:
+        self.stage, callbacks, self._callbacks = OVER, self._callbacks, ()
         for callback in callbacks:
             try:
                 callback()
             except (Exception, SystemExit):
                 logger.exception("%r failed after a response", callback)
-
-    def _stream_started(self, response: Response) -> None:  # noqa: B027
-        """The stage has become STREAMING, and the stream may be ended at once."""
-
-    def _watch_client(self) -> None:  # noqa: B027
-        """`refuse` as soon as the client is known to have left."""
 
     @abstractmethod
     def _send(self, response: Response) -> None: ...
@@ -150,15 +146,19 @@ class Outlet(ABC):
 
 
 class Exchange(Outlet):
-    """Each version of HTTP has a subclass, which sets these attributes. It needs no socket."""
+    """Each version of HTTP has a subclass. It needs no socket."""
 
     __slots__ = ("head", "body", "channel", "service", "started")
 
-    head: Head
-    body: Body | None
-    channel: Channel
-    service: Service
-    started: float  # by the loop's clock
+    def __init__(self, head: Head, body: Body | None, channel: Channel, service: Service) -> None:
+        # Every request comes here, so what `Outlet.__init__` would do is done without the call.
+        self.stage, self.status, self.watched = PENDING, 0, False
+        self._callbacks = ()
+        self.head = head
+        self.body = body
+        self.channel = channel
+        self.service = service
+        self.started = channel.last_read
 
     @property
     def source(self) -> Source:

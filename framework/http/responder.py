@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any
 
 from framework.http.errors import HTTPException
-from framework.http.exchange import OVER, Exchange
+from framework.http.exchange import OVER, STREAMING, Exchange
 from framework.http.request import Request
-from framework.http.responses import Response, StreamingResponse, error_response
+from framework.http.responses import Response, error_response
 from framework.runner import Runner, Work
 
 logger = logging.getLogger("framework.http")
@@ -31,9 +31,10 @@ class Responder:
     on_response: Sequence[Callable[[Request, int], None]] = ()  # given the status, once it is all written
 
     def serve(self, exchange: Exchange) -> None:
-        work = RequestWork(self, exchange)
+        work = RequestWork(self.runner)
+        work.responder, work.subject = self, Request(exchange, work)
         if self.on_response:
-            exchange.when_over(partial(self._announce, work.request))
+            exchange.when_over(partial(self._announce, work.subject))
         self.runner.start(work)
 
     def _announce(self, request: Request) -> None:
@@ -43,26 +44,23 @@ class Responder:
 
 
 class RequestWork(Work):
-    __slots__ = ("request", "_responder")
+    __slots__ = ("responder",)
 
     kind = "request"
 
-    def __init__(self, responder: Responder, exchange: Exchange) -> None:
-        Work.__init__(self, responder.runner)
-        self._responder = responder
-        self.request = Request(exchange, self)
+    responder: Responder
+    subject: Request
 
     async def perform(self) -> None:
-        request = self.request
-        response: Any = await self._responder.respond(request)
+        request = self.subject
+        response: Any = await self.responder.respond(request)
         if response.streamed:
-            response = await response.prepare(request)
-        request.exchange.respond(response)
-        if response.streamed:
-            await self._stream(response)
+            await self._stream(await response.prepare(request))
+        else:
+            request.exchange.respond(response)
 
     def fail(self, error: BaseException) -> None:
-        exchange = self.request.exchange
+        exchange = self.subject.exchange
         if isinstance(error, HTTPException):
             try:
                 exchange.refuse(error)
@@ -70,28 +68,25 @@ class RequestWork(Work):
             except (TypeError, ValueError) as mistake:  # its detail is not JSON, or a header is not valid
                 error = mistake
         self.crash = self.crash or error
-        exchange.respond(self._responder.on_crash(self.request, error))
+        exchange.respond(self.responder.on_crash(self.subject, error))
 
     def finish(self) -> None:
-        if (exchange := self.request.exchange).stage is not OVER:
-            exchange.abort()
+        self.subject.exchange.abort()
 
     def log(self, error: BaseException) -> None:
-        self._responder.on_crash(self.request, error)
+        self.responder.on_crash(self.subject, error)
 
-    def forget(self) -> None:
-        del self.request
-
-    async def _stream(self, response: StreamingResponse) -> None:
+    async def _stream(self, response: Any) -> None:
         """If the response is no longer wanted, its generator is cancelled at the point where it waits."""
-        exchange, task = self.request.exchange, self.task
+        exchange, task = self.subject.exchange, self.task
         reading, cancelled = True, False
 
         def stop() -> None:
             nonlocal cancelled
             cancelled = bool(reading and task and task.cancel())
 
-        if exchange.stage is not OVER and exchange.has_body(response):
+        exchange.respond(response)  # which may have become a whole one as it was prepared
+        if exchange.stage is STREAMING and exchange.has_body(response):
             exchange.when_over(stop)
             try:
                 async with aclosing(response.pieces(exchange.zero_copy)) as pieces:

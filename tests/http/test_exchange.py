@@ -28,9 +28,8 @@ class Upload:
 
 class Recording(Exchange):
     def __init__(self, channel, method, target, body):
-        super().__init__()
-        self.head = Head(method, target, "2", "example.test", [], len(body))
-        self.body, self.channel, self.service, self.started = Upload(body), channel, Service(), 0
+        head = Head(method, target, "2", "example.test", [], len(body))
+        super().__init__(head, Upload(body), channel, Service())
         self.sent = []
 
     def _send(self, response):

@@ -45,6 +45,11 @@ class RequestBody:
             self._wake()
         self._ctx.resume_reading()
 
+    def drop(self) -> None:
+        """The response is over, so what has not arrived by now is not wanted."""
+        if not self.complete or len(self._buffer) > _BUFFER_LIMIT:
+            self.fail(RuntimeError("The response has been sent, so the body is gone."))
+
     async def read(self, limit: int) -> bytes:
         """What has arrived since the last call, waiting for some. Empty at the end."""
         while True:
@@ -55,7 +60,8 @@ class RequestBody:
             if self._buffer or self.complete:
                 data = bytes(self._buffer)
                 self._buffer.clear()
-                self._ctx.resume_reading()
+                if len(data) > _BUFFER_LIMIT:
+                    self._ctx.resume_reading()
                 return data
             await self._wait()
 

@@ -22,7 +22,7 @@ from framework.channel import (
 )
 from framework.channel.outbox import FileRegion
 from framework.http.errors import ClientDisconnect, HTTPException
-from framework.http.exchange import PENDING, STREAMING, Exchange
+from framework.http.exchange import OVER, PENDING, STREAMING, Exchange
 from framework.http.http1.body import RequestBody
 from framework.http.http1.messages import END_OF_BODY, BodyChunk, RequestHead
 from framework.http.http1.upgrade import accepting_headers, check_upgrade
@@ -49,33 +49,36 @@ _FRESH, _SERVING, _SKIPPING, _IDLE = _State
 
 
 class HttpConnection(ChannelHandler):
-    __slots__ = ("service", "ctx", "input_ended", "go_away", "_serve", "_state", "_exchange", "_body")
+    __slots__ = ("service", "ctx", "input_ended", "go_away", "_serve", "_exchange", "_body")
 
     def __init__(self, service: Service, serve: Callable[[Exchange], None]) -> None:
         self.service = service
         self.input_ended = False
         self.go_away: GoAway | None = None
         self._serve = serve
-        self._state = _FRESH
-        self._exchange: Http1Exchange | None = None  # while SERVING
+        self._exchange: Http1Exchange | None = None  # the latest
         self._body: RequestBody | None = None  # until it has all arrived
 
     def handler_added(self, ctx: ChannelHandlerContext) -> None:
         self.ctx = ctx
 
+    def handler_removed(self, ctx: ChannelHandlerContext) -> None:
+        self._exchange = None
+
     def channel_read(self, ctx: ChannelHandlerContext, message: Any) -> None:
         if type(message) is RequestHead:
             if message.length:
                 self._body = RequestBody(ctx, message, self.service.limits.body_timeout)
-            self._state, self._exchange = _SERVING, Http1Exchange(self, message, self._body)
-            self._serve(self._exchange)
+            self._exchange = exchange = Http1Exchange(message, self._body, ctx.channel, self.service)
+            exchange.connection = self
+            if self._body is not None:
+                exchange.when_over(self._body.drop)
+            self._serve(exchange)
         elif self._body and type(message) is BodyChunk and not isinstance(message.data, FileRegion):
             self._body.feed(message.data)
         elif self._body and message is END_OF_BODY:
             self._body.end()
             self._body = None
-            if self._state is _SKIPPING:
-                self._state = _IDLE
         else:
             ctx.fire_channel_read(message)
 
@@ -92,7 +95,7 @@ class HttpConnection(ChannelHandler):
             ctx.close()  # the request has its response, and must not get a second
 
     def user_event(self, ctx: ChannelHandlerContext, event: object) -> None:
-        exchange = self._exchange
+        exchange = self._exchange if self._state is _SERVING else None
         if event is ChannelEvent.IDLE:
             if not exchange:
                 ctx.channel.linger = False
@@ -124,8 +127,19 @@ class HttpConnection(ChannelHandler):
             self._exchange.check_client()
         ctx.fire_channel_inactive()
 
-    def exchange_over(self) -> None:
-        self._exchange, self._state = None, _SKIPPING if self._body else _IDLE
+    def switch(self, response: Response) -> None:
+        if isinstance(response, SwitchingProtocols):
+            response.switch(pipeline := self.ctx.pipeline)
+            if self.go_away:
+                pipeline.head.fire_user_event(self.go_away)
+
+    @property
+    def _state(self) -> _State:
+        if self._exchange is None:
+            return _FRESH
+        if self._exchange.stage is not OVER:
+            return _SERVING
+        return _SKIPPING if self._body else _IDLE
 
     def _end_input(self) -> None:
         self.input_ended = True
@@ -138,17 +152,11 @@ class HttpConnection(ChannelHandler):
 
 
 class Http1Exchange(Exchange):
-    __slots__ = ("_connection", "_endless", "_watched")
+    __slots__ = ("connection", "_endless")
 
     body: RequestBody | None
-
-    def __init__(self, connection: HttpConnection, head: RequestHead, body: RequestBody | None) -> None:
-        Exchange.__init__(self)
-        self.head, self.body, self.service = head, body, connection.service
-        self.channel = channel = connection.ctx.channel
-        self.started = channel.last_read
-        self._connection = connection
-        self._endless = self._watched = False
+    connection: HttpConnection
+    _endless: bool  # once it is STREAMING
 
     @property
     def zero_copy(self) -> bool:
@@ -173,55 +181,38 @@ class Http1Exchange(Exchange):
         if self.stage is STREAMING:
             if self.channel.closing:
                 self.abort()
-            elif self._endless and self._connection.go_away:
+            elif self._endless and self.connection.go_away:
                 self.end()
-        elif self.stage is PENDING and self._watched:
+        elif self.stage is PENDING and self.watched:
             if self.channel.closing:
                 self.refuse(ClientDisconnect())
-            elif self._connection.input_ended:
+            elif self.connection.input_ended:
                 self.channel.loop.call_later(_QUIET_AFTER_FIN, self._close_if_unanswered)
 
     def _close_if_unanswered(self) -> None:
         if self.stage is PENDING:
             self.channel.close()
 
-    def _watch_client(self) -> None:
-        if not self._watched:
-            self._watched = True
-            self.check_client()
-
-    def _stream_started(self, response: Response) -> None:
-        self._endless = isinstance(response, StreamingResponse) and response.endless
-        self.check_client()
-
     def _send(self, response: Response) -> None:
-        if self.channel.closing:
-            return
-        if self.body is not None and response.streamed:  # which may yet read the body
-            self.body.invite()
-        connection = self._connection
-        connection.ctx.write(response)
-        if response.status_code == 101 and isinstance(response, SwitchingProtocols):
-            response.switch(pipeline := self.channel.pipeline)
-            if connection.go_away:
-                pipeline.head.fire_user_event(connection.go_away)
+        if response.streamed:
+            self._endless = isinstance(response, StreamingResponse) and response.endless
+            if self.body is not None:  # which the stream may yet read
+                self.body.invite()
+        if not self.channel.closing:
+            self.connection.ctx.write(response)
+            if response.status_code == 101:
+                self.connection.switch(response)
+                del self.connection  # a WebSocket keeps its exchange for hours
 
     def _send_piece(self, piece: bytes | FileRegion) -> None:
-        self._connection.ctx.write(BodyChunk(piece))
+        self.connection.ctx.write(BodyChunk(piece))
 
     def _send_end(self) -> None:
         if not self.channel.closing:
-            self._connection.ctx.write(END_OF_BODY)
+            self.connection.ctx.write(END_OF_BODY)
 
     def _cut_short(self) -> None:
         if self.stage is PENDING:
             self.channel.abort()
         else:
-            self._connection.ctx.close()  # the client sees that the body has no end
-
-    def _conclude(self) -> None:
-        self._connection.exchange_over()
-        del self._connection  # a WebSocket keeps its exchange for hours
-        if self.body is not None:
-            self.body.fail(RuntimeError("The response has been sent, so the body is gone."))
-        super()._conclude()
+            self.connection.ctx.close()  # the client sees that the body has no end
