@@ -64,7 +64,7 @@ class WebSocketConnection(ChannelHandler):
         self._state = _State.OPEN
         self._limits = limits
         self._backlog = 0
-        self._waiters: list[asyncio.Future[None]] = []
+        self._waiters: tuple[asyncio.Future[None], ...] = ()
         self._timer: asyncio.TimerHandle | None = None  # the time limit of PINGED or CLOSING
         self._silent_since = 0.0  # the channel's `last_read` when we sent our ping
         self._unanswered_ping: Ping | None = None
@@ -82,9 +82,9 @@ class WebSocketConnection(ChannelHandler):
     def changed(self) -> asyncio.Future[None]:
         """Completes when a message arrives or the input ends."""
         waiter: asyncio.Future[None] = asyncio.Future(loop=self.ctx.loop)
-        if self._waiters:
-            self._waiters = [each for each in self._waiters if not each.done()]  # left by timeouts
-        self._waiters.append(waiter)
+        if self._waiters:  # those that are done were left by timeouts
+            self._waiters = tuple(each for each in self._waiters if not each.done())
+        self._waiters += (waiter,)
         return waiter
 
     def push(self, message: Broadcast) -> None:
@@ -218,4 +218,4 @@ class WebSocketConnection(ChannelHandler):
         for waiter in self._waiters:
             if not waiter.done():
                 waiter.set_result(None)
-        self._waiters.clear()
+        self._waiters = ()

@@ -67,8 +67,8 @@ class HttpCodec(Decoder):
 
     def decode_lone(self, data: bytes) -> RequestHead | None:
         if self._request is None and not self._in_body and self._channel.writable:
-            head, ending, rest = data.partition(b"\r\n\r\n")
-            if ending and not rest and head >= b"!" and len(data) <= self._limits.max_head_size:
+            _, ending, rest = data.partition(b"\r\n\r\n")
+            if ending and not rest and data[0] > 0x20 and len(data) <= self._limits.max_head_size:
                 return self._begin(data)
         return None
 

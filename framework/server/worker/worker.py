@@ -61,6 +61,7 @@ class Worker:
         self._channels: set[Channel] = set()
         self._refused: set[Channel] = set()  # those of them that are owed a 503
         self._capacity = settings.max_connections or _capacity(settings)
+        self._on_closed = self._forget  # bound once, or each idle socket would hold its own copy
         self._closed = 0
         self._ready = False
         self._leaving = asyncio.Event()
@@ -98,7 +99,7 @@ class Worker:
 
     def adopt(self, pipeline: ChannelPipeline) -> None:
         channel = pipeline.channel
-        channel.on_closed = self._forget
+        channel.on_closed = self._on_closed
         if refuse := len(self._channels) - len(self._refused) >= self._capacity:
             self._refused.add(channel)
         self._channels.add(channel)
