@@ -77,6 +77,7 @@ SETTINGS = """
     max_connections worker_timeout drain_timeout backplane room_history_size metrics_port access_log
     log_level log_format max_head_size max_body_size header_timeout body_timeout write_timeout
     keep_alive_timeout ws_max_size ws_max_backlog ws_compression ping_interval ping_timeout
+    factory env_file
 """
 
 

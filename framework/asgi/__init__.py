@@ -1,1 +1,1 @@
-"""Running an ASGI 3 application under a path: HTTP, WebSocket and lifespan."""
+"""Running an ASGI 3 application, alone or under a path: HTTP, WebSocket and lifespan."""

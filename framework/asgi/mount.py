@@ -1,7 +1,6 @@
 """An ASGI application at a path."""
 
 import asyncio
-import inspect
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from typing import Any
@@ -9,7 +8,7 @@ from urllib.parse import unquote
 
 from framework.asgi.http import HttpCall, PipedCall
 from framework.asgi.lifespan import lifespan
-from framework.asgi.types import AsgiApp
+from framework.asgi.types import AsgiApp, takes_arguments
 from framework.asgi.websocket import WebSocketCall
 from framework.http.errors import too_large
 from framework.http.request import Request
@@ -18,20 +17,19 @@ from framework.websocket.handshake import check_handshake
 
 
 class Mount:
-    def __init__(self, application: AsgiApp) -> None:
-        try:
-            inspect.signature(application).bind("scope", "receive", "send")
-        except TypeError:
+    def __init__(self, application: AsgiApp, role: str = "the mounted") -> None:
+        if not takes_arguments(application, 3):
             raise TypeError(
                 f"mount takes an ASGI application, called with (scope, receive, send), not {application!r}. "
                 "Wrap a WSGI one in asgiref's WsgiToAsgi. For a Router use include_router, "
                 "and for a directory use static."
-            ) from None
+            )
         self._application = application
+        self._label = f"{role} {getattr(application, '__name__', type(application).__name__)}"
         self._states: dict[asyncio.AbstractEventLoop, dict[str, Any]] = {}
 
     def __repr__(self) -> str:
-        return f"the mounted {getattr(self._application, '__name__', type(self._application).__name__)}"
+        return self._label
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -1,12 +1,11 @@
 """The HTTP response that an ASGI application sends, on its way to an `Outlet`."""
 
 import asyncio
-from collections.abc import Iterable
 
 from framework.asgi.outlets import Sink
 from framework.asgi.types import Message
 from framework.http.exchange import OVER, PENDING, Exchange, Outlet
-from framework.http.mappings import Fields, Headers, encode_field
+from framework.http.mappings import Headers, checked_fields
 from framework.http.responses import Response, StreamingResponse, to_bytes
 
 
@@ -71,14 +70,6 @@ class ResponseSender:
         if not self._exchange.has_body(response):
             self.outlet.end()
             self.outlet = Sink(response)
-
-
-def checked_fields(fields: Iterable[tuple[bytes, bytes]]) -> Fields:
-    """Values keep their bytes, whatever the encoding."""
-    return [
-        (encode_field(name.decode("latin-1"), value.decode("latin-1"))[0], bytes(value).strip())
-        for name, value in fields
-    ]
 
 
 def stems_from_disconnect(error: BaseException | None, seen: tuple[BaseException, ...] = ()) -> bool:

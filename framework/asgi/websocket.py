@@ -4,11 +4,11 @@ from contextlib import suppress
 from typing import Any
 
 from framework.asgi.outlets import Pipe
-from framework.asgi.response import Disconnected, ResponseSender, checked_fields, stems_from_disconnect
+from framework.asgi.response import Disconnected, ResponseSender, stems_from_disconnect
 from framework.asgi.types import AsgiApp, Message
 from framework.http.errors import HTTPException
 from framework.http.exchange import OVER
-from framework.http.mappings import Fields
+from framework.http.mappings import Fields, checked_fields
 from framework.http.request import Request
 from framework.http.responses import Response
 from framework.websocket.messages import DROPPED, NORMAL

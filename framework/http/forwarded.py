@@ -11,6 +11,7 @@ from framework.http.mappings import Headers
 from framework.http.url import Address
 
 _WITH_PORT = re.compile(r"\[(.+)\](?::\d+)?|([^:]+):\d+")
+_FORWARDED = frozenset({b"x-forwarded-for", b"x-forwarded-proto", b"x-forwarded-host"})
 _SECURE = {"http": False, "ws": False, "https": True, "wss": True}
 
 
@@ -39,6 +40,8 @@ class TrustedProxies:
         self._networks = [ipaddress.ip_network(entry, strict=False) for entry in entries - {"unix"}]
 
     def resolve(self, direct: Source, headers: Headers) -> Source:
+        if _FORWARDED.isdisjoint(dict(headers.raw)):
+            return direct
         client, secure, host = direct
         if not (self._trusts(_parse_address(client.host)) if client.host else self._unix):
             return direct

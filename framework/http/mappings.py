@@ -8,7 +8,9 @@ Value = TypeVar("Value")
 Fields = list[tuple[bytes, bytes]]
 
 TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_CONTROLS = r"\x00-\x08\x0a-\x1f\x7f"
+_CONTROL = re.compile(f"[{_CONTROLS}]")
+_FIELD = re.compile(f"{TOKEN.pattern}\n[^{_CONTROLS}]*".encode())
 
 
 class MultiDict(Mapping[str, Value]):
@@ -58,6 +60,9 @@ class Headers(MutableMapping[str, str]):
             return values[0]
         raise KeyError(name)
 
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name.lower().encode() in dict(self.raw)
+
     def __setitem__(self, name: str, value: str) -> None:
         field = encode_field(name, value)
         self.raw[:] = [*(each for each in self.raw if each[0] != field[0]), field]
@@ -90,7 +95,7 @@ class Headers(MutableMapping[str, str]):
         return [item for line in self.getlist(name) for part in line.split(",") if (item := part.strip())]
 
     def has_token(self, name: str, token: str) -> bool:
-        return token in map(str.lower, self.split(name))
+        return name in self and token in map(str.lower, self.split(name))
 
 
 def encode_field(name: str, value: str) -> tuple[bytes, bytes]:
@@ -102,3 +107,13 @@ def encode_field(name: str, value: str) -> tuple[bytes, bytes]:
     if _CONTROL.search(value):
         raise ValueError(f"The value of header {name!r} holds a control character. Percent-encode it.")
     return name.lower().encode(), value.strip(" \t").encode()
+
+
+def checked_fields(fields: Iterable[tuple[bytes, bytes]]) -> Fields:
+    """The same check for fields that are bytes already. Values keep theirs, whatever the encoding."""
+    checked = []
+    for name, value in fields:
+        if not _FIELD.fullmatch(name + b"\n" + value):
+            encode_field(name.decode("latin-1"), value.decode("latin-1"))  # raises, and says what is wrong
+        checked.append((bytes(name.lower()), bytes(value.strip())))
+    return checked

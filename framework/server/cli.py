@@ -46,7 +46,7 @@ def main() -> None:
 @click.option("--reload", is_flag=True, hidden=True)
 @_with_settings()
 def run_command(app: str, reload: bool, **flags: Any) -> None:
-    """Serve an app in production.
+    """Serve an App, or any ASGI application, in production.
 
     Every option is also an environment variable: FRAMEWORK_PORT sets --port.
     """

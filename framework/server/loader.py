@@ -6,9 +6,13 @@ import sys
 from contextvars import ContextVar
 from importlib import machinery
 from itertools import dropwhile
+from operator import attrgetter
 from traceback import TracebackException
 
+from framework.application import Application
+from framework.asgi.types import takes_arguments
 from framework.server.errors import StartupError
+from framework.server.settings import Settings
 from framework.web.app import App
 
 importing = ContextVar("importing", default=False)
@@ -18,8 +22,41 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _IMPORTLIB = "<frozen importlib"
 
 
-def load_app(target: str) -> App:
-    """Import `module:attribute`. A wrong name is a `StartupError`; the module's own errors pass through."""
+def load_app(target: object, settings: Settings) -> Application:
+    """The app that `module:attribute` names, or `target` itself if it is no name.
+
+    A wrong name is a `StartupError`; the module's own errors pass through.
+    """
+    for name, value in settings.file_variables().items():
+        os.environ.setdefault(name, value)
+    token = importing.set(True)
+    try:
+        app = _import(target) if isinstance(target, str) else target
+        if settings.factory:
+            if not takes_arguments(app, 0):
+                raise StartupError(f"With --factory, {target!r} must be a function that takes no arguments.")
+            app = app()
+    finally:
+        importing.reset(token)
+    return app if isinstance(app, Application) and not isinstance(app, type) else _as_asgi(app, target)
+
+
+def _as_asgi(app: object, target: object) -> Application:
+    from framework.asgi.application import AsgiApplication
+
+    if takes_arguments(app, 3):
+        return AsgiApplication(app)
+    if takes_arguments(app, 2):
+        advice = "If it is a WSGI application, wrap it in asgiref's WsgiToAsgi."
+    elif takes_arguments(app, 0):
+        advice = "If it makes the app, add --factory."
+    else:
+        advice = "Name an App, or what is called with (scope, receive, send)."
+    name = target.rpartition(":")[2] if isinstance(target, str) else target
+    raise StartupError(f"{name!r} is not an App or an ASGI application but a {type(app).__name__}. {advice}")
+
+
+def _import(target: str) -> object:
     module_name, _, attribute = target.partition(":")
     module_name, attribute = (
         module_name.removesuffix(".py").removeprefix("./").replace("/", "."),
@@ -29,21 +66,18 @@ def load_app(target: str) -> App:
         raise StartupError(f"{target!r} does not name an app. Write module:attribute, such as main:app.")
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
-    token = importing.set(True)
     try:
         module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
         if not f"{module_name}.".startswith(f"{error.name}."):
             raise
         raise StartupError(f"There is no module {module_name!r} in {os.getcwd()} or on the path.") from None
-    finally:
-        importing.reset(token)
-    if isinstance(app := getattr(module, attribute, None), App):
-        return app
-    problem = "is not an App" if hasattr(module, attribute) else "does not exist"
-    others = [f"{module_name}:{name}" for name, value in vars(module).items() if isinstance(value, App)]
-    advice = f"Did you mean {others[0]}?" if others else f"Add '{attribute} = framework.App()' to it."
-    raise StartupError(f"In module {module_name!r}, {attribute!r} {problem}. {advice}")
+    try:
+        return attrgetter(attribute)(module)
+    except AttributeError:
+        others = [f"{module_name}:{name}" for name, value in vars(module).items() if isinstance(value, App)]
+        advice = f"Did you mean {others[0]}?" if others else f"Add '{attribute} = framework.App()' to it."
+        raise StartupError(f"In module {module_name!r}, {attribute!r} does not exist. {advice}") from None
 
 
 def describe_failure(error: BaseException) -> str:

@@ -8,6 +8,7 @@ from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from framework.asgi.types import AsgiApp
 from framework.server.errors import StartupError
 from framework.server.loader import importing
 from framework.server.logs import configure_logging, logger
@@ -19,10 +20,10 @@ _KILL_WAIT = 0.5
 _SIGNAL_CHECK_INTERVAL = 0.2
 
 
-def run(app: str | App, **settings: Any) -> None:
+def run(app: str | App | AsgiApp, **settings: Any) -> None:
     """Serve `"module:app"` until SIGINT or SIGTERM. The keywords are the flags of `framework run`.
 
-    An `App` object can be given instead with `worker_type="thread"`. A failure to start is a `SystemExit`.
+    The app itself can be given instead with `worker_type="thread"`. A failure to start is a `SystemExit`.
     """
     try:
         if importing.get():

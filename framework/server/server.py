@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from typing import Self
 
 from framework.application import Application
+from framework.asgi.types import AsgiApp
 from framework.channel import ListeningChannel, ServerBootstrap
 from framework.loop import EventLoop, EventLoopGroup
 from framework.runner import Runner
@@ -47,7 +48,9 @@ class Server:
     supervisor: Supervisor
     metrics_listener: ListeningChannel | None = None
 
-    def __init__(self, app: str | Application, settings: Settings, hooks: Hooks | None = None) -> None:
+    def __init__(
+        self, app: str | Application | AsgiApp, settings: Settings, hooks: Hooks | None = None
+    ) -> None:
         """`hooks` are for thread workers. A process gets its own from the module that it runs."""
         self.settings = settings
         self.started: Future[None] = Future()
@@ -124,7 +127,7 @@ class Server:
             program = Program(target)
             return lambda supervisor, number: ProcessHandle(supervisor, number, program)
         try:
-            app = load_app(target) if isinstance(target, str) else target
+            app = load_app(target, self.settings)
         except Exception as error:
             raise StartupError(describe_failure(error)) from None
         loops = list(self._group(self.settings.workers, "worker"))

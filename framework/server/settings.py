@@ -3,8 +3,8 @@
 import difflib
 import math
 import os
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any, Literal, NamedTuple, Self, get_args, get_origin
 
 import msgspec
@@ -24,6 +24,8 @@ _SWITCHES = {"on": True, "yes": True, "off": False, "no": False}
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Limits):
+    factory: Annotated[bool, "Call MODULE:APP, with no arguments, to get the app."] = False
+    env_file: Annotated[str | None, "Read environment variables from this file, unless they are set."] = None
     host: Annotated[str, "Address to listen on; 0.0.0.0 or :: for every interface."] = "127.0.0.1"
     port: Annotated[int, "Port to listen on; 0 for any free one."] = 8000
     uds: Annotated[str | None, "Listen on this Unix socket instead of a port."] = None
@@ -49,10 +51,15 @@ class Settings(Limits):
     log_level: Annotated[Literal["debug", "info", "warning", "error"], "The least that is logged."] = "info"
     log_format: Annotated[Literal["text", "json"], "How log lines are written."] = "text"
 
+    given: Sequence[str] = field(default=(), compare=False)  # the names of those that the user has set
+
     @classmethod
     def load(cls, **given: Any) -> Self:
         """What is given, then the environment, then the defaults. Raises `StartupError` for a mistake."""
-        return cls.parse(given, os.environ)
+        settings = cls.parse(given, os.environ)
+        return (
+            cls.parse(given, {**settings.file_variables(), **os.environ}) if settings.env_file else settings
+        )
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], environ: Mapping[str, str]) -> Self:
@@ -66,11 +73,26 @@ class Settings(Limits):
                 values[name] = option.parse(given[name], option.flag)
             elif variable := next(filter(environ.get, option.variables), None):
                 values[name] = option.parse(environ[variable], variable)
-        settings = cls(**values)
-        settings._check()
-        return settings
+        return cls(**values, given=tuple(values))
 
-    def _check(self) -> None:
+    def file_variables(self) -> dict[str, str]:
+        """What the `env_file` holds now."""
+        if not self.env_file:
+            return {}
+        from dotenv import dotenv_values
+
+        try:
+            with open(self.env_file, encoding="utf-8-sig") as file:
+                return {
+                    name: value for name, value in dotenv_values(stream=file).items() if value is not None
+                }
+        except (OSError, ValueError) as error:
+            raise StartupError(f"--env-file cannot be read: {error}") from None
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        return replace(self, **{name: value for name, value in defaults.items() if name not in self.given})
+
+    def __post_init__(self) -> None:
         if self.keyfile and not self.certfile:
             raise StartupError("--keyfile needs --certfile, the certificate that the key belongs to.")
         try:
@@ -137,6 +159,7 @@ class Option(NamedTuple):
 def options() -> Iterator[Option]:
     """The server's own settings, then the limits."""
     limits = len(fields(Limits))
-    for field in (*fields(Settings)[limits:], *fields(Settings)[:limits]):
-        kind, help = get_args(field.type)
-        yield Option(field.name, kind, field.default, help)
+    for each in (*fields(Settings)[limits:], *fields(Settings)[:limits]):
+        if get_origin(each.type) is Annotated:
+            kind, help = get_args(each.type)
+            yield Option(each.name, kind, each.default, help)

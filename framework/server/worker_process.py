@@ -61,7 +61,7 @@ def main(hooks: Hooks | None = None, wrap: Callable[[Application], Application] 
     asyncio.set_event_loop(loop)
     app: Application | BaseException
     try:
-        app = wrap(load_app(orders["target"]))
+        app = wrap(load_app(orders["target"], settings))
     except (Exception, SystemExit) as error:
         app = error
     loop.run_until_complete(_serve(app, hooks or Hooks(), settings, control, hub, connections))

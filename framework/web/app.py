@@ -55,6 +55,7 @@ class App(Router):
         self.rooms = RoomRegistry(rooms or {})
         self._background: list[BackgroundTask] = []
         self.pipeline_hooks: list[PipelineHook] = []
+        self.setting_defaults: Mapping[str, object] = {}
         if lifespan and (inspect.iscoroutinefunction(lifespan) or inspect.isgeneratorfunction(lifespan)):
             raise TypeError(f"The lifespan {name_of(lifespan)} must be an async def with a yield in it.")
         if lifespan:

@@ -1,7 +1,7 @@
 """The dev server's worker: an ordinary one that says more about what goes wrong."""
 
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 
@@ -44,6 +44,10 @@ class DevApplication:
     @property
     def pipeline_hooks(self) -> Sequence[PipelineHook]:
         return self._app.pipeline_hooks
+
+    @property
+    def setting_defaults(self) -> Mapping[str, object]:
+        return self._app.setting_defaults
 
     def running(self, runner: Runner, backplane: Backplane) -> AbstractAsyncContextManager[object]:
         return self._app.running(runner, backplane)

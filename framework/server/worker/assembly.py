@@ -25,7 +25,7 @@ class Assembly:
     """The slots are `proxy`, `tls`, `idle`, `codec` and `handler`; the first two only if they are needed."""
 
     def __init__(self, app: Application, settings: Settings, runner: Runner, hooks: Hooks) -> None:
-        self._settings = settings
+        self._settings = settings = settings.with_defaults(app.setting_defaults)
         self._runner = runner
         self._codecs = load_codecs(settings.codecs)
         self._tls = tls_context(settings.certfile, settings.keyfile) if settings.certfile else None
