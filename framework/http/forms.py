@@ -6,7 +6,6 @@ import tempfile
 from codecs import BOM_UTF8
 from collections.abc import AsyncIterator
 from io import BytesIO
-from urllib.parse import unquote_to_bytes
 
 from multipart import MultipartError, MultipartSegment, ParserLimitReached, PushMultipartParser  # type: ignore[import-untyped]
 
@@ -14,11 +13,13 @@ from framework.http.errors import HTTPException
 from framework.http.mappings import MultiDict
 from framework.http.media import decode_text, parse_options
 from framework.http.uploads import UploadFile
+from framework.http.url import unescape
 
 URLENCODED = "application/x-www-form-urlencoded"
 MULTIPART = "multipart/form-data"
 
 _MEMORY = 1024**2  # for all the files of a form together; also how much is gathered for one write to disk
+_PAIR = re.compile(rb"[^&]+")
 _DIRECTORIES = re.compile(r"[/\\]")
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f]")
 
@@ -60,12 +61,11 @@ class FormReader:
             self._count_text(len(data))
             content += data
         # No encoder leaves these unescaped, so they come from the editor that saved the body.
-        for pair in bytes(content).removeprefix(BOM_UTF8).rstrip().replace(b"+", b" ").split(b"&"):
-            if pair:
-                self._count_field()
-                key, _, value = pair.partition(b"=")
-                name = decode_text(unquote_to_bytes(key), charset, "The name of a form field")
-                self._add_text(name, unquote_to_bytes(value), charset)
+        for pair in _PAIR.finditer(bytes(content).removeprefix(BOM_UTF8).rstrip().replace(b"+", b" ")):
+            self._count_field()
+            key, _, value = pair[0].partition(b"=")
+            name = decode_text(unescape(key), charset, "The name of a form field")
+            self._add_text(name, unescape(value), charset)
 
     async def _read_multipart(self, body: AsyncIterator[bytes], boundary: str | None) -> None:
         if not boundary:
@@ -135,7 +135,7 @@ def _filename(part: MultipartSegment) -> str | None:
     name = part.filename
     if extended := parse_options(part.header("content-disposition"))[1].get("filename*"):
         charset, _, rest = extended.partition("'")  # RFC 8187, which .NET uses for names beyond ASCII
-        name = decode_text(unquote_to_bytes(rest.partition("'")[2]), charset, "A file's name")
+        name = decode_text(unescape(rest.partition("'")[2].encode()), charset, "A file's name")
     if name is None:
         return None
     name = _CONTROLS.sub("", _DIRECTORIES.split(name)[-1])

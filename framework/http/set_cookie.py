@@ -31,6 +31,7 @@ def format_cookie(
         raise ValueError(f"Cookie {name!r} has {size} bytes, and browsers keep at most {_SIZE_LIMIT}.")
     if samesite and samesite.lower() not in ("lax", "strict", "none"):
         raise ValueError(f"samesite is 'lax', 'strict', 'none' or None, not {samesite!r}.")
+    check_scope(name, path, domain)
     samesite = samesite and samesite.capitalize()
     attributes = {
         "Max-Age": None if max_age is None else f"{max_age:.0f}",
@@ -45,8 +46,16 @@ def format_cookie(
             raise ValueError(f"A cookie's {attribute} is printable ASCII with no semicolon, unlike {text!r}.")
         if text:
             parts.append(f"{attribute}={text}")
-    if secure or samesite == "None" or name.lower().startswith(("__secure-", "__host-")):
+    if secure or samesite == "None" or name.lower().startswith(("__secure-", "__host-", "__http-")):
         parts.append("Secure")  # browsers insist on it for the last two
-    if httponly:
+    if httponly or name.lower().startswith(("__http-", "__host-http-")):
         parts.append("HttpOnly")
     return "; ".join(parts)
+
+
+def check_scope(name: str, path: str, domain: str | None) -> None:
+    if name.lower().startswith("__host-") and (domain or path != "/"):
+        raise ValueError(
+            f"Browsers drop the cookie {name!r} unless it has the path '/' and no domain. "
+            "Leave both out, or begin its name with __Secure- instead."
+        )

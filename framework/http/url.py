@@ -1,7 +1,11 @@
 """A request's URL, and the text formats inside it."""
 
+import re
 from typing import NamedTuple
-from urllib.parse import unquote_plus, urlsplit
+from urllib.parse import urlsplit
+
+_ESCAPE = re.compile(rb"%(?=[0-9A-Fa-f]{2})")
+_STRETCH = re.compile(rb".{1,4096}[^%]{0,2}", re.DOTALL)  # it never ends inside an escape
 
 
 class Address(NamedTuple):
@@ -36,6 +40,22 @@ def parse_query(query: str) -> list[tuple[str, str]]:
         if part:
             name, _, value = part.partition("=")
             if "%" in part or "+" in part:
-                name, value = unquote_plus(name), unquote_plus(value)
+                name, value = _unescape_text(name), _unescape_text(value)
             pairs.append((name, value))
     return pairs
+
+
+def unescape(data: bytes) -> bytes:
+    """Like `unquote_to_bytes`, which takes 200 times the input's size in memory if it is all percent signs.
+
+    Percent escapes are rewritten as Python's, a stretch at a time, so that a codec in C can read them.
+    """
+    if b"%" not in data:
+        return data
+    stretches = (rb"\x".join(_ESCAPE.split(each.replace(b"\\", b"\\\\"))) for each in _STRETCH.findall(data))
+    return b"".join(each.decode("unicode_escape").encode("latin-1") for each in stretches)
+
+
+def _unescape_text(text: str) -> str:
+    text = text.replace("+", " ")
+    return unescape(text.encode(errors="replace")).decode(errors="replace") if "%" in text else text

@@ -1,14 +1,17 @@
 """What a `Request` parses: its URL, query, cookies and JSON."""
 
+import asyncio
 import random
-from urllib.parse import parse_qsl
+import tracemalloc
+from urllib.parse import parse_qsl, unquote_to_bytes
 
 import pytest
 
 from framework import Request
 from framework.http.cookies import parse_cookies
-from framework.http.url import parse_query
-from tests.support.input import client_for, refusal
+from framework.http.forms import FormReader
+from framework.http.url import parse_query, unescape
+from tests.support.input import URLENCODED, client_for, refusal
 
 
 def test_a_query_is_read_as_the_standard_library_reads_it():
@@ -53,3 +56,23 @@ def test_a_session_without_its_middleware_says_what_to_add(stack):
 
     with pytest.raises(RuntimeError, match="SessionMiddleware"):
         client_for(stack, show).get("/")
+
+
+def test_long_text_is_unescaped_as_the_standard_library_does_it():
+    rng = random.Random(3)
+    for _ in range(50):
+        data = b"".join(rng.choices([b"%", b"4", b"1", b"%41", b"\\", b"\\x", b"\xff", b"\n", b"g"], k=9000))
+        assert unescape(data) == unquote_to_bytes(data)
+
+
+@pytest.mark.parametrize("piece", [b"%", b"%41", b"&", b"\\%"])
+def test_a_form_of_escapes_takes_a_small_multiple_of_its_size(piece):
+    async def body():
+        yield b"a=" + piece * (200_000 // len(piece))
+
+    tracemalloc.start()  # which counts bytes allocated, so the figure is the same on any machine
+    try:
+        asyncio.run(FormReader(10, 10, 10**6).read(URLENCODED["content-type"], body()))
+        assert tracemalloc.get_traced_memory()[1] < 10 * 200_000
+    finally:
+        tracemalloc.stop()

@@ -157,3 +157,10 @@ def test_a_generator_function_that_was_not_called_is_explained(kind):
 
     with pytest.raises(TypeError, match=f"{kind.__name__} needs .* Call the function"):
         kind(pieces)
+
+
+@pytest.mark.parametrize("scope", [{"domain": "a.example"}, {"path": "/admin"}, {"path": ""}])
+def test_a_host_cookie_that_browsers_would_drop_is_refused(scope):
+    with pytest.raises(ValueError, match="'/' and no domain"):
+        cookie_line("__Host-a", **scope)
+    assert "Secure" in cookie_line("__Secure-a", **scope)
