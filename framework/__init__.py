@@ -12,10 +12,13 @@ from framework.moved import MovedModules
 _HOMES = {
     "App": "web.app",
     "BackplaneUnavailable": "rooms.backplane",
+    "BackgroundTasks": "web.binding.tasks",
+    "Bearer": "web.binding.markers",
     "Body": "web.binding.markers",
     "CORSMiddleware": "web.middleware.cors",
     "ClientDisconnect": "http.errors",
     "Cookie": "web.binding.markers",
+    "Depends": "web.binding.markers",
     "EventSourceResponse": "http.sse",
     "FileResponse": "http.files",
     "Form": "web.binding.markers",
@@ -62,12 +65,15 @@ if TYPE_CHECKING:
     from framework.rooms.room import Room as Room
     from framework.server.run import run as run
     from framework.web.app import App as App
+    from framework.web.binding.markers import Bearer as Bearer
     from framework.web.binding.markers import Body as Body
     from framework.web.binding.markers import Cookie as Cookie
+    from framework.web.binding.markers import Depends as Depends
     from framework.web.binding.markers import Form as Form
     from framework.web.binding.markers import Header as Header
     from framework.web.binding.markers import Path as Path
     from framework.web.binding.markers import Query as Query
+    from framework.web.binding.tasks import BackgroundTasks as BackgroundTasks
     from framework.web.middleware.compression import GZipMiddleware as GZipMiddleware
     from framework.web.middleware.cors import CORSMiddleware as CORSMiddleware
     from framework.web.middleware.sessions import SessionMiddleware as SessionMiddleware

@@ -13,7 +13,8 @@ from framework.server.settings import options
 
 EXPORTS = {
     "framework": """
-        App BackplaneUnavailable Body CORSMiddleware ClientDisconnect Cookie EventSourceResponse
+        App BackgroundTasks BackplaneUnavailable Bearer Body CORSMiddleware ClientDisconnect Cookie Depends
+        EventSourceResponse
         FileResponse Form GZipMiddleware HTMLResponse HTTPException Header InvalidMessage JSONResponse Path
         Query RedirectResponse Request Response Room RoomEvent RoomOptions Router ServerSentEvent
         SessionMiddleware StreamingResponse UploadFile WebSocket WebSocketClosed run
@@ -43,6 +44,7 @@ SIGNATURES = {
     "App.include_router": "router prefix",
     "App.middleware": "function",
     "App.mount": "path asgi_app",
+    "App.openapi": "",
     "App.pipeline": "hook",
     "App.room": "name",
     "App.static": "path directory",
@@ -51,6 +53,9 @@ SIGNATURES = {
         f"App.{name}": "path"
         for name in ["get", "post", "put", "patch", "delete", "head", "options", "route", "websocket"]
     },
+    "BackgroundTasks.add_task": "function",
+    "Depends": "dependency use_cache scope",
+    "Router": "prefix tags dependencies middleware",
     "HTTPException": "status_code detail headers",
     "Response": "content status_code headers media_type",
     "StreamingResponse": "content status_code headers media_type",

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from functools import cached_property
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any
 
-import msgspec
-
 from framework.channel import Channel
 from framework.http.cookies import parse_cookies
-from framework.http.errors import HTTPException
 from framework.http.exchange import Body, Exchange
 from framework.http.json import decode_json
+from framework.http.json.bodies import decode_body
 from framework.http.mappings import Headers, MultiDict
-from framework.http.media import decode_text, parse_options
+from framework.http.media import parse_options
 from framework.http.uploads import UploadFile
 from framework.http.url import URL, Address, parse_query
 from framework.runner import Work
@@ -142,16 +140,8 @@ class Request:
 
     async def json(self, kind: Any = Any) -> Any:
         """The body as a `kind`. Answers 400 if it is not JSON, and 422 if it does not fit."""
-        body = await self.body()
-        charset = parse_options(self.headers.get("content-type", ""))[1].get("charset", "utf-8")
-        data = body if charset.lower() in ("utf-8", "utf8") else decode_text(body, charset, "The body")
-        try:
-            return decode_json(data, kind)
-        except msgspec.ValidationError as error:
-            raise HTTPException(422, f"The body is invalid: {error}") from None
-        except msgspec.DecodeError as error:
-            cause = error if body else "it is empty"
-            raise HTTPException(400, f"The body is not valid JSON: {cause}") from None
+        charset = parse_options(self.headers.get("content-type", ""))[1].get("charset")
+        return decode_body(await self.body(), charset, partial(decode_json, kind=kind))
 
     async def form(
         self, *, max_fields: int = 1000, max_files: int = 100, max_text_size: int = 1024**2

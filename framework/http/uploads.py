@@ -7,6 +7,8 @@ from typing import IO, TypeVar
 
 Result = TypeVar("Result")
 
+FILE_SCHEMA = {"type": "string", "format": "binary"}
+
 
 class UploadFile:
     """A file from a form, which lasts until the response has been sent.
@@ -25,6 +27,15 @@ class UploadFile:
 
     def __repr__(self) -> str:
         return f"<UploadFile {self.filename!r}, {self.size} bytes>"
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: object, handler: object) -> dict[str, object]:
+        """Lets a Pydantic model have a file as a field."""
+        return {"type": "is-instance", "cls": cls}
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: object, handler: object) -> dict[str, str]:
+        return dict(FILE_SCHEMA)
 
     async def read(self, size: int = -1) -> bytes:
         return await self._call(self.file.read, size)

@@ -17,12 +17,14 @@ from framework.rooms.registry import RoomRegistry, redis_backplane
 from framework.rooms.room import Room
 from framework.runner import Runner
 from framework.web.background import BackgroundTask, running_in_background
+from framework.web.binding.markers import Dependency
 from framework.web.middleware.layers import Layers, check_arguments
 from framework.web.openapi.routes import add_docs
 from framework.web.origins import OriginPolicy
-from framework.web.route import ANY, WEBSOCKET, Endpoint, Middleware, Route, name_of
+from framework.web.route import ANY, WEBSOCKET, Endpoint, Middleware, Route
 from framework.web.route_table import RouteTable
 from framework.web.router import Handler, Router, as_prefix
+from framework.web.threads import name_of
 
 if TYPE_CHECKING:
     from framework.asgi.mount import Mount
@@ -37,6 +39,7 @@ class App(Router):
     `allow_origins` lists the other sites whose pages may open WebSockets here.
     `rooms` gives options to the rooms whose names match, as in `{"chat:*": RoomOptions(history=100)}`.
     `title` and `version` head `/openapi.json`. `docs=True` adds `/docs`, and `False` removes both.
+    `dependencies` are called before every route's own, but not for those two or for a mounted application.
     """
 
     def __init__(
@@ -48,8 +51,11 @@ class App(Router):
         lifespan: Callable[["App"], Any] | None = None,
         allow_origins: Iterable[str] = (),
         rooms: Mapping[str, RoomOptions] | None = None,
+        dependencies: Iterable[Dependency] = (),
     ) -> None:
-        super().__init__()
+        super().__init__(dependencies=dependencies)
+        self.dependency_overrides: dict[Callable[..., Any], Callable[..., Any]] = {}
+        self._description: dict[str, Any] | None = None
         self.title, self.version, self.docs = title, version, docs
         self.origins = OriginPolicy(allow_origins)
         self.rooms = RoomRegistry(rooms or {})
@@ -101,9 +107,9 @@ class App(Router):
             return mount(request, root, piped=not self._layers.empty)
 
         for pattern in filter(None, (root + "/{path:path}", root)):
-            route = Route(pattern, (ANY,), mount, lambda _: endpoint, include_in_schema=False)
+            route = Route(pattern, (ANY,), mount, lambda *_: endpoint, include_in_schema=False)
             route.max_body_size = max_body_size
-            self._add(route)
+            self.add_route(route)
 
     def url_for(self, name: str, /, **values: object) -> str:
         """The path of the route called `name`. Values that it has no place for make the query."""
@@ -118,6 +124,13 @@ class App(Router):
             if route.handler != best.handler and route.path != best.path:
                 raise LookupError(f"{best.path} and {route.path} are both called {name!r}. Give one a name=.")
         return best.url(values)
+
+    def openapi(self) -> dict[str, Any]:
+        """What `/openapi.json` serves. It is kept until a route is added, so changes to it are served too."""
+        from framework.web.openapi.description import describe
+
+        self._description = self._description or describe(self.routes, self.title, self.version)
+        return self._description
 
     def pipeline(self, hook: AnyPipelineHook) -> AnyPipelineHook:
         """Call `hook` with each new connection's pipeline, once the built-in stages are in it."""
@@ -184,23 +197,25 @@ class App(Router):
         request.route = route
         return route.endpoint(request)
 
-    def _add(self, route: Route) -> None:
+    def _register(self, route: Route) -> None:
         route.path = route.path or "/"
-        endpoint = route.make_endpoint(route.path)
+        endpoint = route.make_endpoint(route, self)
         if WEBSOCKET in route.methods or ANY in route.methods:
             endpoint = partial(self._check_origin, endpoint)
         route.endpoint = self._layers.wrap(endpoint, route.middleware)
         self._table.add(route)
         self._bare_endpoints[route] = endpoint
         self._named.setdefault(route.name, []).append(route)
-        super()._add(route)
+        if route.include_in_schema:
+            self._description = None
+        super()._register(route)
 
     def _check_origin(self, endpoint: Endpoint, request: Request) -> Awaitable[Response]:
         if request.head.offers_websocket:
             self.origins.check(request)
         return endpoint(request)
 
-    def _join(self, includer: Router, prefix: str) -> None:
+    def _join(self, includer: Router, additions: object) -> None:
         raise TypeError(
             "An App cannot be included, as its lifespan and middleware would be lost. Use Router."
         )

@@ -10,7 +10,7 @@ from functools import partial
 from framework.http.request import State
 from framework.rooms.registry import RoomRegistry
 from framework.runner import Job, Runner
-from framework.web.route import name_of
+from framework.web.threads import name_of
 
 logger = logging.getLogger("framework.background")
 

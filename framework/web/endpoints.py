@@ -1,20 +1,24 @@
 """Wrapping a user's handler as a function from a request to a response."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
 
 from framework.http.errors import too_large
 from framework.http.request import Request
 from framework.http.responses import JSONResponse, Response
+from framework.web.binding.markers import Overridable
 from framework.web.binding.output import Limit, limiter
 from framework.web.binding.parameters import Arguments
-from framework.web.binding.signatures import Signature
-from framework.web.route import Endpoint, name_of, placeholders
-from framework.web.threads import awaitable, is_async
+from framework.web.binding.signatures import Signature, check_protocol
+from framework.web.binding.tasks import BackgroundTasks
+from framework.web.route import WEBSOCKET, Endpoint, Route, blaming
+from framework.web.threads import awaitable, is_async, name_of
 from framework.websocket.handshake import check_handshake
-from framework.websocket.websocket import serve_websocket
+from framework.websocket.websocket import WebSocket, serve_websocket
+
+if TYPE_CHECKING:
+    from framework.web.injection import Injection
 
 
 def to_response(result: object, status_code: int | None) -> Response:
@@ -27,55 +31,75 @@ def to_response(result: object, status_code: int | None) -> Response:
     return JSONResponse(result, status_code or 200)
 
 
-def http_endpoint(handler: Callable[..., Any], path: str, status_code: int | None) -> Endpoint:
-    with _blaming(handler, path):
-        signature = Signature(handler, placeholders(path))
-        if signature.websockets:
-            raise TypeError("it takes a WebSocket, so register it with @app.websocket")
-        arguments = Arguments(signature)
+def http_endpoint(route: Route, app: Overridable) -> Endpoint:
+    handler, status_code = route.handler, route.status_code
+    with blaming(route):
+        signature = _signature(route)
         call = _as_async(handler, limiter(signature.returns))
-    read, needed, need_body = arguments.read, arguments.needed, arguments.need_body
+        injection = _injection(route, signature, app)
+        arguments = Arguments(signature)
+    read, needed, read_body = arguments.read, arguments.needed, arguments.read_body
     status = status_code or 200
 
-    async def endpoint(request: Request) -> Response:
-        if request.head.length and request.head.length > request.body_limit:
-            raise too_large(request.body_limit)
-        if needed:
-            values = read(request)
-            if need_body:
-                await arguments.read_body(request, values)
-            result = await call(**values)
-        else:
-            result = await call()
+    def render(result: object) -> Response:
         try:
-            if type(result) is str:  # the two commonest results skip a call
-                return Response(result, status)
             return JSONResponse(result, status) if type(result) is dict else to_response(result, status_code)
         except TypeError as error:
             error.add_note(f"It is in what {name_of(handler)} returned.")  # which is no longer on the stack
             raise
 
+    async def endpoint(request: Request) -> Response:
+        if request.head.length and request.head.length > request.body_limit:
+            raise too_large(request.body_limit)
+        if injection:
+            return await injection.respond(request, call, render)
+        if read_body:
+            values = read(request) if needed else {}
+            await read_body(request, values)
+            result = await call(**values)
+        else:
+            result = await (call(**read(request)) if needed else call())
+        return Response(result, status) if type(result) is str else render(result)
+
     return endpoint
 
 
-def websocket_endpoint(handler: Callable[..., Awaitable[object]], path: str) -> Endpoint:
-    with _blaming(handler, path):
-        signature = Signature(handler, placeholders(path))
+def websocket_endpoint(route: Route, app: Overridable) -> Endpoint:
+    handler = route.handler
+    with blaming(route):
+        signature = _signature(route)
         if not (is_async(handler) or is_async(signature.function)):
             raise TypeError("a WebSocket's handler must be an async def")
-        if len(signature.websockets) != 1:
+        names = [name for name, cls in signature.given.items() if cls is WebSocket]
+        if len(names) != 1:
             raise TypeError("it needs one parameter annotated as WebSocket")
-        if bodies := signature.at("body") + signature.at("form"):
-            raise TypeError(f"a WebSocket has no body for {bodies[0].name!r}. Use ws.receive_json(type)")
+        injection = _injection(route, signature, app)
         arguments = Arguments(signature)
-    (name,) = signature.websockets
 
     async def endpoint(request: Request) -> Response:
         check_handshake(request)
+        if injection:
+            return await serve_websocket(request, injection.serve)
         values = arguments.read(request)
-        return await serve_websocket(request, lambda ws: handler(**values, **{name: ws}))
+        return await serve_websocket(request, lambda ws: handler(**values, **{names[0]: ws}))
 
     return endpoint
+
+
+def _signature(route: Route) -> Signature:
+    signature = Signature(route.handler, route.names)
+    if isinstance(signature.function, type):
+        raise TypeError("a handler is a function, or an object with a __call__ method")
+    check_protocol(signature, WEBSOCKET in route.methods)
+    return signature
+
+
+def _injection(route: Route, signature: Signature, app: Overridable) -> "Injection | None":
+    if not (route.dependencies or signature.dependencies or BackgroundTasks in signature.given.values()):
+        return None
+    from framework.web.injection import Injection
+
+    return Injection(route, app)
 
 
 def _as_async(handler: Callable[..., Any], limit: Limit | None) -> Callable[..., Awaitable[object]]:
@@ -101,11 +125,3 @@ def _as_async(handler: Callable[..., Any], limit: Limit | None) -> Callable[...,
     if is_async(handler):
         return on_loop if limit else handler
     return in_thread
-
-
-@contextmanager
-def _blaming(handler: Callable[..., Any], path: str) -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, NameError) as error:
-        raise TypeError(f"{name_of(handler)} cannot serve {path}: {error}.") from None

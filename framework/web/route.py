@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from framework.http.request import Request
 from framework.http.responses import Response
+from framework.web.binding.markers import Dependency, Overridable
+from framework.web.threads import name_of
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 Middleware = Callable[[Request, Endpoint], Awaitable[Response]]
@@ -23,18 +26,19 @@ PLACEHOLDER = re.compile(r"\{([^\W\d]\w*)(:path)?\}")
 
 @dataclass(slots=True, eq=False)
 class Route:
-    """`make_endpoint` waits for the whole path, as a router's prefix may have parameters too."""
+    """`make_endpoint` waits until the route is the app's, as routers add to its path and dependencies."""
 
     path: str
     methods: tuple[str, ...]
     handler: Callable[..., Any]
-    make_endpoint: Callable[[str], Endpoint]
+    make_endpoint: Callable[[Route, Overridable], Endpoint]
     name: str = ""
     status_code: int | None = None
     max_body_size: int | None = None
     tags: tuple[str, ...] = ()
     include_in_schema: bool = True
     middleware: tuple[Middleware, ...] = ()  # of the routers that it came through, outermost first
+    dependencies: tuple[Dependency, ...] = ()  # its routers' and then its own
     names: tuple[str, ...] = field(init=False)
     endpoint: Endpoint = field(init=False, repr=False)  # set by the app, with all middleware around it
 
@@ -84,8 +88,12 @@ def placeholders(path: str) -> tuple[str, ...]:
     return tuple(names)
 
 
-def name_of(handler: Callable[..., Any]) -> str:
-    return f"{name}()" if (name := getattr(handler, "__qualname__", None)) else repr(handler)
+@contextmanager
+def blaming(route: Route) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, NameError) as error:
+        raise TypeError(f"{name_of(route.handler)} cannot serve {route.path}: {error}.") from None
 
 
 def as_tuple(names: Iterable[str]) -> tuple[str, ...]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
 
-from framework.web.route import ANY, PLACEHOLDER, Route, name_of
+from framework.web.route import ANY, PLACEHOLDER, Route
+from framework.web.threads import name_of
 
 
 @dataclass(slots=True)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, TypedDict, TypeVar, Unpack
 
+from framework.web.binding.foreign import refuse_foreign
+from framework.web.binding.markers import Dependency
 from framework.web.endpoints import http_endpoint, websocket_endpoint
 from framework.web.middleware.layers import check_middleware
 from framework.web.route import WEBSOCKET, Middleware, Route, as_tuple, placeholders
-from framework.web.static import StaticFiles
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -25,15 +25,50 @@ class RouteOptions(TypedDict, total=False):
     max_body_size: int
     tags: Iterable[str]
     include_in_schema: bool
+    dependencies: Iterable[Dependency]
+
+
+@dataclass(frozen=True, slots=True)
+class _Additions:
+    """What a router, or the including of one, adds to each route that passes through it."""
+
+    prefix: str
+    tags: tuple[str, ...]
+    dependencies: tuple[Dependency, ...]
+    middleware: tuple[Middleware, ...] = ()
+
+    def to(self, route: Route) -> Route:
+        return replace(
+            route,
+            path=self.prefix + route.path,
+            tags=tuple(dict.fromkeys(self.tags + route.tags)),
+            dependencies=self.dependencies + route.dependencies,
+            middleware=self.middleware + route.middleware,
+        )
 
 
 class Router:
-    """A group of routes for an app to include. `middleware` runs around these alone, inside the app's."""
+    """A group of routes for an app to include. Each gets the `prefix`, `tags` and `dependencies`.
 
-    def __init__(self, *, middleware: Iterable[Middleware] = ()) -> None:
+    `middleware` runs around these routes alone, inside the app's.
+    """
+
+    def __init__(
+        self,
+        *,
+        prefix: str = "",
+        tags: Iterable[str] = (),
+        dependencies: Iterable[Dependency] = (),
+        middleware: Iterable[Middleware] = (),
+    ) -> None:
         self.routes: list[Route] = []
-        self._own_middleware = tuple(map(check_middleware, middleware))
-        self._includers: list[tuple[Router, str]] = []  # with their prefixes
+        self._additions = _Additions(
+            as_prefix(prefix),
+            as_tuple(tags),
+            _as_guards(dependencies),
+            tuple(map(check_middleware, middleware)),
+        )
+        self._includers: list[tuple[Router, _Additions]] = []
 
     def route(
         self,
@@ -45,6 +80,7 @@ class Router:
         max_body_size: int | None = None,
         tags: Iterable[str] = (),
         include_in_schema: bool = True,
+        dependencies: Iterable[Dependency] = (),
     ) -> Callable[[Handler], Handler]:
         """Serve `path` for any of `methods`. A plain `def` handler runs in a thread pool."""
         _check_path(path)
@@ -61,14 +97,15 @@ class Router:
                 path,
                 verbs,
                 handler,
-                lambda whole_path: http_endpoint(handler, whole_path, status_code),
+                http_endpoint,
                 name=name,
                 status_code=status_code,
                 max_body_size=max_body_size,
                 tags=as_tuple(tags),
                 include_in_schema=include_in_schema,
+                dependencies=_as_guards(dependencies),
             )
-            self._add(route)
+            self.add_route(route)
             return handler
 
         return register
@@ -95,7 +132,13 @@ class Router:
         return self.route(path, "OPTIONS", **options)
 
     def websocket(
-        self, path: str, *, name: str = "", tags: Iterable[str] = (), include_in_schema: bool = True
+        self,
+        path: str,
+        *,
+        name: str = "",
+        tags: Iterable[str] = (),
+        include_in_schema: bool = True,
+        dependencies: Iterable[Dependency] = (),
     ) -> Callable[[Handler], Handler]:
         _check_path(path)
 
@@ -104,12 +147,13 @@ class Router:
                 path,
                 (WEBSOCKET,),
                 handler,
-                partial(websocket_endpoint, handler),
+                websocket_endpoint,
                 name=name,
                 tags=as_tuple(tags),
                 include_in_schema=include_in_schema,
+                dependencies=_as_guards(dependencies),
             )
-            self._add(route)
+            self.add_route(route)
             return handler
 
         return register
@@ -121,38 +165,60 @@ class Router:
         *,
         name: str = "static",
         cache_control: str = "no-cache",
+        fallback: str | None = None,
     ) -> None:
-        """Serve the files in `directory` under `path`. `url_for(name, path=...)` gives a file's URL."""
-        files = StaticFiles(directory, cache_control)
-        pattern = as_prefix(path) + "/{path:path}"
-        self._add(Route(pattern, ("GET",), files, lambda _: files, name=name, include_in_schema=False))
+        """Serve the files in `directory` under `path`. `url_for(name, path=...)` gives a file's URL.
 
-    def include_router(self, router: Router, *, prefix: str = "") -> None:
+        `fallback` names the file that stands in for a missing page, as a single-page app needs.
+        """
+        from framework.web.static import StaticFiles
+
+        files = StaticFiles(directory, cache_control, fallback)
+        pattern = as_prefix(path) + "/{path:path}"
+        self.add_route(Route(pattern, ("GET",), files, http_endpoint, name=name, include_in_schema=False))
+
+    def include_router(
+        self,
+        router: Router,
+        *,
+        prefix: str = "",
+        tags: Iterable[str] = (),
+        dependencies: Iterable[Dependency] = (),
+    ) -> None:
         """Serve the routes of `router` under `prefix`, including those that it gets later."""
         if not isinstance(router, Router):
+            refuse_foreign([router])
             raise TypeError(
                 f"include_router takes a Router, not {router!r}. For an ASGI application, use mount."
             )
-        router._join(self, as_prefix(prefix))
+        router._join(self, _Additions(as_prefix(prefix), as_tuple(tags), _as_guards(dependencies)))
 
-    def _join(self, includer: Router, prefix: str) -> None:
+    def _join(self, includer: Router, additions: _Additions) -> None:
         if includer._is_within(self):
             raise ValueError("A router cannot include itself, directly or through another.")
-        self._includers.append((includer, prefix))
+        self._includers.append((includer, additions))
         for route in self.routes:
-            self._hand_up(route, includer, prefix)
+            includer.add_route(additions.to(route))
 
     def _is_within(self, other: Router) -> bool:
         return self is other or any(includer._is_within(other) for includer, _ in self._includers)
 
-    def _add(self, route: Route) -> None:
-        for includer, prefix in self._includers:
-            self._hand_up(route, includer, prefix)
+    def add_route(self, route: Route) -> None:
+        """What the decorators come down to."""
+        self._register(self._additions.to(route))
+
+    def _register(self, route: Route) -> None:
+        for includer, additions in self._includers:
+            includer.add_route(additions.to(route))
         self.routes.append(route)
 
-    def _hand_up(self, route: Route, includer: Router, prefix: str) -> None:
-        middleware = self._own_middleware + route.middleware
-        includer._add(replace(route, path=prefix + route.path, middleware=middleware))
+
+def _as_guards(dependencies: Iterable[Dependency]) -> tuple[Dependency, ...]:
+    guards = tuple(dependencies) if isinstance(dependencies, Iterable) else (dependencies,)
+    refuse_foreign(guards)
+    if not all(isinstance(each, Dependency) and each.dependency for each in guards):
+        raise TypeError("dependencies= is a list like [Depends(guard)], with a function in each Depends.")
+    return guards
 
 
 def as_prefix(path: str) -> str:

@@ -1,4 +1,4 @@
-"""Calling a user's function, whether it is an `async def` or a plain `def`."""
+"""Naming and calling a user's function, whether it is an `async def` or a plain `def`."""
 
 import asyncio
 import inspect
@@ -7,7 +7,13 @@ from functools import partial
 from typing import Any
 
 
+def name_of(handler: Callable[..., Any]) -> str:
+    return f"{name}()" if (name := getattr(handler, "__qualname__", None)) else repr(handler)
+
+
 def is_async(function: Callable[..., Any]) -> bool:
+    while isinstance(function, partial):
+        function = function.func
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
@@ -23,3 +29,9 @@ def awaitable(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
             raise RuntimeError("The function raised StopIteration.") from error
 
     return partial(asyncio.to_thread, call)
+
+
+async def call_any(function: Callable[..., Any], /, **values: Any) -> Any:
+    """Also awaits the coroutine that a lambda or a plain decorator returns."""
+    result = await awaitable(function)(**values)
+    return await result if inspect.iscoroutine(result) else result

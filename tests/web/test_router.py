@@ -131,3 +131,13 @@ def test_a_colon_inside_a_segment_is_plain_text(app, start):
 def test_text_for_a_numeric_option_is_refused_by_name(app, option, value):
     with pytest.raises(ValueError, match=f"{option} of /users .* not '{value}'"):
         app.post("/users", **{option: value})
+
+
+def test_a_router_has_a_prefix_and_tags_of_its_own(app, start):
+    outer, inner = Router(prefix="/teams/{team}/", tags=["Teams"]), Router(prefix="/users", tags="Users")
+    inner.get("/{id}", tags=["Users", "One"])(user)
+    outer.include_router(inner, tags=["Nested"])
+    app.include_router(outer, prefix="/v1")
+    assert start(app).get("/v1/teams/red/users/7").json() == {"id": 7}
+    operation = app.openapi()["paths"]["/v1/teams/{team}/users/{id}"]["get"]
+    assert operation["tags"] == ["Teams", "Nested", "Users", "One"]

@@ -108,3 +108,26 @@ def test_a_routers_middleware_guards_its_files(app, start, public):
 def test_a_missing_directory_is_reported_at_once(app, tmp_path):
     with pytest.raises(ValueError, match=r"no directory .*absent"):
         app.static("/static", tmp_path / "absent")
+
+
+def test_a_fallback_stands_in_for_missing_pages_alone(app, start, public):
+    app.static("/", public, fallback="index.html", cache_control="max-age=600")
+    app.get("/api/ping")(lambda: "pong")
+    client = start(app)
+    for path in ("/tickets/7", "/tickets/", "/bare", "/a.css/below"):
+        response = client.get(path)
+        assert (response.text, response.headers["cache-control"]) == ("index.html", "no-cache")
+    assert client.get("/users/ann.lee", headers={"accept": "text/html,*/*"}).text == "index.html"
+    assert [client.get(path).text for path in ("/a.css", "/docs/", "/api/ping")] == [
+        "a.css",
+        "docs/index.html",
+        "pong",
+    ]
+    assert {client.get(path).status_code for path in ("/missing.js", "/.env", "/%2e%2e/secret")} == {404}
+    assert client.post("/tickets/7").status_code == 405
+
+
+@pytest.mark.parametrize("fallback", ["missing.html", "../secret", "docs", ""])
+def test_a_fallback_must_be_a_file_of_the_directory(app, public, fallback):
+    with pytest.raises(ValueError, match="fallback"):
+        app.static("/", public, fallback=fallback)

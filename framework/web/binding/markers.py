@@ -1,6 +1,7 @@
 """Markers that say where an argument comes from, as in `token: Annotated[str, Header()]`."""
 
-from typing import Any, ClassVar, TypedDict, Unpack, cast
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypedDict, Unpack
 
 import msgspec
 
@@ -33,7 +34,11 @@ class Marker:
             raise TypeError(f"{name}() takes no {min(unknown)}=. It takes {known}.")
         self.alias = alias
         self.description = description
-        self.constraints = [msgspec.Meta(**cast(Any, constraints))] if constraints else []
+        self.constraints = [msgspec.Meta(**dict[str, Any](constraints))] if constraints else []
+
+    def key_for(self, name: str) -> str:
+        """What clients call a parameter or a field that has no alias."""
+        return name
 
 
 class Path(Marker):
@@ -49,13 +54,16 @@ class Query(Marker):
 
 
 class Header(Marker):
-    """A header. Underscores in the argument's name stand for hyphens."""
+    """A header, or a class whose fields are all headers. Underscores in a name stand for hyphens."""
 
     place, noun = "header", "header"
 
+    def key_for(self, name: str) -> str:
+        return name.replace("_", "-")
+
 
 class Cookie(Marker):
-    """A cookie."""
+    """A cookie, or a class whose fields are all cookies."""
 
     place, noun = "cookie", "cookie"
 
@@ -70,3 +78,64 @@ class Body(Marker):
     """The whole body, as JSON."""
 
     place, noun = "body", "body"
+
+
+class Bearer(Marker):
+    """The token of an `Authorization: Bearer` header. Without one: the default, or else a 401."""
+
+    place, noun = "bearer", "bearer token"
+
+    def __init__(self, *, description: str = "") -> None:
+        super().__init__(description=description)
+
+
+class Dependency:
+    """An argument that is the result of calling `dependency`, whose own parameters are filled likewise.
+
+    Without a `dependency`, the parameter's class is called. `use_cache=False` calls it again even if this
+    request has already. `scope="function"` runs its code after `yield` before a stream starts.
+    """
+
+    def __init__(
+        self,
+        dependency: Callable[..., Any] | None = None,
+        *,
+        use_cache: bool = True,
+        scope: Literal["function"] | None = None,
+    ) -> None:
+        if isinstance(dependency, Marker) or is_marker_class(dependency):
+            name = getattr(dependency, "__name__", type(dependency).__name__)
+            raise TypeError(f"{name}() needs no Depends. Write `name: Annotated[str, {name}()]`.")
+        if dependency is not None and not callable(dependency):
+            raise TypeError(f"Depends takes a function, not {dependency!r:.60}. Pass it without calling it.")
+        if scope not in (None, "function"):
+            raise TypeError(
+                f"Depends takes scope='function' or no scope, not {scope!r}. For work after the response use "
+                "BackgroundTasks, and for what outlives a request, the lifespan."
+            )
+        self.dependency = dependency
+        self.use_cache = use_cache
+        self.scope = scope
+
+
+if TYPE_CHECKING:  # a type checker must accept it as the default of a parameter of any type
+
+    def Depends(
+        dependency: Callable[..., Any] | None = None,
+        *,
+        use_cache: bool = True,
+        scope: Literal["function"] | None = None,
+    ) -> Any: ...
+
+else:
+    Depends = Dependency
+
+
+class Overridable(Protocol):
+    """What dependencies need of their app."""
+
+    dependency_overrides: dict[Callable[..., Any], Callable[..., Any]]
+
+
+def is_marker_class(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Marker | Dependency)

@@ -4,35 +4,40 @@ Values are not validated, and no class of the user's is instantiated, so no `__p
 """
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
-from functools import partial
-from typing import Annotated, Any, NotRequired, Required, TypeVar, cast, get_args, get_origin
+from typing import Annotated, Any, NotRequired, Required, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import UNSET
 
-from framework.http.json import adapter
-from framework.web.binding.records import Member, class_of, hints_of, members_of, substitute
-from framework.web.binding.signatures import split, union
+from framework.http.json.annotations import split, union
+from framework.http.json.models import adapter, config_of
+from framework.http.json.records import Member, class_of, hints_of, members_of, substitute
 
 Limit = Callable[[Any], Any]
-_Known = dict[Any, Limit | None]  # the annotations met so far, as one may refer to itself
+# The annotations met so far, as one may refer to itself. Not a dict, since metadata may be unhashable.
+_Known = list[tuple[Any, Limit | None]]
 
 _SCALARS = (str, bytes, int, float, type(None))
 
 
 def limiter(annotation: Any) -> Limit | None:
     """A function from a result to what may be sent of it, or `None` if the annotation limits nothing."""
-    return _limiter(annotation, {})
+    return _limiter(annotation, [])
 
 
 def _limiter(annotation: Any, known: _Known) -> Limit | None:
-    options = split(annotation)[0]
-    key = tuple(options)
-    if key not in known:
-        known[key] = lambda value: limit(value) if limit else value
-        limit: Limit | None = _either(options, known) if len(options) > 1 else _single(options[0], known)
-        known[key] = limit
-    return known[key]
+    options, notes = split(annotation)
+    if any(type(note).__name__ in ("PlainSerializer", "WrapSerializer") for note in notes):
+        write = adapter(annotation).serializer.to_json
+        return lambda value: msgspec.Raw(write(value, by_alias=True))
+    for met, its_limit in known:
+        if met == options:
+            return its_limit
+    index = len(known)
+    known.append((options, lambda value: limit(value) if limit else value))
+    limit: Limit | None = _either(options, known) if len(options) > 1 else _single(options[0], known)
+    known[index] = options, limit
+    return limit
 
 
 def _single(kind: Any, known: _Known) -> Limit | None:
@@ -50,7 +55,7 @@ def _single(kind: Any, known: _Known) -> Limit | None:
     if not isinstance(cls, type):
         return None
     if hasattr(cls, "__pydantic_validator__"):
-        return partial(_dump_model, kind)
+        return _model(kind)
     if members_of(cls) is not None:
         return _record(kind, known)
     limits = [_limiter(each, known) for each in arguments if each is not ... and not isinstance(each, list)]
@@ -81,7 +86,8 @@ def _record(kind: Any, known: _Known) -> Limit:
         (slot, member, limit or _same)
         for (slot, *_), member, limit in zip(fields, members, limits, strict=True)
     ]
-    flat = not any(limits)
+    # msgspec would leave out a dataclass's field that `__init__` does not set.
+    flat = not any(limits) and all(each.init for each in getattr(cls, "__dataclass_fields__", {}).values())
 
     def limit_record(value: Any) -> Any:
         if value is None or value is UNSET or (flat and type(value) is cls):
@@ -137,15 +143,16 @@ def _merged(options: list[Any]) -> list[Any]:
     """`list[A] | list[B]` as `list[A | B]`, since a list's class does not say which it is."""
     merged: dict[Any, Any] = {}
     for each in options:
-        origin, arguments = cast(Any, get_origin(each)), get_args(each)
+        origin: Any = get_origin(each)
+        arguments = get_args(each)
         key = (
             (origin, len(arguments), ... in arguments)
             if origin is not Annotated and isinstance(origin, type)
-            else each
+            else id(each)
         )
         if key in merged and arguments:
             pairs = zip(get_args(merged[key]), arguments, strict=True)
-            each = cast(Any, origin)[tuple(a if a == b else union([a, b]) for a, b in pairs)]
+            each = origin[tuple(a if a == b else union([a, b]) for a, b in pairs)]
         merged[key] = each
     return list(merged.values())
 
@@ -161,14 +168,20 @@ def _fit(members: list[Member], value: Any) -> int:
     return sum(present) if complete else 0
 
 
-def _dump_model(kind: Any, value: Any) -> Any:
+def _model(kind: Any) -> Limit:
     """Pydantic itself writes an instance of a subclass with the declared class's fields alone."""
-    if value is None:
-        return None
     model = adapter(kind)
-    return msgspec.Raw(
-        model.dump_json(model.validate_python(value, from_attributes=True, by_name=True), by_alias=True)
-    )
+    validate, write = model.validator.validate_python, model.serializer.to_json
+    trusted = kind if config_of(kind).get("revalidate_instances") != "always" else None
+
+    def limit_model(value: Any) -> Any:
+        if type(value) is not trusted:
+            if value is None:
+                return None
+            value = validate(value, from_attributes=True, by_name=True)
+        return msgspec.Raw(write(value, by_alias=True))
+
+    return limit_model
 
 
 def _same(value: Any) -> Any:

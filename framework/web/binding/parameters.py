@@ -1,98 +1,93 @@
-"""A handler's arguments. Its signature is turned once, at registration, into a plan for each request."""
+"""A function's arguments from a request. Its signature is turned once into a plan for every request."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
-from operator import attrgetter
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from framework.http.errors import HTTPException
-from framework.http.mappings import MultiDict
+from framework.http.json.annotations import split
+from framework.http.json.bodies import decode_body
+from framework.http.json.decoding import Decode, decoder
 from framework.http.media import parse_options
 from framework.http.request import Request
-from framework.http.url import parse_query
-from framework.web.binding.fields import Fields
-from framework.web.binding.signatures import REQUIRED, Parameter, Signature, split
+from framework.web.binding.places import Place, bearer_reader
+from framework.web.binding.signatures import REQUIRED, Parameter, Signature, naming
 
-Source = Callable[[Request], Mapping[str, Any]]
+_PLAIN_JSON = (b"content-type", b"application/json")
 
 
 class Arguments:
-    def __init__(self, signature: Signature) -> None:
-        self._requests = signature.requests
-        self._places: list[tuple[Source, Fields]] = []
+    """`claimed` has the keys, by place, that the route's other functions take. This one's are added."""
+
+    def __init__(self, signature: Signature, claimed: defaultdict[str, set[str]] | None = None) -> None:
+        claimed = defaultdict(set) if claimed is None else claimed
+        self._requests = [name for name, cls in signature.given.items() if cls is Request]
+        self._readers = [bearer_reader(each) for each in signature.at("bearer")]
         for place in ("path", "query", "header", "cookie"):
             if parameters := signature.at(place):
-                fields = Fields(parameters)
-                self._places.append((_source(place, parameters, fields.lists), fields))
+                self._readers.append(Place(parameters, claimed[place]).reader())
+        self.needed = bool(self._requests or self._readers)
+        self.read_body: Callable[[Request, dict[str, Any]], Awaitable[None]] | None = None
         form, bodies = signature.at("form"), signature.at("body")
         if bodies and len(both := [*bodies, *form]) > 1:
-            raise TypeError(
-                f"{both[0].name!r} and {both[1].name!r} both need the body. "
-                "Put them in one class, or mark each as Form() or Query()"
-            )
-        self._form = Fields(form) if form else None
-        self._body = bodies[0] if bodies else None
-        self._raw = bool(bodies) and is_raw(bodies[0])
-        self.need_body = bool(form or bodies)
-        self.needed = bool(self._requests or signature.parameters)
+            raise both_need_the_body(both[0], both[1])
+        if form:
+            self._form = Place(form, claimed["form"])
+            self.read_body = self._read_form
+        elif bodies:
+            self._body = bodies[0]
+            with naming(self._body.name):
+                self._decode = None if is_raw(self._body) else decoder(self._body.kind)
+            self.read_body = self._read_whole
 
     def read(self, request: Request) -> dict[str, Any]:
         """The arguments that come from the head, which are checked before any of the body is read."""
         values: dict[str, Any] = dict.fromkeys(self._requests, request) if self._requests else {}
-        for source, fields in self._places:
-            fields.read(source(request), values)
+        for read in self._readers:
+            read(request, values)
         return values
 
-    async def read_body(self, request: Request, values: dict[str, Any]) -> None:
-        if self._form:
-            self._form.read(_gather(await request.form(), self._form.lists), values)
-        elif parameter := self._body:
-            if body := await request.body():
-                values[parameter.name] = body if self._raw else await _read_json(request, parameter.kind)
-            elif parameter.default is REQUIRED:
-                raise HTTPException(422, f"The request needs a {'' if self._raw else 'JSON '}body.")
+    async def _read_form(self, request: Request, values: dict[str, Any]) -> None:
+        self._form.read_pairs(await request.form(), values)
+
+    async def _read_whole(self, request: Request, values: dict[str, Any]) -> None:
+        name, decode = self._body.name, self._decode
+        if not (body := await request.body()):
+            if self._body.default is REQUIRED:
+                raise HTTPException(422, f"The request needs a {'JSON ' if decode else ''}body.")
+        elif decode is None:
+            values[name] = body
+        elif _PLAIN_JSON in request.head.headers.raw:  # as most clients write it, with nothing to parse
+            values[name] = decode_body(body, None, decode)
+        else:
+            values[name] = _read_json(request, body, decode)
 
 
 def is_raw(body: Parameter) -> bool:
     return split(body.kind)[0][0] is bytes
 
 
-async def _read_json(request: Request, kind: Any) -> Any:
+def both_need_the_body(first: Parameter, second: Parameter) -> TypeError:
+    return TypeError(
+        f"{first.name!r} and {second.name!r} both need the body. "
+        "Put them in one class, or mark each as Form() or Query()"
+    )
+
+
+def _read_json(request: Request, body: bytes, decode: Decode) -> Any:
     """JSON under another label is read, as `curl -d` sends it, unless another site's page may be behind it.
 
     Browsers let any page post such a body, with the user's cookies, without asking CORS first.
     """
     headers = request.headers
-    media_type = parse_options(headers.get("content-type", ""))[0]
+    media_type, options = parse_options(headers.get("content-type", ""))
     if media_type.endswith(("/json", "+json")):
-        return await request.json(kind)
+        return decode_body(body, options.get("charset"), decode)
     if "origin" not in headers or headers.get("sec-fetch-site") == "same-origin":
         try:
-            return await request.json(kind)
+            return decode_body(body, options.get("charset"), decode)
         except HTTPException as error:
-            if error.status_code != 400 or (await request.body()).lstrip().startswith((b"{", b"[")):
+            if error.status_code != 400 or body.lstrip().startswith((b"{", b"[")):
                 raise
     sent = f"not {media_type:.80}" if media_type else "which is missing"
     raise HTTPException(415, f"The body must be JSON, with the Content-Type application/json, {sent}.")
-
-
-def _source(place: str, parameters: list[Parameter], lists: set[str]) -> Source:
-    if place == "header":
-        return partial(_headers, [each.key for each in parameters], lists)
-    if place == "query":
-        return (lambda request: _gather(request.query_params, lists)) if lists else _query
-    return attrgetter("path_params" if place == "path" else "cookies")
-
-
-def _query(request: Request) -> dict[str, str]:
-    query = request.head.target.partition("?")[2]
-    return dict(parse_query(query)) if query else {}
-
-
-def _headers(keys: list[str], lists: set[str], request: Request) -> dict[str, Any]:
-    headers = request.headers
-    return {key: (headers.split(key) or None) if key in lists else headers.get(key) for key in keys}
-
-
-def _gather(given: MultiDict[Any], lists: set[str]) -> dict[str, Any]:
-    return dict(given.multi_items()) | {key: given.getlist(key) for key in lists if key in given}

@@ -1,23 +1,27 @@
-"""What a handler's signature asks for, and from which part of the request."""
+"""What the signature of a handler or a dependency asks for, and from which part of the request."""
 
 import inspect
-import operator
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from functools import partial, reduce
-from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import InitVar, dataclass, is_dataclass
+from functools import partial
+from types import NoneType
+from typing import Annotated, Any, get_args, get_type_hints
 
-import msgspec
-
-from framework.http.json import needs_pydantic
+from framework.http.json.annotations import Contents, split, union
+from framework.http.json.models import is_field_info, notes_in_models
+from framework.http.json.records import class_of
 from framework.http.request import Request
 from framework.http.responses import Response
-from framework.web.binding.markers import Body, Form, Header, Marker, Path, Query
-from framework.web.binding.schemas import Schemas
+from framework.http.uploads import UploadFile
+from framework.web.binding.foreign import refuse_foreign
+from framework.web.binding.markers import Body, Dependency, Form, Marker, Path, Query, is_marker_class
+from framework.web.binding.shapes import is_structured, items_of, options_of, records_in
+from framework.web.binding.tasks import BackgroundTasks
 from framework.websocket.websocket import WebSocket
 
 REQUIRED: Any = inspect.Parameter.empty
+GIVEN = (Request, WebSocket, BackgroundTasks)  # the classes whose instances are handed over as they are
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,80 +34,148 @@ class Parameter:
     @property
     def key(self) -> str:
         """What clients call it."""
-        plain = self.name.replace("_", "-") if isinstance(self.marker, Header) else self.name
-        return self.marker.alias or plain
+        return self.marker.alias or self.marker.key_for(self.name)
+
+    @property
+    def is_group(self) -> bool:
+        """Whether it is a class, each of whose fields is a piece of text in the marker's place."""
+        return self.marker.place in ("query", "form", "header", "cookie") and bool(records_in(self.kind))
 
 
 class Signature:
-    """Raises `TypeError`, naming the parameter, if the handler could never be called."""
+    """Raises `TypeError`, naming the parameter, if `call` could never be called.
 
-    def __init__(self, handler: Callable[..., Any], path_names: Collection[str]) -> None:
-        self.function, bound = _underlying(handler)
-        self.requests: list[str] = []
-        self.websockets: list[str] = []
+    A parameter with no marker and no place in the path is `unmarked`, or else placed by its type.
+    """
+
+    def __init__(
+        self,
+        call: Callable[..., Any],
+        path_names: Collection[str],
+        given: Collection[type] = GIVEN,
+        unmarked: Marker | None = None,
+    ) -> None:
+        self.function, bound = _underlying(call)
         self.parameters: list[Parameter] = []
+        self.dependencies: dict[str, Dependency] = {}
+        self.given: dict[str, type] = {}
+        self.optional: set[str] = set()
+        self._path_names, self._givable, self._unmarked = path_names, given, unmarked
         try:
-            hints = get_type_hints(self.function, include_extras=True)
-            declared = inspect.signature(handler).parameters
+            declared = inspect.signature(call).parameters
+            hints = _hints(self.function)
         except NameError as error:
             raise TypeError(f"{error}. Define or import it above the handler, at the top level") from None
+        except ValueError:
+            raise TypeError("it has no signature to read. Call it from a function of your own") from None
         self.returns = hints.get("return", Any)
         for name, each in declared.items():
+            if each.kind is each.VAR_KEYWORD and isinstance(self.function, type):
+                continue  # as of a model that allows extra fields
             if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
                 raise TypeError(f"it is called by keyword, so it cannot take {each}")
             if name not in bound:  # what a partial has fixed is not for clients to change
-                try:
-                    self._add(name, hints.get(name, each.annotation), each.default, path_names)
-                except (TypeError, ValueError, NameError) as error:
-                    raise TypeError(f"parameter {name!r}: {str(error).rstrip('.')}") from None
+                with naming(name):
+                    self._add(name, hints.get(name, each.annotation), each.default)
 
     def at(self, place: str) -> list[Parameter]:
         return [each for each in self.parameters if each.marker.place == place]
 
-    def _add(self, name: str, annotation: Any, default: Any, path_names: Collection[str]) -> None:
-        if isinstance(default, Marker):
+    def _add(self, name: str, annotation: Any, default: Any) -> None:
+        options, notes = split(str if annotation is REQUIRED else annotation)
+        refuse_foreign([*notes, default])
+        if isinstance(default := _instance(default), Marker):
             raise TypeError(f"write {name}: Annotated[type, {type(default).__name__}()] = default")
-        if annotation is REQUIRED and name in ("request", "ws", "websocket") and name not in path_names:
-            raise TypeError(f"annotate it as {'Request' if name == 'request' else 'WebSocket'}, or as str")
-        options, extras = split(str if annotation is REQUIRED else annotation)
-        if Request in options or WebSocket in options:
-            (self.requests if Request in options else self.websockets).append(name)
-            return
-        if Response in options:
-            raise TypeError("a handler is not given a Response. Make one and return it")
-        markers = [each() if _is_marker_class(each) else each for each in extras]
-        markers = [each for each in markers if isinstance(each, Marker)]
+        markers = [_instance(each) for each in [*notes, default] if _is_marker(each)]
         if len(markers) > 1:
-            raise TypeError("it can have only one marker")
-        rules = [each for each in extras if not (isinstance(each, Marker) or _is_marker_class(each))]
-        kind = _constrain(options, [*rules, *(markers[0].constraints if markers else ())])
-        marker = markers[0] if markers else Path() if name in path_names else _infer(kind)
+            raise TypeError("it can have only one marker. List further guards in the route's dependencies=")
+        if default is not REQUIRED:
+            self.optional.add(name)
+        if markers and isinstance(markers[0], Dependency):
+            self.dependencies[name] = _with_callable(markers[0], annotation)
+        elif given := [each for each in options if each in self._givable]:
+            self.given[name] = given[0]
+        elif Response in options:
+            raise TypeError("a handler is not given a Response. Make one and return it")
+        elif (
+            annotation is REQUIRED and name in ("request", "ws", "websocket") and name not in self._path_names
+        ):
+            raise TypeError(f"annotate it as {'Request' if name == 'request' else 'WebSocket'}, or as str")
+        else:
+            rules = [each for each in notes if not _is_marker(each)]
+            self._add_input(name, options, rules, markers[0] if markers else None, default)
+
+    def _add_input(
+        self, name: str, options: list[Any], rules: list[Any], marker: Marker | None, default: Any
+    ) -> None:
+        kind = _constrain(options, [*rules, *(marker.constraints if marker else ())])
+        contents = Contents(kind)
+        inner_notes = [*contents.notes, *notes_in_models(contents.classes)]
+        refuse_foreign([*contents.classes, *inner_notes])
+        marker = marker or (Path() if name in self._path_names else self._unmarked or _infer(kind))
+        _refuse_misplaced(inner_notes, marker)
+        _refuse_field_settings(rules, default)
         parameter = Parameter(name, marker, kind, default)
-        if isinstance(marker, Path) and parameter.key not in path_names:
+        if isinstance(marker, Path) and parameter.key not in self._path_names:
             raise TypeError(f"the path has no {{{parameter.key}}}")
-        Schemas().of(kind)
         self.parameters.append(parameter)
 
 
-def split(annotation: Any) -> tuple[list[Any], list[Any]]:
-    """The members of a union, and the metadata that is on it, or on the `X` of `X | None`."""
-    origin = get_origin(annotation)
-    if type(annotation).__name__ == "TypeAliasType":
-        return split(annotation.__value__)
-    if origin is Annotated:
-        options, extras = split(annotation.__origin__)
-        return options, [*extras, *annotation.__metadata__]
-    if origin not in (Union, UnionType):
-        return [NoneType if annotation is None else annotation], []
-    others = [each for each in get_args(annotation) if each is not NoneType]
-    if len(others) > 1:
-        return list(get_args(annotation)), []
-    options, extras = split(others[0])
-    return [*options, NoneType], extras
+def check_protocol(signature: Signature, is_websocket: bool) -> None:
+    """Refuses what only the other kind of route can give."""
+    if is_websocket:
+        if bodies := signature.at("body") + signature.at("form"):
+            raise TypeError(f"a WebSocket has no body for {bodies[0].name!r}. Use ws.receive_json(type)")
+    elif any(cls is WebSocket and name not in signature.optional for name, cls in signature.given.items()):
+        raise TypeError("it takes a WebSocket, so register it with @app.websocket")
 
 
-def union(options: Collection[Any]) -> Any:
-    return reduce(operator.or_, options)
+@contextmanager
+def naming(parameter: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, NameError) as error:
+        raise TypeError(f"parameter {parameter!r}: {str(error).rstrip('.')}") from None
+
+
+def _is_marker(note: object) -> bool:
+    return isinstance(note, Marker | Dependency) or is_marker_class(note)
+
+
+def _instance(note: Any) -> Any:
+    """A marker that has no arguments may be written without its brackets."""
+    return note() if is_marker_class(note) else note
+
+
+def _with_callable(marker: Dependency, annotation: Any) -> Dependency:
+    if marker.dependency:
+        return marker
+    cls = class_of(split(annotation)[0][0])
+    if annotation is REQUIRED or not isinstance(cls, type) or cls.__module__ in ("builtins", "typing"):
+        raise TypeError("Depends() needs a function to call, or an annotation that is a class of yours")
+    return Dependency(cls, use_cache=marker.use_cache, scope=marker.scope)
+
+
+def _refuse_misplaced(inner_notes: list[Any], outer: Marker) -> None:
+    """A marker inside a class or a list would be ignored, unless it only repeats the parameter's own."""
+    for note in filter(_is_marker, inner_notes):
+        marker = _instance(note)
+        if type(marker) is not type(outer) or marker.alias or marker.constraints:
+            raise TypeError(
+                "a marker inside its type would be ignored. Put it on the parameter, "
+                "or take the class with Depends(), which makes parameters of its fields"
+            )
+
+
+def _refuse_field_settings(rules: list[Any], default: Any) -> None:
+    """What `pydantic.Field` and its like say about a name or a default holds only in a class."""
+    if type(default).__name__ in ("FieldInfo", "Field", "Meta"):
+        raise TypeError("its default would be the rules themselves. Write Annotated[type, rules] = default")
+    for info in filter(is_field_info, rules):
+        if info.validation_alias:
+            raise TypeError("an alias in Field() would be ignored. Give it in a marker, as Query(alias=...)")
+        if default is REQUIRED and not info.is_required():
+            raise TypeError("a default in Field() would be ignored. Give it after an equals sign")
 
 
 def _constrain(options: list[Any], rules: list[Any]) -> Any:
@@ -111,8 +183,6 @@ def _constrain(options: list[Any], rules: list[Any]) -> Any:
     if not rules or options == [NoneType]:
         return union(options)
     kind = Annotated[(union([each for each in options if each is not NoneType]), *rules)]  # type: ignore[valid-type]
-    if needs_pydantic(kind) and any(isinstance(rule, msgspec.Meta) for rule in rules):
-        raise TypeError("Pydantic would ignore these constraints. Give them in a pydantic.Field()")
     return union([kind, NoneType]) if NoneType in options else kind
 
 
@@ -120,31 +190,40 @@ def _infer(kind: Any) -> Marker:
     """Files come from a form, what has a structure from the body, and the rest from the query."""
     if bytes in split(kind)[0]:
         return Body()
-    schemas = Schemas()
-    for shape in schemas.alternatives(schemas.of(kind)):
-        for item in schemas.alternatives(shape.get("items") or shape):
-            if item.get("format") == "binary":
-                return Form()
-            if item.get("type") in ("object", "array") or "prefixItems" in item:
-                return Body()
+    for option in options_of(kind):
+        items = items_of(option)
+        values = options_of(items[0]) if items else [option]
+        if UploadFile in values:
+            return Form()
+        is_fixed_tuple = class_of(option) is tuple and ... not in get_args(option)
+        if is_fixed_tuple or items == [Any] or any(map(is_structured, values)):
+            return Body()
     return Query()
 
 
-def _is_marker_class(value: object) -> bool:
-    return isinstance(value, type) and issubclass(value, Marker)
+def _hints(function: Any) -> dict[str, Any]:
+    if not isinstance(function, type):
+        return get_type_hints(function, include_extras=True)
+    if hasattr(function, "__pydantic_fields__"):
+        return {}  # Pydantic has put them in the signature
+    initializer = inspect.getattr_static(function, "__init__")
+    is_written = inspect.isfunction(initializer) and not is_dataclass(function)
+    hints = get_type_hints(initializer if is_written else function, include_extras=True)
+    return {name: hint.type if isinstance(hint, InitVar) else hint for name, hint in hints.items()}
 
 
-def _underlying(handler: Any) -> tuple[Any, set[str]]:
-    """The function that has the annotations, and the keywords that partials on the way to it supply."""
+def _underlying(call: Any) -> tuple[Any, set[str]]:
+    """The function or class that has the annotations, and the keywords that partials on the way supply."""
     bound: set[str] = set()
     while True:
-        handler = inspect.unwrap(handler)
-        if isinstance(handler, partial):
-            bound.update(handler.keywords)
-            handler = handler.func
-        elif inspect.isroutine(handler):
-            return handler, bound
-        elif isinstance(handler, type) or not callable(handler):
+        call = inspect.unwrap(call)
+        refuse_foreign([call])
+        if isinstance(call, partial):
+            bound.update(call.keywords)
+            call = call.func
+        elif inspect.isroutine(call) or isinstance(call, type):
+            return call, bound
+        elif not callable(call):
             raise TypeError("a handler is a function, or an object with a __call__ method")
         else:
-            handler = type(handler).__call__
+            call = type(call).__call__

@@ -3,12 +3,12 @@
 import asyncio
 import threading
 from base64 import b64encode
-from collections.abc import Callable
 from functools import cache
 from typing import Any, Protocol
 
+from framework.http.request import Request
 from framework.http.responses import HTMLResponse, JSONResponse, Response
-from framework.web.route import ANY, Route
+from framework.web.route import ANY, Endpoint, Route
 
 _lock = threading.Lock()  # thread workers share an app
 
@@ -16,36 +16,34 @@ _lock = threading.Lock()  # thread workers share an app
 class Documented(Protocol):
     """What the description needs of an app."""
 
-    title: str
-    version: str
     routes: list[Route]
 
-    def route(self, path: str, *, name: str, include_in_schema: bool) -> Callable[[Any], Any]: ...
+    def openapi(self) -> dict[str, Any]: ...
+
+    def add_route(self, route: Route) -> None: ...
 
 
 def add_docs(app: Documented, docs: bool | None) -> None:
     """With `True`, add both routes, and with `None` only the first. A path that the app serves stays its."""
 
-    @cache
-    def description() -> Response:
-        from framework.web.openapi.description import describe
+    async def openapi(request: Request) -> Response:
+        return await asyncio.to_thread(lambda: JSONResponse(app.openapi()))
 
-        return JSONResponse(describe(app.routes, app.title, app.version))
-
-    async def openapi() -> Response:
-        return (await asyncio.to_thread(description)).copy()
-
-    async def page() -> Response:
+    async def page(request: Request) -> Response:
         return (await asyncio.to_thread(_page)).copy()
+
+    def add(path: str, name: str, endpoint: Endpoint) -> None:
+        """The app's dependencies are not called: the page has to load before a token can be typed into it."""
+        app.add_route(Route(path, ("GET",), endpoint, lambda *_: endpoint, name, include_in_schema=False))
 
     with _lock:
         taken = {route.path for route in app.routes if "GET" in route.methods}
         mounted = any(route.path == "/{path:path}" and ANY in route.methods for route in app.routes)
         # An application mounted at the root may have a description of its own.
         if (docs or (docs is None and not mounted)) and "/openapi.json" not in taken:
-            app.route("/openapi.json", name="framework.openapi", include_in_schema=False)(openapi)
+            add("/openapi.json", "framework.openapi", openapi)
         if docs and "/docs" not in taken:
-            app.route("/docs", name="framework.docs", include_in_schema=False)(page)
+            add("/docs", "framework.docs", page)
 
 
 @cache

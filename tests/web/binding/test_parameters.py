@@ -4,7 +4,7 @@ import random
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Final, Literal, TypedDict
 from uuid import UUID
 
 import msgspec
@@ -35,6 +35,10 @@ class Note:
 class NoteStruct(msgspec.Struct):
     text: str
     stars: int = 0
+
+
+class Patch(msgspec.Struct, rename="camel"):
+    star_count: int | msgspec.UnsetType = msgspec.UNSET
 
 
 class NoteDict(TypedDict):
@@ -78,6 +82,9 @@ def showing(kind):
         (set[Colour], "value=red&value=red", {Colour.RED}),
         (Annotated[int | None, Query(ge=1)], "value=1", 1),
         (Annotated[int, Query(alias="per-page")] | None, "per-page=5", 5),
+        (Literal["a", None], "value=", None),
+        (Final[int], "value=1", 1),
+        (Annotated[Patch, Query()], "starCount=1", Patch(1)),
         (Annotated[Note, Query()], "text=hi&stars=", Note("hi")),
     ],
 )

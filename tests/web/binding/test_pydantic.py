@@ -1,12 +1,14 @@
 import sys
 from dataclasses import dataclass
+from datetime import date, datetime
 from decimal import Decimal
 from types import SimpleNamespace
-from typing import Annotated
+from typing import Annotated, Literal
 
+import msgspec
 import pytest
 
-from framework import App, Form, JSONResponse, Query
+from framework import App, Depends, Form, JSONResponse, Query
 from tests.support.input import client_for, refusal
 
 pydantic = pytest.importorskip("pydantic")
@@ -91,3 +93,76 @@ describe(app.routes, "", "")
 sys.exit("pydantic" in sys.modules)
 """
     assert spawn(sys.executable, "-c", program).wait() == 0
+
+
+class Strict(pydantic.BaseModel, strict=True, extra="forbid"):
+    day: date
+    n: int = 0
+    size: Literal[10, 20] = 10
+
+
+def test_a_strict_model_takes_the_text_of_its_types_and_nothing_looser(stack):
+    async def show(given: Annotated[Strict, Query()]):
+        return given
+
+    client = client_for(stack, show)
+    assert client.get("/?day=2024-01-02&n=3&size=20").json() == {"day": "2024-01-02", "n": 3, "size": 20}
+    assert "'n' is invalid" in refusal(client.get("/?day=2024-01-02&n=3.0"))
+    assert "'day' is invalid" in refusal(client.get("/?day=0"))
+    assert refusal(client.get("/?limt=5")) == (
+        "The query parameter 'day' is required. "
+        "The query parameter 'limt' is invalid: Extra inputs are not permitted."
+    )
+
+
+class Forbidding(pydantic.BaseModel, extra="forbid"):
+    limit: int = 10
+    since: datetime | None = None
+
+
+class ForbiddingStruct(msgspec.Struct, forbid_unknown_fields=True):
+    limit: int = 10
+    since: datetime | None = None
+
+
+@pytest.mark.parametrize("kind", [Forbidding, ForbiddingStruct])
+def test_a_name_is_unknown_only_if_no_parameter_of_the_route_takes_it(stack, kind):
+    def paging(page: int = 1): ...
+
+    async def show(given: Annotated[kind | None, Query()] = None, q: str = "", _=Depends(paging)):
+        return given
+
+    client = client_for(stack, show)
+    assert client.get("/?q=a&page=2").status_code == 204
+    assert client.get("/?q=a&page=2&limit=&since=2024-01-02T10:30+02:00").json() == {
+        "limit": 10,
+        "since": "2024-01-02T10:30:00+02:00",
+    }
+    assert "limt" in refusal(client.get("/?limt=5"))
+
+
+def test_what_a_model_refuses_as_a_dependency_is_a_422(stack):
+    class Span(pydantic.BaseModel):
+        low: int
+        high: int = pydantic.Field(5, le=9)
+
+        @pydantic.model_validator(mode="after")
+        def ordered(self):
+            assert self.low <= self.high, "low is above high"
+            return self
+
+    async def show(span: Annotated[Span, Depends()]):
+        return span
+
+    client = client_for(stack, show)
+    assert client.get("/?low=1").json() == {"low": 1, "high": 5}
+    assert "'high'" in refusal(client.get("/?low=1&high=10"))
+    assert "low is above high" in refusal(client.get("/?low=6"))
+
+
+def test_a_pydantic_that_is_too_old_is_refused_at_registration(monkeypatch):
+    async def show() -> User: ...
+
+    monkeypatch.setattr(pydantic, "VERSION", "2.10.6")
+    with pytest.raises(TypeError, match=r"2\.11 or later"):
+        App().get("/")(show)

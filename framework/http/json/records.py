@@ -65,7 +65,7 @@ def members_of(cls: Any) -> list[Member] | None:
 def hints_of(kind: Any) -> dict[str, Any]:
     """The annotations of a class's fields, with type variables filled in from `kind` and its bases."""
     cls = class_of(kind)
-    hints = get_type_hints(cls)
+    hints = get_type_hints(cls, include_extras=True)
     for base in vars(cls).get("__orig_bases__", cls.__bases__):
         if members_of(class_of(base)):
             hints |= {name: hint for name, hint in hints_of(base).items() if _variables(hints.get(name))}

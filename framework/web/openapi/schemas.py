@@ -1,4 +1,4 @@
-"""JSON Schemas of annotations. They describe the API, and say how to read a parameter's text."""
+"""JSON Schemas of annotations."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -8,8 +8,12 @@ from typing import Any, Literal
 import msgspec
 from msgspec import inspect
 
-from framework.http.json import adapter, needs_pydantic
-from framework.http.uploads import UploadFile
+from framework.http.json.annotations import plain_types, union
+from framework.http.json.decoding import is_made_from_text
+from framework.http.json.models import adapter, needs_pydantic
+from framework.http.json.records import class_of, hints_of, members_of
+from framework.http.uploads import FILE_SCHEMA, UploadFile
+from framework.web.binding.shapes import items_of
 
 Schema = dict[str, Any]
 Mode = Literal["validation", "serialization"]
@@ -22,12 +26,16 @@ class Schemas:
 
     def __init__(self) -> None:
         self.components: dict[str, Schema] = {}
+        self._assembling: list[Any] = []
 
     def of(self, kind: Any, mode: Mode = "validation") -> Schema:
-        """Raises `TypeError` if a `kind` cannot be made from JSON."""
+        """The empty schema, which allows anything, stands for what cannot be described."""
         for attempt in count(1):  # two classes may have one name
             suffix = str(attempt) if attempt > 1 else ""
-            schema, named = self._generate(kind, mode, suffix)
+            try:
+                schema, named = self._generate(kind, mode, suffix)
+            except TypeError:
+                return self._assembled(kind, mode)
             named = {name + suffix: each for name, each in named.items()}
             if all(self.components.get(name, each) == each for name, each in named.items()):
                 break
@@ -44,6 +52,32 @@ class Schemas:
         else:
             yield schema
 
+    def _assembled(self, kind: Any, mode: Mode) -> Schema:
+        """From its parts, for what msgspec gives up on: a union of dataclasses, or a `Path` as a default."""
+        options, cls = plain_types(kind), class_of(kind)
+        if kind in self._assembling:
+            return {}
+        self._assembling.append(kind)
+        try:
+            if options != [kind]:
+                described = [self.of(each, mode) for each in options]
+                return {"anyOf": described} if len(options) > 1 else described[0]
+            if members := members_of(cls):
+                hints = hints_of(kind)
+                properties = {each.key: self.of(hints.get(each.name, Any), mode) for each in members}
+                required = [each.key for each in members if each.required]
+                return {
+                    "type": "object",
+                    "title": cls.__name__,
+                    "properties": properties,
+                    "required": required,
+                }
+            return (
+                {"type": "array", "items": self.of(union(items), mode)} if (items := items_of(kind)) else {}
+            )
+        finally:
+            self._assembling.pop()
+
     def _generate(self, kind: Any, mode: Mode, suffix: str) -> tuple[Schema, dict[str, Schema]]:
         if needs_pydantic(kind):
             schemas, rest = adapter(kind).json_schemas(
@@ -55,19 +89,18 @@ class Schemas:
 
         def other(cls: type) -> Schema:
             if cls is UploadFile:
-                return {"type": "string", "format": "binary"}
+                return dict(FILE_SCHEMA)
+            if is_made_from_text(cls):
+                return {"type": "string"}
             if cls is object:
                 return {"title": "Any"}  # msgspec takes an empty schema for none
             if needs_pydantic(cls):
                 return self.of(cls, mode)
             raise NotImplementedError
 
-        try:
-            (schema,), named = msgspec.json.schema_components(
-                [kind], schema_hook=other, ref_template=_PREFIX + "{name}" + suffix
-            )
-        except TypeError as error:
-            raise TypeError(_without_hooks(str(error))) from None
+        (schema,), named = msgspec.json.schema_components(
+            [kind], schema_hook=other, ref_template=_PREFIX + "{name}" + suffix
+        )
         _add_time_formats(schema, inspect.type_info(kind), dict(named), suffix)
         return schema, named
 
@@ -93,13 +126,6 @@ def _add_time_formats(schema: Schema, info: Any, unseen: dict[str, Schema], suff
     for part, each in inner:
         if part:
             _add_time_formats(part, each, unseen, suffix)
-
-
-def _without_hooks(message: str) -> str:
-    """msgspec's advice on classes that it does not know is about a hook that users cannot reach."""
-    if "schema_hook" not in message:
-        return message
-    return "it holds a class that is not a dataclass, Struct, TypedDict or Pydantic model"
 
 
 @cache

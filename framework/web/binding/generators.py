@@ -1,0 +1,96 @@
+"""Running a dependency that yields: up to its `yield` now, and the rest when an exit stack closes."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from typing import Any
+
+from framework.web.threads import name_of
+
+Enter = Callable[[dict[str, Any], AsyncExitStack], Awaitable[Any]]
+
+# Every thread of the handlers' pool may be waiting for a connection that only a clean-up can give back.
+_CLEANERS = ThreadPoolExecutor(32, "framework-cleanup")
+
+
+def entering(call: Callable[..., Any], function: Callable[..., Any]) -> Enter | None:
+    """`None` unless `function`, which is `call` without its decorators, is a generator."""
+    if inspect.isasyncgenfunction(function):
+        return _on_loop(call)
+    return _in_threads(call) if inspect.isgeneratorfunction(function) else None
+
+
+def _on_loop(call: Callable[..., Any]) -> Enter:
+    as_manager = asynccontextmanager(_same)
+
+    async def enter(values: dict[str, Any], exits: AsyncExitStack) -> Any:
+        made = call(**values)
+        manager = made if hasattr(made, "__aenter__") else as_manager(made)
+
+        async def leave(*outcome: Any) -> None:  # it returns nothing, so no exception is ever swallowed
+            try:
+                await manager.__aexit__(*outcome)
+            except RuntimeError as error:
+                _blame(call, error)
+                raise
+
+        try:
+            value = await manager.__aenter__()
+        except RuntimeError as error:
+            _blame(call, error)
+            raise
+        exits.push_async_exit(leave)
+        return value
+
+    return enter
+
+
+def _in_threads(call: Callable[..., Any]) -> Enter:
+    """Both halves run in one context, so that the second can reset a variable that the first has set."""
+    as_manager = contextmanager(_same)
+
+    def start(values: dict[str, Any]) -> tuple[Any, Any]:
+        made = call(**values)
+        manager = made if hasattr(made, "__enter__") else as_manager(made)
+        try:
+            return manager, manager.__enter__()
+        except RuntimeError as error:
+            _blame(call, error)
+            raise
+
+    def stop(manager: Any, outcome: tuple[Any, ...]) -> None:
+        try:
+            manager.__exit__(*outcome)
+        except RuntimeError as error:
+            _blame(call, error)
+            raise
+
+    async def enter(values: dict[str, Any], exits: AsyncExitStack) -> Any:
+        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+        started = loop.run_in_executor(None, context.run, start, values)
+
+        async def finish(outcome: tuple[Any, ...]) -> None:
+            await asyncio.wait([started])
+            if not (started.cancelled() or started.exception()):
+                await loop.run_in_executor(_CLEANERS, context.run, stop, started.result()[0], outcome)
+
+        async def leave(*outcome: Any) -> None:
+            await asyncio.shield(finish(outcome))
+
+        # A thread cannot be stopped, so it reaches the yield even if this task is cancelled meanwhile.
+        exits.push_async_exit(leave)
+        return (await asyncio.shield(started))[1]
+
+    return enter
+
+
+def _blame(call: Callable[..., Any], error: RuntimeError) -> None:
+    """When a generator does not yield exactly once, `contextlib` does not say which."""
+    error.add_note(f"It came from the dependency {name_of(call)}.")
+
+
+def _same(generator: Any) -> Any:
+    return generator

@@ -1,0 +1,116 @@
+"""The order in which a handler's dependencies are called, worked out from their signatures alone.
+
+Nothing here knows where arguments come from, so the same graph can serve anything that calls a handler.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from framework.web.binding.markers import Dependency, Overridable
+from framework.web.binding.signatures import Signature
+from framework.web.threads import name_of
+
+Call = Callable[..., Any]
+Overrides = Mapping[Call, Call]
+Plan = TypeVar("Plan")
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    call: Call
+    signature: Signature
+    inputs: dict[str, "Node"] = field(default_factory=dict)  # by the parameter that takes the result
+    brief: bool = False  # whether it ends when the handler returns, even if a stream goes on
+
+
+class Graph:
+    """`nodes` has each dependency after all that it needs, and the handler last.
+
+    `guards` are called first, for their effects. Raises `TypeError` for a circle or a bad signature.
+    """
+
+    def __init__(
+        self,
+        handler: Call,
+        guards: Iterable[Dependency],
+        read_signature: Callable[[Call], Signature],
+        overrides: Overrides | None = None,
+    ) -> None:
+        self.nodes: list[Node] = []
+        self._read_signature = read_signature
+        self._overrides = overrides or {}
+        self._shared: dict[object, Node] = {}
+        self._trail: list[Call] = []  # the dependencies that lead to the one in hand
+        for guard in guards:
+            self._visit(guard)
+        self.handler = self._add(handler)
+        self._shorten()
+
+    def _visit(self, marker: Dependency) -> Node:
+        key = _identity(marker.dependency)
+        call: Any = self._overrides.get(key, marker.dependency)
+        if not (marker.use_cache and (node := self._shared.get(key))):
+            if call in self._trail:
+                circle = " needs ".join(map(name_of, [*self._trail[self._trail.index(call) :], call]))
+                raise TypeError(f"dependencies go in a circle: {circle}")
+            self._trail.append(call)
+            node = self._add(call)
+            self._trail.pop()
+            self._shared.setdefault(key, node)
+        node.brief |= marker.scope == "function"
+        return node
+
+    def _add(self, call: Call) -> Node:
+        with blaming_dependency(call if self._trail else None):
+            node = Node(call, self._read_signature(call))
+        for name, marker in node.signature.dependencies.items():
+            node.inputs[name] = self._visit(marker)
+        self.nodes.append(node)
+        return node
+
+    def _shorten(self) -> None:
+        """Nothing may outlive what it was made from."""
+        for node in self.nodes:
+            node.brief |= any(each.brief for each in node.inputs.values())
+
+
+def following_overrides(app: Overridable, make: Callable[[Overrides], Plan]) -> Callable[[], Plan]:
+    """A function that gives what `make` makes of the app's overrides. It is made again when they change."""
+    plain = make({})
+    latest: tuple[Overrides, Plan] = {}, plain
+
+    def current() -> Plan:
+        nonlocal latest
+        if not app.dependency_overrides:
+            return plain
+        overrides, plan = latest  # one pair, as thread workers share it
+        if overrides != app.dependency_overrides:
+            overrides = dict(app.dependency_overrides)
+            try:
+                latest = overrides, (plan := make(overrides))
+            except TypeError as error:
+                raise TypeError(f"With app.dependency_overrides as they are, {error}.") from None
+        return plan
+
+    return current
+
+
+@contextmanager
+def blaming_dependency(call: Call | None) -> Iterator[None]:
+    try:
+        yield
+    except TypeError as error:
+        if call is None:
+            raise
+        raise TypeError(f"in the dependency {name_of(call)}, {error}") from None
+
+
+def _identity(call: object) -> Any:
+    """Two bound methods of one object are equal but not the same, and a dataclass may have no hash."""
+    try:
+        hash(call)
+    except TypeError:
+        return id(call)
+    return call

@@ -1,0 +1,61 @@
+"""Work that a handler leaves for after its response."""
+
+import inspect
+import logging
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import ParamSpec
+
+from framework.runner import Job, Runner, Work, is_cancellation
+from framework.web.threads import call_any, name_of
+
+logger = logging.getLogger("framework.background")
+
+Parameters = ParamSpec("Parameters")
+
+
+class BackgroundTasks:
+    """Tasks run in order once the response has been sent, unless the handler or a dependency has raised."""
+
+    def __init__(self) -> None:
+        self.tasks: list[partial[object]] = []
+
+    def add_task(
+        self, function: Callable[Parameters, object], /, *args: Parameters.args, **kwargs: Parameters.kwargs
+    ) -> None:
+        """Have `function(*args, **kwargs)` called. A plain `def` runs in a thread."""
+        if not callable(function):
+            if inspect.iscoroutine(function):
+                function.close()
+            raise TypeError(
+                "add_task takes a function and then its arguments, as in add_task(send, address)."
+            )
+        self.tasks.append(partial(function, *args, **kwargs))
+
+
+def run_after(work: Work, tasks: BackgroundTasks) -> None:
+    """Start the tasks as the exits of `work` close, unless it or an exit that is added after this fails."""
+
+    def start(kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            _start_next(work.runner, deque(tasks.tasks))
+
+    work.exits.push(start)
+
+
+def _start_next(runner: Runner, waiting: deque[partial[object]]) -> None:
+    """Each is a job, and starts the next before it ends, so a drain sees no gap between them."""
+    if not waiting:
+        return
+    task = waiting.popleft()
+    job = Job(runner, f"The background task {name_of(task.func)}", partial(call_any, task))
+
+    def follow(kind: object, error: BaseException | None, traceback: object) -> None:
+        if error and is_cancellation(error):
+            logger.warning("%s was cut short, and %d after it never began", job, len(waiting))
+        else:
+            _start_next(runner, waiting)
+
+    job.exits.push(follow)
+    runner.start(job)

@@ -1,0 +1,182 @@
+"""Typed values from JSON and back, beyond what is compared with FastAPI."""
+
+import asyncio
+import io
+import json
+import random
+from dataclasses import dataclass, field
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Generic, Literal, NamedTuple, TypedDict, TypeVar
+
+import msgspec
+import pytest
+
+from framework import App, HTTPException, Response, WebSocket
+from framework.http.json import decode_json, encode_json
+from framework.testing import TestClient
+
+Item = TypeVar("Item")
+
+
+@dataclass
+class Said:
+    text: str
+    loud: bool = False
+
+
+@dataclass
+class Moved:
+    x: int
+    y: int = 0
+
+
+@dataclass
+class Box(Generic[Item]):
+    item: Item
+
+
+@dataclass
+class Tree:
+    size: int = 1
+    children: list["Tree"] = field(default_factory=list)
+
+
+class Pair(NamedTuple):
+    said: Said
+    at: time
+
+
+class Holding(TypedDict):
+    said: Said
+
+
+class Priced(msgspec.Struct, tag=True):
+    price: Decimal
+    said: Said | None = None
+
+
+class Timed(msgspec.Struct, tag=True):
+    price: int
+    took: timedelta
+
+
+def test_a_socket_receives_one_of_two_dataclasses():
+    app = App()
+
+    @app.websocket("/")
+    async def show(ws: WebSocket):
+        for _ in range(2):
+            await ws.send(repr(await ws.receive_json(Said | Moved)))
+
+    with TestClient(app) as client, client.websocket_connect("/") as ws:
+        ws.send('{"x": 1.0}')
+        ws.send('{"text": "hi"}')
+        assert [ws.receive(), ws.receive()] == [repr(Moved(1)), repr(Said("hi"))]
+
+
+def test_what_fits_no_class_of_a_union_is_told_why_for_each():
+    with pytest.raises(msgspec.ValidationError, match=r"as Moved: .*\$\.x.*as Said: .*`text`"):
+        decode_json('{"x": "a"}', Said | Moved)
+
+
+SAID, FULL = {"text": "a"}, {"text": "a", "loud": False}
+
+
+@pytest.mark.parametrize(
+    ("kind", "sent", "expected"),
+    [
+        (Said, SAID, FULL),
+        (dict[str, list[Said | None]], {"a": [SAID, None]}, {"a": [FULL, None]}),
+        (Box[Said], {"item": SAID}, {"item": FULL}),
+        (Holding, {"said": SAID}, {"said": FULL}),
+        (Pair, [SAID, "10:30"], [FULL, "10:30:00"]),
+        (Priced, {"price": 1, "said": SAID}, {"type": "Priced", "price": "1", "said": FULL}),
+        (Tree, {"children": [{}]}, {"size": 1, "children": [{"size": 1, "children": []}]}),
+    ],
+)
+def test_a_default_that_was_left_out_is_there_when_the_value_is_sent_on(kind, sent, expected):
+    assert json.loads(encode_json(decode_json(json.dumps(sent), kind))) == expected
+
+
+def test_respelling_one_value_changes_no_other():
+    text = (
+        '[{"type": "Priced", "price": 0.10000000000000000001}, {"type": "Timed", "price": 2.0, "took": 1.5}]'
+    )
+    expected = [Priced(Decimal("0.10000000000000000001")), Timed(2, timedelta(seconds=1.5))]
+    assert decode_json(text, list[Priced | Timed]) == expected
+
+
+@pytest.mark.parametrize("text", ['"NaN"', '"-inf"', '"\\u004eaN"', '" n_an "', '"sNaN12"'])
+def test_a_decimal_is_finite(text):
+    with pytest.raises(msgspec.ValidationError, match=r"decimal.*\$\.price"):
+        decode_json(f'{{"price": {text}}}', Priced)
+
+
+def test_a_strict_model_takes_a_date_inside_a_dataclass_and_stays_strict():
+    pydantic = pytest.importorskip("pydantic")
+
+    class Strict(pydantic.BaseModel, strict=True):
+        day: date
+        n: int = 0
+
+    @dataclass
+    class Outer:
+        inner: Strict
+
+    assert decode_json('{"inner": {"day": "2024-01-02"}}', Outer).inner.day == date(2024, 1, 2)
+    with pytest.raises(msgspec.ValidationError, match=r"\$\.n.*\$\.inner"):
+        decode_json('{"inner": {"day": "2024-01-02", "n": "1"}}', Outer)
+
+
+def test_any_json_is_read_or_refused_as_any_type():
+    rng = random.Random(0)
+    scalars = [
+        *["1", "1.0", "-0.0", "1e400", "1e-400", "2e18", "1.5", "null", "true"],
+        "9" * 30,
+        "1e" + "9" * 30,
+    ]
+    texts = [
+        "",
+        "NaN",
+        "10:30",
+        "99:59",
+        "2024-01-01",
+        "9999-12-31T23:59-23:59",
+        "P999999999W",
+        "Priced",
+        "Timed",
+    ]
+    scalars += map(json.dumps, texts)
+    kinds = [int, Decimal, datetime, date, time, timedelta, Literal[1], int | str, Tree, Pair, Priced | Timed]
+    kinds += [Said | Moved | None, *(list[each] for each in kinds), dict[date, int], tuple[int, time]]
+
+    def value(depth):
+        parts = [value(depth - 1) for _ in range(rng.randrange(3))] if depth else []
+        fields = [f'"{rng.choice(["type", "price", "took", "size", "children", "x"])}": {v}' for v in parts]
+        return rng.choice([rng.choice(scalars), f"[{','.join(parts)}]", f"{{{','.join(fields)}}}"])
+
+    read = 0
+    for _ in range(10_000):
+        try:
+            decode_json(value(2), rng.choice(kinds))
+            read += 1
+        except msgspec.DecodeError:
+            pass
+    assert 500 < read < 9500
+
+
+@pytest.mark.parametrize(
+    ("value", "advice"),
+    [
+        (HTTPException(404), "Raise it"),
+        (io.BytesIO(), "StreamingResponse"),
+        (Response(), "Make a dict"),
+        (Said, "Make a dict"),
+        (asyncio, "Make a dict"),
+        (object(), "Make a dict"),
+    ],
+)
+def test_what_can_only_be_there_by_mistake_is_not_sent(value, advice):
+    with pytest.raises(TypeError, match=advice):
+        encode_json({"value": value})

@@ -1,0 +1,78 @@
+"""One source served by FastAPI and by this framework, and what each of them answers."""
+
+import asyncio
+import json
+
+import httpx
+import pytest
+
+import framework
+from framework.testing import AsyncTestClient
+
+fastapi = pytest.importorskip("fastapi")
+
+
+def answers(declare, requests, path="/"):
+    """`declare(api)` gives a handler, written with the names of `api`. Gives a pair for each request.
+
+    A pair is FastAPI's answer and ours. An answer is the JSON of a success, or the status of a refusal.
+    """
+    theirs, ours = fastapi.FastAPI(), framework.App()
+    theirs.post(path)(declare(fastapi))
+    ours.post(path)(declare(framework))
+
+    async def ask(client):
+        async with client:
+            return [_answer(await client.post(**{"url": "/"} | each)) for each in requests]
+
+    transport = httpx.ASGITransport(theirs, raise_app_exceptions=False)
+    return list(
+        zip(
+            asyncio.run(ask(httpx.AsyncClient(transport=transport, base_url="http://test"))),
+            asyncio.run(ask(AsyncTestClient(ours, raise_server_exceptions=False))),
+            strict=True,
+        )
+    )
+
+
+def differences(declare, requests, path="/"):
+    pairs = answers(declare, requests, path)
+    assert any(theirs[0] == 200 for theirs, _ in pairs), "nothing was accepted, so little was compared"
+    return [
+        (request, *pair)
+        for request, pair in zip(requests, pairs, strict=True)
+        if repr(pair[0]) != repr(pair[1])
+    ]
+
+
+def showing(annotate):
+    """A source whose handler takes a `value` annotated as `annotate(api)`, and answers with its repr."""
+
+    def declare(api):
+        async def show(value: annotate(api)):
+            return [describe(value)]
+
+        return show
+
+    return declare
+
+
+def describe(value):
+    """The same for equal values, whichever library made their time zones."""
+    if hasattr(value, "isoformat"):
+        return f"{type(value).__name__} {value.isoformat()}"
+    if hasattr(value, "filename"):
+        return f"file {value.filename} {value.file.read()}"
+    if hasattr(value, "model_fields_set") or hasattr(value, "__dataclass_fields__"):
+        fields = dict(value) if hasattr(value, "model_fields_set") else vars(value)
+        return f"{type(value).__name__} {describe(fields)}"
+    if isinstance(value, dict):
+        return repr({key: describe(each) for key, each in value.items()})
+    return repr([describe(each) for each in value]) if isinstance(value, list) else repr(value)
+
+
+def _answer(response):
+    if not response.is_success:
+        return response.status_code, None
+    is_json = response.headers.get("content-type") == "application/json"
+    return response.status_code, json.loads(response.content) if is_json else response.text

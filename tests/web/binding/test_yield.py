@@ -1,0 +1,267 @@
+"""When the code after a dependency's `yield` runs, and what it is shown."""
+
+import asyncio
+import contextvars
+import socket
+import struct
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from typing import Annotated
+
+import pytest
+
+from framework import Depends, HTTPException, Request, Response, StreamingResponse, WebSocket
+from tests.support.waiting import wait_for
+from tests.support.wire import request
+
+
+@pytest.fixture
+def events():
+    return []
+
+
+@pytest.fixture(params=["async", "plain"])
+def held(request, events):
+    """A dependency that notes how it ends."""
+
+    @contextmanager
+    def noting():
+        events.append("open")
+        try:
+            yield
+        except BaseException as error:
+            events.append(type(error).__name__)
+            raise
+        events.append("close")
+
+    def plain():
+        with noting():
+            yield
+
+    async def on_loop():
+        with noting():
+            yield
+
+    return plain if request.param == "plain" else on_loop
+
+
+def connect(server, data):
+    client = socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2])), 15)
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    client.sendall(data)
+    return client
+
+
+@pytest.mark.parametrize(
+    ("outcome", "status", "seen"),
+    [
+        ("fine", 200, "close"),
+        (HTTPException(409), 409, "HTTPException"),
+        (KeyError(), 500, "KeyError"),
+        (LookupError(), 418, "LookupError"),
+        ({"not json": object()}, 500, "TypeError"),
+    ],
+)
+def test_it_sees_the_outcome_before_the_client_does(app, start, held, events, outcome, status, seen):
+    @app.exception_handler(LookupError)
+    async def teapot(request, error):
+        return Response(None, 500 if isinstance(error, KeyError) else 418)
+
+    @app.get("/", dependencies=[Depends(held)])
+    async def handler():
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    assert (start(app).get("/").status_code, events) == (status, ["open", seen])
+
+
+def test_it_sees_bad_input(app, start, held, events):
+    app.get("/", dependencies=[Depends(held)])(lambda n: n)
+    assert (start(app).get("/").status_code, events) == (422, ["open", "HTTPException"])
+
+
+@pytest.mark.parametrize(("error", "status"), [(OSError("full"), 500), (HTTPException(409), 409)])
+def test_its_failure_is_the_answer_and_is_shown_to_those_around_it(app, start, held, events, error, status):
+    def commit(_=Depends(held)):
+        yield
+        raise error
+
+    app.get("/", dependencies=[Depends(commit)])(lambda: "saved")
+    assert (start(app).get("/").status_code, events) == (status, ["open", type(error).__name__])
+
+
+def test_it_cannot_hide_an_error(app, start):
+    async def careless():
+        with suppress(HTTPException):
+            yield
+
+    @app.get("/", dependencies=[Depends(careless)])
+    async def handler():
+        raise HTTPException(403)
+
+    assert start(app).get("/").status_code == 403
+
+
+async def never():
+    return
+    yield
+
+
+def twice():
+    yield
+    yield
+
+
+@pytest.mark.parametrize("dependency", [never, twice])
+def test_a_generator_that_does_not_yield_once_is_named(app, start, caplog, dependency):
+    app.get("/", dependencies=[Depends(dependency)])(lambda: "")
+    assert start(app).get("/").status_code == 500
+    assert f"dependency {dependency.__name__}()" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("scope", "error", "expected"),
+    [
+        (None, None, ["open", "piece", "close"]),
+        (None, KeyError, ["open", "piece", "KeyError"]),
+        ("function", None, ["open", "close", "piece"]),
+    ],
+)
+def test_it_lasts_as_long_as_a_stream(app, start, held, events, scope, error, expected):
+    async def pieces():
+        yield "a"
+        events.append("piece")
+        if error:
+            raise error
+
+    app.get("/", dependencies=[Depends(held, scope=scope)])(lambda: StreamingResponse(pieces()))
+    with closing(start(app)) as client, suppress(Exception):
+        client.get("/")
+    assert events == expected
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_it_runs_when_the_client_has_gone(app, serve, held, events, streaming):
+    async def pieces():
+        yield "a"
+        await asyncio.Future()
+
+    @app.get("/", dependencies=[Depends(held)])
+    async def handler(request: Request):
+        if streaming:
+            return StreamingResponse(pieces())
+        await request.exchange.wait_over()
+        return "too late"
+
+    with connect(serve(app), request()) as client:
+        assert client.recv(99) if streaming else wait_for(lambda: events)
+    wait_for(lambda: events == ["open", "close"])
+
+
+def test_it_runs_when_a_drain_cancels_the_handler(app, serve, held, events):
+    @app.get("/", dependencies=[Depends(held)])
+    async def handler():
+        await asyncio.Future()
+
+    server = serve(app, drain_timeout=0.5)
+    with connect(server, request()):
+        wait_for(lambda: events)
+        server.stop()
+    wait_for(lambda: events == ["open", "CancelledError"])
+
+
+def test_a_thread_that_reaches_its_yield_after_a_timeout_is_still_cleaned_up(app, start, events):
+    timed_out = threading.Event()
+
+    def slow():
+        timed_out.wait(15)
+        try:
+            yield
+        finally:
+            events.append("close")
+
+    @app.middleware
+    async def impatient(request, call_next):
+        asyncio.get_running_loop().call_later(0.05, timed_out.set)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.01):
+                return await call_next(request)
+        return Response(None, 504)
+
+    app.get("/", dependencies=[Depends(slow)])(lambda: "")
+    assert (start(app).get("/").status_code, events) == (504, ["close"])
+
+
+def test_clean_ups_run_while_every_thread_waits_for_what_they_hold(app, start):
+    only_connection = threading.Semaphore()
+
+    def connection():
+        assert only_connection.acquire(timeout=15)
+        yield
+        only_connection.release()
+
+    @app.get("/", dependencies=[Depends(connection)])
+    async def handler():
+        await asyncio.sleep(0.002)
+
+    client = start(app)
+    with ThreadPoolExecutor(60) as pool:
+        assert set(pool.map(lambda _: client.get("/").status_code, range(60))) == {204}
+
+
+def test_a_slow_upload_holds_nothing(app, serve, held, events):
+    async def guard():
+        events.append("guard")
+
+    @app.post("/", dependencies=[Depends(guard), Depends(held)])
+    async def handler(body: bytes): ...
+
+    with connect(
+        serve(app), request("/", "Content-Length: 1", "Expect: 100-continue", method="POST")
+    ) as client:
+        assert b" 100 " in client.recv(99)
+        assert events == ["guard"]
+        client.sendall(b"x")
+        assert b" 204 " in client.recv(99)
+
+
+@pytest.mark.parametrize(("error", "seen", "code"), [(None, "close", 1000), (KeyError, "KeyError", 1011)])
+def test_it_lasts_as_long_as_a_socket(app, start, held, events, error, seen, code):
+    @app.websocket("/", dependencies=[Depends(held)])
+    async def talk(ws: WebSocket):
+        events.append(await ws.receive())
+        if error:
+            raise error
+
+    with start(app).websocket_connect("/") as ws:
+        ws.send("heard")
+        assert ws.wait_closed() == code
+    assert events == ["open", "heard", seen]
+
+
+def test_a_context_variable_and_a_task_group_span_a_stream_and_a_socket(app, start, caplog):
+    user = contextvars.ContextVar("user")
+
+    @asynccontextmanager
+    async def scoped():
+        token = user.set("ann")
+        async with asyncio.TaskGroup() as group:
+            yield group
+        user.reset(token)
+
+    async def pieces():
+        yield user.get()
+
+    @app.get("/")
+    async def stream(group: Annotated[asyncio.TaskGroup, Depends(scoped)]):
+        return StreamingResponse(pieces())
+
+    @app.websocket("/")
+    async def talk(ws: WebSocket, group: Annotated[asyncio.TaskGroup, Depends(scoped)]):
+        await group.create_task(ws.send(user.get()))
+
+    with closing(start(app)) as client, client.websocket_connect("/") as ws:
+        assert [client.get("/").text, ws.receive(), ws.wait_closed()] == ["ann", "ann", 1000]
+    assert "Traceback" not in caplog.text
