@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 
 PYTHONS = 3.11 3.12 3.13 3.14 3.14t
 
-.PHONY: run test lint test-all $(PYTHONS:%=test-%)
+.PHONY: run test lint test-lowest test-all $(PYTHONS:%=test-%)
 
 run: $(VENV)/.run
 	$(BIN)/framework run app.main:app --workers 2 $(ARGS)
@@ -19,6 +19,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The suite with each library at the lowest version that pyproject.toml allows.
+test-lowest:
+	mkdir -p .venv-lowest
+	grep -oE '[-a-z0-9_]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' >.venv-lowest/constraints.txt
+	$(MAKE) test VENV=.venv-lowest PIP_FLAGS='--constraint .venv-lowest/constraints.txt'
 
 # The suite on another Python, such as test-3.14t for the free-threaded one. These also need micromamba.
 test-all: $(PYTHONS:%=test-%)
@@ -38,5 +44,5 @@ $(VENV)/.run: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet $(PIP_FLAGS) --editable '.[dev]'
 	touch $@
