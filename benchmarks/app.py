@@ -1,6 +1,9 @@
 """The routes that every measured server has, written as a user would write them."""
 
-from framework import App, WebSocket
+from dataclasses import dataclass
+
+from benchmarks.peers.nested import add_routes
+from framework import App, Depends, WebSocket
 
 app = App()
 
@@ -13,6 +16,22 @@ async def plaintext() -> str:
 @app.get("/users/{id}")
 async def user(id: int, q: str = "") -> dict:
     return {"id": id, "q": q}
+
+
+@dataclass
+class Note:
+    title: str
+    done: bool
+    tags: list[str]
+    priority: int
+
+
+@app.post("/notes")
+async def create(note: Note) -> Note:
+    return note
+
+
+add_routes(app, Depends)
 
 
 @app.websocket("/echo")

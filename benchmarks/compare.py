@@ -65,12 +65,7 @@ def selection(flag: str, known: Iterable[str]) -> Callable[[Any], Any]:
     )
 
 
-@benchmark("compare")
-@selection("--servers", contestants(ROOT))
-@selection("--workloads", WORKLOADS)
-@number_option("--rounds", 3, "The figures are the median of this many.")
-@number_option("--seconds", 1, "Length of each measurement.")
-@click.option(
+peers_venv_option = click.option(
     "--peers-venv",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
     default=ROOT / ".venv-peers",
@@ -79,6 +74,14 @@ def selection(flag: str, known: Iterable[str]) -> Callable[[Any], Any]:
     show_envvar=True,
     help="The peers' virtualenv, which is made on first use.",
 )
+
+
+@benchmark("compare")
+@selection("--servers", contestants(ROOT))
+@selection("--workloads", WORKLOADS)
+@number_option("--rounds", 3, "The figures are the median of this many.")
+@number_option("--seconds", 1, "Length of each measurement.")
+@peers_venv_option
 def main(
     servers: list[str], workloads: list[str], rounds: int, seconds: int, peers_venv: Path, output: Path
 ) -> None:

@@ -1,7 +1,8 @@
 """The measured HTTP routes on FastAPI."""
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.responses import PlainTextResponse
+from nested import add_routes
 
 app = FastAPI()
 
@@ -14,3 +15,6 @@ async def plaintext():
 @app.get("/users/{id}")
 async def user(id: int, q: str = ""):
     return {"id": id, "q": q}
+
+
+add_routes(app, Depends)

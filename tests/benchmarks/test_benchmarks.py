@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from benchmarks import rooms, routing
+from benchmarks import dependencies, rooms, routing
 from benchmarks.crowd import Crowd
 from benchmarks.harness.load import http_load, websocket_load
 from benchmarks.harness.processes import BenchmarkError, serving_scenarios
@@ -27,7 +27,8 @@ def server():
 
 def test_the_http_routes_answer(server):
     assert server.get("/plaintext") == b"Hello, World!"
-    assert json.loads(server.get("/users/7?q=x")) == {"id": 7, "q": "x"}
+    for path in dependencies.ROUTES.values():
+        assert json.loads(server.get(path)) == {"id": 7, "q": "x"}
     assert json.loads(server.get("/heavy")) == {"sum": 59_999}
     assert server.get("/interpreter").startswith(b"3.")
 
