@@ -46,3 +46,11 @@ async def room(ws: WebSocket) -> None:
     await everyone.join(ws)
     async for message in ws:
         await everyone.publish(message)
+
+
+@app.websocket("/rooms/{name}")
+async def named_room(ws: WebSocket, name: str) -> None:
+    room = app.room(name)
+    await room.join(ws)
+    async for message in ws:
+        await room.publish(message)
