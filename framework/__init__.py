@@ -29,11 +29,13 @@ _HOMES = {
     "InvalidMessage": "websocket.websocket",
     "JSONResponse": "http.responses",
     "Path": "web.binding.markers",
+    "Publisher": "rooms.publisher",
     "Query": "web.binding.markers",
     "RedirectResponse": "http.responses",
     "Request": "http.request",
     "Response": "http.responses",
     "Room": "rooms.room",
+    "RoomEnded": "rooms.backplane",
     "RoomEvent": "rooms.events",
     "RoomOptions": "rooms.backplane",
     "Router": "web.router",
@@ -60,8 +62,10 @@ if TYPE_CHECKING:
     from framework.http.sse import ServerSentEvent as ServerSentEvent
     from framework.http.uploads import UploadFile as UploadFile
     from framework.rooms.backplane import BackplaneUnavailable as BackplaneUnavailable
+    from framework.rooms.backplane import RoomEnded as RoomEnded
     from framework.rooms.backplane import RoomOptions as RoomOptions
     from framework.rooms.events import RoomEvent as RoomEvent
+    from framework.rooms.publisher import Publisher as Publisher
     from framework.rooms.room import Room as Room
     from framework.server.run import run as run
     from framework.web.app import App as App

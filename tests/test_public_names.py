@@ -16,7 +16,8 @@ EXPORTS = {
         App BackgroundTasks BackplaneUnavailable Bearer Body CORSMiddleware ClientDisconnect Cookie Depends
         EventSourceResponse
         FileResponse Form GZipMiddleware HTMLResponse HTTPException Header InvalidMessage JSONResponse Path
-        Query RedirectResponse Request Response Room RoomEvent RoomOptions Router ServerSentEvent
+        Publisher Query RedirectResponse Request Response Room RoomEnded RoomEvent RoomOptions Router
+        ServerSentEvent
         SessionMiddleware StreamingResponse UploadFile WebSocket WebSocketClosed run
     """,
     "framework.loop": """
@@ -60,13 +61,19 @@ SIGNATURES = {
     "Response": "content status_code headers media_type",
     "StreamingResponse": "content status_code headers media_type",
     "RedirectResponse": "url status_code headers",
-    "Room.join": "ws member since envelope",
+    "Publisher": "url",
+    "Publisher.publish": "room data key",
+    "Room.end": "",
+    "Room.join": "ws member since envelope meta",
     "Room.leave": "ws",
     "Room.members": "",
-    "Room.publish": "data",
-    "Room.publish_threadsafe": "data",
+    "Room.presence": "",
+    "Room.publish": "data key exclude history",
+    "Room.publish_threadsafe": "data key exclude history",
+    "Room.remove": "member",
     "Room.subscribe": "since",
-    "RoomOptions": "history ttl leave_grace",
+    "Room.update": "ws meta",
+    "RoomOptions": "history ttl leave_grace announce",
     "WebSocket.accept": "subprotocol",
     "WebSocket.close": "code reason",
     "WebSocket.receive": "",

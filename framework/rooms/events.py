@@ -9,11 +9,13 @@ import msgspec
 from framework.http.json import encode_json
 from framework.http.sse import ServerSentEvent
 from framework.rooms.backplane import BINARY, JSON, TEXT, Cursor
+from framework.websocket.burst import Burst
 from framework.websocket.messages import Broadcast
 
-EventType = Literal["message", "join", "leave", "gap"]
+EventType = Literal["message", "join", "leave", "update", "gap", "end"]
 
 _EVENT_OVERHEAD = 200
+_NEVER = 2**31 - 1  # ms: the longest that browsers wait before they open an event stream again
 
 
 def encode_data(data: Any) -> tuple[str, bytes]:
@@ -25,10 +27,13 @@ def encode_data(data: Any) -> tuple[str, bytes]:
 
 
 class RoomEvent:
-    """`data` is what was published, the member who joined or left, or `None`. Resume from `cursor`."""
+    """`data` is what was published, the member who joined or left, a member and its meta, or `None`.
+
+    Resume from `cursor`, which a message with `history=False` lacks.
+    """
 
     def __init__(
-        self, type: EventType, room: str, position: Cursor, kind: str = JSON, payload: bytes = b"null"
+        self, type: EventType, room: str, position: Cursor | None, kind: str = JSON, payload: bytes = b"null"
     ) -> None:
         self.type = type
         self.room = room
@@ -36,13 +41,15 @@ class RoomEvent:
         self.size = len(payload) + _EVENT_OVERHEAD
         self._kind = kind
         self._payload = payload
+        self._bare: Broadcast | None = None
+        self._envelope: Broadcast | None = None
 
     def __repr__(self) -> str:
         return f"<RoomEvent {self.type} in {self.room!r} at {self.cursor}: {self.data!r:.60}>"
 
     @property
-    def cursor(self) -> str:
-        return str(self.position)
+    def cursor(self) -> str | None:
+        return str(self.position) if self.position else None
 
     @property
     def data(self) -> Any:
@@ -50,22 +57,40 @@ class RoomEvent:
 
     def server_sent_event(self) -> ServerSentEvent:
         """How `EventSourceResponse` sends it."""
-        return ServerSentEvent(
-            self._text, event=None if self.type == "message" else self.type, id=self.cursor
-        )
+        name, retry = None if self.type == "message" else self.type, _NEVER if self.type == "end" else None
+        return ServerSentEvent(self._text, event=name, id=self.cursor, retry=retry)
 
-    @cached_property
+    @property
     def bare(self) -> Broadcast:
-        return Broadcast(self._payload if self._kind == BINARY else self._payload.decode())
+        if not self._bare:
+            self._bare = Broadcast(self._payload if self._kind == BINARY else self._payload.decode())
+        return self._bare
 
-    @cached_property
+    @property
     def envelope(self) -> Broadcast:
-        fields: dict[str, object] = {"type": self.type, "room": self.room, "cursor": self.cursor}
-        fields["data"] = msgspec.Raw(self._payload) if self._kind == JSON else self._text
-        if self._kind == BINARY:
-            fields["encoding"] = "base64"
-        return Broadcast(encode_json(fields).decode())
+        if not self._envelope:
+            fields: dict[str, object] = {"type": self.type, "room": self.room, "cursor": self.cursor}
+            fields["data"] = msgspec.Raw(self._payload) if self._kind == JSON else self._text
+            if self._kind == BINARY:
+                fields["encoding"] = "base64"
+            self._envelope = Broadcast(encode_json(fields).decode())
+        return self._envelope
 
     @property
     def _text(self) -> str:
         return (base64.b64encode(self._payload) if self._kind == BINARY else self._payload).decode()
+
+
+class Announcements:
+    """Joins, leaves and updates that are sent together, and framed once for all the sockets that get them."""
+
+    def __init__(self, events: list[RoomEvent]) -> None:
+        self.events = events
+
+    @cached_property
+    def with_updates(self) -> Burst:
+        return Burst([event.envelope for event in self.events])
+
+    @cached_property
+    def without_updates(self) -> Burst:
+        return Burst([event.envelope for event in self.events if event.type != "update"])

@@ -1,20 +1,24 @@
 """The handle through which users reach a room."""
 
 import asyncio
+from collections.abc import Coroutine
 from concurrent.futures import Future
 from functools import partial
-from typing import Any
+from typing import Any, Literal, overload
 
 import msgspec
 
-from framework.http.json import encode_json
+from framework.rooms.backplane import options_for
 from framework.rooms.events import encode_data
-from framework.rooms.feed import Feed
-from framework.rooms.registry import LoopRooms, RoomRegistry
-from framework.rooms.sockets import SocketListener
+from framework.rooms.guest import Guest, GuestSeat
+from framework.rooms.limits import canonical_json, check_name, digest_key
+from framework.rooms.loop_rooms import LoopRooms
+from framework.rooms.registry import RoomRegistry
+from framework.rooms.seat import Seat
 from framework.rooms.subscription import Subscription
-from framework.websocket.connection import WebSocketConnection
-from framework.websocket.websocket import WebSocket, open_connection
+from framework.websocket.websocket import WebSocket
+
+Socket = WebSocket | Guest
 
 
 class Room:
@@ -27,70 +31,72 @@ class Room:
     __slots__ = ("name", "_registry", "_options")
 
     def __init__(self, name: str, registry: RoomRegistry) -> None:
-        if not isinstance(name, str):
-            raise TypeError(f"A room's name is a str, not {name!r}. Try f'user:{{id}}'.")
-        self.name = name
+        self.name = check_name(name)
         self._registry = registry
-        self._options = registry.options(name)
+        self._options = options_for(name, registry.patterns)
 
     def __repr__(self) -> str:
         return f"<Room {self.name!r}>"
 
     async def join(
-        self, ws: WebSocket, *, member: Any = None, since: str | None = None, envelope: bool = False
+        self,
+        ws: Socket,
+        *,
+        member: Any = None,
+        since: str | None = None,
+        envelope: bool = False,
+        meta: Any = None,
     ) -> None:
         """Send `ws` the room's messages until it leaves or closes. Joining again changes nothing.
 
-        `member`, any JSON value, puts the socket's user in `members()`. With `envelope`, the socket
-        gets JSON events with cursors instead of bare data.
+        `member`, any JSON value, puts the socket's user in `members()`, and `meta` is its state. With
+        `envelope`, the socket gets JSON events with cursors instead of bare data.
         """
-        if not (loop := ws.request.channel.loop).in_event_loop():  # another thread worker's socket
-            join = partial(self.join, ws, member=member, since=since, envelope=envelope)
-            await asyncio.wrap_future(loop.submit(join))
-            return
-        listener = SocketListener(None if member is None else _identify(member), envelope)
-        feed = self._open_feed()
-        connection: WebSocketConnection | None = None
+        identity = None if member is None else canonical_json("A member", member)
+        join = partial(self._join, ws, identity, _encode_meta(meta), since, envelope)
+        await self._registry.run(join, _loop_of(ws))
 
-        def leave(_: object = None) -> None:
-            if feed.sockets.get(ws) is leave:
-                del feed.sockets[ws]
-            if connection:
-                connection.forget_on_close(leave)
-            feed.remove(listener)
+    async def leave(self, ws: Socket) -> None:
+        await self._registry.run(partial(self._leave, ws), _loop_of(ws))
 
-        if feed.sockets.setdefault(ws, leave) is not leave:
-            return
-        try:
-            # First the room, then the handshake: a client that sees its socket open is already a member.
-            await feed.add(listener, since)
-            connection = await open_connection(ws)
-        except BaseException:
-            leave()
-            raise
-        if connection.outcome:
-            leave()
-        else:
-            connection.on_close += (leave,)
-            listener.open(connection)
-            feed.start(listener)
+    async def update(self, ws: Socket, meta: Any) -> None:
+        """Replace the meta of the member that `ws` joined as. It does nothing if `ws` is not in the room."""
+        await self._registry.run(partial(self._update, ws, _encode_meta(meta)), _loop_of(ws))
 
-    async def leave(self, ws: WebSocket) -> None:
-        if not (loop := ws.request.channel.loop).in_event_loop():
-            await asyncio.wrap_future(loop.submit(self.leave, ws))
-        elif (feed := self._registry.here().feeds.get(self.name)) and (leave := feed.sockets.get(ws)):
-            leave()
+    @overload
+    async def publish(
+        self,
+        data: Any,
+        *,
+        key: str | None = ...,
+        exclude: Socket | None = ...,
+        history: Literal[True] = ...,
+    ) -> str: ...
+    @overload
+    async def publish(
+        self, data: Any, *, key: str | None = ..., exclude: Socket | None = ..., history: bool
+    ) -> str | None: ...
+    async def publish(
+        self, data: Any, *, key: str | None = None, exclude: Socket | None = None, history: bool = True
+    ) -> str | None:
+        """Send text, bytes or any JSON value to every member. Returns its cursor once it has its place.
 
-    async def publish(self, data: Any) -> str:
-        """Send text, bytes or any JSON value to every member. Returns its cursor once it has its place."""
-        return await self._registry.run(partial(self._publish, *encode_data(data)))
+        A repeat of a `key` within five minutes publishes nothing, and returns the first cursor. Without
+        `history`, the message has no cursor and no place in the order, and a slow member misses it.
+        """
+        if exclude is None and (rooms := self._registry.current()):
+            return await self._publish(*encode_data(data), key, None, history, rooms)
+        publish = partial(self._publish, *encode_data(data), key, exclude, history)
+        return await self._registry.run(publish, None if exclude is None else _loop_of(exclude))
 
-    def publish_threadsafe(self, data: Any) -> Future[str]:
+    def publish_threadsafe(
+        self, data: Any, *, key: str | None = None, exclude: Socket | None = None, history: bool = True
+    ) -> Future[Any]:
         """`publish` from any thread. It blocks a thread that is far ahead; the future gives the cursor."""
-        kind, payload = encode_data(data)
-        rooms = self._registry.anywhere()
+        rooms = self._registry.anywhere(None if exclude is None else _loop_of(exclude))
+        publishing = self._publish(*encode_data(data), key, exclude, history, rooms)
         has_slot = rooms.thread_slots.acquire(blocking=not _in_a_loop())
-        future = asyncio.run_coroutine_threadsafe(self._publish(kind, payload, rooms), rooms.loop)
+        future = asyncio.run_coroutine_threadsafe(publishing, rooms.loop)
         if has_slot:
             future.add_done_callback(lambda _: rooms.thread_slots.release())
         return future
@@ -99,27 +105,88 @@ class Room:
         """Who is present, on any worker: each member once, however many sockets it has."""
         return await self._registry.run(self._members)
 
+    async def presence(self) -> list[tuple[Any, Any]]:
+        """The same, as pairs of member and meta."""
+        return await self._registry.run(self._presence)
+
+    async def remove(self, member: Any) -> None:
+        """Take a member's sockets out of the room, on every worker. They stay open."""
+        identity = canonical_json("A member", member)
+        await self._registry.run(lambda rooms: rooms.backplane.remove(self.name, identity))
+
+    async def end(self) -> None:
+        """Each listener gets an `end` event after the last message, and leaves. So do late ones."""
+        await self._registry.run(lambda rooms: rooms.backplane.end(self.name, self._options))
+
     def subscribe(self, since: str | None = None) -> Subscription:
         """`async with room.subscribe() as events: async for event in events: ...`"""
-        return Subscription(self._open_feed, since)
+        return Subscription(lambda: self._registry.here().open_feed(self.name, self._options), since)
 
-    async def _publish(self, kind: str, payload: bytes, rooms: LoopRooms) -> str:
-        return str(await rooms.backplane.publish(self.name, self._options, kind, payload))
+    # These run on the loop that `rooms` belongs to.
+
+    async def _join(
+        self,
+        ws: Socket,
+        member: str | None,
+        meta: str,
+        since: str | None,
+        envelope: bool,
+        rooms: LoopRooms,
+    ) -> None:
+        if rooms.seat(self.name, ws):
+            return
+        feed = rooms.open_feed(self.name, self._options)
+        if isinstance(ws, Guest):
+            await GuestSeat(feed, ws, member, meta).join(since)
+        elif await (seat := Seat(feed, ws, member, meta, envelope)).take(ws, since):
+            seat.start()
+
+    async def _leave(self, ws: Socket, rooms: LoopRooms) -> None:
+        if listener := rooms.seat(self.name, ws):
+            rooms.feeds[self.name].remove(listener)
+
+    async def _update(self, ws: Socket, meta: str, rooms: LoopRooms) -> None:
+        if not (listener := rooms.seat(self.name, ws)):
+            return
+        if listener.member is None:
+            raise RuntimeError(
+                "Meta belongs to a member, and this socket joined as none. Pass member= to join."
+            )
+        rooms.feeds[self.name].update(listener, meta)
+        if rooms.backplane.available:
+            await rooms.backplane.sync()  # which also paces a client that sends nothing but updates
+
+    def _publish(
+        self, kind: str, data: bytes, key: str | None, exclude: object, history: bool, rooms: LoopRooms
+    ) -> Coroutine[Any, Any, str | None]:
+        if history:
+            return rooms.publish(self.name, self._options, kind, data, digest_key(self.name, key), exclude)
+        if key is not None:
+            raise ValueError(
+                "A message with history=False has no cursor for a key to return. Drop one of them."
+            )
+        return rooms.signal(self.name, kind, data, exclude)
 
     async def _members(self, rooms: LoopRooms) -> list[Any]:
-        members = await rooms.backplane.members(self.name)
-        # Events may have overtaken that answer. A list sent to a socket now must not undo what it was told.
-        if (feed := rooms.feeds.get(self.name)) and feed.position.epoch:
-            members = feed.members
-        return [msgspec.json.decode(member) for member in sorted(members)]
+        return msgspec.json.decode((await rooms.roster(self.name)).members_json(), type=list)
 
-    def _open_feed(self) -> Feed:
-        return self._registry.here().open_feed(self.name, self._options)
+    async def _presence(self, rooms: LoopRooms) -> list[tuple[Any, Any]]:
+        return msgspec.json.decode(
+            (await rooms.roster(self.name)).presence_json(), type=list[tuple[Any, Any]]
+        )
 
 
-def _identify(member: Any) -> str:
-    """Equal values give equal text, whatever the order of their keys."""
-    return msgspec.json.encode(msgspec.json.decode(encode_json(member)), order="sorted").decode()
+def _encode_meta(meta: Any) -> str:
+    return "" if meta is None else canonical_json("A member's meta", meta)
+
+
+def _loop_of(ws: Socket) -> asyncio.AbstractEventLoop:
+    """With thread workers, a handler may hold a socket of another loop."""
+    if isinstance(ws, Guest):
+        ws = ws.socket
+    elif not isinstance(ws, WebSocket):
+        raise TypeError(f"Expected the WebSocket that a handler was given, not {ws!r:.60}.")
+    return ws.request.channel.loop
 
 
 def _in_a_loop() -> bool:

@@ -5,8 +5,10 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from typing import Self
 
-from framework.rooms.events import RoomEvent
+from framework.rooms.events import Announcements, RoomEvent
 from framework.rooms.feed import Feed
+from framework.rooms.listener import Departure
+from framework.websocket.connection import WebSocketConnection
 
 _SUBSCRIPTION_LIMIT = 1024**2
 
@@ -15,11 +17,15 @@ class Subscription:
     """A room's events, as an async iterator. A reader that falls behind is served from history."""
 
     member: str | None = None
+    meta = ""
+    envelope = True
+    connection: WebSocketConnection | None = None
 
     def __init__(self, open_feed: Callable[[], Feed], since: str | None) -> None:
         self._open_feed = open_feed
         self._since = since
-        self._feed: Feed | None = None
+        self._feed: Feed | None = None  # while it is in the room
+        self._entered = False
         self._events: deque[RoomEvent] = deque()
         self._size = 0
         self._arrived, self._has_space = asyncio.Event(), asyncio.Event()
@@ -28,18 +34,17 @@ class Subscription:
     async def __aenter__(self) -> Self:
         feed = self._open_feed()
         await feed.add(self, self._since)
+        self._feed, self._entered = feed, True
         feed.start(self)
-        self._feed = feed
         return self
 
     async def __aexit__(self, *_: object) -> None:
         if self._feed:
             self._feed.remove(self)
-        self._feed = None
-        self._arrived.set()
+        self._entered = False
 
     def __aiter__(self) -> AsyncIterator[RoomEvent]:
-        return self if self._feed else self._enter_and_iterate()
+        return self if self._entered else self._enter_and_iterate()
 
     async def __anext__(self) -> RoomEvent:
         while not self._events:
@@ -54,16 +59,25 @@ class Subscription:
         return event
 
     def deliver(self, event: RoomEvent) -> None:
-        if event.type in ("join", "leave") and self._size > 2 * _SUBSCRIPTION_LIMIT:
-            if self._events[-1].type == "gap":
-                return
-            event = RoomEvent("gap", event.room, event.position)  # presence has no history to fall back on
+        if not event.position and self._size + event.size > _SUBSCRIPTION_LIMIT // 2 and self._events:
+            return
         self._events.append(event)
         self._size += event.size
         self._arrived.set()
-        if self._size > _SUBSCRIPTION_LIMIT and self._feed:
+        if self._size > _SUBSCRIPTION_LIMIT and self._feed and event.position:
             self._has_space.clear()
             self._feed.hold_back(self, event.position)
+
+    def announce(self, announcements: Announcements) -> None:
+        for event in announcements.events:
+            if self._size <= 2 * _SUBSCRIPTION_LIMIT:
+                self.deliver(event)
+            elif self._events[-1].type != "gap":  # presence has no history to fall back on
+                self.deliver(RoomEvent("gap", event.room, event.position))
+
+    def departed(self, why: Departure) -> None:
+        self._feed = None
+        self._arrived.set()
 
     async def wait_until_ready(self) -> None:
         await self._has_space.wait()

@@ -13,8 +13,7 @@ def open_backplane(settings: Settings, hub: socket.socket) -> Backplane:
     if not settings.backplane:
         return HubBackplane(hub)
     hub.close()
-    # A worker that is replaced while Redis is down must still serve everything else.
-    return redis_backplane(settings.backplane, settings.room_history_size, patient=True)
+    return redis_backplane(settings.backplane, settings.room_history_size, serving=True)
 
 
 async def check_backplane(settings: Settings) -> None:

@@ -17,7 +17,7 @@ class UnreliableBackplane:
 
     def __init__(self, rng, options):
         self.rng, self.options = rng, options
-        self.store, self.log = History(10**9), Log()
+        self.store, self.log = History(10**9), Log("r")
         self.pushes = deque()
         self.published = {}
 
@@ -33,7 +33,7 @@ class UnreliableBackplane:
 
     def publish(self):
         data = str(len(self.published))
-        self.store.append("r", self.log, self.options, TEXT, data.encode(), 0)
+        self.store.append(self.log, self.options.history, 1, TEXT, data.encode())
         self.published[self.log.cursor] = data
         self.pushes.append(Entry("r", self.log.cursor, TEXT, data.encode()))
 
@@ -42,20 +42,20 @@ class UnreliableBackplane:
         self.resynchronise()
 
     def restart(self):
-        self.log = Log()
+        self.log = Log("r")
         self.lose_pushes()
 
-    async def history(self, room, after):
+    async def history(self, room, after, count):
         await pause(self.rng)
         if self.rng.random() < 0.05:
             raise BackplaneUnavailable
-        page = self.log.page(after)
+        page = self.log.page(after, count)
         await pause(self.rng)
         return page
 
 
 class Reader:
-    member = None
+    member, meta, connection = None, "", None
 
     def __init__(self, rng):
         self.rng, self.events = rng, []
@@ -72,7 +72,7 @@ async def pause(rng):
 
 async def simulate(rng, history, restarts):
     backplane = UnreliableBackplane(rng, RoomOptions(history=history))
-    feed = Feed("r", backplane.options, backplane, lambda: None)
+    feed = Feed("r", backplane.options, backplane, asyncio.Semaphore(2), lambda: None)
     feed.receive(backplane.pushes.popleft())
     readers = []
     for _ in range(400):

@@ -8,7 +8,7 @@ from collections import defaultdict
 
 import msgspec
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 
 Tally = defaultdict[tuple[str, ...], float]  # a metric's name and its labels' values, to a sum
 Counts = list[tuple[tuple[str, ...], float]]

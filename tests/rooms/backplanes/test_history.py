@@ -3,29 +3,30 @@ import random
 import pytest
 
 from framework import RoomOptions
-from framework.rooms.backplane import ENTRY_OVERHEAD, TEXT, Cursor
+from framework.rooms.backplane import ENTRY_OVERHEAD, PAGE_COUNT, TEXT, Cursor
 from framework.rooms.backplanes.hub.history import History, Log
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_history_is_always_a_bounded_suffix_of_what_was_published(seed):
     rng = random.Random(seed)
-    history, options = History(5000), RoomOptions(history=6, ttl=40)
-    logs = {name: Log() for name in "abcd"}
+    history = History(7000)
+    logs = {name: Log(name) for name in "abcd"}
     published = {name: [] for name in logs}
     for now in range(500):
         name, data = rng.choice("aaabbcd"), rng.randbytes(rng.choice([0, 10, 900, 900, 6000]))
-        history.append(name, logs[name], options, TEXT, data, now)
+        history.append(logs[name], 6, now + 40, TEXT, data)
+        history.shrink(reserved=0)
         published[name].append((now, data))
         size = 0
         for name, log in logs.items():
-            history.expire(name, log, now)
-            page = log.page(Cursor("", 0))
+            history.expire(log, now)
+            page = log.page(Cursor("", 0), PAGE_COUNT)
             kept = published[name][page.start.number :]
             assert [data for _, data in page.messages] == [data for _, data in kept]
             assert len(kept) <= 6 and all(now - when < 40 for when, _ in kept)
-            size += sum(len(data) + 1 + ENTRY_OVERHEAD for _, data in kept)
-        assert history.size == size <= 5000
+            size += sum(len(data) + ENTRY_OVERHEAD for _, data in kept) + (log.overhead if kept else 0)
+        assert history.size == size <= 7000
 
 
 def test_a_cursor_survives_being_text_and_damaged_text_is_never_an_error():

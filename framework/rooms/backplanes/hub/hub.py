@@ -1,168 +1,177 @@
 """The hub, on the boss loop: it orders every room's messages, and holds history, presence and leases.
 
-It lives as long as the boss, so all of that outlasts a worker's crash and a reload.
+It lives as long as the boss, so all of that outlasts a worker's crash and a reload. Whatever outlasts a
+room's sockets counts against `history_size`: keys may take half, notes a quarter, and messages the rest.
 """
 
+import itertools
 import socket
-from asyncio import TimerHandle
-from collections import Counter
+from functools import partial
 
 from framework.loop import EventLoop
-from framework.rooms.backplane import EMPTY_ROOM_LIFE, Entry, Presence, Snapshot
+from framework.rooms.backplane import EMPTY_ROOM_LIFE, Ended, Entry, Signal, Snapshot, max_keys
 from framework.rooms.backplanes.hub import messages as ask
-from framework.rooms.backplanes.hub.history import History, Log
+from framework.rooms.backplanes.hub.expiring import Keys, Notes
+from framework.rooms.backplanes.hub.history import History
+from framework.rooms.backplanes.hub.leases import Leases
+from framework.rooms.backplanes.hub.loans import Loans
+from framework.rooms.backplanes.hub.members import Members
 from framework.rooms.backplanes.hub.messages import Reply
 from framework.rooms.backplanes.hub.peer import Peer
+from framework.rooms.backplanes.hub.room import HubRoom
 
 _MIN_EXPIRY_INTERVAL = 1.0
-
-
-class _Room(Log):
-    __slots__ = ("subscribers", "members", "leaving", "kept_until", "has_history", "timer")
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.subscribers: set[Peer] = set()
-        self.members: Counter[str] = Counter()  # how many workers have each; none during its grace
-        self.leaving: dict[str, TimerHandle] = {}
-        self.has_history = False
-        self.kept_until = 0.0
-        self.timer: TimerHandle | None = None
+_MIN_NOTES_SIZE = 1024**2  # so that `leave_grace` and `end` work even if history is given next to nothing
 
 
 class Hub:
     def __init__(self, loop: EventLoop, history_size: int) -> None:
         self.loop = loop
-        self.rooms: dict[str, _Room] = {}
+        self.rooms: dict[str, HubRoom] = {}
         self.history = History(history_size)
-        self._leases: dict[str, list[tuple[Peer, int]]] = {}  # the first in line holds it
+        self._keys = Keys(loop, max_keys(history_size))
+        self._notes = Notes(loop, max(history_size // 4, _MIN_NOTES_SIZE))
+        self._members = Members(self._notes, self._tidy)
+        self._loans = Loans(loop, self.rooms, self._receive_about_room)
+        self._leases = Leases()
+        self._serials = itertools.count(1)
 
     def connect(self) -> socket.socket:
         """A socket for one worker's `HubBackplane`."""
         ours, theirs = socket.socketpair()
-        Peer(self, ours)
+        Peer(self, ours, next(self._serials))
         return theirs
 
     def receive(self, peer: Peer, message: ask.ToHub) -> None:
+        if isinstance(message, ask.AboutRoom):
+            self._receive_about_room(peer, message)
+            return
         match message:
-            case ask.Publish():
-                self._publish(peer, message)
-            case ask.Subscribe(name, options, token):
-                room = self._open(name)
-                room.subscribers.add(peer)
-                room.has_history, peer.subscriptions[name] = options.history > 0, token
-                self.send_snapshot(peer, name)
-            case ask.Unsubscribe(name):
-                self._unsubscribe(peer, name)
-            case ask.Fetch(call, name, after):
-                self._tidy(name)
-                peer.send(Reply(call, page=(self.rooms.get(name) or Log()).page(after)))
-            case ask.Enter(name, member, grace):
-                self._enter(peer, name, member, grace)
-            case ask.Exit(name, member):
-                self._exit(peer, name, member)
+            case ask.GiveBack():
+                self._loans.take_back(peer, message)
+            case Signal(name) if name in self.rooms:
+                for other in self.rooms[name].subscribers - {peer}:
+                    other.signal(message)
+            case ask.Enter(name, member, meta, grace):
+                self._members.enter(peer, self._open(name), member, meta, grace)
+            case ask.Exit(name, member, grace) if (name, member) in peer.entered:  # unless it was removed
+                self._members.exit(peer, self.rooms[name], member, grace)
+                self._make_space()
             case ask.ListMembers(call, name):
-                peer.send(Reply(call, members=list(self.rooms[name].members) if name in self.rooms else []))
+                peer.send(Reply(call, members=self.rooms[name].roster() if name in self.rooms else []))
+            case ask.Sync(call):
+                peer.send(Reply(call))
             case ask.Acquire(call, name):
-                self._leases.setdefault(name, []).append((peer, call))
-                if len(self._leases[name]) == 1:
-                    peer.send(Reply(call))
+                self._leases.acquire(peer, name, call)
             case ask.Release(name):
-                self._release(peer, name)
+                self._leases.release(peer, name)
 
     def forget(self, peer: Peer) -> None:
         """The worker has gone, in good order or not."""
+        self._loans.seize_all(peer)
         for name in list(peer.subscriptions):
-            self._unsubscribe(peer, name)
-        for name, member in list(peer.entered):
-            self._exit(peer, name, member)
-        for name in list(self._leases):
-            self._release(peer, name)
+            self._unsubscribe(peer, self.rooms[name])
+        for (name, member), grace in list(peer.entered.items()):
+            self._members.exit(peer, self.rooms[name], member, grace)
+        self._leases.release_all(peer)
+        self._make_space()
 
     def send_snapshot(self, peer: Peer, name: str) -> None:
         room = self.rooms[name]
-        peer.send(Snapshot(name, peer.subscriptions[name], room.cursor, list(room.members)))
+        peer.send(Snapshot(name, peer.subscriptions[name], room.cursor, room.roster(), room.ended))
 
-    # Messages
+    def _receive_about_room(self, peer: Peer, message: ask.AboutRoom) -> None:
+        room = self._open(message.room)
+        if room.borrower:
+            self._loans.defer(peer, room, room.borrower, message)
+            return
+        match message:
+            case ask.Publish():
+                self._publish(peer, room, message)
+            case ask.Subscribe(name, has_history, token):
+                room.subscribers.add(peer)
+                room.has_history, peer.subscriptions[name] = has_history, token
+                self.send_snapshot(peer, name)
+            case ask.Unsubscribe():
+                self._unsubscribe(peer, room)
+            case ask.Fetch(call, _, after, count):
+                self.history.expire(room, self.loop.now)
+                page = room.page(after, count)
+                peer.send(Reply(call, page=page), sum(len(data) for _, data in page.messages))
+            case ask.Remove(call, _, member):
+                self._members.remove(room, member)
+                peer.send(Reply(call))
+            case ask.End(call, _, ttl):
+                self._end(room, ttl)
+                peer.send(Reply(call))
+        if room.length or not room.subscribers:
+            self._tidy(room.name)
+        self._make_space()
 
-    def _publish(self, publisher: Peer, message: ask.Publish) -> None:
-        name, room = message.room, self._open(message.room)
-        emptied = self.history.append(name, room, message.options, message.kind, message.data, self.loop.now)
-        entry, reply = Entry(name, room.cursor, message.kind, message.data), Reply(message.call, room.cursor)
+    def _publish(self, publisher: Peer, room: HubRoom, message: ask.Publish) -> None:
+        if (first := message.key and self._keys.get(message.key)) or room.ended:
+            publisher.send(Reply(message.call, first or None))
+            return
+        if publisher.serial >= room.author:  # in a reload, a worker with the former options shrinks nothing
+            room.keep, room.ttl, room.author = message.history, message.ttl, publisher.serial
+        self.history.append(room, room.keep, self.loop.now + room.ttl, message.kind, message.data)
+        entry = Entry(room.name, room.cursor, message.kind, message.data, message.exclude)
         slowest = None
         for peer in room.subscribers:
-            peer.push(name, entry)
-            if peer.lagging and (not slowest or peer.link.pending_bytes > slowest.link.pending_bytes):
+            peer.push(entry, len(entry.data))
+            if peer.lagging and (not slowest or peer.backlog > slowest.backlog):
                 slowest = peer
-        if slowest:
-            slowest.delay(publisher, reply)
+        if message.key:
+            self._keys.add(message.key, room.cursor)
         else:
-            publisher.send(reply)
-        for each in emptied if room.timer else (name, *emptied):
-            self._tidy(each)
+            self._loans.offer(publisher, room, message.call)
+        if slowest:
+            slowest.delay(publisher, Reply(message.call, room.cursor))
+        else:
+            publisher.send(Reply(message.call, room.cursor))
 
-    def _unsubscribe(self, peer: Peer, name: str) -> None:
-        del peer.subscriptions[name]
-        room = self.rooms[name]
+    def _unsubscribe(self, peer: Peer, room: HubRoom) -> None:
+        del peer.subscriptions[room.name]
         room.subscribers.remove(peer)
-        if room.has_history:
-            room.kept_until = self.loop.now + EMPTY_ROOM_LIFE
-        self._tidy(name)
+        if room.has_history and not room.subscribers and not room.ended:
+            self._notes.keep(room, room.overhead, EMPTY_ROOM_LIFE, partial(self._tidy, room.name))
+        self._tidy(room.name)
 
-    def _open(self, name: str) -> _Room:
+    def _end(self, room: HubRoom, ttl: float) -> None:
+        if not room.ended:
+            room.ended = True
+            room.push(Ended(room.name))
+            self._notes.keep(room, room.overhead, ttl, partial(self._reopen, room))
+
+    def _reopen(self, room: HubRoom) -> None:
+        room.ended = False
+        self._tidy(room.name)
+
+    def _open(self, name: str) -> HubRoom:
         if name not in self.rooms:
-            self.rooms[name] = _Room()
+            self.rooms[name] = HubRoom(name)
         return self.rooms[name]
 
+    def _make_space(self) -> None:
+        for name in self.history.shrink(reserved=self._keys.size + self._notes.size):
+            self._tidy(name)
+
     def _tidy(self, name: str) -> None:
-        """Drop what has expired, and the room itself if nothing is left of it. Come back when more is due."""
+        """Forget a room if nothing is left of it. Only one that holds messages has a timer."""
         if not (room := self.rooms.get(name)):
             return
-        now = self.loop.time()
-        self.history.expire(name, room, now)
+        if room.length:
+            if not room.timer:
+                due = max(room.next_expiry, self.loop.now + _MIN_EXPIRY_INTERVAL)
+                room.timer = self.loop.call_at(due, self._expire, room)
+            return
         if room.timer:
             room.timer.cancel()
             room.timer = None
-        if (due := room.next_expiry or room.kept_until) > now:
-            room.timer = self.loop.call_at(max(due, now + _MIN_EXPIRY_INTERVAL), self._tidy, name)
-        elif not room.subscribers and not room.members:
+        if not (room.subscribers or room.members or room in self._notes):
             del self.rooms[name]
 
-    # Presence
-
-    def _enter(self, peer: Peer, name: str, member: str, grace: float) -> None:
-        room = self._open(name)
-        peer.entered[name, member] = grace
-        if timer := room.leaving.pop(member, None):
-            timer.cancel()
-        elif member not in room.members:
-            self._announce(room, Presence(name, member, True))
-        room.members[member] += 1
-
-    def _exit(self, peer: Peer, name: str, member: str) -> None:
-        grace, room = peer.entered.pop((name, member)), self.rooms[name]
-        room.members[member] -= 1
-        if not room.members[member] and grace:
-            room.leaving[member] = self.loop.call_later(grace, self._drop_member, name, member)
-        elif not room.members[member]:
-            self._drop_member(name, member)
-
-    def _drop_member(self, name: str, member: str) -> None:
-        room = self.rooms[name]
-        del room.members[member]
-        room.leaving.pop(member, None)
-        self._announce(room, Presence(name, member, False))
-        self._tidy(name)
-
-    def _announce(self, room: _Room, presence: Presence) -> None:
-        for peer in room.subscribers:
-            peer.push(presence.room, presence)
-
-    # Leases
-
-    def _release(self, peer: Peer, name: str) -> None:
-        line = self._leases.pop(name, [])
-        if rest := [place for place in line if place[0] is not peer]:
-            self._leases[name] = rest
-            if rest[0] is not line[0]:
-                rest[0][0].send(Reply(rest[0][1]))
+    def _expire(self, room: HubRoom) -> None:
+        room.timer = None
+        self.history.expire(room, self.loop.time())
+        self._tidy(room.name)

@@ -3,12 +3,12 @@
 These are part of the protocol between boss and worker, whose version is in `framework.server.ipc.link`.
 """
 
-from framework.rooms.backplane import Cursor, Page, Push, RoomOptions, Tagged
+from framework.rooms.backplane import Cursor, Page, Push, Signal, Tagged
 
 
 class Subscribe(Tagged):
     room: str
-    options: RoomOptions
+    has_history: bool
     token: int
 
 
@@ -19,51 +19,94 @@ class Unsubscribe(Tagged):
 class Enter(Tagged):
     room: str
     member: str
+    meta: str
     grace: float
 
 
 class Exit(Tagged):
     room: str
     member: str
+    grace: float
 
 
 class Release(Tagged):
     name: str
 
 
-# Each of these gets a reply with the same `call`.
+class GiveBack(Tagged):
+    """Ends a loan, and tells how far the worker has counted."""
 
-
-class Publish(Tagged):
-    call: int
     room: str
-    options: RoomOptions
+    cursor: Cursor
+
+
+class Call(Tagged):
+    """Gets a reply with the same `call`."""
+
+    call: int
+
+
+class Publish(Call):
+    room: str
+    history: int
+    ttl: float
     kind: str
     data: bytes
+    key: bytes
+    exclude: str
 
 
-class Fetch(Tagged):
-    call: int
+class Fetch(Call):
     room: str
     after: Cursor
+    count: int
 
 
-class ListMembers(Tagged):
-    call: int
+class Remove(Call):
+    room: str
+    member: str
+
+
+class End(Call):
+    room: str
+    ttl: float
+
+
+class ListMembers(Call):
     room: str
 
 
-class Acquire(Tagged):
-    call: int
+class Sync(Call):
+    pass
+
+
+class Acquire(Call):
     name: str
+
+
+# From the hub
 
 
 class Reply(Tagged):
     call: int
-    cursor: Cursor | None = None
+    cursor: Cursor | None = None  # of a message; none if its room has ended
     page: Page | None = None
-    members: list[str] | None = None
+    members: list[tuple[str, str]] | None = None
 
 
-ToHub = Subscribe | Unsubscribe | Enter | Exit | Release | Publish | Fetch | ListMembers | Acquire
-FromHub = Push | Reply
+class Offer(Tagged):
+    """Of a loan, after the publish numbered `call`. `until` is by the host's monotonic clock."""
+
+    room: str
+    call: int
+    cursor: Cursor
+    until: float
+
+
+class Recall(Tagged):
+    room: str
+
+
+AboutRoom = Publish | Subscribe | Unsubscribe | Fetch | Remove | End  # these need to know where it stands
+ToHub = AboutRoom | Signal | Enter | Exit | GiveBack | ListMembers | Sync | Acquire | Release
+FromHub = Push | Reply | Offer | Recall

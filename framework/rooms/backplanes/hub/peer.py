@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import socket
 from asyncio import TimerHandle
+from functools import partial
 from typing import Protocol
 
 from framework.channel import ChannelHandler, ChannelHandlerContext
-from framework.channel.link import open_link
 from framework.loop import EventLoop
+from framework.rooms.backplane import SIGNAL_BACKLOG, Push, Signal
+from framework.rooms.backplanes.hub.link import BatchLink
 from framework.rooms.backplanes.hub.messages import Reply, ToHub
 
 PATIENCE = 1.0
@@ -34,7 +36,10 @@ class Peer(ChannelHandler):
     pushes are dropped; when it reads again it gets snapshots, and its members catch up from history.
     """
 
-    def __init__(self, hub: PeerOwner, sock: socket.socket) -> None:
+    def __init__(self, hub: PeerOwner, sock: socket.socket, serial: int) -> None:
+        self.serial = serial  # higher for a worker that started later
+        self.gone = False
+        self.lent_until = 0.0
         self.subscriptions: dict[str, int] = {}  # with their tokens
         self.entered: dict[tuple[str, str], float] = {}  # rooms and members, with their grace
         self._hub = hub
@@ -42,25 +47,37 @@ class Peer(ChannelHandler):
         self._delayed: list[tuple[Peer, Reply]] = []
         self._timer: TimerHandle | None = None
         self._hung = False
-        self.link = open_link(hub.loop, sock, ToHub, lambda message: hub.receive(self, message), self._closed)
-        self.link.pipeline.add_last("flow", self)
-        self.send = self.link.write
+        link = BatchLink(hub.loop, sock, ToHub, partial(hub.receive, self), self._closed)
+        self.send, self._channel = link.send, link.channel
+        self._channel.pipeline.add_last("flow", self)
+
+    @property
+    def backlog(self) -> int:
+        return self._channel.pending_bytes
 
     @property
     def lagging(self) -> bool:
-        return not self.link.writable and not self._hung
+        return not self._channel.writable and not self._hung
 
-    def push(self, room: str, message: object) -> None:
-        if room in self._missed or (self._hung and self.link.pending_bytes > BACKLOG_LIMIT):
-            self._missed.add(room)
+    @property
+    def up_to_date(self) -> bool:
+        return self._channel.writable and not self._missed
+
+    def push(self, push: Push, size: int = 0) -> None:
+        if push.room in self._missed or (self._hung and self.backlog > BACKLOG_LIMIT):
+            self._missed.add(push.room)
         else:
-            self.send(message)
+            self.send(push, size)
+
+    def signal(self, signal: Signal) -> None:
+        if self.backlog < SIGNAL_BACKLOG:
+            self.send(signal, len(signal.data))
 
     def delay(self, publisher: Peer, reply: Reply) -> None:
         self._delayed.append((publisher, reply))
 
     def channel_writability_changed(self, ctx: ChannelHandlerContext) -> None:
-        if not self.link.writable:
+        if not self._channel.writable:
             self._timer = ctx.loop.call_later(PATIENCE, self._check_progress)
             return
         self._release(hung=False)
@@ -70,7 +87,7 @@ class Peer(ChannelHandler):
 
     def _check_progress(self) -> None:
         loop = self._hub.loop
-        if loop.time() < (deadline := self.link.last_write + PATIENCE):
+        if loop.time() < (deadline := self._channel.last_write + PATIENCE):
             self._timer = loop.call_at(deadline, self._check_progress)
         else:
             self._release(hung=True)
@@ -84,5 +101,6 @@ class Peer(ChannelHandler):
             publisher.send(reply)
 
     def _closed(self) -> None:
+        self.gone = True
         self._release(hung=True)
         self._hub.forget(self)

@@ -3,15 +3,18 @@
 import asyncio
 import logging
 import random
+import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
+from contextlib import asynccontextmanager, suppress
 
-from redis.asyncio import ConnectionPool
 from redis.exceptions import RedisError
 
-from framework.rooms.backplane import BackplaneUnavailable, Cursor, Page, Receiver, RoomOptions
-from framework.rooms.backplanes.redis.session import HEARTBEAT, RedisSession
+from framework.rooms.backplane import BackplaneUnavailable, Cursor, Page, Receiver, RoomOptions, Signal
+from framework.rooms.backplanes.redis.address import describe, parse_address
+from framework.rooms.backplanes.redis.interests import Interests
+from framework.rooms.backplanes.redis.retention import Retention
+from framework.rooms.backplanes.redis.script import LEASE_LIFE, encode_signal, milliseconds, published_cursor
+from framework.rooms.backplanes.redis.session import HEARTBEAT, RedisSession, open_session
 
 logger = logging.getLogger("framework.rooms")
 
@@ -20,85 +23,99 @@ _RECONNECT_DELAY = 0.1, 0.4
 
 
 class RedisBackplane:
-    """Remembers what this loop wants of Redis, and asks for all of it again in each new session.
+    """Keeps a session open. `connect` raises `ConnectionError` if the first fails, unless it is `serving`.
 
-    `connect` raises `ConnectionError` if Redis cannot be reached at first, unless it is `patient`.
+    A worker that is replaced while Redis is down must still serve everything else.
     """
 
-    def __init__(self, url: str, history_size: int, patient: bool = False) -> None:
-        url = url.replace("valkey", "redis", 1) if url.startswith("valkey") else url
-        self._pool = ConnectionPool.from_url(url, protocol=2, socket_timeout=None)
+    _retention: Retention  # from `connect` on
+
+    def __init__(self, url: str, history_size: int, serving: bool = False) -> None:
+        self._address = parse_address(url)
         self._history_size = history_size
-        self._patient = patient
-        self._closing = False
-        self._session: RedisSession | None = None
-        self._former: str | None = None  # who this worker was in the last session
-        self._subscriptions: dict[str, tuple[RoomOptions, int]] = {}
-        self._entered: dict[tuple[str, str], float] = {}
+        self._serving = serving
+        self._leaving = self._closed = False
+        self._interests = Interests(lambda push: self._receiver.receive(push))
         self._leases: set[asyncio.Timeout] = set()
+        # Who this worker last was, in which lineage (see lua/lineage.lua), and when it last published there.
+        self._worker, self._lineage, self._published = "", b"", 0.0
 
     @property
     def available(self) -> bool:
-        return self._session is not None
+        return self._interests.session is not None
 
     @asynccontextmanager
     async def connect(self, receiver: Receiver) -> AsyncIterator[None]:
+        self._receiver = receiver
+        self._retention = Retention(self._history_size, receiver.patterns, self._serving)
         first_attempt: asyncio.Future[Exception | None] = asyncio.Future()
-        task = asyncio.create_task(self._stay_connected(receiver, first_attempt))
+        task = asyncio.create_task(self._stay_connected(first_attempt))
         try:
-            if (error := await first_attempt) and not self._patient:
-                raise ConnectionError(f"Cannot use Redis as the backplane: {_describe(error)}")
+            if (error := await first_attempt) and not self._serving:
+                raise ConnectionError(f"Cannot use Redis as the backplane: {describe(error)}")
             yield
         finally:
+            self._leaving = True
             try:
-                if self._session:
-                    await self._session.say_goodbye()
+                with suppress(BackplaneUnavailable):
+                    while not await self._session.calls.call("goodbye", self._worker):
+                        pass
             finally:
-                self._closing = True
-                task.cancel()
-                await asyncio.wait([task])
+                self._closed = True
+                while not task.done():  # a cancellation is swallowed if something fails in the same turn
+                    task.cancel()
+                    await asyncio.wait([task], timeout=HEARTBEAT)
 
     def subscribe(self, room: str, options: RoomOptions, token: int) -> None:
-        self._subscriptions[room] = options, token
-        if session := self._session:
-            session.listen(room, True, lambda: session.send("snapshot", session.worker, room, token))
+        self._interests.subscribe(room, options.history > 0, token)
 
     def unsubscribe(self, room: str) -> None:
-        options, _ = self._subscriptions.pop(room)
-        if session := self._session:
-            session.listen(room, False, lambda: session.send("unsubscribed", room, int(options.history > 0)))
+        self._interests.unsubscribe(room)
 
-    def enter(self, room: str, member: str, grace: float) -> None:
-        self._entered[room, member] = grace
-        if session := self._session:
-            session.send("enter", session.worker, room, member, round(grace * 1000))
+    def enter(self, room: str, member: str, meta: str, grace: float) -> None:
+        self._interests.enter(room, member, meta, grace)
 
-    def exit(self, room: str, member: str) -> None:
-        del self._entered[room, member]
-        if session := self._session:
-            session.send("exit", session.worker, room, member)
+    def exit(self, room: str, member: str, grace: float) -> None:
+        self._interests.exit(room, member, grace)
 
-    async def publish(self, room: str, options: RoomOptions, kind: str, data: bytes) -> Cursor:
-        ttl = round(options.ttl * 1000)
-        epoch, number = await self._call(
-            "publish", room, options.history, ttl, self._history_size, kind, data
-        )
-        return Cursor(epoch.decode(), number)
+    def signal(self, room: str, kind: str, data: bytes) -> None:
+        if session := self._interests.session:
+            payload = encode_signal(Signal(room, kind, data), session.worker)
+            session.calls.signal(session.pushes.channel(room), payload)
 
-    async def history(self, room: str, after: Cursor) -> Page:
-        epoch, number, *messages = await self._call("history", room, *after)
+    async def publish(
+        self, room: str, options: RoomOptions, kind: str, data: bytes, key: bytes, exclude: str
+    ) -> Cursor:
+        limits = self._retention.limits(room, options)
+        reply = await self._session.calls.publish(room, *limits, key, exclude, kind, data)
+        self._published = time.monotonic()
+        return published_cursor(reply)
+
+    async def history(self, room: str, after: Cursor, count: int) -> Page:
+        epoch, number, *messages = await self._session.calls.call("history", room, *after, count)
         return Page(Cursor(epoch.decode(), number), [(kind.decode(), data) for kind, data in messages])
 
-    async def members(self, room: str) -> list[str]:
-        return [member.decode() for member in await self._call("members", room)]
+    async def members(self, room: str) -> list[tuple[str, str]]:
+        members = await self._session.calls.call("members", room)
+        return [(member.decode(), meta.decode()) for member, meta in members]
+
+    async def sync(self) -> None:
+        await self._session.flush()
+
+    async def remove(self, room: str, member: str) -> None:
+        await self._session.calls.call("remove", room, member)
+        await self.sync()
+
+    async def end(self, room: str, options: RoomOptions) -> None:
+        await self._session.calls.call("finish", room, self._retention.end_life(room, options))
 
     @asynccontextmanager
     async def lease(self, name: str) -> AsyncIterator[None]:
         session = None
         try:
-            while not ((session := self._session) and await self._acquire(session, name)):
+            while not ((session := self._interests.session) and await self._acquire(session, name)):
                 await asyncio.sleep(HEARTBEAT)
-            async with asyncio.timeout(None) as lease:
+            async with asyncio.timeout(LEASE_LIFE - HEARTBEAT) as lease:  # each heartbeat extends it
                 self._leases.add(lease)
                 try:
                     yield
@@ -106,59 +123,83 @@ class RedisBackplane:
                     self._leases.discard(lease)
         finally:
             if session:
-                session.send("release", session.worker, name)
+                session.calls.send("release", session.worker, name)
+
+    @property
+    def _session(self) -> RedisSession:
+        if session := self._interests.session:
+            return session
+        raise BackplaneUnavailable
 
     async def _acquire(self, session: RedisSession, name: str) -> bool:
         try:
-            return await session.call("acquire", session.worker, name) and session is self._session
+            return await session.calls.call("acquire", session.worker, name) and session is self._session
         except BackplaneUnavailable:
             return False
 
-    async def _call(self, *operation: Any) -> Any:
-        if not self._session:
-            raise BackplaneUnavailable
-        return await self._session.call(*operation)
-
-    async def _stay_connected(
-        self, receiver: Receiver, first_attempt: asyncio.Future[Exception | None]
-    ) -> None:
-        while not self._closing:  # a failure in the same turn would swallow a cancellation
-            session = RedisSession(self._pool, receiver.receive)
+    async def _stay_connected(self, first_attempt: asyncio.Future[Exception | None]) -> None:
+        while not self._closed:
+            was_connected = False
             try:
-                await session.open()
-                self._begin(session)
-                if first_attempt.done():
-                    logger.info("Redis is back.")
-                else:
-                    first_attempt.set_result(None)
-                await session.run()
+                async with open_session(self._address, self._receiver.receive) as session:
+                    try:
+                        era = await self._say_hello(session)
+                        was_connected = True
+                        if first_attempt.done():
+                            logger.info("Redis is back.")
+                        else:
+                            first_attempt.set_result(None)
+                        await self._beat(session, era)
+                    finally:
+                        self._lose_session()
             except Exception as error:
-                if self._session or (self._patient and not first_attempt.done()):
+                if was_connected or (self._serving and not first_attempt.done()):
                     unexpected = not isinstance(error, _FAILURES)
-                    logger.error("Lost Redis; trying again. %s", _describe(error), exc_info=unexpected)
+                    logger.error("Lost Redis; trying again. %s", describe(error), exc_info=unexpected)
                 if not first_attempt.done():
                     first_attempt.set_result(error)
-            finally:
-                self._end(receiver)
-                await session.close()
             await asyncio.sleep(random.uniform(*_RECONNECT_DELAY))
 
-    def _begin(self, session: RedisSession) -> None:
-        self._session = session
-        for (room, member), grace in self._entered.items():
-            self.enter(room, member, grace)
-        if self._former:  # only now, so that nobody who is still here is seen to leave
-            session.send("goodbye", self._former)
-        self._former = session.worker
-        for room, (options, token) in self._subscriptions.items():
-            self.subscribe(room, options, token)
+    async def _say_hello(self, session: RedisSession) -> bytes:
+        """Returns the era."""
+        idle = milliseconds(time.monotonic() - self._published) if self._published else ""
+        hello = "hello", session.worker, self._retention.policy, self._worker, self._lineage, idle
+        self._lineage, era, policies = await session.calls.call(*hello, urgent=True)
+        self._worker = session.worker
+        self._retention.learn(policies)
+        self._interests.resync(session)
+        return bytes(era)
 
-    def _end(self, receiver: Receiver) -> None:
-        self._session = None
-        while self._leases:
-            self._leases.pop().reschedule(0)
-        receiver.interrupted()
+    async def _beat(self, session: RedisSession, era: bytes) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT)
+            if self._leaving:
+                continue
+            sent = asyncio.get_running_loop().time()
+            standing = await session.calls.call(
+                "heartbeat", session.worker, self._retention.policy, urgent=True
+            )
+            if not standing:  # our loop was blocked for so long that the others took us for dead
+                self._extend_leases(until=0)
+                era = await self._say_hello(session)
+                continue
+            lineage, current_era, policies = standing
+            if lineage != self._lineage:
+                raise ConnectionError("It has been given other data.")
+            self._extend_leases(until=sent + LEASE_LIFE)
+            self._retention.learn(policies)
+            self._interests.retry_refused()
+            if current_era != era:  # even a quiet room's listeners must hear of the gap
+                era = current_era
+                self._interests.resync(session)
 
+    def _extend_leases(self, until: float) -> None:
+        for lease in self._leases:
+            if not lease.expired():
+                lease.reschedule(until)
 
-def _describe(error: Exception) -> str:
-    return str(error) or "It did not answer in time."
+    def _lose_session(self) -> None:
+        if self.available:
+            self._interests.detach()
+            self._extend_leases(until=0)
+            self._receiver.interrupted()

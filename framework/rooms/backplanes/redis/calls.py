@@ -1,0 +1,110 @@
+"""The connection on which a worker runs the script's operations: in order, and many at a time."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from typing import Any
+
+from redis.asyncio.connection import AbstractConnection
+from redis.exceptions import OutOfMemoryError
+
+from framework.rooms.backplane import SIGNAL_BACKLOG, BackplaneUnavailable
+from framework.rooms.backplanes.redis import script
+
+logger = logging.getLogger("framework.rooms")
+
+_BATCH_COUNT, _BATCH_SIZE = 256, 1024**2
+_COMMAND_SIZE = 100  # about, without its data
+_COMPLAINT_INTERVAL = 60.0
+
+Reply = asyncio.Future[Any] | None
+
+
+class Calls:
+    def __init__(self, connection: AbstractConnection) -> None:
+        self.silence = 0.0  # counted up by the session, and reset by each reply
+        self._connection = connection
+        self._queue: deque[tuple[tuple[Any, ...], int, Reply]] = deque()  # commands with their sizes
+        self._queue_size = 0
+        self._unanswered: deque[Reply] = deque()
+        self._queued = asyncio.Event()
+        self._closed = False
+        self._quiet_until = 0.0
+
+    async def open(self, database: int) -> None:
+        self._sha = await self._ask("SCRIPT", "LOAD", script.source(database, when_full=True))
+        self._publish_sha = await self._ask("SCRIPT", "LOAD", script.source(database, when_full=False))
+
+    async def close(self) -> None:
+        self._closed = True
+        for reply in (*self._unanswered, *(reply for _, _, reply in self._queue)):
+            _fail(reply)
+        await self._connection.disconnect(nowait=True)
+
+    def send(self, *operation: Any) -> None:
+        """Run an operation without waiting for it."""
+        self._enqueue(("EVALSHA", self._sha, 0, *operation), 0, None)
+
+    def call(self, *operation: Any, urgent: bool = False) -> asyncio.Future[Any]:
+        return self._request(("EVALSHA", self._sha, 0, *operation), 0, urgent)
+
+    def publish(self, *arguments: Any) -> asyncio.Future[Any]:
+        return self._request(("EVALSHA", self._publish_sha, 0, "publish", *arguments), len(arguments[-1]))
+
+    def flush(self) -> asyncio.Future[Any]:
+        """Completes when Redis has done all that was asked of it before."""
+        return self._request(("PING",), 0)
+
+    def signal(self, channel: str, payload: bytes) -> None:
+        if self._queue_size < SIGNAL_BACKLOG:
+            self._enqueue(("PUBLISH", channel, payload), len(payload), None)
+
+    async def run(self) -> None:
+        while await self._queued.wait():
+            commands: list[tuple[Any, ...]] = []
+            enough = self._queue_size - _BATCH_SIZE
+            while self._queue and len(commands) < _BATCH_COUNT and self._queue_size >= enough:
+                command, size, reply = self._queue.popleft()
+                commands.append(command)
+                self._queue_size -= size
+                self._unanswered.append(reply)
+            await self._connection.send_packed_command(self._connection.pack_commands(commands))
+            while self._unanswered:
+                await self._read_reply()
+            if not self._queue:
+                self._queued.clear()
+
+    def _request(self, command: tuple[Any, ...], size: int, urgent: bool = False) -> asyncio.Future[Any]:
+        if self._closed:
+            raise BackplaneUnavailable
+        reply = asyncio.get_running_loop().create_future()
+        self._enqueue(command, size, reply, urgent)
+        return reply
+
+    def _enqueue(self, command: tuple[Any, ...], size: int, reply: Reply, urgent: bool = False) -> None:
+        (self._queue.appendleft if urgent else self._queue.append)((command, size + _COMMAND_SIZE, reply))
+        self._queue_size += size + _COMMAND_SIZE
+        self._queued.set()
+
+    async def _ask(self, *command: Any) -> Any:
+        await self._connection.send_command(*command)
+        return await self._connection.read_response()
+
+    async def _read_reply(self) -> None:
+        try:
+            result = await self._connection.read_response()
+        except OutOfMemoryError:
+            _fail(self._unanswered.popleft())
+            if (now := time.monotonic()) > self._quiet_until:
+                self._quiet_until = now + _COMPLAINT_INTERVAL
+                logger.error("Redis is full and refuses messages. Raise its maxmemory, or keep less history.")
+        else:
+            if (reply := self._unanswered.popleft()) and not reply.done():
+                reply.set_result(result)
+        self.silence = 0.0
+
+
+def _fail(reply: Reply) -> None:
+    if reply and not reply.done():
+        reply.set_exception(BackplaneUnavailable())

@@ -1,0 +1,61 @@
+"""The limits on what users hand to a room, checked before it reaches a backplane that others share."""
+
+import hashlib
+from typing import Any
+
+import msgspec
+
+from framework.http.errors import HTTPException
+from framework.http.json import encode_json
+
+MAX_SIZE = 8192  # bytes in a room's name, a member, its meta or a key
+MAX_IN_FLIGHT, MAX_IN_FLIGHT_SIZE = 100_000, 256 * 1024**2  # publishes on one loop that await their place
+
+
+class Unacceptable(HTTPException, ValueError):
+    """These values often come from a client, so uncaught this is a 400, or closes a WebSocket with 1008."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(400, detail)
+
+
+def check_name(name: str) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"A room's name is a str, not {name!r}. Try f'user:{{id}}'.")
+    _encode("A room's name", name)
+    return name
+
+
+def digest_key(room: str, key: str | None) -> bytes:
+    """A key is stored as a digest, so that each costs the same, and counts only in its own room."""
+    if key is None:
+        return b""
+    if not isinstance(key, str):
+        raise TypeError(f"A key is a str, not {key!r}. Try key=str(id).")
+    if not key:
+        raise Unacceptable("A key cannot be empty. For a message without one, pass None.")
+    return hashlib.blake2b(msgspec.msgpack.encode((room, _encode("A key", key))), digest_size=16).digest()
+
+
+def canonical_json(what: str, value: Any) -> str:
+    """Equal values give equal text, whatever the order of their keys."""
+    try:
+        text = msgspec.json.encode(msgspec.json.decode(encode_json(value)), order="sorted").decode()
+    except UnicodeEncodeError:
+        raise _not_unicode(what) from None
+    _encode(what, text)
+    return text
+
+
+def _encode(what: str, text: str) -> bytes:
+    try:
+        encoded = text.encode()
+    except UnicodeEncodeError:
+        raise _not_unicode(what) from None
+    if len(encoded) > MAX_SIZE:
+        raise Unacceptable(f"{what} may have up to {MAX_SIZE:,} bytes, and this one has {len(encoded):,}.")
+    return encoded
+
+
+def _not_unicode(what: str) -> Unacceptable:
+    return Unacceptable(f"{what} must be valid Unicode, and this one has a lone surrogate.")

@@ -1,0 +1,157 @@
+"""Who is in a room, as one loop knows it, and how its listeners are told."""
+
+import asyncio
+import bisect
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
+from contextvars import Context
+
+from framework.rooms.backplane import Backplane, Cursor
+from framework.rooms.events import Announcements, EventType, RoomEvent
+from framework.rooms.listener import Listener
+
+_CROWD = 32  # listeners on one loop
+_ROUND_SIZE = 24 * 1024  # the most bytes of announcements that a crowd is sent at once
+_ENVELOPE_SIZE = 80  # about
+_MIN_PAUSE, _PAUSE_PER_LISTENER = 0.02, 0.000_075  # a write costs about a third of the latter
+_MAX_PENDING = 50_000
+
+Change = tuple[EventType, str]  # with the event's data, as JSON
+
+
+class Roster:
+    """The members that the backplane has told of, with their meta. Each method returns what changed."""
+
+    __slots__ = ("_metas", "_sorted", "_json", "_presence_json")
+
+    def __init__(self) -> None:
+        self._metas: dict[str, str] = {}
+        self._sorted: list[str] = []
+        self._json = self._presence_json = ""
+
+    def members_json(self) -> str:
+        """Encoded once, however many of a crowd ask for it between two changes."""
+        self._json = self._json or f"[{','.join(self._sorted)}]"
+        return self._json
+
+    def presence_json(self) -> str:
+        if not self._presence_json:
+            pairs = [f"[{member},{self._metas[member] or 'null'}]" for member in self._sorted]
+            self._presence_json = f"[{','.join(pairs)}]"
+        return self._presence_json
+
+    def set(self, member: str, meta: str) -> list[Change]:
+        changes: list[Change] = []
+        if member not in self._metas:
+            bisect.insort(self._sorted, member)
+            self._json = ""
+            changes.append(("join", member))
+        if meta != self._metas.get(member, ""):
+            changes.append(("update", f'{{"member":{member},"meta":{meta or "null"}}}'))
+        self._metas[member] = meta
+        if changes:
+            self._presence_json = ""
+        return changes
+
+    def discard(self, member: str) -> list[Change]:
+        if self._metas.pop(member, None) is None:
+            return []
+        del self._sorted[bisect.bisect_left(self._sorted, member)]
+        self._json = self._presence_json = ""
+        return [("leave", member)]
+
+    def replace(self, members: Iterable[tuple[str, str]]) -> list[Change]:
+        metas = dict(sorted(members))  # in order, each is inserted at the end of the sorted list
+        changes = [change for member in self._metas.keys() - metas.keys() for change in self.discard(member)]
+        return changes + [change for member, meta in metas.items() for change in self.set(member, meta)]
+
+
+class Tabs:
+    """This loop's listeners for each member. The backplane hears of the first, the last and their meta."""
+
+    __slots__ = ("_room", "_backplane", "_grace", "_tabs")
+
+    def __init__(self, room: str, backplane: Backplane, grace: float) -> None:
+        self._room = room
+        self._backplane = backplane
+        self._grace = grace
+        self._tabs: dict[str, dict[Listener, None]] = {}  # the one whose meta was set last comes last
+
+    def of(self, member: str) -> list[Listener]:
+        return list(self._tabs.get(member, ()))
+
+    def put(self, listener: Listener) -> None:
+        """Count a listener, or note that its meta has changed."""
+        if (member := listener.member) is None:
+            return
+        tabs = self._tabs.setdefault(member, {})
+        is_news = not tabs or listener.meta or listener in tabs
+        tabs.pop(listener, None)
+        tabs[listener] = None
+        if is_news:
+            self._backplane.enter(self._room, member, self._meta(member), self._grace)
+
+    def discard(self, listener: Listener, min_grace: float) -> None:
+        if (member := listener.member) is None or listener not in self._tabs.get(member, ()):
+            return
+        tabs, before = self._tabs[member], listener.meta and self._meta(member)
+        del tabs[listener]
+        if not tabs:
+            del self._tabs[member]
+            self._backplane.exit(self._room, member, max(self._grace, min_grace))
+        elif before and (meta := self._meta(member)) != before:
+            self._backplane.enter(self._room, member, meta, self._grace)
+
+    def _meta(self, member: str) -> str:
+        return next((tab.meta for tab in reversed(self._tabs[member]) if tab.meta), "")
+
+
+class Announcer:
+    """Tells listeners of each change at once, unless they are a crowd, which it tells in rounds.
+
+    A round costs one write to each listener however many changes it holds. It is bounded in size, and the
+    pause after it grows with the crowd, so other rooms always get their turn.
+    """
+
+    __slots__ = ("pending", "_room", "_places")
+
+    def __init__(self, room: str, places: Callable[[], Collection[tuple[Listener, Cursor]]]) -> None:
+        self.pending: deque[Change] | None = None  # only while it pauses
+        self._room = room
+        self._places = places
+
+    def add(self, changes: list[Change]) -> None:
+        if self.pending is None:
+            if changes:
+                self.pending = deque(changes)
+                self._round()
+        elif len(self.pending) < _MAX_PENDING:
+            self.pending.extend(changes)
+        else:  # a gap tells clients to fetch the list afresh
+            self.pending = deque([("gap", "null"), *changes])
+
+    def send_some(self) -> int:
+        """Returns how many listeners there are."""
+        changes, size = [], 0
+        while self.pending and size < _ROUND_SIZE:
+            changes.append(change := self.pending.popleft())
+            size += len(change[1]) + len(self._room) + _ENVELOPE_SIZE
+        places = self._places()
+        # Each is told its own cursor: a later one would make it skip messages if it resumed from there.
+        by_cursor: dict[Cursor, Announcements] = {}
+        for listener, cursor in places:
+            if cursor not in by_cursor:
+                events = [
+                    RoomEvent(type, self._room, cursor, payload=data.encode()) for type, data in changes
+                ]
+                by_cursor[cursor] = Announcements(events)
+            listener.announce(by_cursor[cursor])
+        return len(places)
+
+    def _round(self) -> None:
+        while self.pending:
+            if (listeners := self.send_some()) > _CROWD:
+                pause = max(listeners * _PAUSE_PER_LISTENER, _MIN_PAUSE)
+                asyncio.get_running_loop().call_later(pause, self._round, context=Context())
+                return
+        self.pending = None

@@ -1,0 +1,72 @@
+"""Where a listener that is behind finds what it lacks: among a room's recent messages, or in its history."""
+
+import asyncio
+import itertools
+from collections import deque
+from weakref import WeakValueDictionary
+
+from framework.rooms.backplane import PAGE_COUNT, Backplane, BackplaneUnavailable, Cursor
+from framework.rooms.events import RoomEvent
+
+_RECENT_LIMIT = 4 * 1024**2
+
+
+class Stretch(list[RoomEvent]):
+    """Events in a row. Unlike a plain list, it can be cached for just as long as somebody reads it."""
+
+
+class Replay:
+    """After a deploy or an outage many ask for the same page at once, so each is fetched and encoded once."""
+
+    def __init__(self, room: str, backplane: Backplane, fetch_slots: asyncio.Semaphore) -> None:
+        self._room = room
+        self._backplane = backplane
+        self._fetch_slots = fetch_slots
+        self._recent: deque[RoomEvent] = deque()  # with no holes, up to the feed's position
+        self._recent_size = 0
+        self._fetches: dict[Cursor, asyncio.Task[Stretch]] = {}
+        self._pages: WeakValueDictionary[Cursor, Stretch] = WeakValueDictionary()
+
+    def remember(self, event: RoomEvent) -> None:
+        self._recent.append(event)
+        self._recent_size += event.size
+        while self._recent_size - event.size > _RECENT_LIMIT:
+            self._recent_size -= self._recent.popleft().size
+
+    def forget_recent(self) -> None:
+        self._recent.clear()
+        self._recent_size = 0
+
+    async def after(self, cursor: Cursor) -> list[RoomEvent]:
+        """What follows `cursor`, perhaps after a gap. Nothing, if there is none or the backplane is away."""
+        if events := self._recent_after(cursor) or self._pages.get(cursor):
+            return events
+        if cursor not in self._fetches:
+            self._fetches[cursor] = asyncio.create_task(self._fetch(cursor))
+        events = await asyncio.shield(self._fetches[cursor])
+        return self._recent_after(cursor) or events
+
+    def _recent_after(self, cursor: Cursor) -> list[RoomEvent]:
+        last = self._recent[-1].position if self._recent else None
+        if last and last.epoch == cursor.epoch and 0 < last.number - cursor.number <= len(self._recent):
+            return list(itertools.islice(reversed(self._recent), last.number - cursor.number))[::-1]
+        return []
+
+    async def _fetch(self, cursor: Cursor) -> Stretch:
+        try:
+            async with self._fetch_slots:
+                page = await self._backplane.history(self._room, cursor, PAGE_COUNT)
+        except BackplaneUnavailable:
+            return Stretch()
+        finally:
+            del self._fetches[cursor]
+        epoch, first = page.start
+        events = Stretch(
+            RoomEvent("message", self._room, Cursor(epoch, number), kind, data)
+            for number, (kind, data) in enumerate(page.messages, first + 1)
+        )
+        if page.start == cursor:
+            self._pages[cursor] = events
+        else:
+            events.insert(0, RoomEvent("gap", self._room, page.start))
+        return events
