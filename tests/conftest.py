@@ -8,7 +8,7 @@ from framework.loop.event_loop import DEFAULT_POLLER
 from framework.server.server import Server
 from framework.server.settings import Settings
 from tests.support.command import FRAMEWORK, Command
-from tests.support.programs import require
+from tests.support.programs import chromium
 
 
 @pytest.fixture(params=sorted({DEFAULT_POLLER, "selector"}))
@@ -53,11 +53,5 @@ def cli(spawn):
 
 @pytest.fixture
 def browser():
-    """Headless Chromium, through Playwright's synchronous API."""
-    path = require("chromium", "chromium-browser", "google-chrome")
-    playwright = pytest.importorskip("playwright.sync_api")
-    with (
-        playwright.sync_playwright() as driver,
-        closing(driver.chromium.launch(executable_path=path)) as browser,
-    ):
+    with chromium() as browser:
         yield browser

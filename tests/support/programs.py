@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -14,6 +15,18 @@ def require(*names):
         if path := shutil.which(name, path=search):
             return path
     return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
+
+
+@contextmanager
+def chromium():
+    """Headless Chromium, through Playwright's synchronous API."""
+    path = require("chromium", "chromium-browser", "google-chrome")
+    playwright = pytest.importorskip("playwright.sync_api")
+    with (
+        playwright.sync_playwright() as driver,
+        closing(driver.chromium.launch(executable_path=path)) as browser,
+    ):
+        yield browser
 
 
 def free_port():

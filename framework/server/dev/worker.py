@@ -35,11 +35,11 @@ class DevApplication:
         self.routes: Sequence[Route] = ()
         if isinstance(app, App):
             app.docs, self.routes = app.docs is not False, app.routes
-        self._app, self._own, born = app, App(), time.time()
+        self._app, self._own, self._born = app, App(), time.time()
 
         @self._own.websocket(pages.RELOAD_PATH)
         async def await_reload(ws: WebSocket, since: float) -> None:
-            await (ws.close(RESTARTING) if since < born else ws.wait_closed())
+            await (ws.close(RESTARTING) if since < self._born else ws.wait_closed())
 
     @property
     def pipeline_hooks(self) -> Sequence[PipelineHook]:
@@ -53,8 +53,16 @@ class DevApplication:
         return self._app.running(runner, backplane)
 
     def respond(self, request: Request) -> Awaitable[Response]:
+        if request.path == "/openapi.json":
+            return self._name_reload_socket(request)
         is_ours = request.head.offers_websocket and request.path == pages.RELOAD_PATH
         return (self._own if is_ours else self._app).respond(request)
+
+    async def _name_reload_socket(self, request: Request) -> Response:
+        """The docs page waits on that socket too, and fetches the new description."""
+        response = await self._app.respond(request)
+        response.headers["x-framework-reload"] = f"{pages.RELOAD_PATH}?since={self._born}"
+        return response
 
 
 def _watch(app: Application, runner: Runner) -> str:

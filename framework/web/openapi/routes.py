@@ -53,10 +53,9 @@ def _page() -> Response:
     from importlib.resources import files
 
     folder = files("framework.web.openapi") / "page"
-    html, style, *scripts = (
-        (folder / name).read_text("utf-8") for name in ("page.html", "page.css", "schemas.js", "page.js")
-    )
-    script = "\n".join(scripts)
+    html, style = ((folder / name).read_text("utf-8") for name in ("page.html", "page.css"))
+    scripts = ("elements", "schemas", "examples", "inputs", "responses", "consoles", "page")
+    script = "\n".join((folder / f"{name}.js").read_text("utf-8") for name in scripts)
     digest = b64encode(sha256(script.encode()).digest()).decode()
     policy = (
         f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "

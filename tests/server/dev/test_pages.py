@@ -59,3 +59,17 @@ def test_an_awkward_exception_is_still_shown():
     error.__cause__ = error
     error.add_note("half a character: \ud83d")
     assert b"half a character" in render(error).encode()
+
+
+def test_the_docs_page_follows_the_code_and_keeps_what_was_typed(dev, project, browser):
+    page = browser.new_page()
+    page.goto(f"{dev().url}/docs#crash")
+    page.fill("[name=message]", "typed")
+    edit(project / "main.py", '"one"', '"one')
+    page.wait_for_selector("#problem:has-text('SyntaxError')")
+    edit(project / "main.py", 'purpose"):', 'purpose", added: int = 0):')
+    edit(project / "main.py", '"/pid"', '"/process"')
+    edit(project / "main.py", '"one', '"one"')
+    page.wait_for_selector("nav >> text=/process")
+    assert (page.input_value("[name=message]"), page.input_value("[name=added]")) == ("typed", "")
+    assert not page.is_visible("#problem")

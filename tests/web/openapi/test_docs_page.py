@@ -4,13 +4,13 @@ from typing import Annotated, Literal
 
 import pytest
 
-from framework import App, EventSourceResponse, Form, Header, HTMLResponse, UploadFile, WebSocket
-from framework.web.openapi.routes import add_docs
-
-expect = pytest.importorskip("playwright.sync_api").expect
+from framework import App, Form, Header, HTMLResponse, Request, UploadFile, WebSocket
+from tests.support.docs_page import choose, expect, send
+from tests.support.waiting import wait_for
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
-app = App(title=MARKUP)
+app = App(title=MARKUP, version="2026.12.27+build.0123456789abcdef0123456789abcdef01234567", docs=True)
+calls = []
 
 
 @dataclass
@@ -40,13 +40,12 @@ async def markup() -> HTMLResponse:
     return HTMLResponse(MARKUP)
 
 
-@app.get("/events")
-async def events() -> EventSourceResponse:
-    async def endless():
-        yield "first"
-        await asyncio.Event().wait()
-
-    return EventSourceResponse(endless())
+@app.post("/count")
+async def count(request: Request, slow: bool = False) -> dict:
+    calls.append(request.headers)
+    while slow and calls:
+        await asyncio.sleep(0.01)
+    return {"calls": len(calls), "filler": list(range(100))}
 
 
 @app.websocket("/rooms/{room}")
@@ -55,30 +54,10 @@ async def chat(ws: WebSocket, room: str):
     await ws.close(4000, "done")
 
 
-add_docs(app, True)
-
-
 @pytest.fixture
-def page(serve, browser):
-    """The docs page, which must raise no error and ask nothing of another server."""
-    url, page, problems = serve(app).url, browser.new_page(), []
-    expect.set_options(timeout=20_000)
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("request", lambda request: request.url.startswith(url) or problems.append(request.url))
-    page.goto(f"{url}/docs")
-    yield page
-    page.close()
-    assert not problems
-
-
-def choose(page, path):
-    page.get_by_role("link", name=path).click()
-    expect(page.locator("main .line code").first).to_contain_text(path)
-
-
-def send(page):
-    page.get_by_role("button", name="Send").click()
-    return page.locator(".console .output")
+def page(open_docs):
+    calls.clear()
+    return open_docs(app)
 
 
 def test_the_consoles_send_parameters_json_and_files(page):
@@ -101,26 +80,101 @@ def test_the_consoles_send_parameters_json_and_files(page):
 
 
 def test_markup_is_shown_as_text(page):
+    page.fill("#filter", "MARKUP")
+    expect(page.locator("nav a:visible")).to_have_count(1)
     choose(page, "/markup")
     expect(page.locator("h1")).to_have_text(MARKUP)
     expect(page.locator("h2")).to_have_text("<b>Summary</b>")
     expect(send(page)).to_have_text(MARKUP)
 
 
-def test_events_are_shown_as_they_arrive(page):
-    page.fill("#filter", "EVENTS")
-    expect(page.locator("nav a:visible")).to_have_count(1)
-    choose(page, "/events")
-    expect(send(page)).to_contain_text("data: first")
-    page.get_by_role("button", name="Stop").click()
-    expect(page.get_by_role("button", name="Stop")).to_be_hidden()
-
-
 def test_the_websocket_console_logs_messages_as_text_and_the_close(page):
-    choose(page, "/rooms")
+    choose(page, "/rooms/{room}")
     page.fill("[name=room]", "tea")
-    page.get_by_role("button", name="Connect").click()
+    page.fill("#headers", "X-Key: shared")
+    page.get_by_role("button", name="Connect").dblclick()
     page.get_by_label("Message").fill(MARKUP)
     send(page)
     expect(page.locator(".received pre")).to_have_text(f"tea: {MARKUP}")
     expect(page.locator(".closed pre")).to_have_text("4000 done")
+    expect(page.locator(".note pre")).to_contain_text("no header")
+
+
+def test_one_gesture_sends_one_request(page):
+    choose(page, "/count")
+    button, output = page.get_by_role("button", name="Send"), page.locator(".output")
+    button.hover()
+    for click_count in (1, 2):  # a double click, with the answer between its halves
+        page.mouse.down(click_count=click_count)
+        page.mouse.up(click_count=click_count)
+        expect(output).to_contain_text('"calls": 1')
+    for _ in range(3):  # a key that is held down
+        page.keyboard.down("Enter")
+        expect(output).to_contain_text('"calls": 2')
+    page.keyboard.up("Enter")
+
+    page.select_option("[name=slow]", "true")
+    for _ in range(2):  # an impatient second try
+        button.press("Enter")
+    wait_for(lambda: len(calls) == 3)
+    page.get_by_role("button", name="Stop").click()
+    expect(page.locator(".result")).to_have_text("Stopped.")
+    page.select_option("[name=slow]", "")
+    expect(send(page)).to_contain_text('"calls": 4')
+    calls.clear()
+
+
+def test_headers_that_cannot_be_sent_are_named(page):
+    choose(page, "/count")
+    page.fill("#headers", "Cookie: a=1\nX-Key: kept\nSec-Mine: 1\nUser-Agent: mine")
+    expect(send(page)).to_be_visible()
+    assert calls[0]["x-key"] == "kept"
+    sent = {"Cookie": "a=1", "Sec-Mine": "1", "User-Agent": "mine"}
+    dropped = [name for name, value in sent.items() if calls[0].get(name) != value]
+    expect(page.locator(".notice")).to_contain_text(f": {', '.join(dropped)}.")
+    page.fill("#headers", "X-Key: 茶")
+    send(page)
+    expect(page.locator(".result")).to_contain_text('X-Key cannot hold "茶"')
+
+
+def test_a_token_goes_to_the_routes_that_need_one_and_no_other(open_docs):
+    guarded = App(docs=True)
+
+    @guarded.get("/public")
+    @guarded.get("/mine")
+    @guarded.get("/yours")
+    async def show(request: Request) -> str:
+        return request.headers.get("authorization", "none")
+
+    @guarded.get("/openapi.json", include_in_schema=False)
+    async def description():
+        from framework.web.openapi.description import describe
+
+        api = describe(guarded.routes, "API", "1")
+        api["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
+        for path in ("/mine", "/yours"):
+            api["paths"][path]["get"]["security"] = [{"bearer": []}]
+        return api
+
+    page = open_docs(guarded)
+    choose(page, "/mine")
+    page.get_by_label("Bearer token").fill(" bearer abc ")
+    expect(send(page)).to_have_text("Bearer abc")
+    choose(page, "/yours")
+    expect(page.get_by_label("Bearer token")).to_have_value(" bearer abc ")
+    expect(send(page)).to_have_text("Bearer abc")
+    choose(page, "/public")
+    expect(send(page)).to_have_text("none")
+
+
+def test_on_a_phone_every_route_and_the_result_can_be_seen(open_docs):
+    page = open_docs(app, {"width": 360, "height": 640})
+    expect(page.locator("h1")).to_have_text(MARKUP)
+    assert page.locator("h1").bounding_box()["width"] > 250
+    page.get_by_role("button", name="Routes (6)").click()
+    assert page.locator("nav").evaluate("nav => nav.scrollHeight === nav.clientHeight")
+    choose(page, "/count")
+    expect(page.locator("nav")).to_be_hidden()
+    expect(send(page)).to_be_in_viewport(ratio=1)
+    expect(page.locator(".result .pill")).to_be_in_viewport()
+    assert page.evaluate("document.documentElement.scrollWidth") == 360

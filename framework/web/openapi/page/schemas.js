@@ -1,22 +1,15 @@
-// Showing JSON Schemas. Text enters the page only through `element`, which never parses it as markup.
+// A route's reference, from its description and the JSON Schemas in that.
 
-let components = {};
+let api = {}; // the OpenAPI document
 
-function element(tag, attributes, ...children) {
-  const node = document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") node.addEventListener(name, value);
-    else if (value !== false && value != null) node.setAttribute(name, value);
-  }
-  node.append(...children.flat().filter(Boolean));
-  return node;
-}
-
-const span = (kind, text) => text && element("span", { class: kind }, text);
-const pill = (text, tone = text) => element("span", { class: "pill", "data-tone": tone }, text);
 const nameOf = (schema) => schema.$ref?.split("/").pop();
-const resolve = (schema) => (schema.$ref ? { ...components[nameOf(schema)], ...schema } : schema);
+const resolve = (schema) => (schema.$ref ? { ...api.components.schemas[nameOf(schema)], ...schema } : schema);
 const optionsOf = (schema) => schema.anyOf ?? schema.oneOf;
+
+function needsToken(route) {
+  const names = (route.security ?? api.security ?? []).flatMap(Object.keys);
+  return names.some((name) => api.components?.securitySchemes?.[name]?.scheme?.toLowerCase() === "bearer");
+}
 
 function typeName(schema) {
   if (schema.$ref && !resolve(schema).enum) return nameOf(schema);
@@ -39,14 +32,14 @@ const RULES = {
 function rules(schema) {
   const all = Object.assign({}, ...(optionsOf(schema) ?? []), schema);
   const stated = Object.entries(RULES).filter(([key]) => key in all);
-  return stated.map(([key, words]) => `${words} ${JSON.stringify(all[key])}`).join(" · ");
+  return stated.map(([key, words]) => `${words} ${key === "pattern" ? all[key] : JSON.stringify(all[key])}`).join(" · ");
 }
 
 // `within` names the classes around this one, as a class may contain itself.
 function fieldRow(name, schema, required, within = []) {
-  const heading = [element("b", {}, name), element("code", { class: "type" }, typeName(schema))];
+  const title = [element("b", {}, name), element("code", { class: "type" }, typeName(schema))];
   return element("div", { class: "field" },
-    element("div", { class: "line" }, heading, required && span("required", "required"), span("faint", rules(schema))),
+    element("div", { class: "line" }, title, required && span("required", "required"), span("faint", rules(schema))),
     schema.description && element("p", { class: "faint" }, schema.description),
     fieldRows(schema, within));
 }
@@ -64,42 +57,29 @@ function fieldRows(schema, within = []) {
   return [element("div", { class: "fields" }, rows)];
 }
 
-function example(schema, within = []) {
-  if (within.includes(nameOf(schema))) return undefined;
-  if (schema.$ref) within = [...within, nameOf(schema)];
-  schema = resolve(schema);
-  const inner = (each) => example(each, within);
-  for (const given of [schema.examples?.[0], schema.default, schema.const, schema.enum?.[0]]) {
-    if (given !== undefined) return given;
-  }
-  if (optionsOf(schema)) return optionsOf(schema).map(inner).find((each) => each != null) ?? null;
-  if (schema.prefixItems) return schema.prefixItems.map(inner);
-  const now = new Date().toISOString();
-  const texts = { "date-time": now, date: now.slice(0, 10), time: now.slice(11, 19), decimal: "0",
-    uuid: "00000000-0000-0000-0000-000000000000" };
-  switch (schema.type) {
-    case "object": return Object.fromEntries(Object.entries(schema.properties ?? {}).map(([k, v]) => [k, inner(v)]));
-    case "array": return [inner(schema.items ?? {})].filter((each) => each != null);
-    case "integer": case "number": return schema.minimum ?? (schema.exclusiveMinimum ?? -1) + 1;
-    case "boolean": return false;
-    case "string": return texts[schema.format] ?? "text";
-    default: return null;
-  }
-}
-
-// Lays JSON out token by token, since parsing it would round integers beyond 2 ** 53.
-function highlight(json) {
-  const fragment = document.createDocumentFragment();
-  const tokens = json.match(/"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s{}[\],:"]+/g) ?? [];
-  let depth = 0;
-  const newline = (step) => "\n" + "  ".repeat((depth = Math.max(0, depth + step)));
-  tokens.forEach((token, index) => {
-    if (token === "{" || token === "[") fragment.append(token + newline(1));
-    else if (token === "}" || token === "]") fragment.append(newline(-1) + token);
-    else if (token === ",") fragment.append(token + newline(0));
-    else if (token === ":") fragment.append(": ");
-    else if (tokens[index + 1] === ":") fragment.append(span("json-key", token));
-    else fragment.append(span(token[0] === '"' ? "json-string" : "json-other", token));
+function reference(route) {
+  const places = { path: "Path", query: "Query", header: "Headers", cookie: "Cookies" };
+  const parameters = Object.entries(places).flatMap(([place, title]) => {
+    const rows = route.parameters.filter((each) => each.in === place)
+      .map((each) => fieldRow(each.name, each.schema, each.required));
+    return rows.length ? [heading(title), element("div", { class: "fields" }, rows)] : [];
   });
-  return fragment;
+  const outcome = (label, content = {}) => {
+    const kinds = Object.entries(content).filter(([type]) => type !== "*/*");
+    const names = kinds.map(([type, { schema }]) => (schema && type.endsWith("json") ? typeName(schema) : type));
+    return element("div", { class: "outcome" },
+      element("div", { class: "line" }, label, element("code", {}, names.join(" | "))),
+      kinds.flatMap(([, { schema }]) => fieldRows(schema ?? {})));
+  };
+  const responses = Object.entries(route.responses ?? {}).filter(([status]) => status !== "default")
+    .map(([status, each]) => outcome(pill(`${status} ${each.description}`, status[0]), each.content));
+  const body = route.requestBody;
+  return element("section", {},
+    element("h2", {}, route.summary ?? route.path),
+    element("div", { class: "line" }, pill(route.method), element("code", {}, route.path)),
+    route.description && element("p", { class: "prose" }, route.description),
+    needsToken(route) && [heading("Authorization"), element("p", { class: "field" }, "A bearer token")],
+    parameters,
+    body && [heading("Body"), outcome(span("faint", body.description), body.content)],
+    responses.length > 0 && [heading("Responses"), ...responses]);
 }
