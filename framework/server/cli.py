@@ -57,12 +57,14 @@ def run_command(app: str, reload: bool, **flags: Any) -> None:
 
 @main.command("dev")
 @click.argument("app", metavar="[MODULE:APP]", required=False)
+@click.option("--watch", metavar="PATTERN", multiple=True, help="Also reload for these: ../lib, '*.md'.")
+@click.option("--ignore", metavar="PATTERN", multiple=True, help="Never reload for these: uploads, '*.html'.")
 @_with_settings(without=_FIXED_IN_DEV)
-def dev_command(app: str | None, **flags: Any) -> None:
+def dev_command(app: str | None, watch: tuple[str, ...], ignore: tuple[str, ...], **flags: Any) -> None:
     """Serve an app while you work on it.
 
     It reloads when you save, and shows errors in the browser. Unless told, it serves app:app or main:app.
     """
     from framework.server.dev.boss import develop
 
-    develop(app, **_given(flags), **_FIXED_IN_DEV)
+    develop(app, watch, ignore, **_given(flags), **_FIXED_IN_DEV)

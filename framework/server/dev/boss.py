@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from framework.server.boss.handle import WorkerHandle
 from framework.server.boss.process_handle import ProcessHandle, Program
 from framework.server.boss.supervisor import Supervisor
 from framework.server.dev import pages
+from framework.server.dev.files import ProjectFiles
 from framework.server.dev.watcher import Watcher
 from framework.server.dev.worker import HOOKS, DevApplication
 from framework.server.errors import StartupError
@@ -25,15 +26,18 @@ _USUAL_PLACES = {"app.py": "app", "app/__init__.py": "app", "main.py": "main", "
 _BINDS_APP = re.compile(rb"^(?:app\s*[:=]|from .* import .*\bapp\b)", re.MULTILINE)
 
 
-def develop(target: str | None, **settings: Any) -> None:
+def develop(
+    target: str | None, watch: Iterable[str] = (), ignore: Iterable[str] = (), **settings: Any
+) -> None:
     def changed(paths: list[str]) -> None:
         others = f" and {len(paths) - 1} more" if paths[1:] else ""
         logger.info("%s%s changed.", os.path.relpath(paths[0]), others)
         server.reload()
 
     try:
+        files = ProjectFiles(os.getcwd(), watch, ignore)
         server = DevServer(target or find_app(), Settings.load(**settings))
-        with Watcher(os.getcwd(), changed):
+        with Watcher(files, changed):
             serve(server)
     except StartupError as error:
         raise SystemExit(f"Error: {error}") from None
