@@ -1,18 +1,23 @@
 """The server's logging: its two formats, and the access log."""
 
 import logging
+import reprlib
 import time
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from framework.http.json import encode_json
+import msgspec
+
 from framework.http.request import Request
 from framework.server.settings import Settings
 
+_parent_logger = logging.getLogger("framework")
 logger = logging.getLogger("framework.server")
 access_logger = logging.getLogger("framework.access")
 
 _ACCESS_FORMAT = "%(client)s %(method)s %(target)s %(status)d %(duration_ms).1fms"
+_RECORD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}  # any other is from `extra=`
+_encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
 class TextFormatter(logging.Formatter):
@@ -41,7 +46,20 @@ class JsonFormatter(logging.Formatter):
             entry.update(record.args)
         if record.exc_info:
             entry["exception"] = valid_text(self.formatException(record.exc_info))
-        return encode_json(entry).decode()
+        if record.stack_info:
+            entry["stack"] = valid_text(record.stack_info)
+        for name in sorted(vars(record).keys() - _RECORD_ATTRIBUTES, key=str):
+            key = f"extra_{name}" if name in entry else valid_text(str(name))
+            entry[key] = _encode_extra(vars(record)[name])
+        return _encode(entry).decode()
+
+
+def _encode_extra(value: object) -> msgspec.Raw | str:
+    """A value that JSON cannot hold must not cost us the rest of the line."""
+    try:
+        return msgspec.Raw(_encode(value))
+    except Exception:
+        return valid_text(value if isinstance(value, str) else reprlib.repr(value))
 
 
 def valid_text(text: str) -> str:
@@ -53,7 +71,19 @@ def configure_logging(settings: Settings) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter() if settings.log_format == "json" else TextFormatter())
     logging.basicConfig(handlers=[handler])
-    logging.getLogger("framework").setLevel(settings.log_level.upper())
+    _parent_logger.setLevel(settings.log_level.upper())
+    revive_loggers()
+
+
+def revive_loggers() -> None:
+    """By default `dictConfig` and `fileConfig` disable every logger that exists, and ours always do by then.
+
+    That shows in the parent of ours being disabled too. One that the app has disabled by name stays so.
+    """
+    if _parent_logger.disabled:
+        for name, each in list(logging.root.manager.loggerDict.items()):
+            if name.partition(".")[0] in ("framework", "asyncio") and isinstance(each, logging.Logger):
+                each.disabled = False
 
 
 def log_access(request: Request, status: int) -> None:

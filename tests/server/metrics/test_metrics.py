@@ -1,4 +1,4 @@
-"""Metrics, the health check and logs."""
+"""Metrics and the health check."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.server.support import connect, edit, get, read_response, send_get
+from tests.server.support import connect, get, read_response, send_get
 from tests.support.waiting import wait_for
 
 parser = pytest.importorskip("prometheus_client.parser")
@@ -91,35 +91,6 @@ def test_health_fails_during_a_drain(run):
         server.signal(signal.SIGTERM)
         server.expect("Draining")
         assert health(server) == (503, "draining")
-
-
-def test_the_access_log_has_a_line_per_request(run):
-    server = run("--access-log")
-    get(server.port, "/nowhere?q=%0A")
-    server.expect(r"INFO +127\.0\.0\.1 GET /nowhere\?q=%0A 404 [\d.]+ms\n")
-
-
-def test_json_logs_are_one_object_a_line(run, project):
-    edit(project / "main.py", "os.write(1,", "(1,")
-    server = run("--access-log", "--log-format", "json")
-    get(server.port, "/crash?message=two%0Alines")
-    server.expect("duration_ms.*\n")
-    entries = {entry["logger"]: entry for entry in map(json.loads, server.output.splitlines())}
-    assert entries["framework.http"]["exception"].endswith("ValueError: two\nlines")
-    assert entries["framework.access"].items() >= {"level": "info", "method": "GET", "status": 500}.items()
-    assert entries["framework.server"]["pid"] == server.process.pid
-
-
-def test_an_app_that_sets_up_logging_keeps_its_format(run, project):
-    edit(
-        project / "main.py",
-        "app = App(",
-        "import logging\nlogging.basicConfig(format='own %(message)s')\napp = App(",
-    )
-    server = run("--access-log")
-    get(server.port)
-    server.expect("own 127.0.0.1 GET / 200")
-    assert server.output.count("GET /") == 1
 
 
 def test_an_app_may_have_a_stage_called_metrics(run, project):
