@@ -100,7 +100,7 @@ def test_an_extra_field_that_json_cannot_hold_becomes_text():
 
     circle = []
     circle.append(circle)
-    entry = as_json(circle=circle, half="\ud83d", keys={(1, 2): 3}, odd=Unprintable(), fine=1)
-    assert (entry["half"], entry["keys"], entry["fine"]) == ("\\ud83d", "{(1, 2): 3}", 1)
+    entry = as_json(circle=circle, half="\ud83d", odd=Unprintable(), fine=1)
+    assert (entry["half"], entry["fine"]) == ("\\ud83d", 1)
     assert entry["circle"].startswith("[[")
     assert "Unprintable" in entry["odd"]

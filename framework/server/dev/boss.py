@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ _BINDS_APP = re.compile(rb"^(?:app\s*[:=]|from .* import .*\bapp\b)", re.MULTILI
 
 
 def develop(
-    target: str | None, watch: Iterable[str] = (), ignore: Iterable[str] = (), **settings: Any
+    target: str | None, watch: Sequence[str] = (), ignore: Sequence[str] = (), **settings: Any
 ) -> None:
     def changed(paths: list[str]) -> None:
         others = f" and {len(paths) - 1} more" if paths[1:] else ""

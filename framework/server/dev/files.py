@@ -3,7 +3,7 @@
 import hashlib
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import takewhile
@@ -11,6 +11,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from framework.server.errors import StartupError
+from framework.server.logs import logger
 
 _USUAL_SUFFIXES = (".py", ".html", ".jinja", ".jinja2", ".j2", ".toml", ".yaml", ".yml", ".ini", ".env")
 _NOT_PROJECT = {"__pycache__", "node_modules", "site-packages"}
@@ -53,18 +54,20 @@ class _Stamp(NamedTuple):
 class ProjectFiles:
     """The usual kinds of file under `root`, and those that `watch` matches, less those that `ignore` does."""
 
-    def __init__(self, root: str, watch: Iterable[str] = (), ignore: Iterable[str] = ()) -> None:
+    def __init__(self, root: str, watch: Sequence[str] = (), ignore: Sequence[str] = ()) -> None:
         self._root = root
         self._watch = [Pattern(_anchored(text, root), root) for text in watch]
         self._ignore = [Pattern(text, root) for text in ignore]
         for pattern in self._watch:
             if not os.path.exists(pattern.base):
-                raise StartupError(
-                    f"--watch names {os.path.relpath(pattern.base, root)}, which does not exist."
-                )
+                missing = os.path.relpath(pattern.base, root)
+                raise StartupError(f"--watch names {missing}, which does not exist.")
         self.directories: set[str] = set()
         self._stamps: dict[str, _Stamp] = {}
-        self.scan()
+        found = self.scan()
+        for text, pattern in zip(watch, self._watch, strict=True):
+            if not any(map(pattern.covers, found)):
+                logger.warning("--watch %s matches no file yet.", text)
 
     def counts(self, path: str) -> bool:
         if self.ignores(path):

@@ -66,12 +66,13 @@ def test_watch_adds_files_and_ignore_takes_them_away(tmp_path, watch, ignore, di
 
 def test_the_flags_reach_the_watcher(dev, project):
     write(project / "../lib/words.txt")
-    server = dev("--ignore", "uploads", "--watch", "../lib")
+    server = dev("--ignore", "uploads", "--watch", "../lib", "--watch", "templats")
     assert get(server.port) == (200, "one")
     write(project / "uploads/report.html")
     write(project / "../lib/words.txt", "new")
     server.expect(r"\.\./lib/words\.txt changed")
     assert "report.html" not in server.output
+    assert server.output.count("matches no file") == server.output.count("--watch templats matches") == 1
 
 
 def test_a_path_to_watch_must_exist(dev):
