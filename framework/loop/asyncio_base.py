@@ -10,6 +10,7 @@ import selectors
 import sys
 import weakref
 from abc import abstractmethod
+from asyncio import Task
 from asyncio.format_helpers import _format_callback_source
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator
@@ -104,6 +105,26 @@ class AsyncioBase(asyncio.SelectorEventLoop):
         # This also makes the socket pair that signals wake the loop through: an eventfd cannot do that.
         super().__init__(SelectorAdapter(poller, self))
 
+    # `nest_asyncio.apply()` puts a copy of asyncio's cycle, which finds no work here and waits for ever, on
+    # our class and on the class that we inherit from. It also swaps in a `Task` that `current_task` cannot
+    # see since Python 3.14. This mark keeps it off our class, and the next three keep what it would replace.
+    _nest_patched = True
+    run_until_complete = asyncio.BaseEventLoop.run_until_complete
+
+    def _check_running(self) -> None:
+        if self.is_running():
+            raise RuntimeError(
+                "This event loop is already running, and cannot be nested, even with nest_asyncio. "
+                "Use await, or call this from a plain def handler or through asyncio.to_thread."
+            )
+        if asyncio._get_running_loop() is not None:
+            raise RuntimeError("Cannot run the event loop while another loop is running")
+
+    def create_task(self, coro: Any, **options: Any) -> Task[Any]:
+        if self._checking or self.get_task_factory():
+            return super().create_task(coro, **options)
+        return Task(coro, loop=self, **options)
+
     def __del__(self) -> None:
         if hasattr(self, "_signal_handlers"):  # or else the constructor failed
             super().__del__()
@@ -167,8 +188,6 @@ class AsyncioBase(asyncio.SelectorEventLoop):
 
     @contextmanager
     def _as_running_loop(self) -> Iterator[None]:
-        if asyncio._get_running_loop() is not None:
-            raise RuntimeError("Cannot run the event loop while another loop is running")
         hooks = sys.get_asyncgen_hooks()
         sys.set_asyncgen_hooks(firstiter=self._generators.add, finalizer=self._finalize_generator)
         asyncio._set_running_loop(self)

@@ -101,8 +101,7 @@ class EventLoop(AsyncioBase):
 
     def run_forever(self) -> None:
         self._check_open()
-        if self._looping:
-            raise RuntimeError("This event loop is already running")
+        self._check_running()
         with self._as_running_loop():
             self._looping, self.thread_id = True, get_ident()
             try:

@@ -19,7 +19,7 @@ from framework.server.backplanes import open_backplane
 from framework.server.hooks import Hooks
 from framework.server.ipc import link
 from framework.server.loader import describe_failure
-from framework.server.logs import logger, valid_text
+from framework.server.logs import logger, revive_loggers, valid_text
 from framework.server.settings import Settings
 from framework.server.worker.assembly import Assembly
 from framework.server.worker.memory import Reclaimer
@@ -77,6 +77,7 @@ class Worker:
             self._assembly = Assembly(app, self.settings, self._runner, self._hooks)
             async with self._deadline, app.running(self._runner, self._backplane):
                 self._ready = True
+                revive_loggers()  # the lifespan may have configured logging
                 self.link.write(link.Ready(self._hooks.on_ready(app, self._runner)))
                 await self._leaving.wait()
                 await self._drain()

@@ -1,0 +1,43 @@
+"""Libraries that change the process under a worker."""
+
+import signal
+
+import pytest
+
+from tests.server.support import edit, get
+
+NESTING = """
+@app.get("/in-thread")
+def in_thread():
+    return asyncio.run(version())
+
+
+@app.get("/nested")
+async def nested():
+    return asyncio.run(version())
+
+
+@app.get("/timeout")
+async def timeout():
+    async with asyncio.timeout(10):
+        return await asyncio.create_task(asyncio.wait_for(version(), 10))
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "worker_type"),
+    [("VERSION = ", "process"), ("VERSION = ", "thread"), ('say(f"starting', "process")],
+    ids=["at import", "at import with threads", "in the lifespan"],
+)
+def test_an_app_that_applies_nest_asyncio_is_served_but_cannot_nest(run, project, line, worker_type):
+    edit(project / "main.py", line, f"import nest_asyncio; nest_asyncio.apply(); {line}")
+    with (project / "main.py").open("a") as source:
+        source.write(NESTING)
+    server = run("--worker-type", worker_type)
+    for path in ("/", "/timeout", "/in-thread"):
+        assert get(server.port, path) == (200, "one"), path
+    assert get(server.port, "/nested")[0] == 500
+    server.expect("cannot be nested, even with nest_asyncio")
+    assert get(server.port) == (200, "one")
+    server.signal(signal.SIGTERM)
+    assert server.wait() == 0
