@@ -19,6 +19,8 @@ from typing import Any, ClassVar
 
 logger = logging.getLogger("framework.runner")
 
+HANDLER_THREADS = 40  # of each worker, for its plain `def` handlers
+
 
 class Runner:
     """Starts the work of one loop, and knows what is still running there."""

@@ -37,9 +37,7 @@ class Ticket(Base):
 
 
 async def lifespan(app: App) -> AsyncIterator[dict]:
-    # A request keeps its connection while it waits for a thread, so a bound here could leave every thread
-    # waiting for a connection. SQLite's are cheap.
-    engine = create_engine(f"sqlite:///{os.environ.get('DESK_DB', 'desk.db')}", max_overflow=-1)
+    engine = create_engine(f"sqlite:///{os.environ.get('DESK_DB', 'desk.db')}")
     event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA foreign_keys = ON"))
     with engine.begin() as connection:
         connection.exec_driver_sql("BEGIN IMMEDIATE")  # workers start together, and one makes the tables

@@ -14,7 +14,7 @@ from framework.channel import Channel, ChannelPipeline
 from framework.channel.link import open_link
 from framework.http.service import GoAway
 from framework.loop.event_loop import running_loop
-from framework.runner import Runner
+from framework.runner import HANDLER_THREADS, Runner
 from framework.server.backplanes import open_backplane
 from framework.server.hooks import Hooks
 from framework.server.ipc import link
@@ -24,7 +24,6 @@ from framework.server.settings import Settings
 from framework.server.worker.assembly import Assembly
 from framework.server.worker.memory import Reclaimer
 
-_POOL_SIZE = 40  # threads for plain `def` handlers
 _CLOSED_REPORT_DELAY = 0.005  # closes are reported to the boss in batches
 _RESTARTS_PER_SECOND = 500  # across the server, when a reload sends clients away
 _TICK = 0.01
@@ -55,7 +54,7 @@ class Worker:
         self.loop = running_loop()
         self.loop.survives_exit = True
         self._runner = Runner(self.loop)
-        self.loop.set_default_executor(ThreadPoolExecutor(_POOL_SIZE, thread_name_prefix="handler"))
+        self.loop.set_default_executor(ThreadPoolExecutor(HANDLER_THREADS, thread_name_prefix="handler"))
         self.link = open_link(self.loop, control, link.ToWorker, self._receive, self._boss_gone)
         self._backplane = open_backplane(settings, hub)
         self._channels: set[Channel] = set()

@@ -6,6 +6,7 @@ The source of arguments is whatever the binders read: a request here, but a mess
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
+from itertools import dropwhile
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from framework.http.errors import HTTPException
@@ -13,6 +14,7 @@ from framework.http.json.models import validator
 from framework.web.binding.generators import Enter, entering
 from framework.web.binding.graph import Graph, Node, blaming_dependency
 from framework.web.binding.signatures import Signature
+from framework.web.binding.turns import last_in_thread, take_turn
 from framework.web.threads import call_any, is_async
 
 Source = TypeVar("Source", contravariant=True)
@@ -53,7 +55,9 @@ class Resolver(Generic[Source]):
         receive: Callable[[Source], Awaitable[object]] | None = None,
     ) -> None:
         self._steps = [_step(node, bind, node is graph.handler) for node in graph.nodes]
-        self._first_generator = next((step.node for step in self._steps if step.enter), None)
+        holding = [step.node for step in dropwhile(lambda step: not step.enter, self._steps)]
+        self._first_generator = holding[0] if holding else None
+        self._last_in_thread = last_in_thread(holding)
         self._receive = receive
         self.needs_exits = self._first_generator is not None
         self.given = {cls for node in graph.nodes for cls in node.signature.given.values()}
@@ -61,6 +65,7 @@ class Resolver(Generic[Source]):
     async def arguments(self, source: Source, given: Mapping[type, object], exits: Exits) -> dict[str, Any]:
         """A function's own input is checked only after its dependencies have run, so guards answer first."""
         results: dict[object, Any] = {**given}  # type: ignore[dict-item]
+        turn = None
         for read, read_body, inputs, node, call, enter in self._steps:
             values = read(source)
             if read_body:
@@ -71,9 +76,14 @@ class Resolver(Generic[Source]):
             if call:
                 results[node] = await call(**values)
             elif enter:
-                if self._receive and node is self._first_generator:
-                    await self._receive(source)
+                if node is self._first_generator:
+                    if self._receive:
+                        await self._receive(source)
+                    if self._last_in_thread:
+                        turn = await take_turn(exits.brief)
                 results[node] = await enter(values, exits.brief if node.brief else exits.lasting)
+            if turn and node is self._last_in_thread and (call or enter):  # a handler's is still to come
+                await turn.aclose()
         return values
 
 

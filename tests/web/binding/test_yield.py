@@ -211,6 +211,51 @@ def test_clean_ups_run_while_every_thread_waits_for_what_they_hold(app, start):
         assert set(pool.map(lambda _: client.get("/").status_code, range(60))) == {204}
 
 
+@pytest.mark.parametrize("plain_handler", [True, False])
+def test_a_request_that_holds_a_connection_gets_a_thread_in_any_crowd(app, start, held, plain_handler):
+    only_connection = threading.Semaphore()
+
+    async def session(_: Annotated[None, Depends(held)]):
+        yield
+        only_connection.release()
+
+    def first_query(_: Annotated[None, Depends(session)]):
+        assert only_connection.acquire(timeout=15)
+
+    async def between():
+        await asyncio.sleep(0.01)
+
+    def last_query(): ...
+
+    async def on_loop(_: Annotated[None, Depends(last_query)]): ...
+
+    app.get("/", dependencies=[Depends(first_query), Depends(between)])(
+        last_query if plain_handler else on_loop
+    )
+    client = start(app)
+    with ThreadPoolExecutor(70) as pool:
+        assert set(pool.map(lambda _: client.get("/").status_code, range(70))) == {204}
+
+
+def test_a_handler_on_the_loop_and_a_stream_keep_nobody_waiting(app, start, held):
+    all_waiting, all_streaming = asyncio.Barrier(50), asyncio.Barrier(50)
+
+    async def pieces():
+        await asyncio.wait_for(all_streaming.wait(), 15)
+        yield "done"
+
+    @app.get("/wait", dependencies=[Depends(held)])
+    async def wait():
+        await asyncio.wait_for(all_waiting.wait(), 15)
+        return "done"
+
+    app.get("/stream", dependencies=[Depends(held)])(lambda: StreamingResponse(pieces()))
+    client = start(app)
+    with ThreadPoolExecutor(50) as pool:
+        for path in ("/wait", "/stream"):
+            assert {each.text for each in pool.map(client.get, [path] * 50)} == {"done"}
+
+
 def test_a_slow_upload_holds_nothing(app, serve, held, events):
     async def guard():
         events.append("guard")
