@@ -22,6 +22,7 @@ PAGE_COUNT, PAGE_SIZE = 256, 256 * 1024  # a page of history ends at whichever c
 # What a stored message, a room that has any, and a key count for against that size, besides their text.
 ENTRY_OVERHEAD, ROOM_OVERHEAD, KEY_COST = 200, 1200, 400
 KEY_LIFE = 300.0
+MIN_KEYS = 1000
 SIGNAL_BACKLOG = 1024**2  # signals are dropped while this many bytes wait between a worker and the backplane
 EMPTY_ROOM_LIFE = 30.0  # so that a quiet room keeps its epoch while its only members reconnect
 
@@ -216,7 +217,7 @@ class Backplane(Protocol):
 
 def max_keys(history_size: int) -> int:
     """Keys may take half of the history's size, and work even if that is tiny."""
-    return max(history_size // 2 // KEY_COST, 1000)
+    return max(history_size // 2 // KEY_COST, MIN_KEYS)
 
 
 def options_for(name: str, patterns: Mapping[str, RoomOptions]) -> RoomOptions:

@@ -249,6 +249,7 @@ class Feed:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_RETRY_DELAY):
                         await self._changed.wait()
+                await listener.wait_until_ready()
         if self._catching_up.pop(listener, None):
             self._go_live(listener)
         if not (self._behind or self._arriving):

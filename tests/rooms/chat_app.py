@@ -1,6 +1,7 @@
 """The app that the rooms tests serve: every operation on a room, reachable from outside."""
 
 import asyncio
+import json
 import os
 import threading
 from contextlib import asynccontextmanager
@@ -12,6 +13,7 @@ OPTIONS = {
     "short:*": RoomOptions(history=3),
     "brief:*": RoomOptions(history=100, ttl=0.2),
     "grace:*": RoomOptions(leave_grace=30),
+    "quiet:*": RoomOptions(announce=False),
     "blink:*": RoomOptions(leave_grace=0.2),
 }
 
@@ -28,9 +30,11 @@ def create_app():
     app = App(lifespan=lifespan, rooms=OPTIONS)
 
     @app.websocket("/rooms/{name}")
-    async def member(ws: WebSocket, name: str, member: str = "", since: str = "", envelope: bool = True):
+    async def member(
+        ws: WebSocket, name: str, member: str = "", meta: str = "", since: str = "", envelope: bool = True
+    ):
         room = app.room(name)
-        await room.join(ws, member=member or None, since=since, envelope=envelope)
+        await room.join(ws, member=member or None, meta=meta or None, since=since, envelope=envelope)
         async for message in ws:
             if message == "/worker":
                 await ws.send_json({"type": "worker", "data": whoami()})
@@ -40,6 +44,12 @@ def create_app():
             elif message == "/join":
                 await room.join(ws, envelope=envelope)
                 await ws.send_json({"type": "joined"})
+            elif str(message).startswith("/update "):
+                await room.update(ws, json.loads(message.partition(" ")[2]))
+            elif str(message).startswith("/others "):
+                await room.publish(message.partition(" ")[2], exclude=ws)
+            elif str(message).startswith("/typing "):
+                await room.publish(message.partition(" ")[2], exclude=ws, history=False)
             else:
                 try:
                     await room.publish(message)
@@ -58,6 +68,11 @@ def create_app():
     def from_a_thread(name: str, count: int):
         futures = [app.room(name).publish_threadsafe(number) for number in range(count)]
         return [future.result() for future in futures]
+
+    @app.post("/call/{method}")
+    async def call(request: Request, method: str):
+        name, arguments, options = json.loads(await request.body())
+        return [await getattr(app.room(name), method)(*arguments, **options)]
 
     @app.get("/rooms/{name}/members")
     async def members(name: str):

@@ -10,30 +10,7 @@ import pytest
 from websockets.sync.client import connect
 
 from tests.rooms.chat_app import create_app
-from tests.support.command import Command
-from tests.support.programs import free_port, require
-
-
-class RedisServer:
-    def __init__(self, directory):
-        self._program = require("redis-server", "valkey-server")
-        self._directory = directory
-        self.port = free_port()
-        self.url = f"redis://127.0.0.1:{self.port}"
-        self.start()
-
-    def start(self):
-        flags = ["--bind", "127.0.0.1", "--port", self.port, "--save", "", "--dir", self._directory]
-        self.command = Command([self._program, *flags])
-        self.command.expect("Ready to accept")
-
-    def close(self):
-        if self.command:
-            self.command.close()
-        self.command = None
-
-    def client(self):
-        return pytest.importorskip("redis").Redis(port=self.port, host="127.0.0.1")
+from tests.support.redis import RedisServer
 
 
 class Member:
@@ -73,7 +50,7 @@ class Cluster:
         self.urls = [server.url for server in servers]
         self.http = stack.enter_context(httpx.Client(base_url=self.urls[0], timeout=30, verify=False))
         self._stack = stack
-        self._joins = 0
+        self._joins = self._calls = 0
 
     def join(self, room, reads=True, **query):
         url = self.urls[self._joins % len(self.urls)]
@@ -92,13 +69,28 @@ class Cluster:
     def publish_bulk(self, room, count, size):
         return self.http.post(f"/rooms/{room}/bulk?count={count}&size={size}").raise_for_status().json()
 
+    def call(self, method, room, *arguments, **options):
+        """Call a method of the room, on each server in turn. A refusal gives its status and detail."""
+        self._calls += 1
+        url = f"{self.urls[self._calls % len(self.urls)]}/call/{method}"
+        reply = self.http.post(url, content=json.dumps([room, arguments, options]))
+        return reply.json()[0] if reply.is_success else (reply.status_code, reply.json()["detail"])
+
     def members(self, room):
         return self.http.get(f"/rooms/{room}/members").raise_for_status().json()
 
 
 @pytest.fixture
-def redis(stack, tmp_path):
-    return stack.enter_context(closing(RedisServer(tmp_path)))
+def start_redis(stack, tmp_path_factory):
+    def start(*flags, **options):
+        return stack.enter_context(closing(RedisServer(tmp_path_factory.mktemp("redis"), *flags, **options)))
+
+    return start
+
+
+@pytest.fixture
+def redis(start_redis):
+    return start_redis()
 
 
 @pytest.fixture(params=["hub", "redis"])
@@ -108,12 +100,12 @@ def backplane(request):
 
 @pytest.fixture
 def start_cluster(request, stack, serve):
-    """Two thread workers: of one server through its hub, or of two servers through Redis."""
+    """Two thread workers: of one server through its hub, or of two servers through Redis or a URL."""
 
     def start(backplane, **settings):
         if backplane == "hub":
             return Cluster(stack, [serve(create_app(), workers=2, **settings)])
-        url = request.getfixturevalue("redis").url
+        url = request.getfixturevalue("redis").url if backplane == "redis" else backplane
         return Cluster(stack, [serve(create_app(), backplane=url, **settings) for _ in range(2)])
 
     return start

@@ -14,7 +14,11 @@ def require(*names):
     for name in names:
         if path := shutil.which(name, path=search):
             return path
-    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
+    return unavailable(f"{names[0]} is not installed")
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 @contextmanager
