@@ -5,8 +5,10 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from framework.http.errors import too_large
+from framework.http.json.annotations import split
 from framework.http.request import Request
 from framework.http.responses import JSONResponse, Response
+from framework.web.binding.foreign import refuse_foreign
 from framework.web.binding.markers import Overridable
 from framework.web.binding.output import Limit, limiter
 from framework.web.binding.parameters import Arguments
@@ -90,6 +92,7 @@ def _signature(route: Route) -> Signature:
     signature = Signature(route.handler, route.names)
     if isinstance(signature.function, type):
         raise TypeError("a handler is a function, or an object with a __call__ method")
+    refuse_foreign(split(signature.returns)[0])
     check_protocol(signature, WEBSOCKET in route.methods)
     return signature
 

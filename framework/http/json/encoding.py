@@ -1,6 +1,7 @@
 """JSON from any value that FastAPI can send. msgspec writes the common types, and asks here about others."""
 
 import re
+from collections import UserString
 from collections.abc import Awaitable, Collection, ItemsView, Iterator
 from contextlib import suppress
 from datetime import date, time, timedelta
@@ -38,7 +39,7 @@ def _plain(value: Any) -> Any:
     for base, plain in _SUBCLASSES:
         if isinstance(value, base):
             return plain(value)
-    if is_made_from_text(cls):
+    if is_made_from_text(cls) or (cls.__module__.startswith("pydantic_core") and hasattr(cls, "scheme")):
         return str(value)
     if is_pydantic_class(cls):
         return class_adapter(cls).dump_python(value, mode="json", by_alias=True)
@@ -93,6 +94,7 @@ def _without_orm_state(value: Any) -> Any:
 # msgspec writes these types themselves, but not their subclasses, such as `numpy.float64`.
 _SUBCLASSES: list[tuple[Any, Any]] = [
     (str, str.__str__),
+    (UserString, str),  # each of whose letters is another
     (int, int.__int__),
     (float, float.__float__),
     (bytes, bytes),

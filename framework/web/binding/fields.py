@@ -14,7 +14,7 @@ from framework.http.uploads import UploadFile
 from framework.web.binding.markers import Marker
 from framework.web.binding.shapes import is_a, is_structured, items_of, options_of
 from framework.web.binding.signatures import REQUIRED, Parameter
-from framework.web.binding.text import Parse, exact_parser, lenient_parser
+from framework.web.binding.text import Parse, choices_of, exact_parser, lenient_parser
 
 # How much is done to a text before its library sees it. A validator that reads input gets it "raw".
 Style = Literal["exact", "lenient", "raw"]
@@ -34,9 +34,11 @@ class Field:
 
 
 def read_fields(fields: Iterable[Field], noun: str, found: Mapping[str, Any], values: dict[str, Any]) -> None:
-    """Put each field's value into `values`. `found` has a list for each field that takes many."""
+    """Put each field's value into `values`. `found` has a list for a key that any field takes many of."""
     for field in fields:
         text = found.get(field.key)
+        if type(text) is list and not field.many:
+            text = text[-1]
         if text or (text is not None and field.takes_blank):
             try:
                 values[field.name] = field.convert(text)
@@ -99,7 +101,9 @@ def text_field(name: str, key: str, kind: Any, marker: Marker, style: Style) -> 
 
 
 def _is_text(option: Any) -> bool:
-    return option in (str, Any, object) or (is_a(option, str) and not hasattr(option, "__members__"))
+    if choices := choices_of(option):
+        return "" in choices
+    return option in (str, Any, object) or is_a(option, str)
 
 
 def _parser(options: list[Any], key: str, place: str, style: Style) -> Parse:

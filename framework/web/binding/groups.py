@@ -26,9 +26,12 @@ class Group:
         self._convert = converter(parameter.kind)
         records = records_in(parameter.kind)
         describe = _model_fields if needs_pydantic(parameter.kind) else _plain_fields
-        self.fields = [field for each in records for field in describe(each, parameter.marker)]
+        described = [list(describe(each, parameter.marker)) for each in records]
+        self.fields = [field for fields in described for field in fields]
         for field in self.fields:
             field.required &= len(records) == 1
+        # The classes of a union may take one name in different ways, so each class's way is tried.
+        self._readings = [_preferring(fields, self.fields) for fields in described]
         self._keys = {field.name: field.key for field in self.fields}
         self._own = {field.key for field in self.fields}
         self._minds_unknown = any(_minds_unknown(class_of(each)) for each in records)
@@ -37,12 +40,18 @@ class Group:
         is_given = (unclaimed and self._minds_unknown) or not self._own.isdisjoint(found)
         if is_given or self._parameter.default is REQUIRED:
             # A header named x_token must not stand in for X-Token, which a proxy may have set or removed.
-            members = {key: value for key, value in unclaimed.items() if key not in self._keys}
-            read_fields(self.fields, self._noun, found, members)
-            try:
-                values[self._parameter.name] = self._convert(members)
-            except ValueError as error:
-                raise self._refusal(error) from None
+            others = {key: value for key, value in unclaimed.items() if key not in self._keys}
+            refusals = []
+            for fields in self._readings:
+                try:
+                    read_fields(fields, self._noun, found, members := dict(others))
+                    values[self._parameter.name] = self._convert(members)
+                    return
+                except HTTPException as refusal:
+                    refusals.append(refusal)
+                except ValueError as error:
+                    refusals.append(self._refusal(error))
+            raise refusals[0]
 
     def _refusal(self, error: ValueError) -> HTTPException:
         problems = error.problems if isinstance(error, ModelError) else []
@@ -55,6 +64,11 @@ class Group:
             refusal = missing(self._noun, key) if is_missing else invalid(self._noun, key, message)
             sentences.append(refusal.detail.removesuffix(".") + ".")
         return HTTPException(422, " ".join(sentences))
+
+
+def _preferring(own: list[Field], every: list[Field]) -> list[Field]:
+    keys = {field.key for field in own}
+    return [*own, *(field for field in every if field.key not in keys)]
 
 
 def _plain_fields(record: Any, marker: Marker) -> Iterator[Field]:

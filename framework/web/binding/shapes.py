@@ -75,9 +75,6 @@ def _is_custom(cls: Any) -> bool:
 def _described_as(option: Any) -> str | None:
     try:
         schema = adapter(option).json_schema()
-    except (
-        TypeError,
-        RuntimeError,
-    ):  # it has none; which error says so depends on Pydantic's version
+    except (TypeError, RuntimeError):  # it has none; the error depends on Pydantic's version
         return None
     return "object" if "$ref" in schema else schema.get("type")

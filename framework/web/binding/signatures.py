@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import InitVar, dataclass, is_dataclass
 from functools import partial
-from types import NoneType
+from types import NoneType, SimpleNamespace
 from typing import Annotated, Any, get_args, get_type_hints
 
 from framework.http.json.annotations import Contents, split, union
@@ -63,12 +63,10 @@ class Signature:
         self._path_names, self._givable, self._unmarked = path_names, given, unmarked
         try:
             declared = inspect.signature(call).parameters
-            hints = _hints(self.function)
-        except NameError as error:
-            raise TypeError(f"{error}. Define or import it above the handler, at the top level") from None
+        except NameError as error:  # from Python 3.14, which evaluates annotations only now
+            raise _undefined(error) from None
         except ValueError:
             raise TypeError("it has no signature to read. Call it from a function of your own") from None
-        self.returns = hints.get("return", Any)
         for name, each in declared.items():
             if each.kind is each.VAR_KEYWORD and isinstance(self.function, type):
                 continue  # as of a model that allows extra fields
@@ -76,10 +74,25 @@ class Signature:
                 raise TypeError(f"it is called by keyword, so it cannot take {each}")
             if name not in bound:  # what a partial has fixed is not for clients to change
                 with naming(name):
-                    self._add(name, hints.get(name, each.annotation), each.default)
+                    self._add(name, self._annotation(each), each.default)
+
+    @property
+    def returns(self) -> Any:
+        """Read on demand, as a dependency's may name what is imported only for type checkers."""
+        return _hint(self.function, "return", Any)
 
     def at(self, place: str) -> list[Parameter]:
         return [each for each in self.parameters if each.marker.place == place]
+
+    def _annotation(self, parameter: inspect.Parameter) -> Any:
+        """The type of what a dependency gives is not needed, so it too may be for type checkers alone."""
+        try:
+            return _hint(self.function, parameter.name, parameter.annotation)
+        except TypeError:
+            notes = [*split(parameter.annotation)[1], parameter.default]
+            if any(isinstance(each, Dependency) and each.dependency for each in notes):
+                return parameter.annotation
+            raise
 
     def _add(self, name: str, annotation: Any, default: Any) -> None:
         options, notes = split(str if annotation is REQUIRED else annotation)
@@ -201,9 +214,28 @@ def _infer(kind: Any) -> Marker:
     return Query()
 
 
-def _hints(function: Any) -> dict[str, Any]:
-    if not isinstance(function, type):
-        return get_type_hints(function, include_extras=True)
+def _hint(function: Any, name: str, otherwise: Any) -> Any:
+    """One annotation, with the names in it looked up."""
+    try:
+        hints = _class_hints(function) if isinstance(function, type) else _function_hints(function, name)
+    except NameError as error:
+        raise _undefined(error) from None
+    return hints.get(name, otherwise)
+
+
+def _undefined(error: NameError) -> TypeError:
+    return TypeError(f"{error}. Define or import it above the handler, at the top level")
+
+
+def _function_hints(function: Any, name: str) -> dict[str, Any]:
+    """`get_type_hints` fails if any annotation does, so it gets a stand-in that has only this one."""
+    only = {key: hint for key, hint in inspect.get_annotations(function).items() if key == name}
+    parameters = getattr(function, "__type_params__", ())
+    stand_in = SimpleNamespace(__annotations__=only, __wrapped__=function, __type_params__=parameters)
+    return get_type_hints(stand_in, include_extras=True)
+
+
+def _class_hints(function: type) -> dict[str, Any]:
     if hasattr(function, "__pydantic_fields__"):
         return {}  # Pydantic has put them in the signature
     initializer = inspect.getattr_static(function, "__init__")

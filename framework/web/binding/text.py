@@ -28,10 +28,10 @@ _BOOLEANS = {
 
 def exact_parser(options: list[Any]) -> Parse:
     """For msgspec and for strict models, which turn no text into a number themselves."""
-    types = {type(choice) for each in options for choice in _choices(each)}
-    types |= {each for each in options if isinstance(each, type) and not _choices(each)}
+    types = {type(choice) for each in options for choice in choices_of(each)}
+    types |= {each for each in options if isinstance(each, type) and not choices_of(each)}
     parsers: list[Parse] = [_integer] if int in types else []
-    if texts := [each for each in options if not _choices(each) and each not in (int, float, bool)]:
+    if texts := [each for each in options if not choices_of(each) and each not in (int, float, bool)]:
         parsers += [_SPELLINGS.get(each, str) for each in texts]
     else:
         parsers += [parse for cls, parse in ((float, _number), (bool, _boolean), (str, str)) if cls in types]
@@ -40,14 +40,14 @@ def exact_parser(options: list[Any]) -> Parse:
 
 def lenient_parser(options: list[Any]) -> Parse:
     """For Pydantic, which reads text itself. This mends only what having come in a URL has spoilt."""
-    choices = {str(choice).lower(): choice for each in options for choice in _choices(each)}
+    choices = {str(choice).lower(): choice for each in options for choice in choices_of(each)}
     if numbers := {text: choice for text, choice in choices.items() if isinstance(choice, int | float)}:
         return lambda text: numbers.get(text.lower(), text)
     is_moment = any(each in (datetime, time) or _is_pydantic_moment(each) for each in options)
     return _restore_plus if is_moment else str
 
 
-def _choices(option: Any) -> list[Any]:
+def choices_of(option: Any) -> list[Any]:
     values = get_args(option) if get_origin(option) is Literal else option if is_a(option, Enum) else ()
     return [each.value if isinstance(each, Enum) else each for each in values]
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable
+from enum import Enum
 from itertools import chain, count
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin
@@ -61,7 +62,7 @@ def _operation(route: Route, names: tuple[str, ...], schemas: Schemas, schemes: 
     operation = {
         "summary": " ".join(summary.split()) or route.name.replace("_", " ").strip().capitalize(),
         "description": description,
-        "tags": list(route.tags),
+        "tags": [tag.value if isinstance(tag, Enum) else tag for tag in route.tags],
         "parameters": inputs.parameters(dict(zip(route.names, names, strict=True))),
         "requestBody": inputs.body(),
         "security": inputs.security(schemes),

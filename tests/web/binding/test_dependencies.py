@@ -289,3 +289,20 @@ framework.App().get("/")(lambda q="": q)
 sys.exit("framework.web.binding.graph" in sys.modules)
 """
     assert spawn(sys.executable, "-c", program).wait() == 0
+
+
+def test_the_type_of_a_dependencys_result_may_be_known_to_type_checkers_alone(app, start):
+    def session(name: str) -> Iterator[Session]:  # noqa: F821
+        yield name
+
+    def handler(a, b: Session = Depends(session)):  # noqa: F821
+        return [a, b]
+
+    handler.__annotations__["a"] = Annotated["Session", Depends(session)]  # noqa: F821
+    app.get("/")(handler)
+    assert start(app).get("/?name=x").json() == ["x", "x"]
+
+    def guarded(user: CurrentUser): ...  # noqa: F821
+
+    with pytest.raises(TypeError, match="'user': name 'CurrentUser' is not defined"):
+        app.get("/guarded")(guarded)

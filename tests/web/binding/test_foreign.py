@@ -142,3 +142,10 @@ class ModelWithGuard(pydantic.BaseModel):
 def test_a_declaration_that_would_have_no_effect_is_refused(handler, advice):
     with pytest.raises(TypeError, match=advice):
         App().post("/")(handler)
+
+
+def test_a_response_of_fastapis_is_refused_as_a_result_type():
+    def handler() -> fastapi.responses.JSONResponse | None: ...
+
+    with pytest.raises(TypeError, match=r"JSONResponse is FastAPI's.*from framework import Response"):
+        App().get("/")(handler)

@@ -1,6 +1,6 @@
 """Where we differ from FastAPI on purpose. Each case is real, and the docs list it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Annotated, Literal
@@ -27,6 +27,11 @@ class Pet:
 @dataclass
 class Home:
     owner: Person | Pet
+
+
+@dataclass
+class Counted:
+    views: int = field(default=2, init=False)
 
 
 class Strict(pydantic.BaseModel, strict=True):
@@ -122,6 +127,7 @@ def failing_commit(api):
             ["2024-01-01T00:00:00Z"],
         ),
         ("Base64", returning([b"hi"]), {}, ["hi"], ["aGk="]),
+        ("`init=False`", returning(Counted()), {}, {"views": 2}, {}),
         ("NaN", returning([float("nan")]), {}, 500, [None]),
         ("does not raise it again", swallowing, {}, 500, 404),
         ("after `yield`", failing_commit, {}, ["ok"], 409),

@@ -172,12 +172,21 @@ class Card(BaseModel):
 class Invoice(BaseModel):
     method: Literal["invoice"]
     lines: list[str]
+    number: list[int] = []
 
 
 def test_one_of_several_models_in_a_form():
     forms = [{"method": "card", "number": 1}, {"method": "invoice", "lines": "a"}, {"method": "card"}]
+    forms.append({"method": "invoice", "lines": "a", "number": [1, 2]})
     declare = showing(lambda api: Annotated[Card | Invoice, api.Form()])
     assert differences(declare, [{"data": each} for each in forms]) == []
+
+
+def test_a_blank_that_is_one_of_the_choices():
+    class Sorting(BaseModel):
+        by: Literal["", "name"] = "name"
+
+    assert differences(showing(lambda api: Annotated[Sorting, api.Query()]), [{"url": "/?by="}]) == []
 
 
 def test_a_model_as_a_dependency():

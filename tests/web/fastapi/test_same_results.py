@@ -13,6 +13,7 @@ from typing import Annotated, Any
 from uuid import UUID
 
 import pydantic
+import pydantic_core
 import pytest
 
 from tests.support.twins import differences
@@ -94,6 +95,7 @@ VALUES = {
     "Pydantic's types": lambda: [
         pydantic.AnyUrl("https://example.com"),
         pydantic.SecretStr("x"),
+        pydantic_core.Url("https://example.com"),
     ],
     "NumPy": lambda: [numpy.float64(1.5), numpy.str_("a")],
     "mappings of SQLAlchemy": mappings,

@@ -169,3 +169,13 @@ def test_a_field_of_a_dataclass_in_a_body(kind, values):
 )
 def test_a_whole_body(kind, bodies):
     assert differences(showing(lambda api: kind), [{"json": each} for each in bodies] + [{}]) == []
+
+
+def test_a_name_that_is_taken_both_singly_and_as_a_list():
+    def declare(api):
+        def handler(x: int, every: Annotated[list[int], api.Query(alias="x")]):
+            return [x, every]
+
+        return handler
+
+    assert differences(declare, [{"url": "/?x=1&x=2"}, {"url": "/?x=1"}, {"url": "/?x=a"}]) == []

@@ -1,5 +1,6 @@
 """Dependencies and credentials in the description, and what OpenAPI forbids."""
 
+import enum
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -119,3 +120,8 @@ def test_the_description_follows_new_routes_and_is_served_as_the_app_changed_it(
     app.openapi()["info"]["x-logo"] = "logo.png"
     served = start(app).get("/openapi.json").json()
     assert (list(served["paths"]), served["info"]["x-logo"]) == (["/"], "logo.png")
+
+
+def test_a_tag_may_be_a_member_of_an_enum(app):
+    app.get("/", tags=[enum.Enum("Tag", {"ITEMS": "items"}).ITEMS, "shop"])(lambda: None)
+    assert app.openapi()["paths"]["/"]["get"]["tags"] == ["items", "shop"]
