@@ -16,6 +16,7 @@ _HOMES = {
     "Bearer": "web.binding.markers",
     "Body": "web.binding.markers",
     "CORSMiddleware": "web.middleware.cors",
+    "Call": "gateway.peer",
     "ClientDisconnect": "http.errors",
     "Cookie": "web.binding.markers",
     "Depends": "web.binding.markers",
@@ -30,6 +31,7 @@ _HOMES = {
     "JSONResponse": "http.responses",
     "Path": "web.binding.markers",
     "Publisher": "rooms.publisher",
+    "Peer": "gateway.peer",
     "Query": "web.binding.markers",
     "RedirectResponse": "http.responses",
     "Request": "http.request",
@@ -49,6 +51,8 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from framework.gateway.peer import Call as Call
+    from framework.gateway.peer import Peer as Peer
     from framework.http.errors import ClientDisconnect as ClientDisconnect
     from framework.http.errors import HTTPException as HTTPException
     from framework.http.files import FileResponse as FileResponse

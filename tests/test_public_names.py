@@ -13,8 +13,8 @@ from framework.server.settings import options
 
 EXPORTS = {
     "framework": """
-        App BackgroundTasks BackplaneUnavailable Bearer Body CORSMiddleware ClientDisconnect Cookie Depends
-        EventSourceResponse
+        App BackgroundTasks BackplaneUnavailable Bearer Body CORSMiddleware Call ClientDisconnect Cookie
+        Depends EventSourceResponse Peer
         FileResponse Form GZipMiddleware HTMLResponse HTTPException Header InvalidMessage JSONResponse Path
         Publisher Query RedirectResponse Request Response Room RoomEnded RoomEvent RoomOptions Router
         ServerSentEvent
@@ -28,6 +28,7 @@ EXPORTS = {
         EmbeddedChannel IdleHandler LineDecoder LineTooLong ListeningChannel ProxyProtocolDecoder
         ServerBootstrap ServerBootstrapAcceptor StreamChannel TlsHandler
     """,
+    "framework.client": "CallError Client Event Subscription",
     "framework.http": "END_OF_BODY BodyChunk RequestHead",
     "framework.websocket": "Broadcast Close Ping Pong",
     "framework.rooms": "CLIENT_DIRECTORY",
@@ -42,6 +43,7 @@ SIGNATURES = {
     "App.background": "function singleton",
     "App.connect_rooms": "url history_size",
     "App.exception_handler": "kind",
+    "App.gateway": "path max_calls max_subscriptions",
     "App.include_router": "router prefix",
     "App.middleware": "function",
     "App.mount": "path asgi_app",
@@ -61,6 +63,8 @@ SIGNATURES = {
     "Response": "content status_code headers media_type",
     "StreamingResponse": "content status_code headers media_type",
     "RedirectResponse": "url status_code headers",
+    "Peer.identify": "id user expires",
+    "Peer.room": "name",
     "Publisher": "url",
     "Publisher.publish": "room data key",
     "Room.end": "",

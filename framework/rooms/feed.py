@@ -123,6 +123,11 @@ class Feed:
         for listener in [*self._arriving, *self._behind, *self._live.listeners]:
             self.remove(listener)
 
+    def newest_for(self, listener: Listener) -> Cursor:
+        """A listener may know of more than the feed does, from history or from another worker."""
+        place = self._behind.get(listener, self.position)
+        return max(place, self.position) if place.epoch == self.position.epoch else self.position
+
     def update(self, listener: Listener, meta: str) -> None:
         listener.meta = meta
         if listener not in self._arriving:

@@ -25,7 +25,7 @@ class Guest(ABC):
 
     @abstractmethod
     def since(self, room: str) -> str | None:
-        """Where to go on from, if `join` is not told."""
+        """Where to go on from. This alone may raise, to refuse the join."""
 
     @abstractmethod
     def seated(self, seat: GuestSeat) -> None:
@@ -68,13 +68,18 @@ class GuestSeat(Seat):
         """False in a room with `announce=False`, where a list of who is present would only go stale."""
         return self._feed.options.announce
 
+    @property
+    def newest_cursor(self) -> str:
+        """Where the room stands, for all that is known here. The seat will pass it, or have a gap first."""
+        return str(self._feed.newest_for(self))
+
     def presence_json(self) -> str:
         """`[[member, meta], ...]`. If the guest's member is not in it yet, that comes as a `join`."""
         return self._feed.roster.presence_json()
 
     async def join(self, since: str | None) -> None:
         guest = self._guest
-        if await self.take(guest.socket, since or guest.since(self.room)) and self in self._feed:
+        if await self.take(guest.socket, since) and self in self._feed:
             self._seated = True
             guest.seated(self)
 

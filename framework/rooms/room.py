@@ -135,6 +135,10 @@ class Room:
     ) -> None:
         if rooms.seat(self.name, ws):
             return
+        if isinstance(ws, Guest):
+            if since is not None:
+                raise TypeError("A peer's client says where it stands in a room, so join takes no since=.")
+            since = ws.since(self.name)
         feed = rooms.open_feed(self.name, self._options)
         if isinstance(ws, Guest):
             await GuestSeat(feed, ws, member, meta).join(since)

@@ -57,8 +57,9 @@ class Seat:
             deliver()
         self._feed.start(self)
 
-    def leave(self) -> None:
-        self._feed.remove(self)
+    def leave(self, returning: bool = False) -> None:
+        """A member who is `returning` on another connection stays present for a while."""
+        self._feed.remove(self, min_grace=_RELOAD_GRACE if returning else 0.0)
 
     # As a listener
 
@@ -95,5 +96,4 @@ class Seat:
             await self.connection.channel.wait_writable()
 
     def _closed(self, connection: WebSocketConnection) -> None:
-        reloading = connection.outcome and connection.outcome.code == RESTARTING
-        self._feed.remove(self, min_grace=_RELOAD_GRACE if reloading else 0.0)
+        self.leave(returning=connection.outcome is not None and connection.outcome.code == RESTARTING)

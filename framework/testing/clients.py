@@ -4,9 +4,9 @@ import asyncio
 import atexit
 import base64
 import os
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import httpx
 
@@ -20,6 +20,10 @@ from framework.testing.websocket import (
 )
 from framework.web.app import App
 
+if TYPE_CHECKING:
+    from framework.client import Client
+
+_HANDSHAKES_OWN = ("host", "connection")
 _CLIENT_DEFAULTS: dict[str, Any] = {
     "base_url": "http://testserver",
     "follow_redirects": True,
@@ -52,6 +56,7 @@ class _Client:
     __test__ = False  # or pytest would collect it, for its name
 
     _transport_kind: type[Any]
+    build_request: Callable[..., httpx.Request]
 
     def __init__(self, app: App, *, raise_server_exceptions: bool = True, **options: Any) -> None:
         own = {name: options.pop(name, default) for name, default in _CLIENT_DEFAULTS.items()}
@@ -60,6 +65,16 @@ class _Client:
         self._harness = Harness(app, options, secure, raise_server_exceptions)
         own["transport"] = _Transport(self._harness, self._transport_kind)
         super().__init__(**own)
+
+    def gateway(self, path: str, **options: Any) -> "Client":
+        """A `framework.client.Client` for `async with`. It sends this client's headers and cookies."""
+        from framework.client import Client
+
+        self._harness.start()
+        request = self.build_request("GET", path, headers=options.pop("headers", None))
+        headers = {name: value for name, value in request.headers.items() if name not in _HANDSHAKES_OWN}
+        options |= {"host": "127.0.0.1", "port": self._harness.port, "proxy": None}
+        return Client(str(request.url.copy_with(scheme="ws")), headers=headers, **options)
 
 
 class TestClient(_Client, httpx.Client):

@@ -13,6 +13,7 @@ from framework.http.errors import HTTPException
 from framework.http.request import Request
 from framework.http.responses import RedirectResponse, Response
 from framework.rooms.backplane import HISTORY_SIZE, Backplane, RoomOptions
+from framework.rooms.limits import RESERVED, Unacceptable, check_name
 from framework.rooms.registry import RoomRegistry, redis_backplane
 from framework.rooms.room import Room
 from framework.runner import Runner
@@ -28,6 +29,7 @@ from framework.web.threads import name_of
 
 if TYPE_CHECKING:
     from framework.asgi.mount import Mount
+    from framework.gateway.gateway import Gateway
 
 AnyPipelineHook = TypeVar("AnyPipelineHook", bound=PipelineHook)
 AnyMiddleware = TypeVar("AnyMiddleware", bound=Middleware)
@@ -59,6 +61,7 @@ class App(Router):
         self.title, self.version, self.docs = title, version, docs
         self.origins = OriginPolicy(allow_origins)
         self.rooms = RoomRegistry(rooms or {})
+        self.gateways: list[Gateway] = []
         self._background: list[BackgroundTask] = []
         self.pipeline_hooks: list[PipelineHook] = []
         self.setting_defaults: Mapping[str, object] = {}
@@ -157,7 +160,19 @@ class App(Router):
 
         return register if function is None else register(function)
 
+    def gateway(self, path: str, *, max_calls: int = 100, max_subscriptions: int = 100) -> "Gateway":
+        """Serve typed calls and subscriptions on one WebSocket, and their client at `{path}/client.js`.
+
+        The limits are for each socket: its unanswered calls and streams, and its rooms.
+        """
+        from framework.gateway.gateway import Gateway
+
+        self.gateways.append(Gateway(self, self._layers.translate, path, max_calls, max_subscriptions))
+        return self.gateways[-1]
+
     def room(self, name: str) -> Room:
+        if check_name(name).startswith(RESERVED):
+            raise Unacceptable(f"Names that begin with {RESERVED!r} are the gateway's own.")
         return Room(name, self.rooms)
 
     def connect_rooms(

@@ -37,7 +37,7 @@ def http_endpoint(route: Route, app: Overridable) -> Endpoint:
     handler, status_code = route.handler, route.status_code
     with blaming(route):
         signature = _signature(route)
-        call = _as_async(handler, limiter(signature.returns))
+        call = as_async(handler, limiter(signature.returns))
         injection = _injection(route, signature, app)
         arguments = Arguments(signature)
     read, needed, read_body = arguments.read, arguments.needed, arguments.read_body
@@ -105,7 +105,7 @@ def _injection(route: Route, signature: Signature, app: Overridable) -> "Injecti
     return Injection(route, app)
 
 
-def _as_async(handler: Callable[..., Any], limit: Limit | None) -> Callable[..., Awaitable[object]]:
+def as_async(handler: Callable[..., Any], limit: Limit | None) -> Callable[..., Awaitable[object]]:
     """A plain `def` runs in a thread, and so does the limiting of its result, which may query a database."""
     if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
         raise TypeError("it is a generator. Return one in a StreamingResponse or EventSourceResponse")

@@ -10,13 +10,11 @@ from framework.http.responses import Response
 from framework.web.binding.graph import Graph, Overrides, blaming_dependency, following_overrides
 from framework.web.binding.markers import Overridable
 from framework.web.binding.parameters import Arguments, both_need_the_body, is_raw
-from framework.web.binding.resolver import Exits, Resolver
+from framework.web.binding.resolver import NO_EXITS, Exits, Resolver
 from framework.web.binding.signatures import Signature, check_protocol
 from framework.web.binding.tasks import BackgroundTasks, run_after
 from framework.web.route import WEBSOCKET, Route
 from framework.websocket.websocket import WebSocket
-
-_UNUSED = Exits(AsyncExitStack(), AsyncExitStack())  # for graphs with no generator
 
 
 def graph_of(route: Route, overrides: Overrides | None = None) -> Graph:
@@ -46,7 +44,7 @@ class Injection:
                     response = render(await call(**values))
                 kept = lasting.pop_all() if response.streamed else None
         else:
-            response = render(await call(**await resolver.arguments(request, given, _UNUSED)))
+            response = render(await call(**await resolver.arguments(request, given, NO_EXITS)))
         if tasks:
             run_after(request.work, tasks)
         if kept:

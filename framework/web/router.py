@@ -65,7 +65,7 @@ class Router:
         self._additions = _Additions(
             as_prefix(prefix),
             as_tuple(tags),
-            _as_guards(dependencies),
+            as_guards(dependencies),
             tuple(map(check_middleware, middleware)),
         )
         self._includers: list[tuple[Router, _Additions]] = []
@@ -103,7 +103,7 @@ class Router:
                 max_body_size=max_body_size,
                 tags=as_tuple(tags),
                 include_in_schema=include_in_schema,
-                dependencies=_as_guards(dependencies),
+                dependencies=as_guards(dependencies),
             )
             self.add_route(route)
             return handler
@@ -151,7 +151,7 @@ class Router:
                 name=name,
                 tags=as_tuple(tags),
                 include_in_schema=include_in_schema,
-                dependencies=_as_guards(dependencies),
+                dependencies=as_guards(dependencies),
             )
             self.add_route(route)
             return handler
@@ -191,7 +191,7 @@ class Router:
             raise TypeError(
                 f"include_router takes a Router, not {router!r}. For an ASGI application, use mount."
             )
-        router._join(self, _Additions(as_prefix(prefix), as_tuple(tags), _as_guards(dependencies)))
+        router._join(self, _Additions(as_prefix(prefix), as_tuple(tags), as_guards(dependencies)))
 
     def _join(self, includer: Router, additions: _Additions) -> None:
         if includer._is_within(self):
@@ -213,7 +213,7 @@ class Router:
         self.routes.append(route)
 
 
-def _as_guards(dependencies: Iterable[Dependency]) -> tuple[Dependency, ...]:
+def as_guards(dependencies: Iterable[Dependency]) -> tuple[Dependency, ...]:
     guards = tuple(dependencies) if isinstance(dependencies, Iterable) else (dependencies,)
     refuse_foreign(guards)
     if not all(isinstance(each, Dependency) and each.dependency for each in guards):

@@ -1,5 +1,7 @@
 """Waiting on conditions instead of sleeping."""
 
+import asyncio
+import inspect
 import time
 
 
@@ -10,4 +12,12 @@ def wait_for(condition, timeout=15):
         if time.monotonic() > deadline:
             raise TimeoutError(f"Still false after {timeout} s: {condition}")
         time.sleep(0.01)
+    return value
+
+
+async def until(condition, timeout=15):
+    """`wait_for` on a loop. The condition may return an awaitable."""
+    async with asyncio.timeout(timeout):
+        while not (value := await found if inspect.isawaitable(found := condition()) else found):
+            await asyncio.sleep(0.01)
     return value

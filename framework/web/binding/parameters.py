@@ -1,7 +1,7 @@
 """A function's arguments from a request. Its signature is turned once into a plan for every request."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from framework.http.errors import HTTPException
@@ -10,7 +10,7 @@ from framework.http.json.bodies import decode_body
 from framework.http.json.decoding import Decode, decoder
 from framework.http.media import parse_options
 from framework.http.request import Request
-from framework.web.binding.places import Place, bearer_reader
+from framework.web.binding.places import Place, Read, bearer_reader
 from framework.web.binding.signatures import REQUIRED, Parameter, Signature, naming
 
 _PLAIN_JSON = (b"content-type", b"application/json")
@@ -22,10 +22,7 @@ class Arguments:
     def __init__(self, signature: Signature, claimed: defaultdict[str, set[str]] | None = None) -> None:
         claimed = defaultdict(set) if claimed is None else claimed
         self._requests = [name for name, cls in signature.given.items() if cls is Request]
-        self._readers = [bearer_reader(each) for each in signature.at("bearer")]
-        for place in ("path", "query", "header", "cookie"):
-            if parameters := signature.at(place):
-                self._readers.append(Place(parameters, claimed[place]).reader())
+        self._readers = head_readers(signature, claimed, ("path", "query", "header", "cookie"))
         self.needed = bool(self._requests or self._readers)
         self.read_body: Callable[[Request, dict[str, Any]], Awaitable[None]] | None = None
         form, bodies = signature.at("form"), signature.at("body")
@@ -61,6 +58,16 @@ class Arguments:
             values[name] = decode_body(body, None, decode)
         else:
             values[name] = _read_json(request, body, decode)
+
+
+def head_readers(
+    signature: Signature, claimed: defaultdict[str, set[str]], places: Iterable[str]
+) -> list[Read]:
+    """For the bearer token, and then for each of `places`."""
+    return [
+        *map(bearer_reader, signature.at("bearer")),
+        *(Place(found, claimed[place]).reader() for place in places if (found := signature.at(place))),
+    ]
 
 
 def is_raw(body: Parameter) -> bool:

@@ -36,6 +36,9 @@ class Exits(NamedTuple):
     lasting: AsyncExitStack
 
 
+NO_EXITS = Exits(AsyncExitStack(), AsyncExitStack())  # for graphs with no generator
+
+
 class _Step(NamedTuple):
     read: Callable[[Any], dict[str, Any]]
     read_body: Callable[[Any, dict[str, Any]], Awaitable[None]] | None

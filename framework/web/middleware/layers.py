@@ -2,10 +2,12 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from framework.http.errors import ClientDisconnect, HTTPException
+from framework.http.json import decode_json
 from framework.http.request import Request
 from framework.http.responses import Response, StreamingResponse, error_response
 from framework.web.route import Endpoint, Middleware
@@ -57,6 +59,18 @@ class Layers:
             if isinstance(error, HTTPException):
                 return error_response(error)
             raise
+
+    async def translate(self, request: Request, error: Exception) -> Exception:
+        """For a gateway, which sends no responses: the status and detail that a handler gives to `error`."""
+        handler, catch_all = self._handler_for(error)
+        if not handler or catch_all or isinstance(error, HTTPException):
+            return error
+        response = await _handle(handler, request, error)
+        detail: Any = response.body.decode(errors="replace")
+        with suppress(ValueError, TypeError, KeyError):
+            detail = decode_json(detail)
+            detail = detail["detail"]
+        return HTTPException(response.status_code, detail, response.headers)
 
     def _handler_for(self, error: Exception) -> tuple[Callable[..., Any] | None, bool]:
         """The handler, and whether it is only the catch-all."""

@@ -1,0 +1,215 @@
+"""Declaring a gateway's handlers, and reaching its users."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from importlib.resources import files
+from typing import Any, Protocol, TypeVar, overload
+
+from msgspec import Raw
+
+from framework.gateway import operations
+from framework.gateway.directory import CallRoute, Directory, RoomRoute
+from framework.gateway.handlers import Handler
+from framework.gateway.inbox import Letter
+from framework.gateway.patterns import RoomPattern
+from framework.gateway.session import Session
+from framework.gateway.wire import SUBPROTOCOL
+from framework.http.errors import HTTPException
+from framework.http.files import FileResponse
+from framework.http.json import encode_json
+from framework.http.request import Request
+from framework.http.responses import Response
+from framework.rooms.backplane import KEY_LIFE, RoomOptions
+from framework.rooms.limits import RESERVED
+from framework.rooms.registry import RoomRegistry
+from framework.rooms.room import Room
+from framework.web.binding.markers import Dependency, Overridable
+from framework.web.route import WEBSOCKET, Endpoint, Route, placeholders
+from framework.web.router import as_guards
+from framework.web.threads import is_async, name_of
+from framework.websocket.handshake import check_handshake
+from framework.websocket.websocket import WebSocket, open_connection, serve_websocket
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Without history, every message that fell between two connections would be a gap.
+_ROOM_OPTIONS = RoomOptions(history=1000)
+_INBOX_OPTIONS = RoomOptions(history=1000, ttl=KEY_LIFE, announce=False)
+
+
+class Host(Overridable, Protocol):
+    """What a gateway needs of its app."""
+
+    rooms: RoomRegistry
+
+    def add_route(self, route: Route) -> None: ...
+
+
+class Gateway:
+    """`app.gateway(path)` makes one."""
+
+    def __init__(
+        self,
+        app: Host,
+        translate: Callable[[Request, Exception], Awaitable[Exception]],
+        path: str,
+        max_calls: int,
+        max_subscriptions: int,
+    ) -> None:
+        if placeholders(path):
+            raise ValueError(f"A gateway's path has no parameters, unlike {path!r}. Send them as auth.")
+        for name, limit in ("max_calls", max_calls), ("max_subscriptions", max_subscriptions):
+            if not isinstance(limit, int) or limit < 1:
+                raise ValueError(f"{name} is a number, 1 or more, not {limit!r}.")
+        self._app = app
+        self._guards: tuple[Dependency, ...] = ()  # the app's own
+        self.directory = Directory(
+            path=path,
+            max_calls=max_calls,
+            max_subscriptions=max_subscriptions,
+            registry=app.rooms,
+            translate=translate,
+            connect=Handler(_admit_anyone, "connect", (), app),
+        )
+        app.rooms.patterns = {f"{RESERVED}*": _INBOX_OPTIONS} | app.rooms.patterns
+        app.add_route(
+            Route(path, (WEBSOCKET,), self._serve, self._endpoint, "gateway", include_in_schema=False)
+        )
+        script = f"{path.rstrip('/')}/client.js"
+        app.add_route(
+            Route(script, ("GET",), _script, lambda *_: _script, "client.js", include_in_schema=False)
+        )
+
+    def connect(self, function: Function) -> Function:
+        """Run `function` on every connection, with the client's `auth` as its arguments.
+
+        An `HTTPException` refuses the client, which is told why.
+        """
+        if (other := self.directory.connect.function) is not _admit_anyone:
+            raise ValueError(f"{name_of(other)} already handles this gateway's connections.")
+        self.directory.connect = _single(Handler(function, "connect", self._guards, self._app))
+        return function
+
+    def room(
+        self, pattern: str, *, events: Any = Any, dependencies: Iterable[Dependency] = ()
+    ) -> Callable[[Function], Function]:
+        """Decide who may subscribe to the rooms that match. The handler joins, and returns the room's state.
+
+        `events` is the type of what is published there, for the schema.
+        """
+        parsed, rooms = RoomPattern(pattern), self.directory.rooms
+
+        def register(function: Function) -> Function:
+            for other in rooms:
+                if other.pattern.shape == parsed.shape:
+                    raise ValueError(f"{name_of(other.handler.function)} already handles {pattern!r}.")
+            handler = _single(Handler(function, pattern, as_guards(dependencies), self._app, parsed.names))
+            if not is_async(function):
+                raise TypeError(f"{name_of(function)} has to await room.join, so it must be an async def.")
+            rooms.append(RoomRoute(handler, parsed, events))
+            rooms.sort(key=lambda route: route.pattern.rank)
+            self._app.rooms.patterns.setdefault(parsed.glob, _ROOM_OPTIONS)
+            return function
+
+        return register
+
+    @overload
+    def call(self, function: Function, /) -> Function: ...
+
+    @overload
+    def call(
+        self,
+        name: str = ...,
+        /,
+        *,
+        idempotent: bool = ...,
+        concurrent: bool = ...,
+        rate: tuple[int, float] | None = ...,
+        dependencies: Iterable[Dependency] = ...,
+    ) -> Callable[[Function], Function]: ...
+
+    def call(
+        self,
+        name: Any = "",
+        /,
+        *,
+        idempotent: bool = False,
+        concurrent: bool = False,
+        rate: tuple[int, float] | None = None,
+        dependencies: Iterable[Dependency] = (),
+    ) -> Any:
+        """Let clients call a function by its name, or by `name`. An async generator is a stream.
+
+        An `idempotent` one runs again, with the same `call.id`, if a connection broke before its answer.
+        A `concurrent` one does not wait for the socket's other calls. `rate` is (calls, seconds) per socket.
+        """
+        match rate:
+            case (int(count), int(seconds) | float(seconds)) if count > 0 and seconds > 0:
+                pass
+            case _ if rate is not None:
+                raise ValueError(f"rate is (calls, seconds), as in (10, 60), not {rate!r}.")
+
+        def register(function: Function) -> Function:
+            called = name if name and isinstance(name, str) else getattr(function, "__name__", None)
+            if not called:
+                raise TypeError(f'{function!r} has no name. Give it one, as in live.call("name").')
+            if other := self.directory.calls.get(called):
+                raise ValueError(f"{name_of(other.handler.function)} already handles the call {called!r}.")
+            handler = Handler(function, called, as_guards(dependencies), self._app)
+            self.directory.calls[called] = CallRoute(
+                handler, idempotent, concurrent or handler.is_stream, rate
+            )
+            return function
+
+        return register if isinstance(name, str) else register(name)
+
+    async def send(self, user_id: Any, data: Any, *, key: str | None = None) -> None:
+        """Send a JSON value to every socket of one user, on any host. `key` is as for `room.publish`."""
+        await self._inbox(user_id).publish(Letter(1, Raw(encode_json(data))), key=key)
+
+    async def disconnect(self, user_id: Any, reason: str = "You have been disconnected.") -> None:
+        """Close every socket of one user. The clients get a 403 with `reason`, and do not reconnect."""
+        await self._inbox(user_id).publish(Letter(1, disconnect=str(reason)))
+
+    def _inbox(self, user_id: Any) -> Room:
+        if user_id is None:
+            raise TypeError("None is the id of no user. Call peer.identify in the connect handler.")
+        return Room(self.directory.inbox_name(user_id), self._app.rooms)
+
+    def _endpoint(self, route: Route, app: Overridable) -> Endpoint:
+        """The app's dependencies are called with the connect handler's, so an idle socket holds none open."""
+        self._guards = route.dependencies
+        self.directory.connect = Handler(_admit_anyone, "connect", self._guards, app)
+
+        def endpoint(request: Request) -> Awaitable[Response]:
+            check_handshake(request)
+            if SUBPROTOCOL not in request.headers.split("sec-websocket-protocol"):
+                raise HTTPException(400, f"This is a gateway. Offer the subprotocol {SUBPROTOCOL}.")
+            return serve_websocket(request, self._serve)
+
+        return endpoint
+
+    async def _serve(self, ws: WebSocket) -> None:
+        await ws.accept(SUBPROTOCOL)
+        if (connection := await open_connection(ws)).outcome:
+            return
+        session = Session(ws, connection, self.directory, operations.prepare, operations.refresh)
+        connection.channel.pipeline.add_before("handler", "gateway", session.protocol)
+        try:
+            await ws.wait_closed()
+        finally:
+            session.close()
+
+
+async def _admit_anyone() -> None:
+    pass
+
+
+async def _script(request: Request) -> Response:
+    path = str(files("framework") / "client" / "client.js")
+    return FileResponse(path, headers={"cache-control": "no-cache"})
+
+
+def _single(handler: Handler) -> Handler:
+    if handler.is_stream:
+        raise TypeError(f"{name_of(handler.function)} is a generator, and only a call can be a stream.")
+    return handler

@@ -1,0 +1,71 @@
+"""What is sent to one user. It travels through a room of that user's own, so it is ordered and resumed."""
+
+import msgspec
+from msgspec import Raw, Struct
+
+from framework.gateway import wire
+from framework.gateway.protocol import GatewayProtocol
+from framework.http.errors import HTTPException
+from framework.rooms.backplane import Cursor
+from framework.rooms.events import Announcements, RoomEvent
+from framework.rooms.feed import Feed
+from framework.rooms.listener import Departure
+from framework.websocket.connection import WebSocketConnection
+from framework.websocket.messages import Broadcast
+
+
+class Letter(Struct, omit_defaults=True):
+    """What that room holds: `data` for the client, or the reason why it is to be disconnected."""
+
+    version: int
+    data: Raw = Raw(b"null")
+    disconnect: str | None = None
+
+
+_decode = msgspec.json.Decoder(Letter).decode
+
+
+class Inbox:
+    """One socket's listener in that room."""
+
+    __slots__ = ("_feed", "_protocol")
+
+    member: str | None = None
+    meta = ""
+    envelope = True
+    connection: WebSocketConnection | None = None  # without one it is given each event, and can read it first
+
+    def __init__(self, feed: Feed, protocol: GatewayProtocol) -> None:
+        self._feed = feed
+        self._protocol = protocol
+
+    async def open(self, since: str | None) -> Cursor:
+        return await self._feed.add(self, since)
+
+    def start(self) -> None:
+        self._feed.start(self)
+
+    def close(self) -> None:
+        self._feed.remove(self)
+
+    def deliver(self, event: RoomEvent) -> None:
+        if event.type == "gap":
+            self._push(wire.Direct(str(event.position), gap=True))
+        elif event.type == "message":
+            letter = _decode(event.bare.data)
+            if letter.disconnect is None:
+                self._push(wire.Direct(str(event.position), letter.data))
+            else:
+                self._protocol.goodbye(HTTPException(403, letter.disconnect))
+
+    def announce(self, announcements: Announcements) -> None:
+        pass
+
+    def departed(self, why: Departure) -> None:
+        pass
+
+    async def wait_until_ready(self) -> None:
+        await self._protocol.connection.channel.wait_writable()
+
+    def _push(self, message: wire.Direct) -> None:
+        self._protocol.connection.push(Broadcast(wire.encode(message)))

@@ -1,0 +1,275 @@
+"""What a client's requests set going. Each is a piece of work of its own, with its own dependencies."""
+
+import asyncio
+import secrets
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from msgspec import Raw
+
+from framework.gateway import wire
+from framework.gateway.directory import CallRoute
+from framework.gateway.handlers import Handler, Input
+from framework.gateway.peer import Call, Peer
+from framework.gateway.protocol import Operation
+from framework.gateway.session import REMOVED, Session, Subscription
+from framework.http.errors import HTTPException
+from framework.http.json import encode_json
+from framework.http.request import Request
+from framework.rooms.room import Room
+from framework.runner import Work
+from framework.websocket.messages import GOING_AWAY
+
+_ITEMS_PER_TURN = 32  # a stream that never waits still lets other sockets be served
+
+
+def prepare(session: Session, ask: wire.Ask) -> Operation:
+    if type(ask) is wire.Call:
+        route = session.directory.find_call(ask.name)
+        if route.handler.is_stream != (ask.credit is not None):
+            right = "stream" if route.handler.is_stream else "call"
+            raise HTTPException(400, f"{ask.name!r} is a {right}. Ask for it with {right}().")
+        if ask.repeat and not route.idempotent:
+            raise HTTPException(503, f"The connection broke, and {ask.name!r} may or may not have run.")
+        return (_Stream if route.handler.is_stream else _Call)(session, ask, route)
+    if type(ask) is wire.Subscribe:
+        return _Subscribe(session, ask)
+    if type(ask) is wire.Hello:
+        return _Connect(session, ask)
+    assert type(ask) is wire.Unsubscribe
+    return _Unsubscribe(session, ask)
+
+
+def refresh(session: Session, subscription: Subscription) -> None:
+    _Refresh(session, subscription).start()
+
+
+class _HandlerWork(Work):
+    __slots__ = ("_session", "_id", "_handler", "_answered")
+
+    kind = "call"
+    concurrent = False
+
+    def __init__(self, session: Session, id: int, handler: Handler, key: str = "", repeat: bool = False):
+        super().__init__(session.request.work.runner)
+        self.subject = Call(session, handler.name, key or secrets.token_hex(16), repeat)
+        self._session, self._id, self._handler = session, id, handler
+        self._answered = False
+
+    def start(self) -> None:
+        self.runner.start(self)
+
+    def allow(self, count: int) -> None:
+        pass
+
+    def cancel(self) -> None:
+        pass
+
+    async def perform(self) -> None:
+        try:
+            await self._serve()
+        except Exception as error:
+            if (translated := await self._session.directory.translate(self._session.request, error)) is error:
+                raise
+            raise translated from error
+        self._answered = True
+
+    def fail(self, error: BaseException) -> None:
+        self._answered = True
+        if isinstance(error, HTTPException):
+            try:
+                self._refuse(error)
+                return
+            except TypeError as mistake:  # its detail is not JSON
+                error = mistake
+        self.report(error)
+        self._refuse(HTTPException(500))
+
+    def finish(self) -> None:
+        if not self._answered:  # it was cancelled, so its outcome is as unknown as after a broken connection
+            self._session.protocol.connection.send_close(GOING_AWAY, "a call was cut short")
+
+    def log(self, error: BaseException) -> None:
+        error.add_note(f"Raised by the gateway's handler for {self._handler.name!r}")
+        self._session.request.work.log(error)
+
+    @abstractmethod
+    async def _serve(self) -> None: ...
+
+    def _run(
+        self,
+        arguments: wire.Arguments,
+        use: Callable[[Any], Awaitable[bytes]],
+        room: Room | None = None,
+        parts: Mapping[str, str] = {},
+    ) -> Awaitable[bytes]:
+        request = self._session.request
+        given: dict[type, object] = {Peer: self._session, Call: self.subject, Request: request}
+        if room:
+            given[Room] = room
+        return self._handler.run(self, Input(request, arguments, parts), given, use)
+
+    def _answer(self, data: object) -> None:
+        self._session.protocol.answer(self._id, wire.encode(wire.Result(self._id, data)))
+
+    def _refuse(self, error: HTTPException) -> None:
+        self._session.protocol.answer(self._id, wire.encode(wire.Error.of(self._id, error)))
+
+
+async def _encode(result: object) -> bytes:
+    return encode_json(result)
+
+
+class _Connect(_HandlerWork):
+    __slots__ = ("_hello",)
+
+    def __init__(self, session: Session, hello: wire.Hello) -> None:
+        super().__init__(session, hello.id, session.directory.connect)
+        self._hello = hello
+
+    async def _serve(self) -> None:
+        data = await self._run(self._hello.auth, _encode)
+        self._answer(await self._session.welcome(self._hello) | {"data": Raw(data)})
+        self._session.begin()
+
+    def _refuse(self, error: HTTPException) -> None:
+        self._session.protocol.goodbye(error)
+
+
+class _Call(_HandlerWork):
+    __slots__ = ("concurrent", "_arguments")
+
+    def __init__(self, session: Session, call: wire.Call, route: CallRoute) -> None:
+        super().__init__(session, call.id, route.handler, call.key, call.repeat)
+        if route.rate:
+            session.check_rate(route, *route.rate)
+        self.concurrent = route.concurrent
+        self._arguments = call.args
+
+    async def _serve(self) -> None:
+        self._answer(Raw(await self._run(self._arguments, _encode)))
+
+
+class _Stream(_Call):
+    """The generator is not asked for an item until the client has room for one."""
+
+    __slots__ = ("_credit", "_allowed", "_unwanted", "_deadline")
+
+    def __init__(self, session: Session, call: wire.Call, route: CallRoute) -> None:
+        super().__init__(session, call, route)
+        self._credit, self._allowed = call.credit or 0, asyncio.Event()
+        self._unwanted = False
+        self._deadline: asyncio.Timeout | None = None  # while the generator is being read
+
+    def allow(self, count: int) -> None:
+        self._credit += count
+        self._allowed.set()
+
+    def cancel(self) -> None:
+        self._unwanted = True
+        if self._deadline and not self._deadline.expired():
+            self._deadline.reschedule(0)
+
+    async def _serve(self) -> None:
+        await self._run(self._arguments, self._send_items)
+        if self._unwanted and self._session.expired:
+            raise HTTPException(401, "The credentials expired during the stream.")
+        self._answer(None)
+
+    async def _send_items(self, items: AsyncGenerator[Any]) -> bytes:
+        """Cancelling stops the generator where it waits, and then lets it and its dependencies clean up."""
+        async with aclosing(items):
+            deadline = asyncio.timeout(None)
+            try:
+                async with deadline as self._deadline:
+                    await self._pump(items)
+            except TimeoutError:
+                if not deadline.expired():
+                    raise
+            finally:
+                self._deadline = None
+        return b""
+
+    async def _pump(self, items: AsyncGenerator[Any]) -> None:
+        protocol, limit, count = self._session.protocol, self._handler.limit, 0
+        if self._unwanted:
+            return
+        async for item in items:
+            if self._unwanted:
+                return
+            protocol.send(wire.encode(wire.Item(self._id, limit(item) if limit else item)))
+            self._credit, count = self._credit - 1, count + 1
+            while self._credit <= 0:
+                self._allowed.clear()
+                await self._allowed.wait()
+            await protocol.connection.channel.wait_writable()
+            if count % _ITEMS_PER_TURN == 0:
+                await asyncio.sleep(0)
+
+
+class _Subscribe(_HandlerWork):
+    __slots__ = ("_request", "_parts", "_subscription")
+
+    def __init__(self, session: Session, request: wire.Subscribe) -> None:
+        route, self._parts = session.directory.find_room(request.room)
+        super().__init__(session, request.id, route.handler)
+        self._request = request
+        self._subscription: Subscription | None = None
+
+    async def _serve(self) -> None:
+        self._subscription = subscription = self._session.subscribe(self._request)
+        state = await self._read_state(subscription)
+        self._answer(None)
+        self._session.send_state(subscription, state)
+
+    async def _read_state(self, subscription: Subscription) -> bytes:
+        state = await self._run(self._request.args, _encode, subscription.room, self._parts)
+        if not subscription.seat:
+            raise HTTPException(403, f"You may not subscribe to {self._request.room!r:.80}.")
+        if not self._session.is_current(subscription):
+            raise HTTPException(REMOVED.status_code, REMOVED.detail)
+        return state
+
+    def _refuse(self, error: HTTPException) -> None:
+        self._session.unsubscribe(self._subscription)
+        super()._refuse(error)
+
+
+class _Refresh(_Subscribe):
+    """After a gap, the room's handler runs again for a state that the events can go on from."""
+
+    __slots__ = ()
+
+    _subscription: Subscription
+
+    def __init__(self, session: Session, subscription: Subscription) -> None:
+        super().__init__(session, subscription.request)
+        self._subscription = subscription
+
+    async def _serve(self) -> None:
+        self._session.send_state(self._subscription, await self._read_state(self._subscription))
+
+    def _refuse(self, error: HTTPException) -> None:
+        self._session.unsubscribe(self._subscription, error)
+
+
+class _Unsubscribe:
+    """It takes its turn, so that the calls which were sent before it still find their room."""
+
+    concurrent = False
+
+    def __init__(self, session: Session, request: wire.Unsubscribe) -> None:
+        self._session, self._request = session, request
+
+    def start(self) -> None:
+        session, id = self._session, self._request.id
+        session.unsubscribe(session.subscriptions.get(self._request.room))
+        asyncio.get_running_loop().call_soon(session.protocol.answer, id, wire.encode(wire.Result(id, None)))
+
+    def allow(self, count: int) -> None:
+        pass
+
+    def cancel(self) -> None:
+        pass

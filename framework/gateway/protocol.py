@@ -1,0 +1,248 @@
+"""The `gateway` stage of a socket's pipeline: which of a client's requests runs when, and how it all ends.
+
+    NEW --hello--> OPEN --leave--> FINISHING --no request has its turn--> LEFT --all answered--> CLOSED
+
+A goodbye or a lost connection leads from any state to CLOSED.
+
+- Requests take turns, in order. A concurrent one needs no turn, and waits only for the hello and the
+  subscriptions before it, since those decide what it is allowed to do.
+- Nothing starts after `leave`. The client is told which requests are still running only once none of them
+  has its turn, so it may send all the others to another server without doubling or reordering any.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, Protocol
+
+import msgspec
+
+from framework.channel import ChannelHandler, ChannelHandlerContext
+from framework.gateway import wire
+from framework.http.errors import HTTPException
+from framework.http.service import GoAway
+from framework.websocket.connection import WebSocketConnection
+from framework.websocket.messages import POLICY_VIOLATION, RESTARTING, TRY_AGAIN_LATER
+
+HELLO_TIMEOUT = 10.0
+_WAITING_LIMIT = 1024**2  # while more characters than this wait for their turn, the socket is not read
+_PONG = wire.encode(wire.Pong())
+
+
+class Operation(Protocol):
+    """What a request asks for. Once it has been started, it ends by calling `answer`."""
+
+    @property
+    def concurrent(self) -> bool: ...
+
+    def start(self) -> None: ...
+
+    def allow(self, count: int) -> None:
+        """A stream may send this many more items."""
+
+    def cancel(self) -> None:
+        """A stream is no longer wanted. Anything else runs on, as it may be half way through a change."""
+
+
+@dataclass(slots=True)
+class _Request:
+    id: int
+    operation: Operation
+    size: int
+    started: bool = False
+    followers: tuple["_Request", ...] = ()  # concurrent ones that wait for this one's answer
+
+
+class _State(Enum):
+    NEW = auto()
+    OPEN = auto()
+    FINISHING = auto()
+    LEFT = auto()
+    CLOSED = auto()
+
+
+class GatewayProtocol(ChannelHandler):
+    """`prepare` makes a request's operation, or refuses it with an `HTTPException`."""
+
+    __slots__ = (
+        "connection", "_ctx", "_prepare", "_max_open", "_state", "_last_id", "_open", "_waiting",
+        "_waiting_size", "_turn", "_gate", "_paused", "_hello_timer",
+    )  # fmt: skip
+
+    def __init__(
+        self, connection: WebSocketConnection, prepare: Callable[[wire.Ask], Operation], max_open: int
+    ) -> None:
+        self.connection = connection
+        self._prepare = prepare
+        self._max_open = max_open
+        self._state = _State.NEW
+        self._last_id = self._waiting_size = 0
+        self._open: dict[int, _Request] = {}  # not yet answered
+        self._waiting: list[_Request] = []  # for their turn
+        self._turn: _Request | None = None
+        self._gate: _Request | None = None  # the latest hello or subscription, until it is answered
+        self._paused = False
+        self._hello_timer: asyncio.TimerHandle | None = None
+
+    # For operations
+
+    def send(self, text: str) -> None:
+        if self._state is not _State.CLOSED:
+            self.connection.ctx.write(text)
+
+    def answer(self, id: int, text: str) -> None:
+        if not (request := self._open.pop(id, None)):
+            return
+        self.send(text)
+        if request is self._turn:
+            self._turn = None
+        if request is self._gate:
+            self._gate = None
+        if self._state is _State.OPEN:
+            for follower in request.followers:
+                self._start(follower)
+        self._advance()
+
+    def leave(self) -> None:
+        """Send the client on to a new connection, with nothing lost."""
+        if self._state in (_State.NEW, _State.OPEN):
+            self._state = _State.FINISHING
+            self._forget_waiting()
+            self._advance()
+
+    def goodbye(self, error: HTTPException) -> None:
+        """Close, and tell the client why."""
+        self.send(wire.encode(wire.Goodbye(error.status_code, error.detail)))
+        code = TRY_AGAIN_LATER if error.status_code >= 500 else POLICY_VIOLATION
+        self.connection.send_close(code, str(error.detail))
+
+    def running(self) -> list[Operation]:
+        return [request.operation for request in self._open.values() if request.started]
+
+    # For the pipeline
+
+    def handler_added(self, ctx: ChannelHandlerContext) -> None:
+        self._ctx = ctx
+        late = HTTPException(408, f"The hello did not come within {HELLO_TIMEOUT:g} seconds.")
+        self._hello_timer = ctx.loop.call_later(HELLO_TIMEOUT, self.goodbye, late)
+        self.connection.on_close += (self._closed,)
+        while self.connection.inbox:  # what came with the handshake
+            self.channel_read(ctx, self.connection.take())
+
+    def channel_read(self, ctx: ChannelHandlerContext, message: Any) -> None:
+        if type(message) is str:
+            if self._state is not _State.CLOSED:
+                self._receive(message)
+                self._regulate()
+        elif isinstance(message, bytes):
+            self.goodbye(HTTPException(400, "The gateway takes text messages, and this one is binary."))
+        else:
+            ctx.fire_channel_read(message)
+
+    def channel_writability_changed(self, ctx: ChannelHandlerContext) -> None:
+        self._advance()
+        ctx.fire_channel_writability_changed()
+
+    def user_event(self, ctx: ChannelHandlerContext, event: object) -> None:
+        if isinstance(event, GoAway):
+            self.leave()
+        else:
+            ctx.fire_user_event(event)
+
+    def _receive(self, text: str) -> None:
+        try:
+            message = wire.decode(text)
+        except (msgspec.DecodeError, RecursionError) as error:
+            self._misread(wire.id_of(text), HTTPException(400, f"The message is invalid: {error!s:.200}"))
+            return
+        if isinstance(message, wire.Ask):
+            if self._is_next(message.id):
+                try:
+                    self._admit(message, len(text))
+                except HTTPException as error:
+                    self.send(wire.encode(wire.Error.of(message.id, error)))
+        elif type(message) is wire.Ping:
+            self.send(_PONG)
+        elif not (request := self._open.get(message.id)):
+            pass  # it has crossed the end of its stream
+        elif type(message) is wire.Credit:
+            request.operation.allow(message.count)
+        else:
+            request.operation.cancel()
+
+    def _misread(self, id: int | None, error: HTTPException) -> None:
+        if id is None or id <= self._last_id or self._state is _State.NEW:
+            self.goodbye(error)
+        elif self._is_next(id):
+            self.send(wire.encode(wire.Error.of(id, error)))
+
+    def _is_next(self, id: int) -> bool:
+        """Whether to act on this request. With a reused id, no answer could be told from another's."""
+        if id <= self._last_id:
+            self.goodbye(HTTPException(400, f"Ids must grow, and {id} came after {self._last_id}."))
+        self._last_id = id
+        return self._state in (_State.NEW, _State.OPEN)
+
+    def _admit(self, message: wire.Ask, size: int) -> None:
+        is_hello = type(message) is wire.Hello
+        if is_hello != (self._state is _State.NEW):
+            raise HTTPException(400 if is_hello else 401, "A connection begins with one hello.")
+        if len(self._open) >= self._max_open:
+            raise HTTPException(429, f"A socket may have {self._max_open} unanswered requests at once.")
+        if is_hello:
+            self._state = _State.OPEN
+            self._stop_hello_timer()
+        request = self._open[message.id] = _Request(message.id, self._prepare(message), size)
+        self._waiting_size += size
+        if not request.operation.concurrent:
+            self._waiting.append(request)
+            if is_hello or type(message) is wire.Subscribe:
+                self._gate = request
+            self._advance()
+        elif self._gate:
+            self._gate.followers += (request,)
+        else:
+            self._start(request)
+
+    def _start(self, request: _Request) -> None:
+        request.started = True
+        self._waiting_size -= request.size
+        request.operation.start()
+
+    def _advance(self) -> None:
+        if self._turn is None:
+            if self._waiting and self.connection.channel.writable:
+                self._turn = self._waiting.pop(0)
+                self._start(self._turn)
+            elif self._state is _State.FINISHING:
+                self._state = _State.LEFT
+                self.send(wire.encode(wire.Leaving(list(self._open))))
+        if self._state is _State.LEFT and not self._open:
+            self.connection.send_close(RESTARTING, "reconnect")
+        self._regulate()
+
+    def _regulate(self) -> None:
+        """A client that does not read its answers, or is far ahead of its handlers, is not read either."""
+        behind = self._waiting_size > _WAITING_LIMIT or not self.connection.channel.writable
+        if (pause := behind and self._state is not _State.CLOSED) != self._paused:
+            self._paused = pause
+            self._ctx.pause_reading() if pause else self._ctx.resume_reading()
+
+    def _forget_waiting(self) -> None:
+        self._open = {id: request for id, request in self._open.items() if request.started}
+        self._waiting.clear()
+        self._waiting_size = 0
+
+    def _stop_hello_timer(self) -> None:
+        if self._hello_timer:
+            self._hello_timer.cancel()
+            self._hello_timer = None
+
+    def _closed(self, _: WebSocketConnection) -> None:
+        self._state = _State.CLOSED
+        self._stop_hello_timer()
+        self._forget_waiting()
+        self._regulate()
+        for operation in self.running():
+            operation.cancel()

@@ -1,0 +1,157 @@
+"""The messages of the gateway's wire. A room's events are not here: they travel as the room's envelopes."""
+
+import json
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from framework.http.errors import HTTPException
+from framework.http.json import encode_json
+
+SUBPROTOCOL = "framework.v1"
+
+Count = Annotated[int, Meta(gt=0, le=2**53)]
+Since = Annotated[str, Meta(max_length=128)] | None
+Arguments = dict[str, Raw]
+
+
+# From the client
+
+
+class ClientMessage(Struct, tag=str.lower, forbid_unknown_fields=True, gc=False):
+    pass
+
+
+class Ask(ClientMessage):
+    """A message that gets one `Result` or one `Error`. Its `id` is greater than any before it."""
+
+    id: Count
+
+
+class Hello(Ask):
+    """`user` and `since` say where the client stood among the messages that are sent to one user."""
+
+    auth: Arguments = {}
+    user: str | None = None
+    since: Since = None
+
+
+class Call(Ask):
+    """`key` is a secret that a repeat has in common with the first attempt. A stream has `credit`."""
+
+    name: str
+    key: Annotated[str, Meta(min_length=16, max_length=128)]
+    args: Arguments = {}
+    repeat: bool = False
+    credit: Count | None = None
+
+
+class Subscribe(Ask):
+    room: str
+    args: Arguments = {}
+    since: Since = None
+
+
+class Unsubscribe(Ask):
+    room: str
+
+
+class Credit(ClientMessage):
+    id: Count
+    count: Count
+
+
+class Cancel(ClientMessage):
+    id: Count
+
+
+class Ping(ClientMessage):
+    pass
+
+
+class _Numbered(Struct):
+    id: Count
+
+
+FROM_CLIENT: Any = Hello | Call | Subscribe | Unsubscribe | Credit | Cancel | Ping
+
+decode = msgspec.json.Decoder(FROM_CLIENT).decode
+
+
+def id_of(text: str) -> int | None:
+    """The id of a message that is wrong in some other way.
+
+    Unlike msgspec, `json` reads past half an emoji, which is what JavaScript's `slice` may leave.
+    """
+    try:
+        return msgspec.convert(json.loads(text), _Numbered).id
+    except (ValueError, RecursionError):
+        return None
+
+
+# From the server
+
+
+class ServerMessage(Struct, tag=str.lower, omit_defaults=True, gc=False):
+    pass
+
+
+class Result(ServerMessage):
+    id: int
+    data: Any
+
+
+class Item(ServerMessage):
+    id: int
+    data: Any
+
+
+class Error(ServerMessage):
+    id: int
+    status: int
+    detail: Any
+    retry_after: float | None = None
+
+    @classmethod
+    def of(cls, id: int, error: HTTPException) -> "Error":
+        wait = {name.lower(): value for name, value in (error.headers or {}).items()}.get("retry-after", "")
+        return cls(id, error.status_code, error.detail, int(wait) if str(wait).isdecimal() else None)
+
+
+class State(ServerMessage):
+    """`data` was read when the room stood `at` that cursor."""
+
+    room: str
+    at: str
+    data: Any
+    presence: Any
+
+
+class Unsubscribed(ServerMessage):
+    room: str
+    status: int
+    detail: Any
+
+
+class Direct(ServerMessage):
+    cursor: str
+    data: Any = msgspec.UNSET
+    gap: bool = False
+
+
+class Pong(ServerMessage):
+    pass
+
+
+class Leaving(ServerMessage):
+    running: list[int]
+
+
+class Goodbye(ServerMessage):
+    status: int
+    detail: Any
+
+
+def encode(message: ServerMessage) -> str:
+    return encode_json(message).decode()

@@ -1,0 +1,55 @@
+"""Tests here may be `async def`. Those of one file share a loop, and so a browser."""
+
+import asyncio
+import inspect
+from contextlib import AsyncExitStack
+
+import pytest
+
+from framework import App, HTMLResponse
+from tests.support.programs import require
+
+
+@pytest.fixture(scope="module", autouse=True)
+def runner():
+    with asyncio.Runner() as runner:
+        yield runner
+
+
+@pytest.fixture
+def exits(runner, stack):
+    """Closed on the loop, before the servers stop."""
+    exits = AsyncExitStack()
+    yield exits
+    runner.run(exits.aclose())
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    if inspect.iscoroutinefunction(test := pyfuncitem.obj):
+        arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}
+        pyfuncitem.funcargs["runner"].run(asyncio.wait_for(test(**arguments), 40))
+        return True
+    return None
+
+
+@pytest.fixture(scope="module")
+def chromium(runner):
+    path = require("chromium", "chromium-browser", "google-chrome")
+    driver = runner.run(pytest.importorskip("playwright.async_api").async_playwright().start())
+    browser = runner.run(driver.chromium.launch(executable_path=path))
+    yield browser
+    runner.run(browser.close())
+    runner.run(driver.stop())
+
+
+@pytest.fixture
+def app():
+    app = App(allow_origins=["*"])
+    app.get("/")(lambda: HTMLResponse("<title>Blank</title>"))
+    return app
+
+
+@pytest.fixture
+def live(app):
+    return app.gateway("/live")
