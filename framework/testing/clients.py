@@ -33,8 +33,9 @@ _CLIENT_DEFAULTS: dict[str, Any] = {
 
 
 class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
-    def __init__(self, harness: Harness, kind: type[Any]) -> None:
+    def __init__(self, harness: Harness, kind: type[Any], owner: bool) -> None:
         self._harness = harness
+        self._stop = harness.stop if owner else harness.check
         self._inner = kind(verify=False, trust_env=False, limits=httpx.Limits())
 
     def handle_request(self, request: httpx.Request) -> Any:
@@ -45,11 +46,11 @@ class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
 
     def close(self) -> None:
         self._inner.close()
-        self._harness.stop()
+        self._stop()
 
     async def aclose(self) -> None:
         await self._inner.aclose()
-        await asyncio.to_thread(self._harness.stop)
+        await asyncio.to_thread(self._stop)
 
 
 class _Client:
@@ -61,10 +62,21 @@ class _Client:
     def __init__(self, app: App, *, raise_server_exceptions: bool = True, **options: Any) -> None:
         own = {name: options.pop(name, default) for name, default in _CLIENT_DEFAULTS.items()}
         secure = httpx.URL(own["base_url"]).scheme == "https"
-        self.app = app
-        self._harness = Harness(app, options, secure, raise_server_exceptions)
-        own["transport"] = _Transport(self._harness, self._transport_kind)
-        super().__init__(**own)
+        self._bind(app, Harness(app, options, secure, raise_server_exceptions), own, owner=True)
+
+    def another(self, **options: Any) -> Self:
+        """A second user of the same server and rooms, with no cookies, headers or auth but those given."""
+        if unknown := sorted(options.keys() - _CLIENT_DEFAULTS.keys()):
+            raise TypeError(f"{unknown[0]} cannot differ between two clients of one server.")
+        client = object.__new__(type(self))
+        client._bind(self.app, self._harness, self._shared | options, owner=False)
+        return client
+
+    def _bind(self, app: App, harness: Harness, options: dict[str, Any], owner: bool) -> None:
+        self.app, self._harness = app, harness
+        self._shared = options | dict.fromkeys(["auth", "cookies", "headers", "params"])
+        transport = {"transport": _Transport(harness, self._transport_kind, owner)}
+        super().__init__(**options | transport)
 
     def gateway(self, path: str, **options: Any) -> "Client":
         """A `framework.client.Client` for `async with`. It sends this client's headers and cookies."""
@@ -94,6 +106,7 @@ class TestClient(_Client, httpx.Client):
     def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
         if not self._harness.port and not self.is_closed:  # used without `with`
             self._harness.start()
+            atexit.register(self._harness.stop)
             atexit.register(self.close)
         with self._harness.checked():
             return super().send(request, **options)

@@ -260,3 +260,27 @@ def test_the_async_client_does_the_same(app, events):
 def test_the_async_client_asks_for_its_block(app):
     with pytest.raises(RuntimeError, match="async with"):
         asyncio.run(AsyncTestClient(app).get("/about"))
+
+
+def test_another_client_is_a_second_user_in_the_same_rooms():
+    shared = App()
+
+    @shared.websocket("/room")
+    async def talk(ws: WebSocket):
+        await shared.room("r").join(ws)
+        async for text in ws:
+            await shared.room("r").publish(f"{ws.request.cookies}: {text}")
+
+    with TestClient(shared, cookies={"user": "ann"}) as ann:
+        with (
+            ann.another() as bob,
+            ann.websocket_connect("/room") as hers,
+            bob.websocket_connect("/room") as his,
+        ):
+            hers.send("hello")
+            assert "{'user': 'ann'}: hello" in hers.receive()
+            his.send("hi")
+            assert "{}: hi" in hers.receive()
+        assert ann.get("/nowhere").status_code == 404
+        with pytest.raises(TypeError, match="workers cannot differ"):
+            ann.another(workers=2)
