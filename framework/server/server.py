@@ -19,6 +19,7 @@ from framework.server.boss.process_handle import ProcessHandle, Program
 from framework.server.boss.supervisor import Supervisor
 from framework.server.boss.thread_handle import ThreadHandle
 from framework.server.errors import StartupError
+from framework.server.forks import close_in_forks
 from framework.server.hooks import Hooks
 from framework.server.loader import describe_failure, load_app
 from framework.server.logs import logger
@@ -88,6 +89,7 @@ class Server:
         except BaseException:
             self.close()
             raise
+        close_in_forks(self._boss)  # which shares a process with thread workers
         self.stopped = self._boss.submit(self._serve, launch)
 
     def stop(self) -> None:

@@ -16,6 +16,7 @@ from framework.http.service import GoAway
 from framework.loop.event_loop import running_loop
 from framework.runner import HANDLER_THREADS, Runner
 from framework.server.backplanes import open_backplane
+from framework.server.forks import close_in_forks
 from framework.server.hooks import Hooks
 from framework.server.ipc import link
 from framework.server.loader import describe_failure
@@ -53,6 +54,7 @@ class Worker:
         self._hooks = hooks
         self.loop = running_loop()
         self.loop.survives_exit = True
+        close_in_forks(self.loop)
         self._runner = Runner(self.loop)
         self.loop.set_default_executor(ThreadPoolExecutor(HANDLER_THREADS, thread_name_prefix="handler"))
         self.link = open_link(self.loop, control, link.ToWorker, self._receive, self._boss_gone)

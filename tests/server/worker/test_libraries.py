@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.server.support import edit, get
+from tests.server.support import connect, edit, get, read_response, read_to_end, send_get
 
 NESTING = """
 @app.get("/in-thread")
@@ -41,3 +41,26 @@ def test_an_app_that_applies_nest_asyncio_is_served_but_cannot_nest(run, project
     assert get(server.port) == (200, "one")
     server.signal(signal.SIGTERM)
     assert server.wait() == 0
+
+
+POOL = """
+from concurrent.futures import ProcessPoolExecutor
+
+pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+
+
+@app.get("/pool")
+async def in_pool():
+    return await asyncio.get_running_loop().run_in_executor(pool, abs, -1)
+"""
+
+
+@pytest.mark.parametrize("worker_type", ["process", "thread"])
+def test_a_forked_pool_does_not_keep_closed_connections_open(run, project, worker_type):
+    with (project / "main.py").open("a") as source:
+        source.write(POOL)
+    server = run("--worker-type", worker_type, "--keep-alive-timeout", 1)
+    with connect(server.port) as sock:
+        assert read_response(send_get(sock, "/pool")) == (200, "1")
+        assert read_to_end(sock) == b""
+    assert get(server.port, "/pool") == (200, "1")
