@@ -5,6 +5,7 @@
 - Only a `cancel` of its own task is a cancellation. Anything else that it raises is a failure, and ends
   that work alone. So it is with `SystemExit`, and the `CancelledError` of something that it awaited.
 - Its `exits` are closed however it ends, once its children have ended too.
+- Observers run around all of that, in the same task. Nothing that they do changes its outcome.
 """
 
 from __future__ import annotations
@@ -12,12 +13,14 @@ from __future__ import annotations
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from contextvars import Context, copy_context
 from typing import Any, ClassVar
 
 logger = logging.getLogger("framework.runner")
+
+Observer = Callable[["Work"], AsyncGenerator[object, None]]
 
 HANDLER_THREADS = 40  # of each worker, for its plain `def` handlers
 
@@ -25,7 +28,7 @@ HANDLER_THREADS = 40  # of each worker, for its plain `def` handlers
 class Runner:
     """Starts the work of one loop, and knows what is still running there."""
 
-    __slots__ = ("loop", "state", "context", "tasks", "draining")
+    __slots__ = ("loop", "state", "context", "tasks", "draining", "observers")
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
@@ -33,6 +36,7 @@ class Runner:
         self.context = Context()
         self.tasks: set[asyncio.Task[None]] = set()  # what a drain waits for; work may outlive its client
         self.draining = False
+        self.observers: Sequence[Observer] = ()
 
     def begin(self, state: Mapping[str, Any]) -> None:
         """Call this in the lifespan's context, with what the lifespan yielded."""
@@ -63,6 +67,8 @@ class Work(ABC):
 
     A child carries on its parent's job in another task, as a socket does its handshake's. The two have
     the parent's `exits`, `error` and `crash` in common.
+
+    Observers are given work that has no parent. They may read `kind`, `name`, `subject` and `crash`.
     """
 
     __slots__ = ("runner", "parent", "subject", "task", "error", "crash", "_exits", "children")
@@ -78,6 +84,11 @@ class Work(ABC):
         self.crash: BaseException | None = None  # the first error that was a fault of the app's
         self._exits: AsyncExitStack | None = None
         self.children: tuple[asyncio.Task[None], ...] = ()
+
+    @property
+    def name(self) -> str:
+        """The same for all work that runs the same code, so that it can name a span or label a metric."""
+        return getattr(self.subject, "name", self.kind)
 
     @property
     def exits(self) -> AsyncExitStack:
@@ -109,7 +120,13 @@ class Work(ABC):
         logger.error("%s failed", self, exc_info=error)
 
     async def run(self) -> None:
+        watching: list[tuple[Observer, AsyncGenerator[object, None]]] | None = None
         try:
+            if self.runner.observers and self.parent is None:
+                watching = []
+                for observer in self.runner.observers:
+                    if steps := await _begin_observing(observer, self):
+                        watching.append((observer, steps))
             await self.perform()
         except BaseException as error:
             self.error = error
@@ -120,7 +137,9 @@ class Work(ABC):
             self.fail(error)
         finally:
             try:
-                if self.error is not None or self._exits is not None or self.parent is not None:
+                if watching:
+                    await self._unwind_observed(watching)
+                elif self.error is not None or self._exits is not None or self.parent is not None:
                     await self._unwind()
             finally:
                 self.runner.tasks.discard(self.task)
@@ -158,6 +177,49 @@ class Work(ABC):
         finally:
             await (self.parent or self).close_exits(self.error)
 
+    async def _unwind_observed(self, watching: list[tuple[Observer, AsyncGenerator[object, None]]]) -> None:
+        try:
+            await self._unwind()
+        finally:
+            while watching and not isinstance(self.error, GeneratorExit):
+                await _end_observing(*watching.pop(), self.crash)
+
+
+async def _begin_observing(observer: Observer, work: Work) -> AsyncGenerator[object, None] | None:
+    """Run an observer up to its `yield`. One that returns before that has no interest in this work."""
+    try:
+        await anext(steps := observer(work))
+    except BaseException as failure:
+        _excuse(observer, failure)
+        return None
+    return steps
+
+
+async def _end_observing(
+    observer: Observer, steps: AsyncGenerator[object, None], crash: BaseException | None
+) -> None:
+    traceback = crash.__traceback__ if crash else None
+    try:
+        await (steps.athrow(crash) if crash else anext(steps))
+        await steps.aclose()
+        raise RuntimeError("An observer must yield once, and this one yielded again.")
+    except BaseException as failure:
+        # Python wraps a StopAsyncIteration that passes through a generator in a RuntimeError.
+        if failure is not crash and not (
+            isinstance(crash, StopAsyncIteration) and failure.__cause__ is crash
+        ):
+            _excuse(observer, failure)
+    finally:
+        if crash:  # the next observer is shown the app's frames, and not this one's
+            crash.__traceback__ = traceback
+
+
+def _excuse(observer: Observer, failure: BaseException) -> None:
+    if is_cancellation(failure):
+        raise failure
+    if not isinstance(failure, StopAsyncIteration):
+        logger.error("The observer %s failed", getattr(observer, "__name__", observer), exc_info=failure)
+
 
 def is_cancellation(error: BaseException) -> bool:
     """Whether this task was told to stop, as opposed to having awaited something that was cancelled."""
@@ -170,17 +232,21 @@ def is_cancellation(error: BaseException) -> bool:
 class Job(Work):
     """A coroutine function, whose failure is logged and no more."""
 
-    __slots__ = ("name", "_function")
+    __slots__ = ("_name", "_function")
 
     kind = "background"
 
     def __init__(self, runner: Runner, name: str, function: Callable[[], Awaitable[object]]) -> None:
         super().__init__(runner)
-        self.name = name
+        self._name = name
         self._function = function
 
     def __str__(self) -> str:
-        return self.name
+        return f"The background task {self._name}"
+
+    @property
+    def name(self) -> str:
+        return self._name.removesuffix("()")
 
     def perform(self) -> Awaitable[object]:
         return self._function()

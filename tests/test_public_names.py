@@ -18,7 +18,7 @@ EXPORTS = {
         FileResponse Form GZipMiddleware HTMLResponse HTTPException Header InvalidMessage JSONResponse Path
         Publisher Query RedirectResponse Request Response Room RoomEnded RoomEvent RoomOptions Router
         ServerSentEvent
-        SessionMiddleware StreamingResponse UploadFile WebSocket WebSocketClosed run
+        SessionMiddleware StreamingResponse UploadFile WebSocket WebSocketClosed Work run
     """,
     "framework.loop": """
         EventLoop EventLoopGroup FewestConnections RejectedExecutionError RoundRobin
@@ -32,6 +32,7 @@ EXPORTS = {
     "framework.http": "END_OF_BODY BodyChunk RequestHead",
     "framework.websocket": "Broadcast Close Ping Pong",
     "framework.rooms": "CLIENT_DIRECTORY",
+    "framework.observers": "OpenTelemetry Sentry",
     "framework.testing": """
         AsyncTestClient AsyncWebSocketSession TestClient WebSocketRefused WebSocketSession
     """,

@@ -61,6 +61,8 @@ class Mount:
             "server": exchange.server,
             "state": {**(vars(request.state) if piped else runner.state), **self._states[runner.loop]},
         }
+        if runner.observers:
+            request.asgi_scope = scope
         if head.offers_websocket:
             check_handshake(request)
             del scope["method"]

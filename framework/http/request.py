@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import cached_property, partial
+from http import HTTPMethod
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,6 +19,8 @@ from framework.http.media import parse_options
 from framework.http.uploads import UploadFile
 from framework.http.url import URL, Address, parse_query
 from framework.runner import Work
+
+_STANDARD_METHODS = frozenset(HTTPMethod.__members__)
 
 
 class State(SimpleNamespace):
@@ -42,6 +45,7 @@ class Request:
     path_params: dict[str, Any]
 
     failed_handlers: tuple[object, ...] = ()  # exception handlers that have raised for this request
+    asgi_scope: dict[str, Any] | None = None  # a mounted application's, kept only if there are observers
 
     _content: bytes | None = None
     _form: MultiDict[str | UploadFile] | None = None
@@ -68,6 +72,19 @@ class Request:
     @property
     def method(self) -> str:
         return self.head.method
+
+    @property
+    def standard_method(self) -> str | None:
+        """For labels, of which a client must not be able to make any number."""
+        return self.head.method if self.head.method in _STANDARD_METHODS else None
+
+    @property
+    def route_path(self) -> str | None:
+        """As it was declared, such as `/users/{id}`. Under a mount, as the application there declared it."""
+        own: str | None = self.route and self.route.path
+        if own and self.asgi_scope and (inner := getattr(self.asgi_scope.get("route"), "path", None)):
+            return f"{own.removesuffix('/{path:path}')}{inner}"
+        return own
 
     @property
     def path(self) -> str:

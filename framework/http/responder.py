@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from framework.http.errors import HTTPException
-from framework.http.exchange import OVER, STREAMING, Exchange
+from framework.http.exchange import OVER, Exchange
 from framework.http.request import Request
 from framework.http.responses import Response, error_response
 from framework.runner import Runner, Work
@@ -29,9 +29,10 @@ class Responder:
     respond: Callable[[Request], Awaitable[Response]]
     on_crash: Callable[[Request, BaseException], Response] = report_crash
     on_response: Sequence[Callable[[Request, int], None]] = ()  # given the status, once it is all written
+    head_delay: float = 0.0  # how long a stream's head may wait for its first piece, so that a crash is a 500
 
     def serve(self, exchange: Exchange) -> None:
-        work = RequestWork(self.runner)
+        work = (HandshakeWork if exchange.head.offers_websocket else RequestWork)(self.runner)
         work.responder, work.subject = self, Request(exchange, work)
         if self.on_response:
             exchange.when_over(partial(self._announce, work.subject))
@@ -50,6 +51,10 @@ class RequestWork(Work):
 
     responder: Responder
     subject: Request
+
+    @property
+    def name(self) -> str:
+        return f"{self.subject.standard_method or 'HTTP'} {self.subject.route_path or ''}".rstrip()
 
     async def perform(self) -> None:
         request = self.subject
@@ -85,13 +90,20 @@ class RequestWork(Work):
             nonlocal cancelled
             cancelled = bool(reading and task and task.cancel())
 
-        exchange.respond(response)  # which may have become a whole one as it was prepared
-        if exchange.stage is STREAMING and exchange.has_body(response):
+        # The response may have become a whole one as it was prepared.
+        has_pieces, late_head = response.streamed and exchange.has_body(response), None
+        if has_pieces and self.responder.head_delay:
+            late_head = self.runner.loop.call_later(self.responder.head_delay, exchange.respond, response)
+        else:
+            exchange.respond(response)
+        if has_pieces and exchange.stage is not OVER:
             exchange.when_over(stop)
             try:
                 async with aclosing(response.pieces(exchange.zero_copy)) as pieces:
                     try:
                         async for piece in pieces:
+                            if late_head:
+                                exchange.respond(response)
                             exchange.write(piece)
                             await exchange.wait_writable()
                             if exchange.stage is OVER:
@@ -104,7 +116,18 @@ class RequestWork(Work):
             finally:
                 if cancelled and task:
                     task.uncancel()
+                if late_head:
+                    late_head.cancel()
+        exchange.respond(response)  # if its head was waiting for a piece that never came
         exchange.end()
+
+
+class HandshakeWork(RequestWork):
+    """A request for a WebSocket, which lasts as long as the socket if an observer is watching."""
+
+    __slots__ = ()
+
+    kind = "websocket"
 
 
 class Delegate(Work):

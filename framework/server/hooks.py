@@ -22,6 +22,7 @@ class Hooks:
     on_crash: Callable[[Request, BaseException], Response] = report_crash
     take_counts: Callable[[], Counts] = list  # what the metrics have gained since the last call
 
+    head_delay: float = 0.0  # see `Responder`
     secure: bool = False  # whether requests count as HTTPS even without TLS
     keep_alive: bool = True
     allow_loopback_origins: bool = False

@@ -16,10 +16,10 @@ from framework.rooms.backplane import HISTORY_SIZE, Backplane, RoomOptions
 from framework.rooms.limits import RESERVED, Unacceptable, check_name
 from framework.rooms.registry import RoomRegistry, redis_backplane
 from framework.rooms.room import Room
-from framework.runner import Runner
+from framework.runner import Observer, Runner
 from framework.web.background import BackgroundTask, running_in_background
 from framework.web.binding.markers import Dependency
-from framework.web.middleware.layers import Layers, check_arguments
+from framework.web.middleware.layers import Layers, check_arguments, check_observer
 from framework.web.openapi.routes import add_docs
 from framework.web.origins import OriginPolicy
 from framework.web.route import ANY, WEBSOCKET, Endpoint, Middleware, Route
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from framework.gateway.gateway import Gateway
 
 AnyPipelineHook = TypeVar("AnyPipelineHook", bound=PipelineHook)
+AnyObserver = TypeVar("AnyObserver", bound=Callable[..., AsyncIterator[object]])
 AnyMiddleware = TypeVar("AnyMiddleware", bound=Middleware)
 
 
@@ -63,6 +64,7 @@ class App(Router):
         self.rooms = RoomRegistry(rooms or {})
         self.gateways: list[Gateway] = []
         self._background: list[BackgroundTask] = []
+        self._observers: list[Observer] = []
         self.pipeline_hooks: list[PipelineHook] = []
         self.setting_defaults: Mapping[str, object] = {}
         if lifespan and (inspect.iscoroutinefunction(lifespan) or inspect.isgeneratorfunction(lifespan)):
@@ -82,6 +84,14 @@ class App(Router):
         self._layers.add_middleware(function)
         self._rewrap()
         return function
+
+    def observe(self, observer: AnyObserver) -> AnyObserver:
+        """Run the async generator `observer(work)` around each request, socket, call and background task.
+
+        A crash is raised at its `yield`. The first added is outermost.
+        """
+        self._observers.append(check_observer(observer))
+        return observer
 
     def exception_handler(self, kind: type[Exception] | int) -> Callable[[Handler], Handler]:
         """Answer with `handler(request, error)` for a class of exception, or an `HTTPException`'s status."""
@@ -188,6 +198,7 @@ class App(Router):
         """Entered by each worker around its serving. Gives what `request.state` starts with."""
         add_docs(self, self.docs)
         runner = runner or Runner(asyncio.get_running_loop())
+        runner.observers = self._observers
         async with AsyncExitStack() as stack:
             if backplane:
                 await stack.enter_async_context(self.rooms.connected(backplane))

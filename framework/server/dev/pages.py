@@ -1,12 +1,16 @@
 """Tracebacks as web pages."""
 
+import dis
+import inspect
 import linecache
 import os
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from html import escape
 from importlib import resources
 from string import Template
+from types import CodeType
 
 from framework.http.request import Request
 from framework.http.responses import HTMLResponse, Response
@@ -26,10 +30,19 @@ def error_page(request: Request, title: str, text: str, details: str) -> Respons
     headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
     if "text/html" not in request.headers.get("accept", "").lower():
         return Response(valid_text(text).rstrip() + "\n", 500, headers)
+    began = time.time() - (request.channel.loop.time() - request.started)  # a fix may have been saved since
     # Reloading the answer to a POST would repeat it.
-    watch = f"{RELOAD_PATH}?since={time.time()}" if request.method == "GET" else ""
+    watch = f"{RELOAD_PATH}?since={began}" if request.method == "GET" else ""
     page = _PAGE.substitute(title=escape(title), details=details, text=escape(text), watch=watch)
     return HTMLResponse(valid_text(page), 500, headers)
+
+
+def pin_sources() -> None:
+    """Have tracebacks show the user's code as it was loaded, and not as it may have been saved since."""
+    for module in list(sys.modules.values()):
+        name = inspect.getattr_static(module, "__file__", None)  # a lazy module would load if it were asked
+        if isinstance(name, str) and not is_library(name) and (lines := linecache.getlines(name)):
+            linecache.cache[name] = (0, None, lines, name)  # an entry with no time is never checked
 
 
 def explain(message: str) -> str:
@@ -37,13 +50,15 @@ def explain(message: str) -> str:
     return f'<section><p class="message">{escape(message)}</p></section>'
 
 
-def render(error: BaseException) -> str:
-    """The error, and then those that led to it."""
+def render(error: BaseException, handler: Callable[..., object] | None = None) -> str:
+    """The error, and then those that led to it. If no line of the user's raised it, `handler` is shown."""
     sections: list[str] = []
     pending = [("", error)]
     while pending and len(sections) < _MAX_ERRORS:
         relation, error = pending.pop()
-        sections.append(f"<section>{''.join(_section(relation, error))}</section>")
+        sections.append(
+            f"<section>{''.join(_section(relation, error, None if sections else handler))}</section>"
+        )
         if error.__cause__:
             pending.append(("Caused by", error.__cause__))
         elif error.__context__ and not error.__suppress_context__:
@@ -53,7 +68,7 @@ def render(error: BaseException) -> str:
     return valid_text("".join(sections))
 
 
-def _section(relation: str, error: BaseException) -> Iterator[str]:
+def _section(relation: str, error: BaseException, handler: Callable[..., object] | None) -> Iterator[str]:
     summary = users_traceback(error)
     message = error.msg if isinstance(error, SyntaxError) else summary
     notes = "".join(f"\n{note}" for note in getattr(error, "__notes__", ()))
@@ -62,8 +77,21 @@ def _section(relation: str, error: BaseException) -> Iterator[str]:
     yield f'<h2>{escape(type(error).__name__)}</h2><p class="message">{escape(f"{message}{notes}")}</p>'
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         yield _frame(error.filename, error.lineno, "")
+    code = handler and getattr(inspect.unwrap(handler), "__code__", None)
+    if code and not is_library(code.co_filename) and all(is_library(each.filename) for each in summary.stack):
+        yield _frame(code.co_filename, _sole_return(code), code.co_name)
     for frame in summary.stack[::-1][:_MAX_FRAMES]:
         yield _frame(frame.filename, frame.lineno or 0, frame.name)
+
+
+def _sole_return(code: CodeType) -> int:
+    """The line where a function returns, or its first if there are several: we cannot tell which ran."""
+    returns = {
+        step.positions.lineno
+        for step in dis.get_instructions(code)
+        if step.opname in ("RETURN_VALUE", "RETURN_CONST") and step.positions and step.positions.lineno
+    }
+    return returns.pop() if len(returns) == 1 else code.co_firstlineno
 
 
 def _frame(filename: str, number: int, function: str) -> str:

@@ -19,6 +19,7 @@ from framework.server.errors import StartupError
 from framework.server.hooks import Hooks
 from framework.server.loader import users_traceback
 from framework.web.app import App
+from framework.web.openapi.routes import has_root_mount
 from framework.web.route import Route
 from framework.websocket.messages import RESTARTING
 from framework.websocket.websocket import WebSocket
@@ -34,7 +35,9 @@ class DevApplication:
     def __init__(self, app: Application) -> None:
         self.routes: Sequence[Route] = ()
         if isinstance(app, App):
-            app.docs, self.routes = app.docs is not False, app.routes
+            self.routes = app.routes
+            if app.docs is None and not has_root_mount(app):
+                app.docs = True
         self._app, self._own, self._born = app, App(), time.time()
 
         @self._own.websocket(pages.RELOAD_PATH)
@@ -67,6 +70,7 @@ class DevApplication:
 
 def _watch(app: Application, runner: Runner) -> str:
     routes = app.routes if isinstance(app, DevApplication) else ()
+    pages.pin_sources()
     Watchdog(running_loop(), routes).start()
     return _list_routes(routes)
 
@@ -74,7 +78,8 @@ def _watch(app: Application, runner: Runner) -> str:
 def _show_crash(request: Request, error: BaseException) -> Response:
     report_crash(request, error)
     text = "".join(users_traceback(error).format())
-    return pages.error_page(request, f"{request.method} {request.path} failed", text, pages.render(error))
+    details = pages.render(error, request.route and request.route.handler)
+    return pages.error_page(request, f"{request.method} {request.path} failed", text, details)
 
 
 def _list_routes(routes: Sequence[Route]) -> str:
@@ -89,6 +94,7 @@ def _list_routes(routes: Sequence[Route]) -> str:
 HOOKS = Hooks(
     on_failure=lambda error: "" if isinstance(error, StartupError) else pages.render(error),
     on_crash=_show_crash,
+    head_delay=0.25,  # so that a stream which fails at once gets an error page
     allow_loopback_origins=True,
     # After an edit no request may reach the old code, be it on a used connection or one opened ahead of need.
     keep_alive=False,

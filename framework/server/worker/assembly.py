@@ -39,7 +39,7 @@ class Assembly:
             keep_alive=hooks.keep_alive,
         )
         on_response = (log_access, *hooks.on_response) if settings.access_log else hooks.on_response
-        responder = Responder(runner, app.respond, hooks.on_crash, on_response)
+        responder = Responder(runner, app.respond, hooks.on_crash, on_response, hooks.head_delay)
         self._serving = self._service, responder.serve
         self._refusing = (
             dataclasses.replace(self._service, keep_alive=False),

@@ -49,7 +49,7 @@ def _start_next(runner: Runner, waiting: deque[partial[object]]) -> None:
     if not waiting:
         return
     task = waiting.popleft()
-    job = Job(runner, f"The background task {name_of(task.func)}", partial(call_any, task))
+    job = Job(runner, name_of(task.func), partial(call_any, task))
 
     def follow(kind: object, error: BaseException | None, traceback: object) -> None:
         if error and is_cancellation(error):

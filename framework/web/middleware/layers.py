@@ -129,6 +129,15 @@ def check_middleware(function: Middleware) -> Middleware:
     return function
 
 
+def check_observer(function: Callable[..., Any]) -> Callable[..., Any]:
+    if isinstance(function, type):
+        raise TypeError(f"An observer is a function or an instance: write {function.__name__}().")
+    if not (callable(function) and any(map(inspect.isasyncgenfunction, (function, type(function).__call__)))):
+        raise TypeError(f"The observer {name_of(function)} must be an async def with a yield in it.")
+    check_arguments(function, "work")
+    return function
+
+
 def check_arguments(function: Callable[..., Any], *names: str) -> None:
     try:
         inspect.signature(function).bind(*names)

@@ -38,12 +38,15 @@ def add_docs(app: Documented, docs: bool | None) -> None:
 
     with _lock:
         taken = {route.path for route in app.routes if "GET" in route.methods}
-        mounted = any(route.path == "/{path:path}" and ANY in route.methods for route in app.routes)
-        # An application mounted at the root may have a description of its own.
-        if (docs or (docs is None and not mounted)) and "/openapi.json" not in taken:
+        if (docs or (docs is None and not has_root_mount(app))) and "/openapi.json" not in taken:
             add("/openapi.json", "framework.openapi", openapi)
         if docs and "/docs" not in taken:
             add("/docs", "framework.docs", page)
+
+
+def has_root_mount(app: Documented) -> bool:
+    """An application that is mounted at the root may have docs of its own, which ours must not hide."""
+    return any(route.path == "/{path:path}" and ANY in route.methods for route in app.routes)
 
 
 @cache

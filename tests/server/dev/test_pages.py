@@ -1,9 +1,14 @@
 """The error pages."""
 
+import html
 import re
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import httpx
+import pytest
+from websockets import ConnectionClosed
+from websockets.sync.client import connect
 
 from framework.server.dev.pages import RELOAD_PATH, render
 from tests.server.support import edit
@@ -46,8 +51,8 @@ def test_the_answer_to_a_post_is_not_reloaded(dev):
 def test_causes_and_members_of_groups_are_shown():
     member = KeyError("member")
     member.__cause__ = OSError("cause")
-    html = render(ExceptionGroup("group", [member, TypeError("other")]))
-    assert re.findall("<h2>(.*?)</h2>", html) == ["ExceptionGroup", "KeyError", "OSError", "TypeError"]
+    page = render(ExceptionGroup("group", [member, TypeError("other")]))
+    assert re.findall("<h2>(.*?)</h2>", page) == ["ExceptionGroup", "KeyError", "OSError", "TypeError"]
 
 
 def test_an_awkward_exception_is_still_shown():
@@ -73,3 +78,64 @@ def test_the_docs_page_follows_the_code_and_keeps_what_was_typed(dev, project, b
     page.wait_for_selector("nav >> text=/process")
     assert (page.input_value("[name=message]"), page.input_value("[name=added]")) == ("typed", "")
     assert not page.is_visible("#problem")
+
+
+FAULTY = """
+@app.get("/early")
+async def early():
+    async def stream():
+        raise KeyError("early")
+        yield
+
+    return EventSourceResponse(stream())
+
+
+@app.get("/odd")
+async def odd():
+    value = object()
+    return value
+
+
+@app.get("/slow")
+async def slow():
+    say("waiting")
+    while not os.path.exists("go"):
+        time.sleep(0.01)
+    raise KeyError("slow")
+"""
+
+
+def failed_line(response):
+    assert response.status_code == 500
+    return re.search(r'failed" data-number="\d+">\s*(.*)', html.unescape(response.text))[1]
+
+
+def test_the_page_marks_the_users_line_whenever_the_handler_fails(dev, project):
+    edit(project / "main.py", '@app.get("/pid")', FAULTY + '@app.get("/pid")')
+    server = dev()
+    with httpx.Client(base_url=server.url, headers={"accept": "text/html"}) as client:
+        assert failed_line(client.get("/early")) == 'raise KeyError("early")'
+        assert failed_line(client.get("/odd")) == "return value"
+        with client.stream("GET", "/events") as events:
+            assert next(events.iter_lines()) == "data: hello"
+        with ThreadPoolExecutor() as pool:
+            slow = pool.submit(client.get, "/slow")
+            server.expect("waiting")
+            edit(project / "main.py", "import os\n", "import os\n\n\n\n")
+            server.expect("Reloaded")
+            (project / "go").touch()
+    assert failed_line(slow.result()) == 'raise KeyError("slow")'
+    watch = re.search(r'watch\("(/.+?)"', slow.result().text)[1]
+    with connect(server.ws_url + watch) as socket, pytest.raises(ConnectionClosed, match="1012"):
+        socket.recv(10)
+
+
+def test_the_docs_of_an_application_mounted_at_the_root_are_not_hidden(dev, project):
+    edit(
+        project / "main.py",
+        '@app.get("/pid")',
+        'import fastapi\napp.mount("/", fastapi.FastAPI())\n@app.get("/pid")',
+    )
+    url = dev().url
+    assert "swagger" in httpx.get(f"{url}/docs").text
+    assert httpx.get(f"{url}/openapi.json").json()["info"]["title"] == "FastAPI"

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import pytest
 
-from framework import App, Form, Header, HTMLResponse, Request, UploadFile, WebSocket
+from framework import App, Bearer, Form, Header, HTMLResponse, Request, UploadFile, WebSocket
 from tests.support.docs_page import choose, expect, send
 from tests.support.waiting import wait_for
 
@@ -141,20 +141,13 @@ def test_a_token_goes_to_the_routes_that_need_one_and_no_other(open_docs):
     guarded = App(docs=True)
 
     @guarded.get("/public")
-    @guarded.get("/mine")
-    @guarded.get("/yours")
     async def show(request: Request) -> str:
         return request.headers.get("authorization", "none")
 
-    @guarded.get("/openapi.json", include_in_schema=False)
-    async def description():
-        from framework.web.openapi.description import describe
-
-        api = describe(guarded.routes, "API", "1")
-        api["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
-        for path in ("/mine", "/yours"):
-            api["paths"][path]["get"]["security"] = [{"bearer": []}]
-        return api
+    @guarded.get("/mine")
+    @guarded.get("/yours")
+    async def guard(token: Annotated[str, Bearer()]) -> str:
+        return f"Bearer {token}"
 
     page = open_docs(guarded)
     choose(page, "/mine")
