@@ -90,9 +90,17 @@ async def _serve(
         worker.link.write(link.Taken(count))
         worker.link.flush()
 
+    # After each batch, the tasks that are waiting run before the next is taken. Or a crowd that arrives
+    # faster than it is served would fill the loop's queue, and every `await` of others would wait behind it.
+    ready = asyncio.Event()
+    ready.set()
+
     def take_connections(events: int) -> None:
-        for sock, address in handoff.receive(connections, acknowledge):
-            StreamChannel(sock, initialize_child, address).attach(worker.loop)
+        if ready.is_set():
+            ready.clear()
+            worker.loop.call_soon(ready.set)
+            for sock, address in handoff.receive(connections, acknowledge):
+                StreamChannel(sock, initialize_child, address).attach(worker.loop)
 
     worker.loop.poller.register(connections.fileno(), READ, take_connections)
     worker.loop.add_signal_handler(signal.SIGTERM, worker.link.write, link.Retire())
