@@ -14,7 +14,7 @@ from framework.rooms.backplanes.redis import script
 
 logger = logging.getLogger("framework.rooms")
 
-_BATCH_COUNT, _BATCH_SIZE = 256, 1024**2
+_WINDOW, _WINDOW_SIZE = 2048, 1024**2  # the most that is sent and unanswered, and so ahead of a heartbeat
 _COMMAND_SIZE = 100  # about, without its data
 _COMPLAINT_INTERVAL = 60.0
 
@@ -27,8 +27,9 @@ class Calls:
         self._connection = connection
         self._queue: deque[tuple[tuple[Any, ...], int, Reply]] = deque()  # commands with their sizes
         self._queue_size = 0
-        self._unanswered: deque[Reply] = deque()
-        self._queued = asyncio.Event()
+        self._unanswered: deque[tuple[int, Reply]] = deque()
+        self._unanswered_size = 0
+        self._may_write = asyncio.Event()
         self._closed = False
         self._quiet_until = 0.0
 
@@ -38,7 +39,9 @@ class Calls:
 
     async def close(self) -> None:
         self._closed = True
-        for reply in (*self._unanswered, *(reply for _, _, reply in self._queue)):
+        for _, reply in self._unanswered:
+            _fail(reply)
+        for _, _, reply in self._queue:
             _fail(reply)
         await self._connection.disconnect(nowait=True)
 
@@ -60,20 +63,29 @@ class Calls:
         if self._queue_size < SIGNAL_BACKLOG:
             self._enqueue(("PUBLISH", channel, payload), len(payload), None)
 
-    async def run(self) -> None:
-        while await self._queued.wait():
+    async def write(self) -> None:
+        while await self._may_write.wait():
+            self._may_write.clear()
             commands: list[tuple[Any, ...]] = []
-            enough = self._queue_size - _BATCH_SIZE
-            while self._queue and len(commands) < _BATCH_COUNT and self._queue_size >= enough:
+            while self._queue and len(self._unanswered) < _WINDOW and self._unanswered_size < _WINDOW_SIZE:
                 command, size, reply = self._queue.popleft()
                 commands.append(command)
                 self._queue_size -= size
-                self._unanswered.append(reply)
-            await self._connection.send_packed_command(self._connection.pack_commands(commands))
-            while self._unanswered:
-                await self._read_reply()
-            if not self._queue:
-                self._queued.clear()
+                self._unanswered.append((size, reply))
+                self._unanswered_size += size
+            if commands:
+                await send(self._connection, commands)
+
+    async def read(self) -> None:
+        while True:
+            try:
+                result = await self._connection.read_response()
+            except OutOfMemoryError:
+                _fail(self._answered())
+                self._complain()
+            else:
+                if (reply := self._answered()) and not reply.done():
+                    reply.set_result(result)
 
     def _request(self, command: tuple[Any, ...], size: int, urgent: bool = False) -> asyncio.Future[Any]:
         if self._closed:
@@ -85,24 +97,30 @@ class Calls:
     def _enqueue(self, command: tuple[Any, ...], size: int, reply: Reply, urgent: bool = False) -> None:
         (self._queue.appendleft if urgent else self._queue.append)((command, size + _COMMAND_SIZE, reply))
         self._queue_size += size + _COMMAND_SIZE
-        self._queued.set()
+        self._may_write.set()
 
     async def _ask(self, *command: Any) -> Any:
         await self._connection.send_command(*command)
         return await self._connection.read_response()
 
-    async def _read_reply(self) -> None:
-        try:
-            result = await self._connection.read_response()
-        except OutOfMemoryError:
-            _fail(self._unanswered.popleft())
-            if (now := time.monotonic()) > self._quiet_until:
-                self._quiet_until = now + _COMPLAINT_INTERVAL
-                logger.error("Redis is full and refuses messages. Raise its maxmemory, or keep less history.")
-        else:
-            if (reply := self._unanswered.popleft()) and not reply.done():
-                reply.set_result(result)
+    def _answered(self) -> Reply:
+        size, reply = self._unanswered.popleft()
+        self._unanswered_size -= size
         self.silence = 0.0
+        if self._queue:
+            self._may_write.set()
+        return reply
+
+    def _complain(self) -> None:
+        if (now := time.monotonic()) > self._quiet_until:
+            self._quiet_until = now + _COMPLAINT_INTERVAL
+            logger.error("Redis is full and refuses messages. Raise its maxmemory, or keep less history.")
+
+
+async def send(connection: AbstractConnection, commands: list[tuple[Any, ...]]) -> None:
+    if not connection.is_connected:  # sending would quietly reconnect
+        raise ConnectionError("The connection has closed")
+    await connection.send_packed_command(connection.pack_commands(commands))
 
 
 def _fail(reply: Reply) -> None:

@@ -5,7 +5,6 @@ own, and after every push that Redis had sent by then.
 """
 
 import asyncio
-import itertools
 import time
 from collections import OrderedDict
 from collections.abc import Callable
@@ -14,10 +13,11 @@ from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import OutOfMemoryError
 
 from framework.rooms.backplane import BackplaneUnavailable, Push
+from framework.rooms.backplanes.redis.calls import send
 from framework.rooms.backplanes.redis.script import decode_push
 
 _CHANGES_PER_ROUND = 500
-_PUSHES_PER_TURN = 64
+_TURN = 0.02  # seconds for which pushes are dealt with before anything else may run
 
 Then = Callable[[str, bool], None]  # is given the room, and whether Redis has made the change
 
@@ -87,19 +87,21 @@ class Pushes:
             del self._flushes[:flushes]
 
     async def read(self) -> None:
-        for count in itertools.count(1):
+        spent = 0.0
+        while True:
             try:
                 reply = await self._connection.read_response()
             except OutOfMemoryError:  # some versions refuse SUBSCRIBE when they are full
                 self._refused = True
                 continue
-            self.silence = 0.0
+            self.silence, began = 0.0, time.monotonic()
             if reply[0] == b"message":
                 if push := decode_push(reply[2], self._worker):
                     self._receive(push)
             elif reply[0] == b"pong" or reply == b"PONG":  # the latter while there are no subscriptions
                 self._answered.set()
-            if not count % _PUSHES_PER_TURN:
+            if (spent := spent + time.monotonic() - began) > _TURN:
+                spent = 0.0
                 await asyncio.sleep(0)  # reading what is buffered never lets anything else run
 
     async def _round(self, changes: list[tuple[str, bool]]) -> None:
@@ -109,10 +111,8 @@ class Pushes:
         if channels := [self.channel(room) for room, wanted in changes if wanted]:
             # The worker's own channel, for snapshots, is named again in case it was refused before.
             commands.append(("SUBSCRIBE", f"{self._prefix}worker:{self._worker}", *channels))
-        if not self._connection.is_connected:  # sending would quietly reconnect
-            raise ConnectionError("The connection for pushes has closed")
         sent, self._refused = time.monotonic(), False
         self._answered.clear()
-        await self._connection.send_packed_command(self._connection.pack_commands([*commands, ("PING",)]))
+        await send(self._connection, [*commands, ("PING",)])
         await self._answered.wait()
         self.heard_until = sent

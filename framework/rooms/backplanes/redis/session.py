@@ -73,8 +73,9 @@ async def open_session(address: Address, receive: Callable[[Push], None]) -> Asy
                 session.start(session.watch())
                 await session.calls.open(address.database)
                 await session.pushes.open()
-                for job in (session.calls.run, session.pushes.read, session.pushes.write):
-                    session.start(job())
+                for connection in (session.calls, session.pushes):
+                    session.start(connection.read())
+                    session.start(connection.write())
                 if sentinel:
                     session.start(_follow(sentinel, address.service, master))
                 yield session
