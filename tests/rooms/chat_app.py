@@ -69,6 +69,10 @@ def create_app():
         futures = [app.room(name).publish_threadsafe(number) for number in range(count)]
         return [future.result() for future in futures]
 
+    @app.get("/pid")
+    async def pid():
+        return os.getpid()
+
     @app.post("/call/{method}")
     async def call(request: Request, method: str):
         name, arguments, options = json.loads(await request.body())
