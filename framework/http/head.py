@@ -32,15 +32,19 @@ class Head:
     def fields(self) -> Fields:
         if self._unsplit:
             lines = [line.partition(b":") for line in self._unsplit[1:-4].split(b"\r\n") if line]
-            self._fields, self._unsplit = (
-                [(name.lower(), value.strip(b" \t")) for name, _, value in lines],
-                b"",
-            )
+            self._fields = [(name.lower(), value.strip(b" \t")) for name, _, value in lines]
+            self._unsplit = b""
         return self._fields
 
     @property
     def headers(self) -> Headers:
         return Headers(self.fields)
+
+    def has_plain_field(self, name: bytes, value: bytes) -> bool:
+        """A quick test that splits no lines, and so may miss a field that is spaced in an unusual way."""
+        if self._unsplit:
+            return b"\n%b: %b\r" % (name, value) in self._unsplit.lower()
+        return (name, value) in self._fields
 
     def shrink(self) -> None:
         """For a head that will be kept for long: as text, its fields take a quarter of the memory."""

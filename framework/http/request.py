@@ -147,12 +147,14 @@ class Request:
 
     async def body(self) -> bytes:
         if self._content is None:
-            body, content = self.claim_body(), bytearray()
-            while body and (data := await body.read(self.body_limit)):
-                content += data
-                if body.complete:
-                    break
-            self._content = bytes(content)
+            body = self.claim_body()
+            content = await body.read(self.body_limit) if body else b""
+            if body and not body.complete:
+                gathered = bytearray(content)
+                while data := await body.read(self.body_limit):
+                    gathered += data
+                content = bytes(gathered)
+            self._content = content
         return self._content
 
     async def json(self, kind: Any = Any) -> Any:

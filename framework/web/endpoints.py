@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 from framework.http.errors import too_large
@@ -22,15 +23,7 @@ from framework.websocket.websocket import WebSocket, serve_websocket
 if TYPE_CHECKING:
     from framework.web.injection import Injection
 
-
-def to_response(result: object, status_code: int | None) -> Response:
-    if isinstance(result, (str, bytes)):
-        return Response(result, status_code or 200)
-    if isinstance(result, Response):
-        return result
-    if result is None:
-        return Response(None, status_code or 204)
-    return JSONResponse(result, status_code or 200)
+_NOT_JSON = (str, bytes, Response, NoneType)
 
 
 def http_endpoint(route: Route, app: Overridable) -> Endpoint:
@@ -44,8 +37,12 @@ def http_endpoint(route: Route, app: Overridable) -> Endpoint:
     status = status_code or 200
 
     def render(result: object) -> Response:
+        if type(result) is not dict and isinstance(result, _NOT_JSON):
+            if result is None:
+                return Response(None, status_code or 204)
+            return result if isinstance(result, Response) else Response(result, status)
         try:
-            return JSONResponse(result, status) if type(result) is dict else to_response(result, status_code)
+            return JSONResponse(result, status)
         except TypeError as error:
             error.add_note(f"It is in what {name_of(handler)} returned.")  # which is no longer on the stack
             raise

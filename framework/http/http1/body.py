@@ -32,11 +32,13 @@ class RequestBody:
             self._buffer += data
             if len(self._buffer) > _BUFFER_LIMIT:
                 self._ctx.pause_reading()
-            self._wake()
+            if self._waiter:
+                self._wake()
 
     def end(self) -> None:
         self.complete = True
-        self._wake()
+        if self._waiter:
+            self._wake()
 
     def fail(self, error: Exception) -> None:
         """Reading raises `error` from now on, and what still arrives is dropped."""
@@ -53,7 +55,7 @@ class RequestBody:
     async def read(self, limit: int) -> bytes:
         """What has arrived since the last call, waiting for some. Empty at the end."""
         while True:
-            if max(self._head.length, self._received) > limit:
+            if self._head.length > limit or self._received > limit:
                 raise too_large(limit)
             if self._error:
                 raise self._error

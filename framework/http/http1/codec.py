@@ -126,21 +126,17 @@ class HttpCodec(Decoder):
             self._start_head_timer(ctx)
 
     def _decode_body(self, buffer: bytearray) -> Any:
-        message = self._chunks.decode(buffer) if self._chunks else self._decode_sized(buffer)
+        if self._remaining > 0:
+            data = bytes(buffer[: self._remaining])
+            del buffer[: self._remaining]
+            self._remaining -= len(data)
+            return BodyChunk(data) if data else None
+        message = self._chunks.decode(buffer) if self._chunks else END_OF_BODY
         if message is END_OF_BODY:
             self._in_body = False
-            self._stop_head_timer()
+            if self._head_timer is not None:
+                self._stop_head_timer()
         return message
-
-    def _decode_sized(self, buffer: bytearray) -> object:
-        if not self._remaining:
-            return END_OF_BODY
-        if not buffer:
-            return None
-        data = bytes(buffer[: self._remaining])
-        del buffer[: len(data)]
-        self._remaining -= len(data)
-        return BodyChunk(data)
 
     def _start_head_timer(self, ctx: ChannelHandlerContext) -> None:
         self._head_timer = ctx.loop.call_later(self._limits.header_timeout, self._head_timed_out, ctx)

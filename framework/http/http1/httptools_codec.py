@@ -14,6 +14,7 @@ from framework.http.http1.codec import HttpCodec, check_line_endings
 from framework.http.http1.messages import DECISIVE, RequestHead
 from framework.http.service import Service
 
+_MOST_FILLER = 16 * 1024
 _find_decisive = re.compile(rb"\n(%b):[ \t]*+([^\r]*(?<![ \t])|)" % b"|".join(sorted(DECISIVE))).findall
 
 
@@ -33,10 +34,11 @@ class HttptoolsCodec(HttpCodec):
 
     def parse_head(self, head: bytes) -> RequestHead:
         parser = _head_parser() if self._parser is None else self._parser
+        upgrades = False
         try:
             parser.feed_data(head)
         except HttpParserUpgrade:
-            pass  # whether to upgrade is for the route to say
+            upgrades = True  # whether to upgrade is for the route to say
         except HttpParserError as error:
             check_line_endings(head)
             raise HTTPException(400, f"Malformed request: {error}.") from None
@@ -47,6 +49,12 @@ class HttptoolsCodec(HttpCodec):
             raise HTTPException(400, "Malformed request: illegal request line.") from None
         version = "1.1" if protocol == "HTTP/1.1" else protocol.removeprefix("HTTP/")
         request = RequestHead(method, target, version, _find_decisive(fields.lower()), fields)
-        # After a head with a body, the parser would wait for that body.
-        self._parser = None if request.length else parser
+        # After a head with a body, the parser waits for that body. Filler is cheaper than a new parser.
+        if not request.length:
+            self._parser = parser
+        elif 0 < request.length <= _MOST_FILLER and not upgrades:
+            parser.feed_data(bytes(request.length))
+            self._parser = parser
+        else:
+            self._parser = None
         return request

@@ -13,8 +13,6 @@ from framework.http.request import Request
 from framework.web.binding.places import Place, Read, bearer_reader
 from framework.web.binding.signatures import REQUIRED, Parameter, Signature, naming
 
-_PLAIN_JSON = (b"content-type", b"application/json")
-
 
 class Arguments:
     """`claimed` has the keys, by place, that the route's other functions take. This one's are added."""
@@ -54,7 +52,7 @@ class Arguments:
                 raise HTTPException(422, f"The request needs a {'JSON ' if decode else ''}body.")
         elif decode is None:
             values[name] = body
-        elif _PLAIN_JSON in request.head.headers.raw:  # as most clients write it, with nothing to parse
+        elif request.head.has_plain_field(b"content-type", b"application/json"):
             values[name] = decode_body(body, None, decode)
         else:
             values[name] = _read_json(request, body, decode)

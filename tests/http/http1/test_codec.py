@@ -40,6 +40,12 @@ CHUNKED = request("/", "transfer-encoding: chunked", method="POST")
 READABLE = {
     "no body": (request(), "body", ""),
     "sized body": (request(method="POST", body=b"hello"), "body", "hello"),
+    "long body": (request(method="POST", body=b"a" * 16385), "body", "a" * 16385),
+    "a body with an offer of HTTP/2, as Java sends": (
+        request("/", "connection: upgrade", "upgrade: h2c", method="POST", body=b"hello"),
+        "body",
+        "hello",
+    ),
     "zero length": (request("/", "content-length: 0", method="POST"), "body", ""),
     "padded length": (request("/", "content-length:  002 \t", method="POST") + b"hi", "body", "hi"),
     "chunks": (CHUNKED + chunks(b"a", b"\r\n\r\n", b"b" * 26), "body", "a\r\n\r\n" + "b" * 26),
