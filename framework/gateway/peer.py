@@ -33,6 +33,11 @@ class Peer(Guest):
         At `expires`, a Unix time or a datetime, the client has to connect again with fresh `auth`.
         """
 
+    @property
+    @abstractmethod
+    def rooms(self) -> list[Room]:
+        """Those that the peer is subscribed to."""
+
     @abstractmethod
     def room(self, name: str) -> Room:
         """A room that the peer is subscribed to. For any other, this raises a 403."""

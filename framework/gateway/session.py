@@ -121,6 +121,10 @@ class Session(Peer):
 
     # Rooms
 
+    @property
+    def rooms(self) -> list[Room]:
+        return [each.room for each in self.subscriptions.values() if each.seat]
+
     def room(self, name: str) -> Room:
         if (subscription := self.subscriptions.get(name)) and subscription.seat:
             return subscription.room

@@ -66,8 +66,9 @@ class Feed:
 
     async def add(self, listener: Listener, since: str | None) -> Cursor:
         """Take a listener in, and return where it stands. It gets no message before `start`."""
-        if since and "=" in since:  # the cursors of several rooms
-            since = dict(parse_qsl(since)).get(self.name, since)
+        if since and "=" in since:  # cursors by room, and under no name what to do in any other
+            cursors = dict(parse_qsl(since))
+            since = cursors.get(self.name) or cursors.get("", NOW)
         self._arriving[listener] = None
         try:
             while not self.position.epoch:

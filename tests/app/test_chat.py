@@ -1,6 +1,8 @@
 """The reference application, in a browser, on two worker processes."""
 
 import json
+import os
+import re
 import signal
 from contextlib import ExitStack, contextmanager
 
@@ -10,6 +12,15 @@ from websockets.sync.client import connect
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=20_000)
 
+# Four messages a second, through the form.
+CHATTER = """() => {
+  window.sent = [];
+  window.chatter = setInterval(() => {
+    sent.push((document.getElementById("text").value = `${sessionStorage.name} ${sent.length}`));
+    document.getElementById("compose").requestSubmit();
+  }, 250);
+}"""
+
 
 @pytest.fixture
 def server(cli):
@@ -18,8 +29,8 @@ def server(cli):
 
 @pytest.fixture
 def open_tab(browser, server):
-    def open_tab(name):
-        page = browser.new_page()
+    def open_tab(name, **options):
+        page = browser.new_page(**options)
         page.on("pageerror", errors.append)
         page.goto(server.url)
         page.fill("#name", name)
@@ -38,7 +49,7 @@ def say(page, text):
 
 
 def texts(page):
-    return page.locator(".message p")
+    return page.locator(".message:not(.waiting, .failed) p")
 
 
 def worker(page):
@@ -58,25 +69,103 @@ def crowding(server, busy):
         yield
 
 
-def test_two_tabs_on_different_workers_chat_through_a_reload(open_tab, server):
+def test_two_tabs_lose_and_double_nothing_through_reloads_kills_and_a_silent_link(open_tab, server):
     ann = open_tab("Ann")
     with crowding(server, worker(ann)):
         bob = open_tab("Bob")
-    old_workers, said = {worker(ann), worker(bob)}, []
-    assert len(old_workers) == 2
-
-    server.signal(signal.SIGHUP)
-    while len(said) < 10 or {ann.inner_text("#worker"), bob.inner_text("#worker")} & {*old_workers, ""}:
-        said.append(f"message {len(said)}")
-        speaker = (ann, bob)[len(said) % 2]
-        say(speaker, said[-1])
-        expect(texts(speaker).last).to_have_text(said[-1])
-
+    assert worker(ann) != worker(bob)
+    bob.clock.install()  # so that the 25 seconds in which silence is noticed can be skipped
+    bob.reload()
     for page in (ann, bob):
-        expect(texts(page)).to_have_text(said)
+        page.evaluate(CHATTER)
+
+    def disturb(page, action):
+        old, sent = worker(page), page.evaluate("sent.length")
+        action(int(old.split()[1]), lambda: page.wait_for_function(f"sent.length > {sent + 1}"))
+        expect(page.locator("#worker")).to_have_text(re.compile(f"^(?!{old}$)worker"))
+
+    def kill(pid, wait_for_sends):
+        os.kill(pid, signal.SIGSTOP)
+        wait_for_sends()
+        os.kill(pid, signal.SIGKILL)
+
+    def silence(pid, wait_for_sends):
+        os.kill(pid, signal.SIGSTOP)
+        wait_for_sends()
+        while bob.inner_text("#worker") in ("", f"worker {pid}"):
+            bob.clock.fast_forward(5000)
+            bob.wait_for_timeout(100)
+        os.kill(pid, signal.SIGCONT)  # what it was sent before now reaches it, after its repeats
+
+    disturb(ann, lambda *_: server.signal(signal.SIGHUP))
+    server.expect("Reloaded")
+    disturb(ann, kill)
+    disturb(bob, silence)
+
+    sent = [page.evaluate("clearInterval(chatter), sent") for page in (ann, bob)]
+    for page in (ann, bob):
+        expect(texts(page)).to_have_count(sum(map(len, sent)))
+        expect(page.locator(".gap, .waiting, .failed")).to_have_count(0)
         expect(page.locator("#members bdi")).to_have_text(["Ann", "Bob"])
-        expect(page.locator(".gap")).to_have_count(0)
-        expect(page.locator("#state")).to_have_text("Connected")
+    shown = texts(ann).all_inner_texts()
+    assert shown == texts(bob).all_inner_texts()
+    assert [[text for text in shown if text in own] for own in sent] == sent
+
+
+def test_two_of_one_name_are_two_and_see_each_other_type(open_tab):
+    one, other = open_tab("Ann"), open_tab("Ann")
+    expect(one.locator("#members bdi")).to_have_text(["Ann", "Ann"])
+    other.fill("#name", "Anna")
+    other.click("#text")
+    other.keyboard.type("Hi")
+    expect(one.locator("#typing")).to_have_text("Anna is typing…")
+    other.keyboard.press("Enter")
+    expect(one.locator(".message bdi")).to_have_text("Anna")
+    expect(one.locator("#typing")).to_be_empty()
+
+
+def test_too_long_a_message_is_refused_and_kept(open_tab):
+    page = open_tab("Ann")
+    say(page, "x" * 5000)
+    expect(page.locator("#problem")).to_contain_text("up to 2000")
+    expect(page.locator("#text")).to_have_value("x" * 5000)
+    say(page, "👋" * 2000)
+    expect(texts(page)).to_have_text(["👋" * 2000])
+
+
+def test_names_that_look_alike_are_one_room(open_tab):
+    page = open_tab("Ann")
+    for name in ["team é: a", "team  é: a", "Team É: A", "#team e\u0301: a"]:
+        page.fill("#new-room input", name)
+        page.press("#new-room input", "Enter")
+        expect(page.locator("#title")).to_have_text("# team é: a")
+        say(page, name)
+    expect(texts(page)).to_have_count(4)
+    expect(page.locator("#rooms a")).to_have_count(4)
+
+
+def test_on_a_phone_new_messages_are_shown_or_signalled(open_tab):
+    phone, other = open_tab("Ann", viewport={"width": 375, "height": 667}), open_tab("Bob")
+    say(other, "many words " * 150)
+    expect(texts(phone)).to_have_count(1)
+    phone.set_viewport_size({"width": 667, "height": 375})
+    say(other, "after turning")
+    expect(phone.get_by_text("after turning")).to_be_in_viewport()
+    assert phone.locator("#messages").bounding_box()["height"] > 200
+    phone.locator(".message bdi").first.scroll_into_view_if_needed()
+    say(other, "while reading")
+    expect(phone.locator("#newer")).to_be_visible()
+    say(phone, "mine")
+    expect(texts(phone).filter(has_text="mine")).to_be_in_viewport()
+    expect(phone.locator("#newer")).to_be_hidden()
+
+
+def test_a_plain_socket_shares_the_rooms(open_tab, server):
+    page = open_tab("Ann")
+    with connect(f"{server.ws_url}/chat?channel=general&name=Bot") as ws:
+        ws.send('{"text": "beep"}')
+        expect(texts(page)).to_have_text(["beep"])
+        expect(page.locator("#members bdi")).to_have_text(["Ann", "Bot"])
 
 
 def test_markup_in_a_name_a_room_or_a_message_stays_text(open_tab):
@@ -98,8 +187,9 @@ def test_a_newcomer_sees_the_history_of_its_room_only(open_tab):
     bob = open_tab("Bob")
     expect(texts(bob)).to_have_text(["Καλημέρα 👋"])
     bob.click("text=random")
-    expect(bob.locator("#members bdi")).to_have_text(["Bob"])
     expect(texts(bob)).to_have_count(0)
+    say(ann, "Are you there?")
+    expect(bob.locator("#rooms .unread")).to_have_text("general")
 
 
 def test_after_a_restart_the_page_reports_a_gap_and_sends_what_was_typed_meanwhile(open_tab, server, cli):
@@ -108,6 +198,10 @@ def test_after_a_restart_the_page_reports_a_gap_and_sends_what_was_typed_meanwhi
     server.wait()
     expect(page.locator("#state")).to_have_text("Reconnecting")
     say(page, "typed while offline")
+    expect(page.locator(".waiting p")).to_have_text("typed while offline")
+    page.click("text=random")
     cli("run", "app.main:app", "--port", server.port)
+    expect(page.locator("#state")).to_have_text("Connected")
+    page.click("text=general")
     expect(page.locator(".gap")).to_have_count(1)
     expect(texts(page)).to_have_text(["typed while offline"])

@@ -80,3 +80,50 @@ def test_a_close_that_was_meant_is_final(page):
         page.wait_for_function("socket.state === 'closed'")
         with pytest.raises(Exception, match="is closed"):
             page.evaluate("socket.send('more')")
+
+
+@pytest.fixture
+def visit(app, page):
+    """A socket whose client says which rooms to join. `visit(*names)` returns once it is in them."""
+
+    @app.websocket("/visit")
+    async def visitor(ws: WebSocket, since: str):
+        while name := await ws.receive():
+            await app.room(name).join(ws, since=since, envelope=True)
+            await ws.send_json({"type": "joined", "data": len(ws.request.url.query)})
+        await ws.close(1012)
+
+    def visit(*names):
+        script = """names => new Promise((done) => {
+          let left = names.length;
+          socket.on("joined", (size) => --left || done(size));
+          for (const name of names) socket.send(name);
+        })"""
+        return page.evaluate(script, list(names))
+
+    page.evaluate("start('/visit')")
+    return visit
+
+
+def reconnect(page):
+    page.evaluate(
+        "new Promise((done) => (socket.on('state', (it) => it === 'open' && done()), socket.send('')))"
+    )
+
+
+def test_a_room_that_is_first_joined_after_a_reconnect_gives_only_new_messages(app, page, visit):
+    publish(app, "b", "old")
+    visit("a")
+    reconnect(page)
+    visit("b")
+    publish(app, "b", "new")
+    assert seen(page, 1) == ["new"]
+
+
+def test_after_many_rooms_the_url_stays_short_and_an_omitted_room_has_a_gap(app, page, visit):
+    visit(*(f"room é {number}" for number in range(260)))
+    reconnect(page)
+    publish(app, "room é 0", "lost")
+    publish(app, "room é 259", "kept")
+    assert visit("room é 0", "room é 259") < 2100
+    assert seen(page, 2) == ["gap", "kept"]

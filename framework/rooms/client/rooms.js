@@ -8,6 +8,9 @@
 
 const STABLE_AFTER = 5000; // ms that a connection must last before the back-off starts afresh
 
+const MAX_SINCE = 2000; // characters of cursors in a URL, well within what proxies take
+const MAX_ROOMS = 10000; // whose cursors are remembered
+
 // The server ended the conversation on purpose, so coming back would not help.
 const isFinal = (code) => code === 1000 || code === 1008 || code >= 4000;
 
@@ -24,7 +27,9 @@ export class RoomSocket {
   #failures = 0;
   #unsent = [];
   #listeners = new Map();
-  #cursors; // by room
+  #cursors; // by room, with the latest to have had an event last
+  #omitted = new Set(); // rooms whose cursors did not fit into this connection's URL
+  #fromStart;
 
   /**
    * @param {string | URL} url absolute, or relative to the page
@@ -40,7 +45,8 @@ export class RoomSocket {
     this.#url.hash = "";
     this.#options = { minDelay, maxDelay, maxUnsent };
     this.cursor = since || this.#url.searchParams.get("since") || "now";
-    this.#cursors = new URLSearchParams(this.cursor.includes("=") ? this.cursor : "");
+    this.#cursors = new Map(new URLSearchParams(this.cursor.includes("=") ? this.cursor : ""));
+    this.#fromStart = this.cursor === "start";
     this.#connect();
   }
 
@@ -72,8 +78,33 @@ export class RoomSocket {
     this.#setState("closed", { code: 1000, reason: "" });
   }
 
+  /** Each cursor goes with its room's name, so that it is not taken for that of a room joined later. */
+  #since() {
+    const since = new URLSearchParams(this.#fromStart ? { "": "start" } : {});
+    let size = 0;
+    this.#omitted.clear();
+    for (const [room, cursor] of [...this.#cursors].reverse()) {
+      size += encodeURIComponent(new URLSearchParams({ [room]: cursor })).length + 3;
+      if (size <= MAX_SINCE) since.set(room, cursor);
+      else this.#omitted.add(room);
+    }
+    if (this.#cursors.size <= 1 && (!size || size > MAX_SINCE)) return (this.#omitted.clear(), this.cursor);
+    if (this.#omitted.size) since.set("", "now"); // or their history would come twice
+    return since.toString();
+  }
+
+  #advance({ room, cursor }) {
+    if (this.#omitted.delete(room) && this.#cursors.get(room) !== cursor) {
+      this.#emit("gap", null, { type: "gap", room, cursor, data: null });
+    }
+    this.#cursors.delete(room);
+    this.#cursors.set(room, cursor);
+    if (this.#cursors.size > MAX_ROOMS) this.#cursors.delete(this.#cursors.keys().next().value);
+    this.cursor = this.#cursors.size > 1 ? new URLSearchParams([...this.#cursors]).toString() : cursor;
+  }
+
   #connect() {
-    this.#url.searchParams.set("since", this.cursor);
+    this.#url.searchParams.set("since", this.#since());
     const socket = (this.#socket = new WebSocket(this.#url));
     socket.onopen = () => {
       this.#timer = setTimeout(() => (this.#failures = 0), STABLE_AFTER);
@@ -102,10 +133,7 @@ export class RoomSocket {
     if (typeof event?.type !== "string") {
       return console.warn("RoomSocket: not an event. Does the route join with envelope=True?", text);
     }
-    if (event.cursor && "room" in event) {
-      this.#cursors.set(event.room, event.cursor);
-      this.cursor = this.#cursors.size > 1 ? this.#cursors.toString() : event.cursor;
-    }
+    if (event.cursor && "room" in event) this.#advance(event);
     if (event.type === "join" && event.data === null) return; // it only brings the first cursor
     const binary = event.encoding === "base64";
     this.#emit(event.type, binary ? Uint8Array.from(atob(event.data), (c) => c.charCodeAt(0)) : event.data, event);
