@@ -36,6 +36,11 @@ $(PYTHONS:%=test-%): test-%: .pythons/%/bin/python
 	micromamba create --quiet --yes --override-channels --channel conda-forge --prefix $(CURDIR)/.pythons/$* \
 		$(if $(findstring t,$*),python-freethreading=$(*:t=),python=$*)
 
+# The validators of what `framework schema` writes. Their tests skip without them.
+.node:
+	npm install --prefix $@ --no-save --no-package-lock --ignore-scripts --no-audit --no-fund \
+		@asyncapi/parser@3 typescript@5 ws@8
+
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 

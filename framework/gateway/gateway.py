@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 from importlib.resources import files
-from typing import Any, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from msgspec import Raw
 
@@ -28,6 +28,9 @@ from framework.web.router import as_guards
 from framework.web.threads import is_async, name_of
 from framework.websocket.handshake import check_handshake
 from framework.websocket.websocket import WebSocket, open_connection, serve_websocket
+
+if TYPE_CHECKING:
+    from framework.web.openapi.schemas import Schemas
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -169,6 +172,11 @@ class Gateway:
     async def disconnect(self, user_id: Any, reason: str = "You have been disconnected.") -> None:
         """Close every socket of one user. The clients get a 403 with `reason`, and do not reconnect."""
         await self._inbox(user_id).publish(Letter(1, disconnect=str(reason)))
+
+    def describe(self, schemas: "Schemas") -> object:
+        from framework.gateway.schema.description import describe
+
+        return describe(self.directory, schemas)
 
     def _inbox(self, user_id: Any) -> Room:
         if user_id is None:

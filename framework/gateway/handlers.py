@@ -66,6 +66,7 @@ class Handler:
         except (TypeError, NameError) as error:
             raise TypeError(f"{name_of(function)} cannot serve {name!r}: {error}.") from None
         self.arguments = _arguments_of(graph)
+        self.parts = [each for node in graph.nodes for each in node.signature.at("path")]
 
     async def run(
         self, work: Work, source: Input, given: dict[type, object], use: Callable[[Any], Awaitable[Outcome]]

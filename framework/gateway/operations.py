@@ -228,6 +228,9 @@ class _Subscribe(_HandlerWork):
         state = await self._run(self._request.args, _encode, subscription.room, self._parts)
         if not subscription.seat:
             raise HTTPException(403, f"You may not subscribe to {self._request.room!r:.80}.")
+        if subscription.seat.member is not None and subscription.seat.announces:
+            # After this round trip to the backplane, the peer itself is among those who are present.
+            await self._session.directory.registry.here().roster(self._request.room)
         if not self._session.is_current(subscription):
             raise HTTPException(REMOVED.status_code, REMOVED.detail)
         return state

@@ -1,12 +1,16 @@
 """The `framework` command."""
 
 from collections.abc import Callable, Container
+from pathlib import Path
 from typing import Any
 
 import click
 
+from framework.server.errors import StartupError
+from framework.server.loader import load_app
 from framework.server.run import run
-from framework.server.settings import Option, options
+from framework.server.settings import Option, Settings, options
+from framework.web.app import App
 
 # A thread cannot load new code, and a worker in a debugger is not hung.
 _FIXED_IN_DEV = {"worker_type": "process", "worker_timeout": 0}
@@ -68,3 +72,27 @@ def dev_command(app: str | None, watch: tuple[str, ...], ignore: tuple[str, ...]
     from framework.server.dev.boss import develop
 
     develop(app, watch, ignore, **_given(flags), **_FIXED_IN_DEV)
+
+
+@main.command("schema")
+@click.argument("app", metavar="MODULE:APP")
+@click.option("--output", default="schema", metavar="FOLDER", help="Where to write. [schema]")
+@click.option("--gateway", metavar="PATH", help="Which gateway, if the app has several.")
+@click.option("--factory", is_flag=True, help="Call MODULE:APP to get the app.")
+def schema_command(app: str, output: str, gateway: str | None, factory: bool) -> None:
+    """Write a gateway's AsyncAPI document, and its browser client with TypeScript declarations."""
+    from framework.gateway.schema.files import schema_files
+
+    try:
+        loaded = load_app(app, Settings(factory=factory))
+        if not isinstance(loaded, App) or not loaded.gateways:
+            raise StartupError(f"{app} has no gateway. For its routes, use app.openapi().")
+        paths = {each.directory.path: each.directory for each in loaded.gateways}
+        if len(chosen := [each for path, each in paths.items() if gateway in (None, path)]) != 1:
+            raise StartupError(f"Choose with --gateway from {', '.join(paths)}.")
+        Path(output).mkdir(parents=True, exist_ok=True)
+        for name, text in schema_files(chosen[0], loaded.title, loaded.version).items():
+            Path(output, name).write_text(text, "utf-8")
+            click.echo(f"Wrote {Path(output, name)}")
+    except (StartupError, OSError) as error:
+        raise click.ClickException(str(error)) from None

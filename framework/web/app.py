@@ -142,7 +142,8 @@ class App(Router):
         """What `/openapi.json` serves. It is kept until a route is added, so changes to it are served too."""
         from framework.web.openapi.description import describe
 
-        self._description = self._description or describe(self.routes, self.title, self.version)
+        gateways = [gateway.describe for gateway in self.gateways]
+        self._description = self._description or describe(self.routes, self.title, self.version, gateways)
         return self._description
 
     def pipeline(self, hook: AnyPipelineHook) -> AnyPipelineHook:

@@ -153,7 +153,7 @@ async def test_a_subscriber_has_state_presence_and_events(connect, app):
     ann, bob = await connect(), await connect(auth={"name": "bob"})
     await app.room("count:a").publish("early")
     room = await ann.subscribe("count:a", since="start")
-    assert await read(room, "state") == 0
+    assert (await read(room, "state"), await read(room, "members")) == (0, ["ann"])
     assert await messages(room, 1) == ["early"]
     bobs = await bob.subscribe("count:a")
     await bob.call("mood", {"meta": "typing"})

@@ -1,7 +1,7 @@
 """The OpenAPI 3.1 description of routes, from their handlers' annotations."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from itertools import chain, count
 from types import NoneType
@@ -28,8 +28,10 @@ class Error(msgspec.Struct):
     detail: str
 
 
-def describe(routes: Iterable[Route], title: str, version: str) -> dict[str, Any]:
-    """OpenAPI has no place for WebSockets, so a path's handshake is described under `x-websocket`."""
+def describe(
+    routes: Iterable[Route], title: str, version: str, gateways: Sequence[Callable[[Schemas], object]] = ()
+) -> dict[str, Any]:
+    """OpenAPI has no place for WebSockets, so they are described under `x-websocket` and `x-gateways`."""
     schemas, identifiers = Schemas(), set()
     schemes: dict[str, Any] = {}
     paths: dict[str, dict[str, Any]] = {}
@@ -50,17 +52,24 @@ def describe(routes: Iterable[Route], title: str, version: str) -> dict[str, Any
         "openapi": "3.1.0",
         "info": {"title": title, "version": version},
         "paths": paths,
+        **({"x-gateways": [each(schemas) for each in gateways]} if gateways else {}),
         "components": {"schemas": schemas.components} | ({"securitySchemes": schemes} if schemes else {}),
     }
+
+
+def documentation(function: object) -> tuple[str, str]:
+    """A docstring's first paragraph, and the rest."""
+    summary, _, description = (inspect.getdoc(function) or "").partition("\n\n")
+    return " ".join(summary.split()), description
 
 
 def _operation(route: Route, names: tuple[str, ...], schemas: Schemas, schemes: Schema) -> dict[str, Any]:
     graph = graph_of(route)
     signature = graph.handler.signature
     inputs = Inputs([each for node in graph.nodes for each in node.signature.parameters], schemas)
-    summary, _, description = (inspect.getdoc(signature.function) or "").partition("\n\n")
+    summary, description = documentation(signature.function)
     operation = {
-        "summary": " ".join(summary.split()) or route.name.replace("_", " ").strip().capitalize(),
+        "summary": summary or route.name.replace("_", " ").strip().capitalize(),
         "description": description,
         "tags": [tag.value if isinstance(tag, Enum) else tag for tag in route.tags],
         "parameters": inputs.parameters(dict(zip(route.names, names, strict=True))),

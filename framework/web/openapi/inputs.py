@@ -79,9 +79,9 @@ class Inputs:
         return fields
 
     def _fields_of(self, parameter: Parameter) -> Iterator[tuple[str, Schema, bool]]:
-        schema, required = self._schemas.of(parameter.kind), parameter.default is REQUIRED
+        schema, required = parameter_schema(parameter, self._schemas), parameter.default is REQUIRED
         if not parameter.is_group:
-            yield parameter.key, schema | _described(parameter) | _default(parameter), required
+            yield parameter.key, schema, required
             return
         shapes = [each for each in self._schemas.alternatives(schema) if "properties" in each]
         members: dict[str, list[Schema]] = {}
@@ -96,6 +96,10 @@ class Inputs:
                 options[0] if len(options) == 1 else {"anyOf": options},
                 needed,
             )
+
+
+def parameter_schema(parameter: Parameter, schemas: Schemas) -> Schema:
+    return schemas.of(parameter.kind) | _described(parameter) | _default(parameter)
 
 
 def _described(parameter: Parameter) -> Schema:

@@ -57,8 +57,10 @@ def _page() -> Response:
 
     folder = files("framework.web.openapi") / "page"
     html, style = ((folder / name).read_text("utf-8") for name in ("page.html", "page.css"))
-    scripts = ("elements", "schemas", "examples", "inputs", "responses", "consoles", "page")
-    script = "\n".join((folder / f"{name}.js").read_text("utf-8") for name in scripts)
+    scripts = ("elements", "schemas", "examples", "inputs", "responses", "consoles", "gateway", "page")
+    client = (files("framework") / "client" / "client.js").read_text("utf-8").replace("\nexport ", "\n")
+    script = f"const Client = (() => {{\n{client}\nreturn Client;\n}})();\n"
+    script += "\n".join((folder / f"{name}.js").read_text("utf-8") for name in scripts)
     digest = b64encode(sha256(script.encode()).digest()).decode()
     policy = (
         f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "

@@ -88,19 +88,23 @@ function requestConsole(route) {
     result);
 }
 
-function socketConsole(route) {
-  const controls = controlsFor(route, ["path", "query"]);
+function messageLog() {
   const log = element("div", { class: "output log", role: "log", tabindex: 0 });
   const update = follow(log);
-  const toggle = element("button", { class: "primary" }, "Connect");
-  const message = element("input", { "aria-label": "Message", placeholder: "Message", autocomplete: "off" });
-  const sender = element("button", { disabled: true }, "Send");
-  let socket;
-
   const note = (kind, text) => update(() => {
     log.append(element("div", { class: kind }, span("faint", kind), element("pre", {}, text.slice(0, MOST_SHOWN))));
     if (log.children.length > MOST_LOGGED) log.firstChild.remove();
   });
+  return { log, note };
+}
+
+function socketConsole(route) {
+  const controls = controlsFor(route, ["path", "query"]);
+  const { log, note } = messageLog();
+  const toggle = element("button", { class: "primary" }, "Connect");
+  const message = element("input", { "aria-label": "Message", placeholder: "Message", autocomplete: "off" });
+  const sender = element("button", { disabled: true }, "Send");
+  let socket;
 
   function connect(event) {
     event.preventDefault();

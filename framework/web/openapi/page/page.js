@@ -30,11 +30,11 @@ function filterRoutes() {
 
 // When a reload changes what a route takes, its console is made anew and gets what was typed into the old one.
 function consoleFor(route) {
-  const key = `${route.method} ${route.path}`;
-  const takes = JSON.stringify([route.parameters, route.requestBody, route.security, api.components]);
+  const key = `${route.gateway} ${route.method} ${route.path}`;
+  const takes = JSON.stringify([route.parameters, route.requestBody, route.security, route.auth, api.components]);
   const old = consoles.get(key);
   if (old?.takes === takes) return old.view;
-  const view = (route.method === "WS" ? socketConsole : requestConsole)(route);
+  const view = (route.gateway ? offerConsole : route.method === "WS" ? socketConsole : requestConsole)(route);
   for (const input of view.querySelectorAll("[name]:not([type=file])")) {
     const before = old?.view.querySelector(`${input.tagName}[name="${CSS.escape(input.name)}"]`);
     if (before && before.value !== before.defaultValue) input.value = before.value;
@@ -49,9 +49,9 @@ function showChosen() {
   if (!route) return main.replaceChildren(element("p", { class: "faint" }, "This app has no routes yet."));
   byId("routes").querySelector("[aria-current]")?.removeAttribute("aria-current");
   route.link.setAttribute("aria-current", "page");
-  const view = consoleFor(route);
-  if (view.isConnected) return main.firstChild.replaceWith(reference(route)); // which keeps the focus where it is
-  main.replaceChildren(reference(route), view);
+  const [words, view] = [(route.gateway ? offerReference : reference)(route), consoleFor(route)];
+  if (view.isConnected) return main.firstChild.replaceWith(words); // which keeps the focus where it is
+  main.replaceChildren(words, view);
   for (const each of view.querySelectorAll(".follows, .token")) each.dispatchEvent(new Event("shown"));
 }
 
@@ -74,6 +74,7 @@ async function load(reloadPath) {
     byId("version").textContent = api.info.version;
     routes = Object.entries(api.paths).flatMap(([path, item]) => Object.entries(item).map(([key, route]) => (
       { parameters: [], ...route, path, method: key === "x-websocket" ? "WS" : key.toUpperCase() })));
+    routes.push(...(api["x-gateways"] ?? []).flatMap(offersOf));
     listRoutes();
     showChosen();
     byId("problem").textContent = "";

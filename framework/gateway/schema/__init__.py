@@ -1,0 +1,1 @@
+"""A gateway's calls and rooms, described for tools and editors."""

@@ -1,0 +1,48 @@
+"""A gateway as plain JSON, which `/docs` shows, and of which AsyncAPI and TypeScript are written."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from framework.gateway.directory import Directory
+from framework.gateway.handlers import Handler
+from framework.web.binding.signatures import REQUIRED, Parameter
+from framework.web.openapi.description import documentation
+from framework.web.openapi.inputs import parameter_schema
+from framework.web.openapi.schemas import Schema, Schemas
+
+
+def describe(directory: Directory, schemas: Schemas) -> dict[str, Any]:
+    """Each offer has a `kind`: connect, call, stream or room. Of two rooms that match, the first counts."""
+    offers = [_offer("connect", directory.connect, schemas)]
+    for call in directory.calls.values():
+        offer = _offer("stream" if call.handler.is_stream else "call", call.handler, schemas)
+        offers.append(
+            offer | {"idempotent": call.idempotent, "concurrent": call.concurrent, "rate": call.rate}
+        )
+    for room in directory.rooms:
+        parts = {name: {"type": "string"} for name in room.pattern.names}
+        parts |= {each.key: parameter_schema(each, schemas) for each in room.handler.parts}
+        events = schemas.of(room.events, "serialization")
+        offers.append(_offer("room", room.handler, schemas) | {"parts": parts, "events": events})
+    return {"path": directory.path, "offers": offers}
+
+
+def _offer(kind: str, handler: Handler, schemas: Schemas) -> dict[str, Any]:
+    summary, description = documentation(handler.function)
+    return {
+        "kind": kind,
+        "name": handler.name,
+        "summary": summary,
+        "description": description,
+        "arguments": _arguments(handler.arguments.values(), schemas),
+        "result": schemas.of(handler.result, "serialization"),
+    }
+
+
+def _arguments(parameters: Iterable[Parameter], schemas: Schemas) -> Schema:
+    return {
+        "type": "object",
+        "properties": {each.key: parameter_schema(each, schemas) for each in parameters},
+        "required": [each.key for each in parameters if each.default is REQUIRED],
+        "additionalProperties": False,
+    }

@@ -1,0 +1,155 @@
+"""What `framework schema` writes, judged by AsyncAPI's own parser, by `tsc` and by Node; and `/docs`."""
+
+import json
+import re
+import subprocess
+
+import jsonschema
+import pytest
+
+from framework.testing import TestClient
+from tests.gateway import specimen
+from tests.support.command import FRAMEWORK, ROOT
+from tests.support.programs import require, unavailable
+
+RIGHT = """
+import { CallError, Client, type schemas } from "./client.js";
+
+const live = new Client("/live", { auth: async () => ({ token: "t" }) });
+const id: number = 7;
+const ticket = await live.subscribe(`ticket:${id}`, { since: "start" }).ready;
+const priority: "low" | "high" | undefined = ticket.state.parent?.priority;
+ticket.on("message", (event) => console.log(event.type === "Said" ? event.text : event.on));
+live.subscribe("`vault$:a:b", { args: { password: "p" } });
+const length: number = await live.call("say", { id, text: "Hello" }, { signal: AbortSignal.timeout(9) });
+const event: schemas.Event = { position: [1, "a"], counts: { a: [null] } };
+(await live.call("größe", { event }))?.position[1].length;
+await live.call("grüße").catch((error) => error instanceof CallError && error.unknown);
+for await (const word of live.stream("suggest", { id })) word.toUpperCase();
+"""
+
+WRONG = [
+    'live.call("sya", { id, text: "" });',
+    'live.call("say", { id, text: 5 });',
+    'live.call("say", { id });',
+    'live.call("say", { id, text: "", urgnt: true });',
+    'live.call("grüße", { text: "" });',
+    'live.call("suggest", { id });',
+    'live.subscribe("tickets:7");',
+    'live.subscribe("ticket:seven");',
+    'live.subscribe("`vault$:a");',
+    'ticket.on("message", (event) => event.type === "Said" && event.txet);',
+    'ticket.on("message", (event) => event.text);',
+    'ticket.on("mesage", () => {});',
+    'new Client("/live", { auth: { tokn: "" } });',
+]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("schema")
+    command = [*FRAMEWORK, "schema", "tests.gateway.specimen:app", "--output", folder]
+    subprocess.run(command, cwd=ROOT, check=True)
+    (folder / "package.json").write_text('{"type": "module"}')
+    (folder / "node_modules").symlink_to(ROOT / ".node/node_modules")
+    return folder
+
+
+@pytest.fixture
+def node(folder):
+    program = require("node")
+    if not (ROOT / ".node").exists():
+        unavailable("the packages for Node are not installed: make .node")
+
+    def run(*arguments):
+        done = subprocess.run([program, *arguments], cwd=folder, capture_output=True, text=True, timeout=55)
+        return done.stderr + done.stdout
+
+    return run
+
+
+def test_the_official_parser_accepts_the_asyncapi(node):
+    script = """
+        const parser = new (require("@asyncapi/parser").Parser)();
+        const document = require("./asyncapi.json");
+        const errors = async () => (await parser.validate(document)).filter((each) => each.severity < 2);
+        errors().then(async (found) => {
+          document.operations.call_say.action = "shout";
+          console.log(JSON.stringify([found, (await errors()).length > 0]));
+        });
+    """
+    assert json.loads(node("--input-type=commonjs", "-e", script).splitlines()[-1]) == [[], True]
+
+
+def test_real_messages_fit_the_asyncapi(folder):
+    document = json.loads((folder / "asyncapi.json").read_text())
+
+    def check(message, name):
+        payload = document["channels"]["gateway"]["messages"][name]["payload"]
+        jsonschema.Draft7Validator(payload | {"components": document["components"]}).validate(message)
+
+    call, event = {"type": "call", "key": "k" * 16}, {"position": [1, "a"], "counts": {}}
+    talk = [
+        ("connect_connect", {"type": "hello", "auth": {"token": "t"}}, 1),
+        ("room_ticket_id", {"type": "subscribe", "room": "ticket:7"}, 2),
+        ("call_say", call | {"name": "say", "args": {"id": 7, "text": "Hi"}}, 2),
+        ("call_gr_e", call | {"name": "größe", "args": {"event": event}}, 1),
+        ("stream_suggest", call | {"name": "suggest", "args": {"id": 7}, "credit": 9}, 3),
+    ]
+    with TestClient(specimen.app) as client, client.websocket_connect("/live", "framework.v1") as ws:
+        for id, (name, request, count) in enumerate(talk, 1):
+            check(request | {"id": id}, name)
+            ws.send_json(request | {"id": id})
+            for answer in (ws.receive_json() for _ in range(count)):
+                check(answer, f"{'room_ticket_id' if 'room' in answer else name}.{answer['type']}")
+
+
+def test_tsc_accepts_a_right_program_and_rejects_each_mistake(folder, node):
+    (folder / "program.ts").write_text(RIGHT + "\n".join(WRONG))
+    flags = ["--strict", "--noEmit", "--target", "es2022", "--module", "nodenext"]
+    output = node("node_modules/typescript/bin/tsc", *flags, "--typeRoots", "none", "program.ts")
+    first = RIGHT.count("\n") + 1
+    blamed = {(file, int(line)) for file, line in re.findall(r"^(\S+)\((\d+),", output, re.MULTILINE)}
+    assert blamed == {("program.ts", first + index) for index in range(len(WRONG))}, output
+
+
+def test_the_client_works_in_node_and_lets_it_exit(node, serve):
+    script = f"""
+        import WebSocket from "ws";
+        import {{ Client }} from "./client.js";
+        const live = new Client("{serve(specimen.app).url}/live", {{ WebSocket, auth: {{ token: "t" }} }});
+        live.subscribe("ticket:7").on("message", ({{ text }}) => console.log(text));
+        const halved = await live.call("say", {{ id: 7, text: "👋".slice(0, 1) }}).catch((it) => it.status);
+        await live.call("say", {{ id: 7, text: `after ${{halved}}` }});
+        for await (const word of live.stream("suggest", {{ id: 7 }})) console.log(word);
+        live.close();
+    """
+    assert node("--input-type=module", "-e", script) == "after 400\nRestart\nit\n"
+
+
+def test_an_app_without_a_gateway_is_told_so(cli):
+    command = cli("schema", "tests.server.specimen:app")
+    assert (command.wait(), "has no gateway" in command.output) == (1, True)
+
+
+async def test_the_docs_page_lists_calls_and_rooms_and_tries_them(chromium, serve, exits):
+    from playwright.async_api import expect
+
+    page = await exits.enter_async_context(await chromium.new_page())
+    await page.goto(f"{serve(specimen.app).url}/docs")
+
+    async def attempt(link, verb, wanted, **inputs):
+        await page.click(f"nav a:has-text('{link}')")
+        await expect(page.locator("main .line code").first).to_have_text(link)
+        for name, value in inputs.items():
+            await page.fill(f"[name={name}]", value)
+        await page.click(f"button:text-is('{verb}')")
+        await expect(page.locator(".log")).to_contain_text(wanted, timeout=15_000)
+
+    await attempt("/live", "Connect", "401: <b>Who?</b>", Auth='{"token": "wrong"}')
+    await attempt("say", "Call", "403", Auth='{"token": "t"}', Arguments='{"id": 7, "text": "Hello"}')
+    await attempt("ticket:{id}", "Subscribe", "Printer", id="7")
+    await attempt("say", "Call", "result5")
+    await attempt("ticket:{id}", "Stop", "Hello")
+    await attempt("suggest", "Call", "Restart", Arguments='{"id": -1}')
+    await attempt("suggest", "Stop", "Stopped")
