@@ -92,7 +92,9 @@ def contestants(peers_venv: Path) -> dict[str, Contestant]:
 
 
 def install_peers(venv: Path) -> None:
-    if not (venv / "bin" / "uvicorn").exists():
+    wanted, installed = PEERS / "requirements.txt", venv / "requirements.txt"
+    if not installed.exists() or installed.read_text() != wanted.read_text():
         progress(f"Installing the peers in {venv}")
         output_of(sys.executable, "-m", "venv", venv)
-        output_of(venv / "bin" / "pip", "install", "--quiet", "--requirement", PEERS / "requirements.txt")
+        output_of(venv / "bin" / "pip", "install", "--quiet", "--requirement", wanted)
+        installed.write_text(wanted.read_text())

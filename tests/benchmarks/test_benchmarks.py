@@ -3,13 +3,14 @@
 import asyncio
 import json
 import sys
+from contextlib import closing
 
 import pytest
 
-from benchmarks import dependencies, rooms, routing
+from benchmarks import dependencies, gateway, rooms, routing
 from benchmarks.crowd import Crowd
 from benchmarks.harness.load import http_load, websocket_load
-from benchmarks.harness.processes import BenchmarkError, serving_scenarios
+from benchmarks.harness.processes import BenchmarkError, framework_command, serving, serving_scenarios
 from benchmarks.soak import Findings, Level, until
 from tests.support.programs import require
 
@@ -49,6 +50,14 @@ def test_wsload_reports_a_refused_handshake(server):
     require("cc")
     with pytest.raises(BenchmarkError, match="handshake refused"):
         websocket_load(server, 1, "echo", "/missing")
+
+
+def test_the_gateways_loads_get_their_answers():
+    with serving(framework_command("benchmarks.gateway_app:app")) as server:
+        assert min(gateway.calls(server, 0.01), gateway.deliveries(server, 0.01, count=3)) >= 0
+        with closing(gateway.peer(server)) as client, pytest.raises(BenchmarkError, match="404"):
+            client.call("missing")
+            client.expect(gateway.TEXT)
 
 
 def test_the_member_who_never_reads_has_a_backlog_in_the_server():

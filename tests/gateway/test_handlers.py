@@ -348,3 +348,19 @@ def generator():
 def test_a_mistake_is_reported_at_registration(live, register, advice):
     with pytest.raises((TypeError, ValueError), match=advice):
         register(live)
+
+
+async def test_observers_see_each_handlers_run_and_its_crash(app, live, connect):
+    seen = []
+
+    @app.observe
+    async def watch(work):
+        try:
+            yield
+        finally:
+            seen.append((work.kind, work.name, type(work.subject), type(work.crash).__name__))
+
+    live.call("crash")(lambda: 1 / 0)
+    await refusal((await connect()).call("crash"))
+    await until(lambda: len(seen) == 2)
+    assert seen == [("call", "connect", Call, "NoneType"), ("call", "crash", Call, "ZeroDivisionError")]

@@ -71,14 +71,14 @@ def node(folder):
 def test_the_official_parser_accepts_the_asyncapi(node):
     script = """
         const parser = new (require("@asyncapi/parser").Parser)();
-        const document = require("./asyncapi.json");
-        const errors = async () => (await parser.validate(document)).filter((each) => each.severity < 2);
+        const spec = require("./asyncapi.json");
+        const errors = async () => (await parser.validate(spec)).filter((each) => each.severity < 2);
         errors().then(async (found) => {
-          document.operations.call_say.action = "shout";
+          spec.operations.call_say.action = "shout";
           console.log(JSON.stringify([found, (await errors()).length > 0]));
         });
     """
-    assert json.loads(node("--input-type=commonjs", "-e", script).splitlines()[-1]) == [[], True]
+    assert json.loads(node("--input-type=commonjs", "-e", script)) == [[], True]
 
 
 def test_real_messages_fit_the_asyncapi(folder):
