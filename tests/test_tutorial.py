@@ -25,10 +25,13 @@ def test_its_tests_pass(project, spawn):
 
 def test_a_post_appears_on_its_page(project, cli, browser):
     url = cli("dev", "--port", 0, cwd=project).expect(r"http://127.0.0.1:\d+")[0]
-    assert httpx.get(f"{url}/hello/Ann?times=2").json() == {"greeting": "Hello, Ann! Hello, Ann! "}
-    assert httpx.get(f"{url}/hello/Ann?times=many").status_code == 422
     assert httpx.get(f"{url}/docs").status_code == 200
     page = browser.new_page()
     page.goto(url)
-    httpx.post(f"{url}/boards/news", json={"author": "Ann", "text": "Hello"}).raise_for_status()
-    assert page.inner_text("li") == "Ann: Hello"
+    page.click("button")
+    page.wait_for_selector("output:has-text('$.text')")
+    page.fill("input", "Hi")
+    page.click("button")
+    assert page.inner_text("li") == "Ann: Hi"
+    httpx.post(f"{url}/boards/news", json={"author": "Bob", "text": "Hello"}).raise_for_status()
+    page.wait_for_selector("li:text-is('Bob: Hello')")
