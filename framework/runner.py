@@ -13,10 +13,11 @@ from __future__ import annotations
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from concurrent.futures import Executor
 from contextlib import AsyncExitStack
-from contextvars import Context, copy_context
-from typing import Any, ClassVar
+from contextvars import Context, ContextVar, copy_context
+from typing import Any, ClassVar, NamedTuple
 
 logger = logging.getLogger("framework.runner")
 
@@ -25,10 +26,31 @@ Observer = Callable[["Work"], AsyncGenerator[object, None]]
 HANDLER_THREADS = 40  # of each worker, for its plain `def` handlers
 
 
+class Threads(NamedTuple):
+    """Where users' plain functions run. Files and DNS use the loop's own pool, and never wait for them."""
+
+    pool: Executor | None = None
+    size: int = HANDLER_THREADS
+
+
+threads = ContextVar("threads", default=Threads())  # noqa: B039
+
+
 class Runner:
     """Starts the work of one loop, and knows what is still running there."""
 
-    __slots__ = ("loop", "state", "context", "tasks", "draining", "observers")
+    __slots__ = (
+        "loop",
+        "state",
+        "context",
+        "tasks",
+        "draining",
+        "observers",
+        "job_threads",
+        "cut_short",
+        "checks",
+        "gauges",
+    )
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
@@ -37,6 +59,11 @@ class Runner:
         self.tasks: set[asyncio.Task[None]] = set()  # what a drain waits for; work may outlive its client
         self.draining = False
         self.observers: Sequence[Observer] = ()
+        self.job_threads = Threads()  # so that background tasks cannot take the handlers' threads
+        self.cut_short: list[str] | None = None  # once a drain is out of time, the names of what it cancels
+        # What the application offers to `/ready` and to `/metrics`, by name.
+        self.checks: Sequence[tuple[str, Callable[[], Coroutine[Any, Any, object]]]] = ()
+        self.gauges: dict[str, Callable[[], float]] = {}
 
     def begin(self, state: Mapping[str, Any]) -> None:
         """Call this in the lifespan's context, with what the lifespan yielded."""
@@ -131,6 +158,8 @@ class Work(ABC):
         except BaseException as error:
             self.error = error
             if is_cancellation(error):
+                if self.runner.cut_short is not None and not (self.parent and self.parent.task):
+                    self.runner.cut_short.append((self.parent or self).name)
                 raise
             if not isinstance(error, Exception) and not hasattr(error, "__notes__"):
                 error.add_note(f"{error!r} ends only the code that raised it. The worker goes on.")
@@ -249,4 +278,5 @@ class Job(Work):
         return self._name.removesuffix("()")
 
     def perform(self) -> Awaitable[object]:
+        threads.set(self.runner.job_threads)
         return self._function()

@@ -43,8 +43,10 @@ class Mount:
     def __call__(self, request: Request, root_path: str = "", piped: bool = False) -> Awaitable[Response]:
         """Unless it is `piped` to middleware, the application writes to the exchange itself."""
         exchange, head, runner = request.exchange, request.head, request.work.runner
-        client, secure, _ = exchange.source
+        client, secure, _, prefix = exchange.source
         path, _, query = head.target.partition("?")
+        if prefix:  # in ASGI, `path` has the root path in it
+            path, root_path = prefix + path, unquote(prefix) + root_path
         scope: dict[str, Any] = {
             "type": "http",
             # From 2.4 on Starlette does not listen for a disconnect, so a quiet stream outlives its client.

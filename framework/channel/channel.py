@@ -471,6 +471,9 @@ class Channel(ABC):
         if not self.closed and not self._queued(self.abort):
             self._abort()
 
+    def reset_on_close(self, reset: bool) -> None:  # noqa: B027
+        """While this is set, the peer sees an error if the channel closes, or even if this process dies."""
+
     async def wait_writable(self) -> None:
         """Wait until the channel is `writable` or closed."""
         if not self.loop.in_event_loop() and not self.closed:

@@ -10,6 +10,8 @@ A read can also find the end before the poller has reported it.
 import asyncio
 import os
 import socket
+import struct
+from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
 from typing import Any, BinaryIO
@@ -62,6 +64,11 @@ class StreamChannel(OutboxChannel):
 
     def send_file(self, file: BinaryIO, offset: int, count: int) -> int:
         return os.sendfile(self.socket.fileno(), file.fileno(), offset, count)
+
+    def reset_on_close(self, reset: bool) -> None:
+        self.linger = not reset  # lingering begins with an orderly half-close
+        with suppress(OSError):  # it has closed already
+            self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
 
     def write_failed(self) -> None:
         self.abort()

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import Raw
 
+from framework.counters import count as count_event
 from framework.gateway import wire
 from framework.gateway.directory import CallRoute
 from framework.gateway.handlers import Handler, Input
@@ -144,12 +145,24 @@ class _Call(_HandlerWork):
     def __init__(self, session: Session, call: wire.Call, route: CallRoute) -> None:
         super().__init__(session, call.id, route.handler, call.key, call.repeat)
         if route.rate:
-            session.check_rate(route, *route.rate)
+            try:
+                session.check_rate(route, *route.rate)
+            except HTTPException:
+                count_event("calls", route.handler.name, "limited")
+                raise
         self.concurrent = route.concurrent
         self._arguments = call.args
 
     async def _serve(self) -> None:
         self._answer(Raw(await self._run(self._arguments, _encode)))
+
+    def _answer(self, data: object) -> None:
+        super()._answer(data)
+        count_event("calls", self._handler.name, "ok")
+
+    def _refuse(self, error: HTTPException) -> None:
+        super()._refuse(error)
+        count_event("calls", self._handler.name, "failed" if error.status_code >= 500 else "refused")
 
 
 class _Stream(_Call):

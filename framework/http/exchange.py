@@ -165,7 +165,7 @@ class Exchange(Outlet):
         """Who is asking, and at which scheme and host, by the word of a trusted proxy if there is one."""
         address, service = self.channel.remote_address, self.service
         client = Address(*address[:2]) if isinstance(address, tuple) else Address("", 0)
-        direct = Source(client, service.secure, self.head.host)
+        direct = Source(client, service.secure, self.head.host, service.root_path)
         return service.proxies.resolve(direct, self.head.headers) if service.proxies else direct
 
     @property
@@ -178,6 +178,16 @@ class Exchange(Outlet):
     def zero_copy(self) -> bool:
         """Whether `write` takes regions of files."""
         return False
+
+    @property
+    def input_ended(self) -> bool:
+        """Whether the client has stopped sending. Most that do so have gone, but a few are still reading."""
+        return False
+
+    def occupy(self) -> None:
+        """Count as in flight until the response is over."""
+        self.service.vacancies -= 1
+        self.when_over(self.service.vacate)
 
     def has_body(self, response: Response) -> bool:
         return self.head.method != "HEAD" and response.status_code not in BODILESS

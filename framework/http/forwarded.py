@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from framework.http.errors import HTTPException
@@ -11,7 +12,8 @@ from framework.http.mappings import Headers
 from framework.http.url import Address
 
 _WITH_PORT = re.compile(r"\[(.+)\](?::\d+)?|([^:]+):\d+")
-_FORWARDED = frozenset({b"x-forwarded-for", b"x-forwarded-proto", b"x-forwarded-host"})
+_FORWARDED = frozenset({b"x-forwarded-for", b"x-forwarded-proto", b"x-forwarded-host", b"x-forwarded-prefix"})
+_ROOT_PATH = re.compile(r"(?:/[-\w.~%!$&*+=:@]+)*", re.ASCII)
 _SECURE = {"http": False, "ws": False, "https": True, "wss": True}
 
 
@@ -19,6 +21,16 @@ class Source(NamedTuple):
     client: Address
     secure: bool
     host: str
+    root_path: str = ""  # the prefix that a proxy has stripped from the path
+
+
+configured_root_path = ContextVar("configured_root_path", default="")  # for code that has no request
+
+
+def as_root_path(text: str) -> str | None:
+    """Without its last slash. It goes into redirects, so nothing that could name another host is taken."""
+    path = text.removesuffix("/")
+    return path if _ROOT_PATH.fullmatch(path) else None
 
 
 def _parse_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
@@ -42,7 +54,7 @@ class TrustedProxies:
     def resolve(self, direct: Source, headers: Headers) -> Source:
         if _FORWARDED.isdisjoint(dict(headers.raw)):
             return direct
-        client, secure, host = direct
+        client, secure, host, root_path = direct
         if not (self._trusts(_parse_address(client.host)) if client.host else self._unix):
             return direct
         # Each proxy appends its peer, so only the right end can be believed: up to the first stranger.
@@ -57,7 +69,9 @@ class TrustedProxies:
         if hosts := headers.split("x-forwarded-host"):
             with suppress(HTTPException):
                 host = check_host(hosts[0].encode())
-        return Source(client, secure, host)
+        if not root_path and (prefixes := headers.split("x-forwarded-prefix")):
+            root_path = as_root_path(prefixes[0]) or ""
+        return Source(client, secure, host, root_path)
 
     def _trusts(self, address: ipaddress.IPv4Address | ipaddress.IPv6Address | None) -> bool:
         return address is not None and any(address in network for network in self._networks)

@@ -12,6 +12,7 @@ from typing import Any
 from framework.channel import Channel
 from framework.http.cookies import parse_cookies
 from framework.http.exchange import Body, Exchange
+from framework.http.forwarded import configured_root_path
 from framework.http.json import decode_json
 from framework.http.json.bodies import decode_body
 from framework.http.mappings import Headers, MultiDict
@@ -92,11 +93,16 @@ class Request:
         return self.head.target.partition("?")[0]
 
     @property
+    def root_path(self) -> str:
+        """The prefix that a proxy has stripped from `path`. `url` and `url_for` put it back."""
+        return self.exchange.source.root_path
+
+    @property
     def url(self) -> URL:
-        _, secure, host = self.exchange.source
+        _, secure, host, root_path = self.exchange.source
         path, _, query = self.head.target.partition("?")
         scheme = ("ws" if self.head.offers_websocket else "http") + ("s" if secure else "")
-        return URL(scheme, host or "localhost", path, query)
+        return URL(scheme, host or "localhost", root_path + path, query)
 
     @property
     def client(self) -> Address:
@@ -177,8 +183,8 @@ class Request:
 
     def url_for(self, name: str, /, **values: object) -> str:
         """What `app.url_for` gives, after the `http://` or `https://` and the host of this request."""
-        url = self.url
-        return f"{url.scheme.replace('ws', 'http')}://{url.netloc}{self.app.url_for(name, **values)}"
+        url, path = self.url, self.app.url_for(name, **values).removeprefix(configured_root_path.get())
+        return f"{url.scheme.replace('ws', 'http')}://{url.netloc}{self.root_path}{path}"
 
     def add_cleanup(self, callback: Callable[[], object]) -> None:
         """Have `callback` called once the response has been written, or the request has failed."""

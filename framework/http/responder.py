@@ -4,23 +4,34 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from framework.counters import count
 from framework.http.errors import HTTPException
 from framework.http.exchange import OVER, Exchange
 from framework.http.request import Request
 from framework.http.responses import Response, error_response
 from framework.runner import Runner, Work
+from framework.throttle import ThrottledWarning
 
 logger = logging.getLogger("framework.http")
+_warn_of_shedding = ThrottledWarning(
+    logger, "Answering 503, as too many requests are in flight (--max-in-flight)."
+)
 
 
 def report_crash(request: Request, error: BaseException) -> Response:
     """The traceback goes to the log, and nothing of it to the client."""
     logger.error("The handler of %s %s failed", request.method, request.path, exc_info=error)
     return error_response(HTTPException(500))
+
+
+async def _shed(request: Request) -> Response:
+    count("shed", "in_flight")
+    _warn_of_shedding()
+    return error_response(HTTPException(503, "The server is overloaded.", {"retry-after": "1"}))
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +45,10 @@ class Responder:
     def serve(self, exchange: Exchange) -> None:
         work = (HandshakeWork if exchange.head.offers_websocket else RequestWork)(self.runner)
         work.responder, work.subject = self, Request(exchange, work)
+        if (service := exchange.service).vacancies <= 0:
+            work.responder = replace(self, respond=_shed)
+        elif service.counts_all:
+            exchange.occupy()
         if self.on_response:
             exchange.when_over(partial(self._announce, work.subject))
         self.runner.start(work)

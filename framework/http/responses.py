@@ -153,7 +153,7 @@ class StreamingResponse(Response):
     """
 
     streamed = True
-    endless = False  # if true, a worker that is leaving ends the stream instead of waiting for it
+    endless = False  # if true, and it answers a GET, a worker that is leaving ends it instead of waiting
 
     def __init__(
         self,

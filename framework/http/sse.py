@@ -52,6 +52,7 @@ class EventSourceResponse(StreamingResponse):
     """Sends each item of `content` as an event, and a comment every `keep_alive` seconds.
 
     An item is text, a value for JSON, a `ServerSentEvent`, or has a `server_sent_event()` that makes one.
+    A worker that is leaving ends the answer to a GET early, unless the stream is to `finish`.
     """
 
     media_type = "text/event-stream"
@@ -64,6 +65,7 @@ class EventSourceResponse(StreamingResponse):
         headers: Mapping[str, str] | None = None,
         *,
         keep_alive: float | None = 15.0,
+        finish: bool = False,
     ) -> None:
         if keep_alive is not None and keep_alive <= 0:
             raise ValueError(f"keep_alive is a positive number of seconds, or None, not {keep_alive}.")
@@ -71,6 +73,7 @@ class EventSourceResponse(StreamingResponse):
         self.headers.setdefault("cache-control", "no-store")
         self.headers.setdefault("x-accel-buffering", "no")  # or nginx holds events back
         self._keep_alive = keep_alive
+        self.endless = self.endless and not finish
 
     def pieces(self, zero_copy: bool) -> AsyncGenerator[bytes | FileRegion, None]:
         events = super().pieces(zero_copy)

@@ -1,6 +1,7 @@
 """A group of event loops, each on a thread of its own."""
 
 import asyncio
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -8,6 +9,7 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, Self
 
+from framework.loop.cgroups import cpu_quotas
 from framework.loop.choosers import Chooser, RoundRobin
 from framework.loop.event_loop import (
     DEFAULT_POLLER,
@@ -22,7 +24,8 @@ _CLEANUP_TIME = 1.0
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cores, *map(math.ceil, cpu_quotas())])
 
 
 class EventLoopGroup:

@@ -5,6 +5,7 @@ import itertools
 from collections import deque
 from weakref import WeakValueDictionary
 
+from framework.counters import count
 from framework.rooms.backplane import PAGE_COUNT, Backplane, BackplaneUnavailable, Cursor
 from framework.rooms.events import RoomEvent
 
@@ -44,7 +45,10 @@ class Replay:
         if cursor not in self._fetches:
             self._fetches[cursor] = asyncio.create_task(self._fetch(cursor))
         events = await asyncio.shield(self._fetches[cursor])
-        return self._recent_after(cursor) or events
+        found = self._recent_after(cursor) or events
+        if found and found[0].type == "gap":
+            count("gaps")
+        return found
 
     def _recent_after(self, cursor: Cursor) -> list[RoomEvent]:
         last = self._recent[-1].position if self._recent else None

@@ -8,7 +8,7 @@ from framework.http.request import Request
 from framework.http.responder import report_crash
 from framework.http.responses import Response
 from framework.runner import Runner
-from framework.server.ipc.link import Counts
+from framework.server.ipc.link import Counts, Readings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +21,7 @@ class Hooks:
     on_response: tuple[Callable[[Request, int], None], ...] = ()
     on_crash: Callable[[Request, BaseException], Response] = report_crash
     take_counts: Callable[[], Counts] = list  # what the metrics have gained since the last call
+    take_readings: Callable[[Runner], Readings] | None = None
 
     head_delay: float = 0.0  # see `Responder`
     secure: bool = False  # whether requests count as HTTPS even without TLS

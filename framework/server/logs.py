@@ -1,14 +1,18 @@
 """The server's logging: its two formats, and the access log."""
 
 import logging
+import os
 import reprlib
+import sys
 import time
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Any, TextIO
 
 import msgspec
 
 from framework.http.request import Request
+from framework.server.log_stream import LogStream
 from framework.server.settings import Settings
 
 _parent_logger = logging.getLogger("framework")
@@ -18,6 +22,7 @@ access_logger = logging.getLogger("framework.access")
 _ACCESS_FORMAT = "%(client)s %(method)s %(target)s %(status)d %(duration_ms).1fms"
 _RECORD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}  # any other is from `extra=`
 _encode = msgspec.json.Encoder(enc_hook=str).encode
+_handler: "logging.StreamHandler[Any]" = logging.StreamHandler()
 
 
 class TextFormatter(logging.Formatter):
@@ -35,13 +40,8 @@ def _local_time(second: int) -> str:
 
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        entry = {
-            "time": datetime.fromtimestamp(record.created, UTC),
-            "level": record.levelname.lower(),
-            "logger": record.name,
-            "pid": record.process,
-            "message": valid_text(record.getMessage()),
-        }
+        message = valid_text(record.getMessage())
+        entry = _entry(record.created, record.levelname.lower(), record.name, record.process, message)
         if record.name == access_logger.name and isinstance(record.args, dict):
             entry.update(record.args)
         if record.exc_info:
@@ -52,6 +52,11 @@ class JsonFormatter(logging.Formatter):
             key = f"extra_{name}" if name in entry else valid_text(str(name))
             entry[key] = _encode_extra(vars(record)[name])
         return _encode(entry).decode()
+
+
+def _entry(created: float, level: str, name: str, pid: int | None, message: str) -> dict[str, object]:
+    when = datetime.fromtimestamp(created, UTC)
+    return {"time": when, "level": level, "logger": name, "pid": pid, "message": message}
 
 
 def _encode_extra(value: object) -> msgspec.Raw | str:
@@ -68,14 +73,39 @@ def valid_text(text: str) -> str:
 
 def configure_logging(settings: Settings) -> None:
     """Log to standard error, unless the program has set up the root logger itself."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(JsonFormatter() if settings.log_format == "json" else TextFormatter())
-    logging.basicConfig(handlers=[handler])
+    _handler.stream = sys.stderr
+    _handler.setFormatter(JsonFormatter() if settings.log_format == "json" else TextFormatter())
+    logging.basicConfig(handlers=[_handler])
     _parent_logger.setLevel(settings.log_level.upper())
-    revive_loggers()
+    mend_logging()
 
 
-def revive_loggers() -> None:
+def mend_logging() -> None:
+    """Call this after code of the app's that may have configured logging."""
+    if _handler.formatter:  # or this process is somebody else's, such as a test runner's
+        _unblock_handlers()
+    _revive_loggers()
+
+
+def _unblock_handlers() -> None:
+    """The app's own handlers keep their format and their stream, but write to it through a queue."""
+    for each in (logging.root, *list(logging.root.manager.loggerDict.values())):
+        for handler in getattr(each, "handlers", ()):
+            stream = vars(handler).get("stream")
+            if (
+                isinstance(handler, logging.StreamHandler)
+                and stream
+                and stream in (sys.__stderr__, sys.__stdout__)
+            ):
+                handler.setStream(_queued(stream))
+
+
+@cache
+def _queued(stream: TextIO) -> LogStream:
+    return LogStream(stream.fileno(), stream.encoding)
+
+
+def _revive_loggers() -> None:
     """By default `dictConfig` and `fileConfig` disable every logger that exists, and ours always do by then.
 
     That shows in the parent of ours being disabled too. One that the app has disabled by name stays so.
@@ -90,13 +120,28 @@ def log_access(request: Request, status: int) -> None:
     if not access_logger.isEnabledFor(logging.INFO):
         return
     # The codec admits only visible ASCII in a method or target, so neither can forge a line.
-    fields = {
-        "client": request.client.host or "-",
-        "method": request.method,
-        "target": request.head.target,
-        "status": status,
-        "duration_ms": int((request.channel.loop.time() - request.started) * 1e6) / 1000,
-    }
+    client, method, target = request.exchange.source.client.host or "-", request.method, request.head.target
+    duration = int((request.channel.loop.time() - request.started) * 1e6) / 1000
+    stream = _sole_stream()
+    if stream and type(_handler.formatter) is TextFormatter:
+        stream.write(
+            f"{_local_time(int(time.time()))} INFO    {client} {method} {target} {status} {duration:.1f}ms\n"
+        )
+        return
+    fields = {"client": client, "method": method, "target": target, "status": status, "duration_ms": duration}
+    if stream and type(_handler.formatter) is JsonFormatter:
+        entry = _entry(time.time(), "info", access_logger.name, os.getpid(), _ACCESS_FORMAT % fields)
+        stream.write(_encode(entry | fields).decode() + "\n")
+        return
     # As `info` would, less its search of the stack for the caller.
     name = access_logger.name
     access_logger.handle(access_logger.makeRecord(name, logging.INFO, "", 0, _ACCESS_FORMAT, (fields,), None))
+
+
+def _sole_stream() -> LogStream | None:
+    """Ours, if nothing else would see an access record. Making a `LogRecord` is most of the cost."""
+    access, parent, stream = access_logger, _parent_logger, _handler.stream
+    if access.handlers or access.filters or parent.handlers or _handler.filters or _handler.level:
+        return None
+    plain = access.propagate and parent.propagate and logging.getLogRecordFactory() is logging.LogRecord
+    return stream if plain and logging.root.handlers == [_handler] and type(stream) is LogStream else None

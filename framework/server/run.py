@@ -1,7 +1,6 @@
 """Running a server in the foreground, under the control of signals."""
 
 import os
-import resource
 import signal
 import threading
 from concurrent.futures import CancelledError, Future, wait
@@ -9,6 +8,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from framework.asgi.types import AsgiApp
+from framework.server.descriptors import raise_limit
 from framework.server.errors import StartupError
 from framework.server.loader import importing
 from framework.server.logs import configure_logging, logger
@@ -36,7 +36,7 @@ def run(app: str | App | AsgiApp, **settings: Any) -> None:
 
 
 def serve(server: Server) -> None:
-    _raise_descriptor_limit()
+    raise_limit()
     server.start()
     configure_logging(server.settings)
     with ExitStack() as stack:
@@ -47,6 +47,9 @@ def serve(server: Server) -> None:
             _wait_for(server.started)
             _announce(server)
         _wait_for(server.stopped)
+        if server.failed:
+            logger.error("Stopped, but the shutdown failed.")
+            raise SystemExit(1)
         logger.info("Stopped.")
 
 
@@ -69,7 +72,7 @@ def _handle_signals(server: Server, stack: ExitStack) -> None:
     def stop(number: int, _: object) -> None:
         for each in (signal.SIGINT, signal.SIGTERM):
             signal.signal(each, kill)
-        server.stop()
+        server.stop(delayed=number == signal.SIGTERM)
 
     def kill(number: int, _: object) -> None:
         server.kill()
@@ -85,9 +88,3 @@ def _close(server: Server) -> None:
     server.stop()
     wait([server.stopped])
     server.close()
-
-
-def _raise_descriptor_limit() -> None:
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    with suppress(ValueError, OSError):  # macOS reports a hard limit that it does not grant
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -58,6 +58,7 @@ class Server:
         self._app = app
         self._hooks = hooks or Hooks()
         self._stop_asked = asyncio.Event()
+        self._delay_over = asyncio.Event()
         self._groups = ExitStack()
 
     def __enter__(self) -> Self:
@@ -92,8 +93,15 @@ class Server:
         close_in_forks(self._boss)  # which shares a process with thread workers
         self.stopped = self._boss.submit(self._serve, launch)
 
-    def stop(self) -> None:
-        """Stop accepting, and drain the workers."""
+    @property
+    def failed(self) -> bool:
+        """Once it has `stopped`, whether the app's shutdown failed."""
+        return self.supervisor.failed
+
+    def stop(self, delayed: bool = False) -> None:
+        """Stop accepting, and drain the workers. If that is `delayed`, `drain_delay` passes first."""
+        if not delayed:
+            self._on_boss(self._delay_over.set)
         self._on_boss(self._stop_asked.set)
 
     def kill(self) -> None:
@@ -151,6 +159,7 @@ class Server:
             start.result()
             self.started.set_result(None)
             await stop
+            await self._serve_out_the_delay()
             logger.info(
                 "Draining, for up to %gs. A second signal exits at once.", self.settings.drain_timeout
             )
@@ -162,6 +171,14 @@ class Server:
             if supervisor.dispatcher.listener:
                 supervisor.dispatcher.listener.close()
             await supervisor.drain()
+
+    async def _serve_out_the_delay(self) -> None:
+        """A balancer needs time to see `/ready` fail, and sends us connections until it has."""
+        if (delay := self.settings.drain_delay) and not self._delay_over.is_set():
+            logger.info("Leaving: /ready fails, and serving goes on for %gs.", delay)
+            self.supervisor.announce_leaving()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._delay_over.wait(), delay)
 
     def _listen(self) -> None:
         settings, dispatcher = self.settings, self.supervisor.dispatcher

@@ -9,15 +9,17 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, get_args, get_orig
 
 import msgspec
 
-from framework.http.forwarded import TrustedProxies
+from framework.http.forwarded import TrustedProxies, as_root_path
 from framework.http.limits import Limits
 from framework.loop.event_loop import DEFAULT_POLLER, PollerName
 from framework.loop.group import usable_cores
 from framework.rooms.backplane import HISTORY_SIZE
+from framework.runner import HANDLER_THREADS
 from framework.server.errors import StartupError
 
 _MAY_BE_ZERO = {
     "port", "metrics_port", "max_body_size", "ping_interval", "ping_timeout", "worker_timeout",
+    "drain_delay", "startup_timeout",
 }  # fmt: skip
 _SWITCHES = {"on": True, "yes": True, "off": False, "no": False}
 
@@ -38,15 +40,22 @@ class Settings(Limits):
     certfile: Annotated[str | None, "Serve TLS with this PEM certificate chain."] = None
     keyfile: Annotated[str | None, "The PEM private key, unless it is in the certfile."] = None
     trusted_proxy: Annotated[str | None, "Addresses, networks or 'unix' whose X-Forwarded-* count."] = None
+    root_path: Annotated[str | None, "The prefix that a proxy strips from paths, such as /desk."] = None
     proxy_protocol: Annotated[bool, "Expect a PROXY protocol header on every connection."] = False
     max_connections: Annotated[int | None, "Most connections per worker; unset, what descriptors allow."] = (
         None
     )
+    max_in_flight: Annotated[int | None, "Most requests that a worker handles at once."] = None
+    handler_threads: Annotated[int, "Threads for plain def handlers, per worker."] = HANDLER_THREADS
+    max_worker_memory: Annotated[int | None, "Replace a worker whose memory passes this many bytes."] = None
+    max_worker_age: Annotated[float | None, "Replace a worker after this many seconds."] = None
+    startup_timeout: Annotated[float, "Seconds that a worker has to start; 0 for ever."] = 300.0
     worker_timeout: Annotated[float, "Seconds before a hung worker is replaced; 0 for never."] = 30.0
+    drain_delay: Annotated[float, "Seconds to go on serving after SIGTERM, while /ready fails."] = 0.0
     drain_timeout: Annotated[float, "Seconds that a worker has to finish when it stops or reloads."] = 30.0
     backplane: Annotated[str | None, "A redis:// URL, through which rooms span hosts."] = None
     room_history_size: Annotated[int, "Most bytes of history in all rooms together."] = HISTORY_SIZE
-    metrics_port: Annotated[int | None, "Serve /metrics and /health on this port."] = None
+    metrics_port: Annotated[int | None, "Serve /metrics, /health and /ready on this port."] = None
     access_log: Annotated[bool, "Log every request."] = True
     log_level: Annotated[Literal["debug", "info", "warning", "error"], "The least that is logged."] = "info"
     log_format: Annotated[Literal["text", "json"], "How log lines are written."] = "text"
@@ -95,6 +104,12 @@ class Settings(Limits):
     def __post_init__(self) -> None:
         if self.keyfile and not self.certfile:
             raise StartupError("--keyfile needs --certfile, the certificate that the key belongs to.")
+        if self.worker_type == "thread" and (self.max_worker_memory or self.max_worker_age):
+            raise StartupError("--max-worker-memory and --max-worker-age need workers that are processes.")
+        if self.max_worker_memory and self.max_worker_memory < 1024**2:
+            raise StartupError("--max-worker-memory is in bytes: write 536870912 for 512 MiB.")
+        if as_root_path(self.root_path or "") is None:
+            raise StartupError(f"--root-path must be a URL's path, such as /desk, not {self.root_path!r}.")
         try:
             TrustedProxies(self.trusted_proxy or "")
         except ValueError as error:

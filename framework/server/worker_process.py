@@ -116,7 +116,9 @@ def _outlive_no_boss(lifeline: socket.socket, settings: Settings) -> None:
     """
 
     def exit_in(seconds: float) -> None:
-        faulthandler.dump_traceback_later(min(seconds + settings.drain_timeout, _FOR_EVER), exit=True)
+        # The stack goes to the lifeline, since a full log pipe would block the exit that follows it.
+        delay = min(seconds + settings.drain_timeout, _FOR_EVER)
+        faulthandler.dump_traceback_later(delay, file=lifeline, exit=True)
 
     with selectors.PollSelector() as selector:
         selector.register(lifeline, selectors.EVENT_READ)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from framework.application import PipelineHook
 from framework.asgi.types import AsgiApp
 from framework.http.errors import HTTPException
+from framework.http.forwarded import configured_root_path
 from framework.http.request import Request
 from framework.http.responses import RedirectResponse, Response
 from framework.rooms.backplane import HISTORY_SIZE, Backplane, RoomOptions
@@ -22,6 +23,7 @@ from framework.web.binding.markers import Dependency
 from framework.web.middleware.layers import Layers, check_arguments, check_observer
 from framework.web.openapi.routes import add_docs
 from framework.web.origins import OriginPolicy
+from framework.web.readiness import ReadinessCheck
 from framework.web.route import ANY, WEBSOCKET, Endpoint, Middleware, Route
 from framework.web.route_table import RouteTable
 from framework.web.router import Handler, Router, as_prefix
@@ -64,6 +66,7 @@ class App(Router):
         self.rooms = RoomRegistry(rooms or {})
         self.gateways: list[Gateway] = []
         self._background: list[BackgroundTask] = []
+        self._checks: list[ReadinessCheck] = []
         self._observers: list[Observer] = []
         self.pipeline_hooks: list[PipelineHook] = []
         self.setting_defaults: Mapping[str, object] = {}
@@ -136,7 +139,7 @@ class App(Router):
         for route in fitting:
             if route.handler != best.handler and route.path != best.path:
                 raise LookupError(f"{best.path} and {route.path} are both called {name!r}. Give one a name=.")
-        return best.url(values)
+        return configured_root_path.get() + best.url(values)
 
     def openapi(self) -> dict[str, Any]:
         """What `/openapi.json` serves. It is kept until a route is added, so changes to it are served too."""
@@ -181,6 +184,11 @@ class App(Router):
         self.gateways.append(Gateway(self, self._layers.translate, path, max_calls, max_subscriptions))
         return self.gateways[-1]
 
+    def readiness(self, check: Handler) -> Handler:
+        """Have `/ready` fail while `check()`, or `check(state)`, raises or returns `False`."""
+        self._checks.append(ReadinessCheck(check))
+        return check
+
     def room(self, name: str) -> Room:
         if check_name(name).startswith(RESERVED):
             raise Unacceptable(f"Names that begin with {RESERVED!r} are the gateway's own.")
@@ -200,9 +208,14 @@ class App(Router):
         add_docs(self, self.docs)
         runner = runner or Runner(asyncio.get_running_loop())
         runner.observers = self._observers
+        runner.checks = [check.on(runner) for check in self._checks]
         async with AsyncExitStack() as stack:
             if backplane:
                 await stack.enter_async_context(self.rooms.connected(backplane))
+                feeds = self.rooms.here().feeds
+                runner.gauges["rooms"] = feeds.__len__
+                runner.gauges["room_members"] = lambda: sum(len(feed.seats) for feed in feeds.values())
+                runner.gauges["backplane_up"] = lambda: backplane.available
             state = await stack.enter_async_context(self._lifespan(self)) if self._lifespan else None
             if state is not None and not isinstance(state, Mapping):
                 raise TypeError(f"A lifespan yields a dict or nothing, not a {type(state).__name__}.")
@@ -261,5 +274,5 @@ class App(Router):
             raise HTTPException(405, headers={"allow": ", ".join(sorted(methods - {WEBSOCKET}))})
         other = path.removesuffix("/") if path.endswith("/") else path + "/"
         if self._table.methods(other) and not other.startswith(("//", "/\\")):  # that would name another host
-            return RedirectResponse(other + mark + query, 308)
+            return RedirectResponse(request.root_path + other + mark + query, 308)
         raise HTTPException(404)

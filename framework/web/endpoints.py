@@ -1,11 +1,15 @@
 """Wrapping a user's handler as a function from a request to a response."""
 
 import inspect
+import time
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from types import NoneType
 from typing import TYPE_CHECKING, Any
 
-from framework.http.errors import too_large
+from framework.counters import count
+from framework.http.errors import ClientDisconnect, too_large
+from framework.http.exchange import Exchange
 from framework.http.json.annotations import split
 from framework.http.request import Request
 from framework.http.responses import JSONResponse, Response
@@ -24,6 +28,11 @@ if TYPE_CHECKING:
     from framework.web.injection import Injection
 
 _NOT_JSON = (str, bytes, Response, NoneType)
+
+# A client that has only stopped sending may still be reading, so it is given up on only in a queue this slow.
+_PATIENCE = 0.5
+
+_exchange: ContextVar[Exchange] = ContextVar("exchange")  # set for plain `def` handlers
 
 
 def http_endpoint(route: Route, app: Overridable) -> Endpoint:
@@ -60,7 +69,11 @@ def http_endpoint(route: Route, app: Overridable) -> Endpoint:
             result = await (call(**read(request)) if needed else call())
         return Response(result, status) if type(result) is str else render(result)
 
-    return endpoint
+    def threaded_endpoint(request: Request) -> Awaitable[Response]:
+        _exchange.set(request.exchange)
+        return endpoint(request)
+
+    return endpoint if is_async(handler) else threaded_endpoint
 
 
 def websocket_endpoint(route: Route, app: Overridable) -> Endpoint:
@@ -114,12 +127,16 @@ def as_async(handler: Callable[..., Any], limit: Limit | None) -> Callable[..., 
         return finish(await handler(**values))
 
     @awaitable
-    def run(values: dict[str, Any]) -> object:
+    def run(values: dict[str, Any], queued: float) -> object:
+        exchange = _exchange.get()
+        if exchange.channel.closing or (exchange.input_ended and time.monotonic() - queued > _PATIENCE):
+            count("shed", "client_left")
+            raise ClientDisconnect
         result = handler(**values)
         return result if inspect.isawaitable(result) else finish(result)
 
     async def in_thread(**values: Any) -> object:
-        result = await run(values)
+        result = await run(values, time.monotonic())
         return finish(await result) if inspect.isawaitable(result) else result  # from a plain decorator
 
     if is_async(handler):

@@ -3,8 +3,11 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
+from contextvars import copy_context
 from functools import partial
 from typing import Any
+
+from framework.runner import threads
 
 
 def name_of(handler: Callable[..., Any]) -> str:
@@ -22,13 +25,17 @@ def awaitable(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     if is_async(function):
         return function
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
             return function(*args, **kwargs)
         except StopIteration as error:  # a future cannot carry it, and would stay pending for ever
             raise RuntimeError("The function raised StopIteration.") from error
 
-    return partial(asyncio.to_thread, call)
+    async def in_thread(*args: Any, **kwargs: Any) -> Any:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(threads.get().pool, copy_context().run, call, args, kwargs)
+
+    return in_thread
 
 
 async def call_any(function: Callable[..., Any], /, **values: Any) -> Any:

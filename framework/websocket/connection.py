@@ -16,6 +16,7 @@ from enum import Enum, auto
 from typing import Any
 
 from framework.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext
+from framework.counters import count
 from framework.http.limits import Limits
 from framework.http.service import GoAway
 from framework.websocket.messages import (
@@ -92,6 +93,7 @@ class WebSocketConnection(ChannelHandler):
         if self.outcome:
             return
         if not self.channel.writable and self._is_too_far_behind(len(message.data)):
+            count("evictions")
             self.send_close(TRY_AGAIN_LATER, "too far behind")
             return
         try:

@@ -10,7 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import msgspec
+from prometheus_client.parser import text_string_to_metric_families
 from wsproto import ConnectionType, WSConnection, events
+
+from tests.support.waiting import wait_for
 
 TIMEOUT = 20
 
@@ -126,3 +129,27 @@ def edit(path, old, new):
     draft = path.with_suffix(".draft")
     draft.write_text(text.replace(old, new))
     draft.replace(path)
+
+
+def append(project, code):
+    with (project / "main.py").open("a") as source:
+        source.write(code)
+
+
+def metrics_port(server):
+    return int(server.expect(r"Metrics are at \S+:(\d+)/metrics")[1])
+
+
+def total(server, name, /, **labels):
+    """The sum of the samples that have these labels."""
+    families = text_string_to_metric_families(get(metrics_port(server), "/metrics")[1])
+    return sum(
+        sample.value
+        for family in families
+        for sample in family.samples
+        if sample.name in (name, f"framework_{name}") and labels.items() <= sample.labels.items()
+    )
+
+
+def expect_total(server, value, name, /, **labels):
+    wait_for(lambda: total(server, name, **labels) == value)

@@ -142,6 +142,9 @@ class HttpConnection(ChannelHandler):
         return _SKIPPING if self._body else _IDLE
 
     def _end_input(self) -> None:
+        exchange, service = self._exchange, self.service
+        if exchange and exchange.stage is PENDING and not (self.input_ended or service.counts_all):
+            exchange.occupy()
         self.input_ended = True
         if self._body:
             self._body.fail(ClientDisconnect())
@@ -161,6 +164,10 @@ class Http1Exchange(Exchange):
     @property
     def zero_copy(self) -> bool:
         return self.channel.pipeline.writes_unaltered("codec")
+
+    @property
+    def input_ended(self) -> bool:
+        return self.connection.input_ended
 
     def check_upgrade(self) -> None:
         check_upgrade(self.head)
@@ -195,7 +202,10 @@ class Http1Exchange(Exchange):
 
     def _send(self, response: Response) -> None:
         if response.streamed:
-            self._endless = isinstance(response, StreamingResponse) and response.endless
+            endless = isinstance(response, StreamingResponse) and response.endless
+            self._endless = endless and self.head.method == "GET"  # a browser asks for no other again
+            if self.head.version == "1.0":  # which has no chunks, and takes an orderly close for the end
+                self.channel.reset_on_close(True)
             if self.body is not None:  # which the stream may yet read
                 self.body.invite()
         if not self.channel.closing:
@@ -209,6 +219,8 @@ class Http1Exchange(Exchange):
 
     def _send_end(self) -> None:
         if not self.channel.closing:
+            if self.head.version == "1.0":
+                self.channel.reset_on_close(False)
             self.connection.ctx.write(END_OF_BODY)
 
     def _cut_short(self) -> None:

@@ -13,7 +13,9 @@ _WAITING_LIMIT = 128
 class Dispatcher:
     """While no worker can take them, connections wait here, and past a limit in the kernel's backlog."""
 
-    def __init__(self) -> None:
+    def __init__(self, capacity: int) -> None:
+        """`capacity` is for all the connections that the boss holds, each of which takes a descriptor."""
+        self._capacity = capacity
         self.workers: Sequence[WorkerHandle] = ()
         self.listener: ListeningChannel | None = None
         self._choose = FewestConnections()
@@ -39,18 +41,24 @@ class Dispatcher:
     def register(self, channel: StreamChannel, /) -> None:
         if available := self.available:
             self._choose(available).take(channel)
-            return
-        self._waiting.append(channel)
-        if len(self._waiting) >= _WAITING_LIMIT and self.listener:
+        else:
+            self._waiting.append(channel)
+        if self._is_full() and self.listener:
             self.listener.hold_input(self)
 
     def retry(self) -> None:
         """A worker may have become able to take connections."""
         while self._waiting and (available := self.available):
             self._choose(available).take(self._waiting.popleft())
-        if len(self._waiting) < _WAITING_LIMIT and self.listener:
+        if not self._is_full() and self.listener:
             self.listener.release_input(self)
 
     def close(self) -> None:
         while self._waiting:
             self._waiting.pop().abort()
+
+    def _is_full(self) -> bool:
+        held = waiting = len(self._waiting)
+        for worker in self.workers:
+            held += worker.handing_over
+        return waiting >= _WAITING_LIMIT or held >= self._capacity

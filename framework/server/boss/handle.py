@@ -29,6 +29,7 @@ class Overseer(Protocol):
     settings: Settings
     hub: Hub
     tally: link.Tally
+    ceiling: int  # on the connections of one worker
 
     def dispatch(self, child: StreamChannel) -> None:
         """Find a worker for a connection that this one has given back."""
@@ -49,6 +50,10 @@ class WorkerHandle(ABC):
         self.connections = 0
         self.details = ""  # what the worker says of its app
         self.heard = self.stalled = False
+        self.failed = False  # in its shutdown
+        self.memory = self.first_memory = 0
+        self.readings = link.Readings({}, [])
+        self._probe: asyncio.Future[list[str]] | None = None
         self.silence = self.lag = 0.0
         self.born = self.loop.time()
         self.started: asyncio.Future[StartupError | None] = self.loop.create_future()
@@ -66,6 +71,16 @@ class WorkerHandle(ABC):
 
     def drain(self, restart: bool) -> None:
         self._link.write(link.Drain(restart))
+
+    def send(self, message: link.Unready | link.Overdue) -> None:
+        self._link.write(message)
+
+    def probe(self) -> asyncio.Future[list[str]]:
+        """Gives the names of the readiness checks that fail. Probes that overlap share one run of them."""
+        if self._probe is None or self._probe.done():
+            self._link.write(link.Probe())
+            self._probe = self.loop.create_future()
+        return self._probe
 
     def stall(self) -> None:
         """Give the worker no connections until it answers."""
@@ -86,14 +101,22 @@ class WorkerHandle(ABC):
         match message:
             case link.Closed(count):
                 self.connections -= count
-            case link.Heartbeat(lag, counts, asked):
-                self.lag = lag
+                if self.connections + count >= self.supervisor.ceiling:
+                    self.supervisor.worker_available()
+            case link.Heartbeat(lag, counts, asked, memory):
+                self.lag, self.memory = lag, memory
                 for key, gain in counts:
                     self.supervisor.tally[key] += gain
                 if asked:
                     self._reports.popleft().set_result(None)
-            case link.Ready(details):
-                self.details = details
+            case link.Readings():
+                self.readings = message
+            case link.Probed(failing) if self._probe:
+                self._probe.set_result(failing)
+            case link.ShutdownFailed():
+                self.failed = True
+            case link.Ready(details, memory):
+                self.details, self.first_memory = details, memory
                 self.started.set_result(None)
             case link.Failed(reason, details):
                 self.started.set_result(StartupError(reason, details))
@@ -114,12 +137,12 @@ class WorkerHandle(ABC):
 
     @property
     def can_take(self) -> bool:
-        return not self.stalled
+        return not self.stalled and self.connections < self.supervisor.ceiling
 
     @property
-    def handing_over(self) -> bool:
-        """Whether connections are on their way to the worker."""
-        return False
+    def handing_over(self) -> int:
+        """How many connections are on their way to the worker."""
+        return 0
 
     def recall(self) -> None:  # noqa: B027
         """Give the dispatcher back what is on its way to the worker."""

@@ -45,7 +45,7 @@ class Program:
 class ProcessHandle(WorkerHandle):
     def __init__(self, supervisor: Overseer, number: int, program: Program) -> None:
         self._program = program
-        self._out_of_descriptors = False
+        self._out_of_descriptors = self._killed = False
         super().__init__(supervisor, number)
 
     def __str__(self) -> str:
@@ -53,11 +53,11 @@ class ProcessHandle(WorkerHandle):
 
     @property
     def can_take(self) -> bool:
-        return not self.stalled and self._sender.pending < _PENDING_LIMIT
+        return super().can_take and self._sender.pending < _PENDING_LIMIT
 
     @property
-    def handing_over(self) -> bool:
-        return self._sender.pending > 0
+    def handing_over(self) -> int:
+        return self._sender.pending
 
     def recall(self) -> None:
         self._give_back(self._sender.recall())
@@ -79,6 +79,7 @@ class ProcessHandle(WorkerHandle):
             return "It gave no stack; the process may be stopped."
 
     def kill(self) -> None:
+        self._killed = True
         self._process.kill()
 
     def _launch(self, control: socket.socket, hub: socket.socket) -> None:
@@ -136,6 +137,7 @@ class ProcessHandle(WorkerHandle):
         if (code := self._process.poll()) is None:
             self.loop.call_later(_REAP_INTERVAL, self._reap)
         else:
+            self.failed |= code != 0 and not self._killed
             self._ended(f"was killed by signal {-code}" if code < 0 else f"exited with status {code}")
 
     def _give_back(self, children: list[StreamChannel]) -> None:

@@ -10,8 +10,11 @@ from framework.loop.event_loop import running_loop
 from framework.rooms.backplanes.hub.hub import Hub
 from framework.server.boss.dispatcher import Dispatcher
 from framework.server.boss.handle import WorkerHandle
+from framework.server.boss.recycling import why_replace
+from framework.server.boss.starting import wait_for_start
+from framework.server.descriptors import boss_capacity, worker_ceiling
 from framework.server.errors import StartupError
-from framework.server.ipc.link import Tally
+from framework.server.ipc.link import Tally, Unready
 from framework.server.logs import logger
 from framework.server.settings import Settings
 
@@ -27,17 +30,24 @@ class Supervisor:
     def __init__(self, settings: Settings, launch: Callable[["Supervisor", int], WorkerHandle]) -> None:
         self.settings = settings
         self.loop = running_loop()
-        self.dispatcher = Dispatcher()
+        self.dispatcher = Dispatcher(boss_capacity(settings))
+        self.ceiling = worker_ceiling(settings)
         self.hub = Hub(self.loop, settings.room_history_size)
         self.workers: set[WorkerHandle] = set()  # all that are alive: starting, serving and draining
         self.tally: Tally = defaultdict(float)
+        self.leaving = False  # from SIGTERM on, though it may go on serving for a while
         self.stopping = False
+        self.failed = False  # whether a worker's shutdown did
+        self.on_exit: Callable[[WorkerHandle], None] = lambda worker: None
+        self._recycling: asyncio.Task[None] | None = None
         self._launch = launch
         self._backoff: dict[int, float] = {}
         self._replacing: dict[int, asyncio.Task[None]] = {}
         self._reloading: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._spawn(self._watch())
+        if settings.max_worker_age or settings.max_worker_memory:
+            self._recycling = self._spawn(self._recycle())
 
     async def start(self) -> None:
         """Start a full set of workers, and once all are ready let them take over from any others."""
@@ -54,7 +64,7 @@ class Supervisor:
     def reload(self) -> None:
         if self.settings.worker_type == "thread":
             logger.warning("Thread workers cannot load new code. Use process workers, or restart.")
-        elif not self.stopping:
+        elif not self.leaving:
             if self._reloading:
                 self._reloading.cancel()  # it may have loaded older code than there is now
             self._reloading = self._spawn(self._reload())
@@ -66,7 +76,7 @@ class Supervisor:
         self.dispatcher.retry()
 
     def retire(self, worker: WorkerHandle) -> None:
-        if not self.stopping and self._withdraw(worker):
+        if not self.leaving and self._withdraw(worker):
             logger.info("%s was asked to stop; replacing it.", worker)
             self.dismiss(worker, restart=True)
             self._replace(worker, "retired")
@@ -81,9 +91,14 @@ class Supervisor:
             timer = self.loop.call_later(_ABANDON_TIME if worker.heard else 0, worker.kill)
         worker.exited.add_done_callback(lambda _: timer.cancel())
 
+    def announce_leaving(self) -> None:
+        self.leaving = True
+        for worker in self.dispatcher.workers:
+            worker.send(Unready())
+
     async def drain(self) -> None:
-        self.stopping = True
-        for task in (self._reloading, *self._replacing.values()):
+        self.leaving = self.stopping = True
+        for task in (self._reloading, self._recycling, *self._replacing.values()):
             if task:
                 task.cancel()
         deadline = self.loop.time() + min(self.settings.drain_timeout / 10, _HANDOVER_TIME)
@@ -112,9 +127,7 @@ class Supervisor:
         try:
             for number in numbers:
                 fresh.append(self._create(number))
-            for started in asyncio.as_completed([worker.started for worker in fresh]):
-                if error := await started:
-                    raise error
+            await wait_for_start(fresh, self.settings.startup_timeout)
             if dead := next((worker for worker in fresh if worker.exited.done()), None):
                 raise StartupError(f"{dead} {dead.exited.result()} just after it started.")
         except BaseException:
@@ -145,6 +158,8 @@ class Supervisor:
 
     def _on_exit(self, worker: WorkerHandle) -> None:
         self.workers.discard(worker)
+        self.on_exit(worker)
+        self.failed |= self.stopping and worker.failed and worker.started.result() is None
         if self._withdraw(worker):
             logger.error("%s %s; replacing it.", worker, worker.exited.result())
             self._replace(worker, "crashed")
@@ -175,6 +190,31 @@ class Supervisor:
             else:
                 self.dispatcher.use([*self.dispatcher.workers, *fresh])
                 return
+
+    async def _recycle(self) -> None:
+        """One at a time, and the successor first, so that neither capacity nor memory moves by much."""
+        while True:
+            await asyncio.sleep(_TICK)
+            for worker in sorted(self.dispatcher.workers, key=lambda each: each.born):
+                if reason := why_replace(worker, self.settings):
+                    await self._succeed(worker, reason)
+                    break
+
+    async def _succeed(self, worker: WorkerHandle, reason: str) -> None:
+        logger.info("%s has passed --max-worker-%s; replacing it.", worker, reason)
+        try:
+            [fresh] = await self._start([worker.number])
+        except StartupError as error:
+            logger.error("%s stays, as its successor did not start. %s", worker, error)
+            await asyncio.sleep(_MAX_BACKOFF)
+            return
+        if worker in (serving := self.dispatcher.workers):
+            self.tally["restarts", reason] += 1
+            self.dispatcher.use([fresh if each is worker else each for each in serving])
+        else:  # a crash or a reload has had it replaced meanwhile
+            worker = fresh
+        self.dismiss(worker, restart=True)
+        await asyncio.wait([worker.exited])
 
     async def _watch(self) -> None:
         timeout = self.settings.worker_timeout

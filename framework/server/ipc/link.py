@@ -10,6 +10,8 @@ import msgspec
 
 PROTOCOL_VERSION = 2
 
+CHECK_TIME = 2.0  # for a readiness check
+
 Tally = defaultdict[tuple[str, ...], float]  # a metric's name and its labels' values, to a sum
 Counts = list[tuple[tuple[str, ...], float]]
 
@@ -31,11 +33,46 @@ class Report(Message):
     """Asks for a `Heartbeat` now."""
 
 
+class Probe(Message):
+    """Asks for `Probed`. The next is not sent until that has come."""
+
+
+class Unready(Message):
+    """A shutdown is near, so clients should not be invited to come back on the same connection."""
+
+
+class Overdue(Message):
+    """The start has taken too long. Answer with `Failed`, and say where it was."""
+
+
 # From a worker
+
+
+class Family(Message):
+    """One of the app's own metrics, as it stands. A sample is a name, labels and a value."""
+
+    name: str
+    kind: str
+    help: str
+    samples: list[tuple[str, tuple[tuple[str, str], ...], float]]
+
+
+class Readings(Message):
+    gauges: dict[str, float]
+    families: list[Family]
 
 
 class Ready(Message):
     details: str = ""
+    memory: int = 0
+
+
+class Probed(Message):
+    failing: list[str]
+
+
+class ShutdownFailed(Message):
+    pass
 
 
 class Failed(Message):
@@ -47,6 +84,7 @@ class Heartbeat(Message):
     lag: float
     counts: Counts  # what the metrics have gained since the last one
     asked: bool = False
+    memory: int = 0  # resident bytes, if there is a limit on them
 
 
 class Taken(Message):
@@ -63,5 +101,5 @@ class Retire(Message):
     """The worker was sent SIGTERM, and asks to be drained and replaced."""
 
 
-ToWorker = Drain | Report
-ToBoss = Ready | Failed | Heartbeat | Taken | Closed | Retire
+ToWorker = Drain | Report | Probe | Unready | Overdue
+ToBoss = Ready | Failed | Heartbeat | Taken | Closed | Retire | Probed | Readings | ShutdownFailed

@@ -1,4 +1,4 @@
-"""The boss's side of the metrics: `/metrics` for Prometheus, and `/health`."""
+"""The boss's side of the metrics: `/metrics` for Prometheus, `/health` and `/ready`."""
 
 import asyncio
 import itertools
@@ -8,8 +8,12 @@ from collections.abc import Iterator
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
+from framework.counters import start_counting, take_counts
 from framework.http.responses import JSONResponse, Response
+from framework.server.boss.handle import WorkerHandle
 from framework.server.boss.supervisor import Supervisor
+from framework.server.ipc.link import CHECK_TIME, Family
+from framework.server.metrics import custom
 from framework.server.metrics.recorder import BUCKET_NAMES
 from framework.web.app import App
 
@@ -26,21 +30,57 @@ COUNTERS = {
     "closes": ("websocket_closes", "WebSockets that have closed, by the first close code.", ["code"]),
     "restarts": ("worker_restarts", "Workers replaced outside a reload.", ["reason"]),
     "reloads": ("reloads", "Reloads.", ["result"]),
+    "gaps": ("room_gaps", "Times that a listener could not be given messages it had missed.", []),
+    "evictions": ("room_evictions", "Sockets closed for falling too far behind a room.", []),
+    "calls": ("gateway_calls", "Gateway calls that were answered.", ["name", "outcome"]),
+    "shed": ("shed_requests", "Requests that were not handled, because of overload.", ["reason"]),
+    "dropped_logs": ("log_records_dropped", "Log records that their reader was too slow for.", []),
+}
+# What each worker reads when it is asked.
+GAUGES = {
+    "rooms": "Rooms that have a listener on the worker.",
+    "room_members": "Places in rooms: a socket in two rooms counts twice.",
+    "backplane_up": "Whether the worker can reach the backplane.",
+    "tasks": "Requests, sockets, calls and tasks after a response that are running.",
 }
 
 
 class _Collector:
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
+        self._bequeathed: list[Family] = []
+        supervisor.on_exit = self._inherit
+        start_counting()
+
+    def _inherit(self, worker: WorkerHandle) -> None:
+        self._bequeathed = custom.bequeathed(self._bequeathed, worker.readings.families)
 
     def collect(self) -> Iterator[Metric]:
+        for key, gain in take_counts():  # the boss's own
+            self._supervisor.tally[key] += gain
         yield from self._gauges()
+        yield from self._readings()
         for kind, (name, meaning, labels) in COUNTERS.items():
             counter = CounterMetricFamily(f"framework_{name}", meaning, labels=labels)
-            for values, total in self._totals(kind):
+            for values, total in self._totals(kind) or [((), 0.0)] * (not labels):
                 counter.add_metric(values, total)
             yield counter
         yield self._latency()
+        yield from custom.as_metrics(self._apps_own())
+
+    def _apps_own(self) -> list[Family]:
+        if self._supervisor.settings.worker_type == "thread":
+            return custom.read_registry()
+        workers = sorted(self._supervisor.workers, key=lambda worker: worker.born)
+        return custom.summed(itertools.chain(self._bequeathed, *(each.readings.families for each in workers)))
+
+    def _readings(self) -> Iterator[Metric]:
+        for name, meaning in GAUGES.items():
+            gauge = GaugeMetricFamily(f"framework_{name}", meaning, labels=["worker"])
+            for worker in self._supervisor.dispatcher.workers:
+                if name in worker.readings.gauges:
+                    gauge.add_metric([str(worker.number)], worker.readings.gauges[name])
+            yield gauge
 
     def _totals(self, kind: str) -> list[tuple[tuple[str, ...], float]]:
         return sorted((key[1:], total) for key, total in self._supervisor.tally.items() if key[0] == kind)
@@ -74,18 +114,31 @@ class _Collector:
 
 
 def metrics_app(supervisor: Supervisor) -> App:
-    app = App()
+    app, collector = App(), _Collector(supervisor)
 
     @app.get("/metrics")
     async def metrics() -> Response:
         if reports := [worker.report() for worker in supervisor.workers]:
             await asyncio.wait(reports, timeout=_REPORT_WAIT)
-        return Response(generate_latest(_Collector(supervisor)), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(collector), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/health")
     async def health() -> Response:
         workers = sum(not worker.stalled for worker in supervisor.dispatcher.workers)
         status = "draining" if supervisor.stopping else "ok" if workers else "unavailable"
         return JSONResponse({"status": status, "workers": workers}, 200 if status == "ok" else 503)
+
+    @app.get("/ready")
+    async def ready() -> Response:
+        probes = [worker.probe() for worker in supervisor.dispatcher.workers if not worker.stalled]
+        if probes and not supervisor.leaving:
+            await asyncio.wait(probes, timeout=CHECK_TIME + _REPORT_WAIT)
+        answers = [probe.result() for probe in probes if probe.done()]
+        failing = sorted({name for answer in answers for name in answer})
+        if supervisor.leaving or not answers:
+            return JSONResponse({"status": "leaving" if supervisor.leaving else "unavailable"}, 503)
+        if failing:
+            return JSONResponse({"status": "failing", "checks": failing}, 503)
+        return JSONResponse({"status": "ok"})
 
     return app

@@ -3,14 +3,16 @@
 import bisect
 import dataclasses
 from collections import defaultdict
-from http import HTTPMethod
 from typing import Any
 
 from framework.channel import ChannelHandler, ChannelHandlerContext, ChannelPipeline
+from framework.counters import start_counting, take_counts
 from framework.http.request import Request
 from framework.http.responses import SwitchingProtocols
+from framework.runner import Runner
 from framework.server.hooks import Hooks
-from framework.server.ipc.link import Counts, Tally
+from framework.server.ipc.link import Counts, Readings, Tally
+from framework.server.metrics.custom import read_registry
 from framework.websocket.messages import DROPPED, Broadcast, Close
 
 LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
@@ -18,7 +20,9 @@ BUCKET_NAMES = (*map(str, LATENCY_BUCKETS), "+Inf")
 
 
 class Recorder:
-    def __init__(self) -> None:
+    def __init__(self, own_process: bool) -> None:
+        start_counting()
+        self._own_process = own_process  # if not, the boss reads the app's metrics itself
         self._tally: Tally = defaultdict(float)
 
     def added_to(self, hooks: Hooks) -> Hooks:
@@ -27,17 +31,23 @@ class Recorder:
             on_connection=(self._add_stage, *hooks.on_connection),
             on_response=(*hooks.on_response, self._record_response),
             take_counts=self.take,
+            take_readings=self._read,
         )
 
     def take(self) -> Counts:
         counts = list(self._tally.items())
         self._tally.clear()
-        return counts
+        return counts + take_counts()
+
+    def _read(self, runner: Runner) -> Readings:
+        gauges = {name: float(read()) for name, read in runner.gauges.items()}
+        gauges["tasks"] = len(runner.tasks)
+        return Readings(gauges, read_registry() if self._own_process else [])
 
     def _record_response(self, request: Request, status: int) -> None:
         # Labels come from fixed sets, or clients could make any number of them.
         route = request.route.path if request.route else "unmatched"
-        method = request.method if request.method in HTTPMethod.__members__ else "other"
+        method = request.standard_method or "other"
         seconds = request.channel.loop.time() - request.started
         self._tally["requests", route, method, str(status)] += 1
         self._tally["latency", route, BUCKET_NAMES[bisect.bisect_left(LATENCY_BUCKETS, seconds)]] += 1

@@ -1,13 +1,15 @@
 """Building each new connection's pipeline from the settings."""
 
 import dataclasses
+import math
 import os
 import ssl
 
 from framework.application import Application
 from framework.channel import ChannelPipeline, IdleHandler, ProxyProtocolDecoder, TlsHandler
+from framework.counters import count
 from framework.http.errors import HTTPException
-from framework.http.forwarded import TrustedProxies
+from framework.http.forwarded import TrustedProxies, as_root_path
 from framework.http.http1.connection import HttpConnection
 from framework.http.request import Request
 from framework.http.responder import Responder
@@ -19,6 +21,8 @@ from framework.server.hooks import Hooks
 from framework.server.logs import log_access
 from framework.server.settings import Settings
 from framework.server.worker.codecs import load_codecs
+
+_MAX_DESERTED = 4096  # requests still running for clients that have gone, unless a setting says otherwise
 
 
 class Assembly:
@@ -35,6 +39,9 @@ class Assembly:
             codecs=settings.codecs,
             secure=hooks.secure or self._tls is not None,
             proxies=TrustedProxies(settings.trusted_proxy) if settings.trusted_proxy else None,
+            root_path=as_root_path(settings.root_path or "") or "",
+            vacancies=settings.max_in_flight or settings.max_connections or _MAX_DESERTED,
+            counts_all=settings.max_in_flight is not None,
             allow_loopback_origins=hooks.allow_loopback_origins,
             keep_alive=hooks.keep_alive,
         )
@@ -42,7 +49,7 @@ class Assembly:
         responder = Responder(runner, app.respond, hooks.on_crash, on_response, hooks.head_delay)
         self._serving = self._service, responder.serve
         self._refusing = (
-            dataclasses.replace(self._service, keep_alive=False),
+            dataclasses.replace(self._service, keep_alive=False, vacancies=math.inf),
             dataclasses.replace(responder, respond=_refuse).serve,
         )
 
@@ -62,11 +69,16 @@ class Assembly:
             hook(pipeline)
 
     def begin_drain(self) -> None:
+        self.end_keep_alive()
+        self._runner.draining = True
+
+    def end_keep_alive(self) -> None:
         """From now on, each response is the last on its connection."""
-        self._service.keep_alive, self._runner.draining = False, True
+        self._service.keep_alive = False
 
 
 async def _refuse(request: Request) -> Response:
+    count("shed", "connections")
     raise HTTPException(503, "The server has as many connections as it can hold.", {"retry-after": "1"})
 
 

@@ -1,6 +1,7 @@
 """Giving memory back to the system once a crowd of connections has left."""
 
 import gc
+import resource
 
 _CROWD = 200  # fewer departures than this are not worth a collection
 
@@ -26,3 +27,12 @@ def reclaim() -> None:
     gc.collect()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps what is freed until asked
         trim(0)
+
+
+def resident_memory() -> int:
+    """In bytes. Without /proc, as on macOS, it is the most that there has been."""
+    try:
+        with open("/proc/self/statm") as statm:
+            return int(statm.read().split()[1]) * resource.getpagesize()
+    except OSError:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -2,9 +2,10 @@
 
 import asyncio
 import math
-import resource
 import socket
 import threading
+from collections import Counter
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -12,21 +13,25 @@ from typing import Any
 from framework.application import Application
 from framework.channel import Channel, ChannelPipeline
 from framework.channel.link import open_link
+from framework.http.forwarded import as_root_path, configured_root_path
 from framework.http.service import GoAway
 from framework.loop.event_loop import running_loop
-from framework.runner import HANDLER_THREADS, Runner
+from framework.runner import HANDLER_THREADS, Runner, Threads, threads
 from framework.server.backplanes import open_backplane
+from framework.server.descriptors import worker_capacity
+from framework.server.errors import StartupError
 from framework.server.forks import close_in_forks
 from framework.server.hooks import Hooks
 from framework.server.ipc import link
-from framework.server.loader import describe_failure
-from framework.server.logs import logger, revive_loggers, valid_text
+from framework.server.loader import describe_failure, is_library, users_traceback
+from framework.server.logs import logger, mend_logging, valid_text
 from framework.server.settings import Settings
 from framework.server.worker.assembly import Assembly
-from framework.server.worker.memory import Reclaimer
+from framework.server.worker.memory import Reclaimer, resident_memory
+from framework.server.worker.readiness import Readiness
 
 _CLOSED_REPORT_DELAY = 0.005  # closes are reported to the boss in batches
-_RESTARTS_PER_SECOND = 500  # across the server, when a reload sends clients away
+_RESTARTS_PER_SECOND = 500  # across the server, when clients are sent away
 _TICK = 0.01
 
 
@@ -49,24 +54,28 @@ class Worker:
         if settings.metrics_port is not None:
             from framework.server.metrics.recorder import Recorder
 
-            hooks = Recorder().added_to(hooks)
+            hooks = Recorder(settings.worker_type == "process").added_to(hooks)
         self.settings = settings
         self._hooks = hooks
         self.loop = running_loop()
         self.loop.survives_exit = True
         close_in_forks(self.loop)
         self._runner = Runner(self.loop)
-        self.loop.set_default_executor(ThreadPoolExecutor(HANDLER_THREADS, thread_name_prefix="handler"))
+        self.loop.set_default_executor(ThreadPoolExecutor(HANDLER_THREADS, "io"))
+        self._runner.job_threads = Threads(ThreadPoolExecutor(HANDLER_THREADS, "background"))
+        self._readiness = Readiness(self._runner)
+        self._probing: asyncio.Task[None] | None = None
         self.link = open_link(self.loop, control, link.ToWorker, self._receive, self._boss_gone)
         self._backplane = open_backplane(settings, hub)
         self._channels: set[Channel] = set()
         self._refused: set[Channel] = set()  # those of them that are owed a 503
-        self._capacity = settings.max_connections or _capacity(settings)
+        self._capacity = settings.max_connections or worker_capacity(settings)
         self._on_closed = self._forget  # bound once, or each idle socket would hold its own copy
         self._closed = 0
         self._ready = False
         self._leaving = asyncio.Event()
         self._go_away = GoAway(restart=False)
+        self._hurried = False
         self._deadline = asyncio.timeout(None)
         self._lag = 0.0
         self._reclaimer = Reclaimer()
@@ -74,26 +83,39 @@ class Worker:
         _local.worker = self
 
     async def run(self, app: Application) -> None:
+        size = self.settings.handler_threads
+        threads.set(Threads(ThreadPoolExecutor(size, "handler"), size))
+        configured_root_path.set(as_root_path(self.settings.root_path or "") or "")
         try:
             self._assembly = Assembly(app, self.settings, self._runner, self._hooks)
             async with self._deadline, app.running(self._runner, self._backplane):
                 self._ready = True
-                revive_loggers()  # the lifespan may have configured logging
-                self.link.write(link.Ready(self._hooks.on_ready(app, self._runner)))
+                mend_logging()  # the lifespan may have configured logging
+                self.link.write(link.Ready(self._hooks.on_ready(app, self._runner), self._memory()))
                 await self._leaving.wait()
                 await self._drain()
         except (Exception, SystemExit) as error:
-            if self._deadline.expired():
-                if self._ready:
-                    logger.warning("The app's shutdown was cut short by --drain-timeout.")
-            elif self._ready:
-                self._hooks.on_failure(error)
-                logger.exception("The app failed as it shut down")
-            else:
-                self.fail(error)
+            self._explain(error)
+        else:
+            if left := [task for task in asyncio.all_tasks() - {asyncio.current_task()} if _is_users(task)]:
+                names = (getattr(task.get_coro(), "__qualname__", task.get_name()) for task in left)
+                logger.warning("Cancelling tasks that the app left running: %s.", _summary(names))
         finally:
-            self._report()
+            self._report(readings=True)
             self.link.close()
+
+    def _explain(self, error: BaseException) -> None:
+        if self._ready:
+            self.link.write(link.ShutdownFailed())
+            if self._deadline.expired():
+                logger.warning("The app's shutdown was cut short by --drain-timeout.")
+            else:
+                self._hooks.on_failure(error)
+                logger.error("The app failed as it shut down", exc_info=error)
+        elif not self._deadline.expired():
+            self.fail(error)
+        elif not self._leaving.is_set():  # the cancellation has passed through where the lifespan waited
+            self.fail(StartupError("".join(users_traceback(error.__context__ or error).stack.format())))
 
     def fail(self, error: BaseException) -> None:
         self.link.write(link.Failed(valid_text(describe_failure(error)), self._hooks.on_failure(error)))
@@ -119,10 +141,20 @@ class Worker:
     # The boss
 
     def _receive(self, message: Any) -> None:
-        if isinstance(message, link.Drain):
-            self._leave(message.restart)
-        else:
-            self._report(asked=True)
+        match message:
+            case link.Drain(restart):
+                self._leave(restart)
+            case link.Report():
+                self._report(asked=True, readings=True)
+            case link.Probe():
+                self._probing = self.loop.create_task(self._probe())
+            case link.Unready():
+                self._assembly.end_keep_alive()
+            case link.Overdue() if not self._ready:
+                self._end_in(0)
+
+    async def _probe(self) -> None:
+        self.link.write(link.Probed(await self._readiness.failing()))
 
     def _boss_gone(self) -> None:
         self._leave(restart=False)
@@ -131,8 +163,13 @@ class Worker:
         self.link.write(link.Closed(self._closed))
         self._closed = 0
 
-    def _report(self, asked: bool = False) -> None:
-        self.link.write(link.Heartbeat(self._lag, self._hooks.take_counts(), asked))
+    def _report(self, asked: bool = False, readings: bool = False) -> None:
+        if readings and self._hooks.take_readings:
+            self.link.write(self._hooks.take_readings(self._runner))
+        self.link.write(link.Heartbeat(self._lag, self._hooks.take_counts(), asked, self._memory()))
+
+    def _memory(self) -> int:
+        return resident_memory() if self.settings.max_worker_memory else 0
 
     def _beat(self, due: float) -> None:
         now = self.loop.time()
@@ -147,18 +184,21 @@ class Worker:
     # Draining
 
     def _leave(self, restart: bool) -> None:
-        self._go_away = GoAway(restart)
         if self._leaving.is_set():
-            if not restart:  # those that a restart has given time get no more
+            if self._go_away.restart and not restart:  # those that a restart has given time get no more
+                self._go_away, self._hurried = GoAway(restart), True
                 for channel in list(self._channels):
                     channel.pipeline.head.fire_user_event(self._go_away)
         else:
+            self._go_away = GoAway(restart)
             self._leaving.set()
             if restart and self._hooks.restart_grace is not None:
                 self.loop.call_later(self._hooks.restart_grace, self._leave, False)
-            allowed = self.settings.drain_timeout if self._ready else 0
-            with suppress(RuntimeError):  # `run` has not begun, or is over
-                self._deadline.reschedule(self.loop.time() + allowed)
+            self._end_in(self.settings.drain_timeout if self._ready else 0)
+
+    def _end_in(self, seconds: float) -> None:
+        with suppress(RuntimeError):  # `run` has not begun, or is over
+            self._deadline.reschedule(self.loop.time() + seconds)
 
     async def _drain(self) -> None:
         tasks, timeout = self._runner.tasks, self.settings.drain_timeout
@@ -175,21 +215,36 @@ class Worker:
                 len(self._channels),
                 len(tasks),
             )
+            cut_short: list[str] = []
+            self._runner.cut_short = cut_short
             for channel in list(self._channels):
                 channel.abort()
             for task in tasks:
                 task.cancel()
             if tasks:
                 await asyncio.wait(set(tasks), timeout=reserve / 2)
+            if cut_short:
+                logger.warning("Cut short: %s.", _summary(cut_short))
 
     async def _send_away(self, within: float) -> None:
-        """On a restart, spread the clients out so that they do not all come back together."""
+        """Spread the clients out so that they do not all come back together."""
         channels = list(self._channels)
         batch, pause = restart_pace(len(channels), self.settings.workers, within)
         for count, channel in enumerate(channels, 1):
+            if self._hurried:  # all have been told
+                return
             channel.pipeline.head.fire_user_event(self._go_away)
-            if self._go_away.restart and count % batch == 0:
+            if count % batch == 0:
                 await asyncio.sleep(pause)
+
+
+def _is_users(task: asyncio.Task[object]) -> bool:
+    """Whether it runs the app's own code. Libraries leave tasks behind that have nothing left to do."""
+    return not task.cancelling() and any(not is_library(each.f_code.co_filename) for each in task.get_stack())
+
+
+def _summary(names: Iterable[str]) -> str:
+    return ", ".join(f"{name} ({count})" for name, count in Counter(names).most_common(20))
 
 
 def restart_pace(connections: int, workers: int, within: float) -> tuple[int, float]:
@@ -197,10 +252,3 @@ def restart_pace(connections: int, workers: int, within: float) -> tuple[int, fl
     gap = min(workers / _RESTARTS_PER_SECOND, within / (connections or 1))
     batch = math.ceil(_TICK / gap)
     return batch, batch * gap
-
-
-def _capacity(settings: Settings) -> int:
-    """The descriptor limit, less some for the app's own files and for saying 503."""
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    limit = limit if limit > 0 else 2**20
-    return (limit - min(limit // 4, 1024)) // (settings.workers if settings.worker_type == "thread" else 1)

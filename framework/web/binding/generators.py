@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
+from framework.runner import threads
 from framework.web.threads import name_of
 
 Enter = Callable[[dict[str, Any], AsyncExitStack], Awaitable[Any]]
@@ -70,7 +71,7 @@ def _in_threads(call: Callable[..., Any]) -> Enter:
 
     async def enter(values: dict[str, Any], exits: AsyncExitStack) -> Any:
         loop, context = asyncio.get_running_loop(), contextvars.copy_context()
-        started = loop.run_in_executor(None, context.run, start, values)
+        started = loop.run_in_executor(threads.get().pool, context.run, start, values)
 
         async def finish(outcome: tuple[Any, ...]) -> None:
             await asyncio.wait([started])

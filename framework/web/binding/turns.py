@@ -11,11 +11,11 @@ import threading
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
 
-from framework.runner import HANDLER_THREADS
+from framework.runner import threads
 from framework.web.binding.graph import Node
 from framework.web.threads import is_async
 
-_TURNS = HANDLER_THREADS * 4 // 5  # the rest are for streams, which hold a connection without a turn
+_SHARE = 0.8  # of the threads; the rest are for streams, which hold a connection without a turn
 
 _worker = threading.local()
 
@@ -36,7 +36,7 @@ def last_in_thread(nodes: Iterable[Node]) -> Node | None:
 async def take_turn(exits: AsyncExitStack) -> AsyncExitStack:
     """The turn ends when the result is closed, or at the latest with `exits`."""
     if getattr(_worker, "loop", None) is not (loop := asyncio.get_running_loop()):
-        _worker.loop, _worker.turns = loop, asyncio.Semaphore(_TURNS)
+        _worker.loop, _worker.turns = loop, asyncio.Semaphore(max(int(threads.get().size * _SHARE), 1))
     turn = await exits.enter_async_context(AsyncExitStack())
     await turn.enter_async_context(_worker.turns)
     return turn

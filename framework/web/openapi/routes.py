@@ -27,7 +27,8 @@ def add_docs(app: Documented, docs: bool | None) -> None:
     """With `True`, add both routes, and with `None` only the first. A path that the app serves stays its."""
 
     async def openapi(request: Request) -> Response:
-        return await asyncio.to_thread(lambda: JSONResponse(app.openapi()))
+        servers = {"servers": [{"url": request.root_path}]} if request.root_path else {}
+        return await asyncio.to_thread(lambda: JSONResponse(servers | app.openapi()))
 
     async def page(request: Request) -> Response:
         return (await asyncio.to_thread(_page)).copy()

@@ -4,10 +4,12 @@ A subclass tells `check_frame` about each data frame's header and puts its paylo
 so the size limit and inflation are the same whatever the parser. A broken rule is a `ProtocolError`.
 """
 
+import logging
 import struct
 from typing import Any
 
 from framework.channel import ChannelHandlerContext, Decoder
+from framework.throttle import ThrottledWarning
 from framework.websocket.codecs.deflate import MIN_SIZE, WINDOW_BITS, Deflate, compress_alone
 from framework.websocket.messages import (
     BINARY,
@@ -27,6 +29,11 @@ from framework.websocket.messages import (
 
 FIN, COMPRESSED = 0x80, 0x40
 MAX_EMPTY_FRAGMENTS = 1024  # in one message; they never add up to the size limit
+
+_warn_too_big = ThrottledWarning(
+    logging.getLogger("framework.websocket"),
+    "Closed a WebSocket for a message over %d bytes (--ws-max-size).",
+)
 
 _short_header = struct.Struct("!BB").pack
 _medium_header = struct.Struct("!BBH").pack
@@ -88,6 +95,7 @@ class WebSocketCodec(Decoder):
         return data
 
     def _too_big(self) -> ProtocolError:
+        _warn_too_big(self.max_size)
         return ProtocolError(TOO_BIG, f"A message is larger than {self.max_size} bytes.")
 
     # Outbound

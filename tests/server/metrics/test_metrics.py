@@ -1,34 +1,26 @@
 """Metrics and the health check."""
 
+import asyncio
 import json
 import os
 import signal
 
 import pytest
+from wsproto import ConnectionType, WSConnection
+from wsproto.events import Request
 
-from tests.server.support import connect, get, read_response, send_get
+from framework.client import Client
+from tests.server.support import (
+    append,
+    connect,
+    expect_total,
+    get,
+    metrics_port,
+    read_response,
+    send_get,
+    total,
+)
 from tests.support.waiting import wait_for
-
-parser = pytest.importorskip("prometheus_client.parser")
-
-
-def metrics_port(server):
-    return int(server.expect(r"Metrics are at \S+:(\d+)/metrics")[1])
-
-
-def total(server, name, **labels):
-    """The sum of the samples that have these labels."""
-    families = parser.text_string_to_metric_families(get(metrics_port(server), "/metrics")[1])
-    return sum(
-        sample.value
-        for family in families
-        for sample in family.samples
-        if sample.name == f"framework_{name}" and labels.items() <= sample.labels.items()
-    )
-
-
-def expect_total(server, value, name, **labels):
-    wait_for(lambda: total(server, name, **labels) == value)
 
 
 def health(server):
@@ -98,3 +90,81 @@ def test_an_app_may_have_a_stage_called_metrics(run, project):
     with (project / "main.py").open("a") as source:
         source.write(f"from framework.channel import ChannelHandler\n{stage}\n")
     assert get(run("--metrics-port", 0).port) == (200, "one")
+
+
+OWN = """
+from prometheus_client import Counter, Gauge, Histogram
+
+orders = Counter("shop_orders", "Orders.", ["kind"])
+baskets, sizes = Gauge("shop_baskets", "Baskets."), Histogram("shop_sizes", "Sizes.", buckets=[10])
+
+
+@app.get("/order")
+async def order():
+    orders.labels("tea").inc(), baskets.inc(), sizes.observe(3)
+    return os.getpid()
+"""
+
+
+@pytest.mark.parametrize("kind", ["process", "thread"])
+def test_an_apps_own_metrics_are_summed_and_its_counts_outlive_a_reload(run, project, stack, kind):
+    append(project, OWN)
+    server = run("--workers", 2, "--metrics-port", 0, "--worker-type", kind)
+    sockets = [stack.enter_context(connect(server.port)) for _ in range(4)]
+    assert len({read_response(send_get(sock, "/order")) for sock in sockets}) == 1 + (kind == "process")
+    expect_total(server, 4, "shop_baskets")
+    if kind == "process":
+        get(server.port, "/order")  # which no scrape has seen when its worker leaves
+        server.signal(signal.SIGHUP)
+        server.expect("lifespan over", 2)
+        expect_total(server, 0, "shop_baskets")
+    expect_total(server, 4 + (kind == "process"), "shop_orders_total", kind="tea")
+    expect_total(server, 4 + (kind == "process"), "shop_sizes_bucket", le="10.0")
+
+
+REAL_TIME = """
+from framework import HTTPException
+
+live = app.gateway("/live")
+
+
+@live.call(rate=(3, 60))
+async def divide(by: int) -> float:
+    if by < 0:
+        raise HTTPException(400)
+    return 1 / by
+
+
+@app.websocket("/room")
+async def member(ws: WebSocket, since: str | None = None):
+    await app.room("r").join(ws, since=since)
+    await ws.wait_closed()
+
+
+@app.get("/flood-room")
+async def flood_room():
+    for _ in range(400):
+        await app.room("r").publish("x" * 100_000)
+"""
+
+
+def test_rooms_and_calls_are_measured(run, project):
+    append(project, REAL_TIME)
+    server = run("--metrics-port", 0, "--ws-max-backlog", 1000)
+
+    async def use():
+        async with Client(f"{server.ws_url}/live") as live:
+            await asyncio.gather(
+                *(live.call("divide", {"by": by}) for by in (1, -1, 0, 1)), return_exceptions=True
+            )
+
+    asyncio.run(use())
+    for outcome in ("ok", "refused", "failed", "limited"):
+        expect_total(server, 1, "gateway_calls_total", name="divide", outcome=outcome)
+    with connect(server.port) as deaf:
+        deaf.sendall(WSConnection(ConnectionType.CLIENT).send(Request("localhost", "/room?since=stale-5")))
+        for name in ("rooms", "room_members", "backplane_up", "room_gaps_total"):
+            expect_total(server, 1, name)
+        get(server.port, "/flood-room")
+        expect_total(server, 1, "room_evictions_total")
+    expect_total(server, 0, "rooms")

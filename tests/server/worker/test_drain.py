@@ -66,6 +66,7 @@ def test_at_the_timeout_handlers_are_cancelled(run):
         assert read_to_end(slow) == b""
     assert server.wait() == 0
     server.expect(r"cancelling 1 handlers(?s:.*)wait over")
+    assert "Cut short: GET /wait (1)." in server.output
 
 
 @both_kinds
@@ -90,12 +91,12 @@ def test_a_second_signal_exits_at_once(run):
     wait_for(lambda: not any(map(alive, worker_pids(server))))
 
 
-def test_a_lifespan_that_fails_at_shutdown_is_logged(run, project):
+def test_a_lifespan_that_fails_at_shutdown_is_logged_and_fails_the_exit(run, project):
     (project / "fail-stop").touch()
     server = run()
     assert get(server.port) == (200, "one")
     server.signal(signal.SIGTERM)
-    server.wait()
+    assert server.wait() == 1
     assert "ConnectionError: lost the database" in server.output
 
 

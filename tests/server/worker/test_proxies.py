@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from framework import App, JSONResponse, Request
 from tests.server import specimen
 from tests.server.support import TIMEOUT, Peer, connect, read_response, read_to_end, send_get
 from tests.support.command import ROOT
@@ -125,3 +126,16 @@ def test_a_connection_that_never_sends_its_proxy_header_times_out(serve):
     with connect(port_of(serve(specimen.app, proxy_protocol=True, header_timeout=0.1))) as sock:
         sock.sendall(b"PROXY TCP4 ")
         assert b"200" not in read_to_end(sock)
+
+
+def test_the_documented_proxy_passes_large_cookies_and_old_clients(serve, nginx):
+    app = App()
+
+    @app.get("/who")
+    async def set_cookie(request: Request):
+        return JSONResponse(str(request.url), headers={"set-cookie": "session=" + "x" * 4088})
+
+    through = nginx(documented_proxy(f"127.0.0.1:{port_of(serve(app, trusted_proxy='127.0.0.1'))}"))
+    assert who(through(), "X-Forwarded-Prefix: /forged\r\n") == "http://shop.test:81/who"
+    (old := through()).sendall(b"GET /who HTTP/1.0\r\n\r\n")
+    assert read_response(old)[0] == 200

@@ -1,0 +1,30 @@
+"""Counts of things that happen in any layer and on any thread, for the metrics to collect.
+
+A key is a metric's name and its labels' values. None may come from a client, which could make any number.
+"""
+
+import threading
+from collections import Counter
+
+_lock = threading.RLock()  # a signal handler may log, and so count, while its thread is in here
+_counts: Counter[tuple[str, ...]] = Counter()
+_wanted = False
+
+
+def count(*key: str) -> None:
+    if _wanted:
+        with _lock:
+            _counts[key] += 1
+
+
+def start_counting() -> None:
+    global _wanted
+    _wanted = True
+
+
+def take_counts() -> list[tuple[tuple[str, ...], float]]:
+    """What this process has counted since the last call."""
+    global _counts
+    with _lock:
+        taken, _counts = _counts, Counter()
+    return list(taken.items())

@@ -1,0 +1,118 @@
+"""More work than a worker can do, and clients that leave theirs behind."""
+
+import signal
+import socket
+import struct
+import sys
+import time
+
+import httpx
+import pytest
+
+from tests.server.support import (
+    append,
+    connect,
+    expect_total,
+    get,
+    metrics_port,
+    read_response,
+    send_get,
+    total,
+)
+from tests.support.waiting import wait_for
+
+SLOW = """
+from framework import FileResponse
+
+
+@app.get("/slow")
+def slow():
+    say("begun")
+    while not os.path.exists("go"):
+        time.sleep(0.01)
+
+
+@app.get("/file")
+async def file():
+    await asyncio.get_running_loop().getaddrinfo("localhost", 80)
+    return FileResponse("main.py")
+"""
+
+
+def reset(sock):
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    sock.close()
+
+
+def test_requests_whose_clients_have_gone_are_bounded(run, project):
+    server = run("--max-connections", 5, "--metrics-port", 0)
+    for count in range(1, 6):
+        sock = send_get(connect(server.port), "/wait")
+        server.expect("waiting", count)
+        reset(sock)
+    expect_total(server, 0, "connections")
+    response = httpx.get(f"{server.url}/wait")
+    assert (response.status_code, response.headers["retry-after"]) == (503, "1")
+    expect_total(server, 1, "shed_requests_total", reason="in_flight")
+    (project / "go").touch()
+    wait_for(lambda: get(server.port)[0] == 200)
+
+
+def test_max_in_flight_counts_requests_but_not_open_sockets(run, project, peers, stack):
+    server = run("--max-in-flight", 2)
+    peers(server.port, 3)
+    slow = [send_get(stack.enter_context(connect(server.port)), "/wait") for _ in range(2)]
+    server.expect("waiting", 2)
+    assert [get(server.port)[0] for _ in range(3)] == [503] * 3
+    assert server.output.count("--max-in-flight") == 1
+    (project / "go").touch()
+    assert [read_response(sock)[0] for sock in slow] == [200] * 2
+    assert get(server.port)[0] == 200
+
+
+def test_a_full_pool_holds_up_no_file_and_drops_what_nobody_waits_for(run, project, stack):
+    append(project, SLOW)
+    server = run("--handler-threads", 2, "--metrics-port", 0)
+    running = [send_get(stack.enter_context(connect(server.port)), "/slow") for _ in range(2)]
+    server.expect("begun", 2)
+    queued = [send_get(stack.enter_context(connect(server.port)), "/slow") for _ in range(51)]
+    expect_total(server, 53, "tasks")
+    assert get(server.port, "/file")[0] == 200
+    for sock in queued[:25]:
+        reset(sock)
+    for sock in queued[25:50]:
+        sock.close()
+    time.sleep(0.6)  # the patience with a client that has only stopped sending
+    (project / "go").touch()
+    assert [read_response(sock)[0] for sock in (*running, queued[50])] == [204] * 3
+    expect_total(server, 50, "shed_requests_total", reason="client_left")
+    assert server.output.count("begun") == 3
+    assert "Traceback" not in server.output
+    with send_get(connect(server.port), "/slow") as half_closed:
+        half_closed.shutdown(socket.SHUT_WR)
+        assert read_response(half_closed)[0] == 204
+
+
+@pytest.mark.parametrize("kind", ["process", "thread"])
+def test_silent_connections_cannot_take_the_bosss_last_descriptors(spawn, project, stack, kind):
+    program = (
+        "import framework, resource; resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128));"
+        f"framework.run('main:app', port=0, metrics_port=0, header_timeout=600, worker_type={kind!r})"
+    )
+    server = spawn(sys.executable, "-c", program, cwd=project)
+    silent = [stack.enter_context(connect(server.port)) for _ in range(500)]
+    wait_for(lambda: total(server, "connections") >= 100)
+    assert get(metrics_port(server), "/health")[0] == 200
+    if kind == "process":
+        server.signal(signal.SIGHUP)
+        server.expect("Reloaded")
+    for sock in silent:
+        sock.close()
+    wait_for(lambda: get(server.port)[0] == 200)
+    assert "descriptor" not in server.output
+
+
+def test_a_message_over_the_limit_is_warned_of_at_a_limited_rate(run, peers):
+    server = run("--ws-max-size", 4)
+    assert not any(peer.echoes() for peer in peers(server.port, 3))
+    assert server.output.count("over 4 bytes (--ws-max-size)") == 1
