@@ -53,7 +53,7 @@ class Contestant:
 def contestants(peers_venv: Path) -> dict[str, Contestant]:
     def ours(name: str, codecs: str, packages: str) -> Contestant:
         command = framework_command("benchmarks.app:app", "--workers", 1, "--codecs", codecs)
-        variants = {"tls": "--certfile {0} --keyfile {1}", "access-log": "--access-log"}
+        variants = {"tls": "--certfile {0} --keyfile {1}", "access-log": "--access-log", "http2": "--http2"}
         return Contestant(name, command, packages, HTTP + WEBSOCKET + DEPLOYED, variants, ROOT)
 
     def peer(name: str, arguments: str, packages: str, *rest: object) -> Contestant:

@@ -7,6 +7,7 @@ import pytest
 from framework.loop.event_loop import DEFAULT_POLLER
 from framework.server.server import Server
 from framework.server.settings import Settings
+from framework.testing import harness
 from tests.support.command import FRAMEWORK, Command
 from tests.support.programs import chromium
 
@@ -19,6 +20,18 @@ def poller(request):
 @pytest.fixture(params=["standard", "fast"])
 def codecs(request):
     return request.param
+
+
+@pytest.fixture(params=["http1", "http2"])
+def protocol(request, monkeypatch):
+    """The test runs twice, and the second time its test clients speak HTTP/2."""
+    monkeypatch.setitem(harness._DEFAULTS, "http2", request.param == "http2")
+    return request.param
+
+
+@pytest.fixture
+def http_version(protocol):
+    return {"http1": "1.1", "http2": "2"}[protocol]
 
 
 @pytest.fixture

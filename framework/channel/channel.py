@@ -428,7 +428,8 @@ class Channel(ABC):
         if self.closed:
             loop.channels.discard(self)
             return
-        loop.channels.add(self)
+        if self.parent is None:  # a child closes with its parent, and is no load of its own to a chooser
+            loop.channels.add(self)
         self.last_read = self.last_write = loop.now
         self.pipeline = ChannelPipeline(self, self._transport())
         self.state = ChannelState.OPEN

@@ -14,6 +14,7 @@ class Limits:
     body_timeout: Annotated[float, "Seconds that a request body may make no progress."] = 30.0
     write_timeout: Annotated[float, "Seconds that a client may take none of what is sent to it."] = 30.0
     keep_alive_timeout: Annotated[float, "Seconds that a connection stays open between requests."] = 75.0
+    http2_max_streams: Annotated[int, "Most requests and WebSockets at once on an HTTP/2 connection."] = 100
     ws_max_size: Annotated[int, "Most bytes in a WebSocket message, after inflation."] = 1024**2
     ws_max_backlog: Annotated[int, "Most bytes of room messages queued for one socket."] = 4 * 1024**2
     ws_compression: Annotated[bool, "Compress WebSocket messages for clients that offer it."] = True

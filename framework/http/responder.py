@@ -42,7 +42,7 @@ class Responder:
     on_response: Sequence[Callable[[Request, int], None]] = ()  # given the status, once it is all written
     head_delay: float = 0.0  # how long a stream's head may wait for its first piece, so that a crash is a 500
 
-    def serve(self, exchange: Exchange) -> None:
+    def serve(self, exchange: Exchange) -> Work:
         work = (HandshakeWork if exchange.head.offers_websocket else RequestWork)(self.runner)
         work.responder, work.subject = self, Request(exchange, work)
         if (service := exchange.service).vacancies <= 0:
@@ -52,6 +52,7 @@ class Responder:
         if self.on_response:
             exchange.when_over(partial(self._announce, work.subject))
         self.runner.start(work)
+        return work
 
     def _announce(self, request: Request) -> None:
         if status := request.exchange.status:

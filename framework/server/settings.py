@@ -37,6 +37,7 @@ class Settings(Limits):
     worker_type: Annotated[Literal["process", "thread"], "What a worker runs in."] = "process"
     poller: Annotated[PollerName, "How loops wait for sockets; off Linux, always selector."] = DEFAULT_POLLER
     codecs: Annotated[Literal["standard", "fast"], "h11 and wsproto, or native parsers."] = "standard"
+    http2: Annotated[bool, "Also serve HTTP/2: by ALPN with TLS, and by prior knowledge without."] = False
     certfile: Annotated[str | None, "Serve TLS with this PEM certificate chain."] = None
     keyfile: Annotated[str | None, "The PEM private key, unless it is in the certfile."] = None
     trusted_proxy: Annotated[str | None, "Addresses, networks or 'unix' whose X-Forwarded-* count."] = None

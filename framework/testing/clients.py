@@ -36,20 +36,30 @@ class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     def __init__(self, harness: Harness, kind: type[Any], owner: bool) -> None:
         self._harness = harness
         self._stop = harness.stop if owner else harness.check
-        self._inner = kind(verify=False, trust_env=False, limits=httpx.Limits())
+        self._inner = self._http1 = kind(verify=False, trust_env=False, limits=httpx.Limits())
+        if harness.settings.http2:
+            # httpx resets no stream that it leaves, so only closing the connection tells the handler.
+            limits = httpx.Limits(max_keepalive_connections=0)
+            self._inner = kind(verify=False, trust_env=False, limits=limits, http1=False, http2=True)
+
+    def _for(self, request: httpx.Request) -> Any:
+        """httpx can open a WebSocket only over HTTP/1.1."""
+        return self._http1 if "upgrade" in request.headers else self._inner
 
     def handle_request(self, request: httpx.Request) -> Any:
-        return self._inner.handle_request(self._harness.aim(request))
+        return self._for(request).handle_request(self._harness.aim(request))
 
     def handle_async_request(self, request: httpx.Request) -> Any:
-        return self._inner.handle_async_request(self._harness.aim(request))
+        return self._for(request).handle_async_request(self._harness.aim(request))
 
     def close(self) -> None:
         self._inner.close()
+        self._http1.close()
         self._stop()
 
     async def aclose(self) -> None:
         await self._inner.aclose()
+        await self._http1.aclose()
         await asyncio.to_thread(self._stop)
 
 

@@ -37,7 +37,8 @@ class Harness:
             on_crash=self._keep if keep_crashes else report_crash,
             secure=secure,
         )
-        self._server = Server(app, Settings.parse(_DEFAULTS | settings | _FIXED, {}), hooks)
+        self.settings = Settings.parse(_DEFAULTS | settings | _FIXED, {})
+        self._server = Server(app, self.settings, hooks)
         self._runners: list[Runner] = []
         self._failures: list[BaseException] = []  # of the app's start or shutdown
         self._crashes: deque[BaseException] = deque()

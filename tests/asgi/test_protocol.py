@@ -59,7 +59,7 @@ def connect(client):
     return socket.create_connection(("127.0.0.1", client._harness.port), 10)
 
 
-def test_the_scope_describes_the_request(mount, seen):
+def test_the_scope_describes_the_request(mount, seen, http_version):
     async def application(scope, receive, send):
         seen.put((scope, await receive()))
         await sending(START, body())(scope, receive, send)
@@ -71,7 +71,7 @@ def test_the_scope_describes_the_request(mount, seen):
     assert scope == {
         "type": "http",
         "asgi": {"version": "3.0", "spec_version": "2.3"},
-        "http_version": "1.1",
+        "http_version": http_version,
         "method": "DELETE",
         "scheme": "http",
         "path": "/old/café/",

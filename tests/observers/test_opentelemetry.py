@@ -26,7 +26,7 @@ def spans(app):
     return lambda count: wait_for(lambda: len(done := exporter.get_finished_spans()) == count and done)
 
 
-def test_a_request_continues_the_trace_and_covers_its_stream(app, start, spans):
+def test_a_request_continues_the_trace_and_covers_its_stream(app, start, spans, http_version):
     headers = [("traceparent", f"00-{TRACE}-{PARENT}-01"), ("user-agent", "test")]
     headers += [("baggage", "a=1"), ("baggage", "b=2")]
     start(app).get("/stream/fine?q=1&access_token=abc", headers=headers)
@@ -48,7 +48,7 @@ def test_a_request_continues_the_trace_and_covers_its_stream(app, start, spans):
         "server.address": "testserver",
         "server.port": 80,
         "client.address": "127.0.0.1",
-        "network.protocol.version": "1.1",
+        "network.protocol.version": http_version,
         "user_agent.original": "test",
     }
 

@@ -3,6 +3,9 @@ import pytest
 from framework import App
 from framework.testing import TestClient
 
+# For a test that is about HTTP/1, or whose crowd needs a connection for each request.
+http1_only = pytest.mark.parametrize("protocol", ["http1"], indirect=True)
+
 
 @pytest.fixture
 def app():
@@ -10,7 +13,7 @@ def app():
 
 
 @pytest.fixture
-def start(stack):
+def start(stack, protocol):
     """`start(app)` gives a client that shows what a real one would see: redirects, and 500s."""
     defaults = {"follow_redirects": False, "raise_server_exceptions": False}
     return lambda app, **options: stack.enter_context(TestClient(app, **defaults | options))

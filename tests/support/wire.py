@@ -138,8 +138,11 @@ class Peer(EmbeddedChannel):
     def switch(self):
         self.accepted = reply = self.reply()
         assert reply.status == 101, reply
+        return self.speak_websocket(reply.headers)
+
+    def speak_websocket(self, headers):
         extensions = []
-        if terms := reply.headers.get("sec-websocket-extensions"):
+        if terms := headers.get("sec-websocket-extensions"):
             extensions.append(PerMessageDeflate())
             extensions[0].finalize(terms)
         self._websocket = wsproto.Connection(wsproto.ConnectionType.CLIENT, extensions, self._unread)

@@ -11,6 +11,7 @@ import pytest
 
 from framework import App, Request, WebSocket
 from framework.testing import TestClient
+from tests.support.app_fixtures import http1_only
 
 
 async def hello():
@@ -210,6 +211,7 @@ def test_a_lifespan_must_take_the_app():
         App(lifespan=setup)
 
 
+@http1_only
 def test_the_pipeline_hook_sees_the_built_in_stages(app, start):
     seen = []
     app.pipeline(lambda pipeline: seen.append(pipeline.names))

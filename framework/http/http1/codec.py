@@ -161,6 +161,7 @@ class HttpCodec(Decoder):
             self._decide_keep_alive(request, message)
             if message.streamed:
                 self._stream = StreamEncoder(ctx, request, message)
+                self._stream.write_head(request, message)
                 return
             write_whole(ctx, request, message)
         elif self._stream and isinstance(message, BodyChunk):

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
-from typing import Any
+from typing import Any, ClassVar
 
 from framework.channel import (
     ChannelEvent,
@@ -51,7 +51,9 @@ _FRESH, _SERVING, _SKIPPING, _IDLE = _State
 class HttpConnection(ChannelHandler):
     __slots__ = ("service", "ctx", "input_ended", "go_away", "_serve", "_exchange", "_body")
 
-    def __init__(self, service: Service, serve: Callable[[Exchange], None]) -> None:
+    exchange_class: ClassVar[type[Http1Exchange]]  # each stream of HTTP/2 has this stage too, with its own
+
+    def __init__(self, service: Service, serve: Callable[[Exchange], object]) -> None:
         self.service = service
         self.input_ended = False
         self.go_away: GoAway | None = None
@@ -69,7 +71,7 @@ class HttpConnection(ChannelHandler):
         if type(message) is RequestHead:
             if message.length:
                 self._body = RequestBody(ctx, message, self.service.limits.body_timeout)
-            self._exchange = exchange = Http1Exchange(message, self._body, ctx.channel, self.service)
+            self._exchange = exchange = self.exchange_class(message, self._body, ctx.channel, self.service)
             exchange.connection = self
             if self._body is not None:
                 exchange.when_over(self._body.drop)
@@ -228,3 +230,6 @@ class Http1Exchange(Exchange):
             self.channel.abort()
         else:
             self.connection.ctx.close()  # the client sees that the body has no end
+
+
+HttpConnection.exchange_class = Http1Exchange

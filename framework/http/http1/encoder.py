@@ -53,7 +53,7 @@ def _start_head(request: RequestHead, response: Response) -> bytes:
     return head if request.version == "1.1" else head + b"connection: keep-alive\r\n"
 
 
-def _declared_length(response: Response) -> int | None:
+def declared_length(response: Response) -> int | None:
     if response.own_headers is None or (value := response.own_headers.get("content-length")) is None:
         return None
     if not value.isdecimal():
@@ -63,7 +63,7 @@ def _declared_length(response: Response) -> int | None:
 
 def is_unframed(response: Response) -> bool:
     """Whether only chunks, or in HTTP/1.0 the end of the connection, can mark where the body ends."""
-    return response.streamed and response.status_code not in BODILESS and _declared_length(response) is None
+    return response.streamed and response.status_code not in BODILESS and declared_length(response) is None
 
 
 def write_whole(ctx: ChannelHandlerContext, request: RequestHead, response: Response) -> None:
@@ -75,7 +75,7 @@ def write_whole(ctx: ChannelHandlerContext, request: RequestHead, response: Resp
     if status in BODILESS:
         ctx.write(head + (_ENDINGS[0] if status == 205 else b"\r\n"))
     elif request.method == "HEAD":
-        ctx.write(head + _ending(len(body) or _declared_length(response) or 0))
+        ctx.write(head + _ending(len(body) or declared_length(response) or 0))
     elif (size := len(body)) < _TABULATED:
         ctx.write(head + _ENDINGS[size] + body)
     elif size <= _JOIN_LIMIT:
@@ -92,9 +92,12 @@ class StreamEncoder:
 
     def __init__(self, ctx: ChannelHandlerContext, request: RequestHead, response: Response) -> None:
         self._ctx = ctx
-        self._remaining = _declared_length(response)
+        self._remaining = declared_length(response)
         self._chunked = self._remaining is None and request.version == "1.1"
         self._silent = request.method == "HEAD" or response.status_code in BODILESS
+
+    def write_head(self, request: RequestHead, response: Response) -> None:
+        ctx = self._ctx
         if response.status_code in BODILESS:
             write_whole(ctx, request, response)
         elif self._chunked:

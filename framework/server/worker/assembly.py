@@ -20,7 +20,7 @@ from framework.server.errors import StartupError
 from framework.server.hooks import Hooks
 from framework.server.logs import log_access
 from framework.server.settings import Settings
-from framework.server.worker.codecs import load_codecs
+from framework.server.worker.codecs import load_codecs, load_http2
 
 _MAX_DESERTED = 4096  # requests still running for clients that have gone, unless a setting says otherwise
 
@@ -33,6 +33,9 @@ class Assembly:
         self._runner = runner
         self._codecs = load_codecs(settings.codecs)
         self._tls = tls_context(settings.certfile, settings.keyfile) if settings.certfile else None
+        self._negotiator = load_http2() if settings.http2 else None
+        if self._tls and settings.http2:
+            self._tls.set_alpn_protocols(["h2", "http/1.1"])
         self._pipeline_hooks = (*hooks.on_connection, *app.pipeline_hooks)
         self._service = Service(
             limits=settings,
@@ -67,6 +70,8 @@ class Assembly:
         pipeline.add_last("handler", HttpConnection(service, serve))
         for hook in self._pipeline_hooks:
             hook(pipeline)
+        if self._negotiator:  # last, so that it reads what the codec would, after any stage of the user's
+            pipeline.add_before("codec", "version", self._negotiator(service, serve, self._pipeline_hooks))
 
     def begin_drain(self) -> None:
         self.end_keep_alive()

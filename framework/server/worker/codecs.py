@@ -1,11 +1,14 @@
-"""The two pairs of handlers that can fill the `codec` slot."""
+"""The handlers that can fill the `codec` slot. Only those that the settings ask for are imported."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from framework.http.http1.codec import HttpCodec
 from framework.server.errors import StartupError
 from framework.websocket.codecs.codec import WebSocketCodec
 from framework.websocket.handshake import frame_codec
+
+if TYPE_CHECKING:
+    from framework.http.http2.negotiation import Negotiator
 
 
 class Codecs(NamedTuple):
@@ -26,3 +29,11 @@ def load_codecs(name: str) -> Codecs:
         raise StartupError(
             "--codecs fast needs the 'speed' extra: pip install httptools websockets"
         ) from None
+
+
+def load_http2() -> "type[Negotiator]":
+    try:
+        from framework.http.http2.negotiation import Negotiator
+    except ImportError:
+        raise StartupError("--http2 needs the 'http2' extra: pip install h2") from None
+    return Negotiator

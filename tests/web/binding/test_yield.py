@@ -12,6 +12,7 @@ from typing import Annotated
 import pytest
 
 from framework import Depends, HTTPException, Request, Response, StreamingResponse, WebSocket
+from tests.support.app_fixtures import http1_only
 from tests.support.waiting import wait_for
 from tests.support.wire import request
 
@@ -194,6 +195,7 @@ def test_a_thread_that_reaches_its_yield_after_a_timeout_is_still_cleaned_up(app
     assert (start(app).get("/").status_code, events) == (504, ["close"])
 
 
+@http1_only
 def test_clean_ups_run_while_every_thread_waits_for_what_they_hold(app, start):
     only_connection = threading.Semaphore()
 
@@ -212,6 +214,7 @@ def test_clean_ups_run_while_every_thread_waits_for_what_they_hold(app, start):
 
 
 @pytest.mark.parametrize("plain_handler", [True, False])
+@http1_only
 def test_a_request_that_holds_a_connection_gets_a_thread_in_any_crowd(app, start, held, plain_handler):
     only_connection = threading.Semaphore()
 
@@ -237,6 +240,7 @@ def test_a_request_that_holds_a_connection_gets_a_thread_in_any_crowd(app, start
         assert set(pool.map(lambda _: client.get("/").status_code, range(70))) == {204}
 
 
+@http1_only
 def test_a_handler_on_the_loop_and_a_stream_keep_nobody_waiting(app, start, held):
     all_waiting, all_streaming = asyncio.Barrier(50), asyncio.Barrier(50)
 

@@ -1,0 +1,1 @@
+"""HTTP/2 on the wire. Nothing here is imported without `--http2`."""

@@ -1,0 +1,109 @@
+"""The stages of one stream. Its `codec` trades in the same messages as HTTP/1's does.
+
+So the `handler` is HTTP/1's too, on a channel that only ever has one request, and its rules for bodies,
+disconnects and drains are written once. A stage of the user's between the two works on both versions.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from framework.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext, ChannelPipeline
+from framework.http.errors import HTTPException
+from framework.http.http1.connection import Http1Exchange, HttpConnection
+from framework.http.http1.encoder import StreamEncoder
+from framework.http.http1.messages import END_OF_BODY, BodyChunk, RequestHead
+from framework.http.http2.fields import request_head, response_fields, wrong_length
+from framework.http.http2.stream import Http2Stream
+from framework.http.mappings import Fields
+from framework.http.responses import BODILESS, Response, SwitchingProtocols
+
+_UNPARSED = RequestHead("GET", "/", "1.0", [])  # what a refusal answers when the head was malformed
+
+
+class StreamCodec(ChannelHandler):
+    """On the side of the channel it sees the bytes of the two bodies. Heads go to and from the stream."""
+
+    __slots__ = ("_stream", "_fields", "_max_head_size", "_request", "_received", "_encoder")
+
+    def __init__(self, stream: Http2Stream, fields: Fields, max_head_size: int) -> None:
+        self._stream = stream
+        self._fields: Fields | None = fields  # until they have been passed on
+        self._max_head_size = max_head_size
+        self._request = _UNPARSED
+        self._received = 0
+        self._encoder: StreamEncoder | None = None
+
+    def channel_active(self, ctx: ChannelHandlerContext) -> None:
+        ctx.fire_channel_active()
+        self._begin(ctx)
+
+    def channel_read(self, ctx: ChannelHandlerContext, message: bytes) -> None:
+        if self._request.length:
+            self._received += len(message)
+            ctx.fire_channel_read(BodyChunk(message))
+
+    def user_event(self, ctx: ChannelHandlerContext, event: object) -> None:
+        if event is not ChannelEvent.INPUT_SHUTDOWN:
+            ctx.fire_user_event(event)
+            if event is ChannelEvent.READING_RESUMED:
+                self._begin(ctx)
+        elif self._received < self._request.length:  # h2 misses this when trailers end the stream
+            raise wrong_length()
+        elif self._request.length:
+            ctx.fire_channel_read(END_OF_BODY)
+
+    def write(self, ctx: ChannelHandlerContext, message: Any) -> None:
+        request, stream = self._request, self._stream
+        if isinstance(message, Response):
+            stream.send_head(response_fields(request, message))
+            if message.status_code < 200:
+                stream.whole = message.status_code == 101  # a WebSocket says for itself how it ended
+                return
+            if message.streamed:
+                self._encoder = StreamEncoder(ctx, request, message)
+                return
+            if request.method != "HEAD" and message.status_code not in BODILESS:
+                ctx.write(message.body)
+        elif self._encoder and isinstance(message, BodyChunk):
+            self._encoder.write(message.data)
+            return
+        elif self._encoder and message is END_OF_BODY:
+            self._encoder.end()
+        else:
+            ctx.write(message)
+            return
+        stream.whole = True
+        ctx.close()
+
+    def _begin(self, ctx: ChannelHandlerContext) -> None:
+        if self._fields is not None and ctx.channel.reading:
+            fields, self._fields = self._fields, None
+            self._request = request_head(fields, self._stream.has_body, self._max_head_size)
+            if self._request.offers_websocket:
+                ctx.pause_reading()  # early frames wait in the stream for this stage's successor
+            ctx.fire_channel_read(self._request)
+
+
+class Http2Exchange(Http1Exchange):
+    __slots__ = ()
+
+    channel: Http2Stream
+
+    @property
+    def zero_copy(self) -> bool:
+        return False
+
+    def check_upgrade(self) -> None:
+        if not self.channel.has_body:
+            raise HTTPException(400, "A WebSocket's CONNECT must leave its stream open.")
+
+    def acceptance(self, headers: Mapping[str, str], switch: Callable[[ChannelPipeline], None]) -> Response:
+        self.channel.socket_handler = asyncio.current_task()
+        return SwitchingProtocols(headers, switch)
+
+
+class StreamHandler(HttpConnection):
+    __slots__ = ()
+
+    exchange_class = Http2Exchange

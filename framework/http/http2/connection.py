@@ -1,0 +1,237 @@
+"""The `streams` stage of an HTTP/2 connection: it gives frames to h2, and each stream a child channel.
+
+    OPEN --GOAWAY for no stream in particular, and a PING--> WARNED --its answer, or 1 s--> DRAINING
+    DRAINING, entered with a GOAWAY that names the last stream --that and all before it end--> CLOSED
+
+The answer to the PING comes after every request that the client sent before it heard the warning, so none
+is turned away (RFC 9113 section 6.8). A `Violation` or a lost connection leads from any state to CLOSED.
+GOAWAY frames go around h2 in both directions, since after one it would send nothing more.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from functools import partial
+from typing import Any
+
+from h2 import events
+from h2.errors import ErrorCodes
+from hyperframe.frame import GoAwayFrame
+
+from framework.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext, ChannelPipeline
+from framework.channel.channel import Initializer
+from framework.http.exchange import Exchange
+from framework.http.http2.codec import StreamCodec, StreamHandler
+from framework.http.http2.frames import DATA, GOAWAY, Violation, too_much
+from framework.http.http2.protocol import Protocol
+from framework.http.http2.sender import Sender
+from framework.http.http2.stream import Http2Stream
+from framework.http.mappings import Fields
+from framework.http.service import GoAway, Service
+from framework.runner import Work
+
+logger = logging.getLogger("framework.http")
+
+Serve = Callable[[Exchange], Work | None]
+
+MAX_RESETS = 1000  # at once; a refused stream counts as one too
+RESETS_PER_SECOND = 100
+MAX_UNREAD_ANSWERS = 1000  # to PING, SETTINGS and the like, while the client takes nothing
+
+_ANY_STREAM = 2**31 - 1
+_LEAVING = b"leaving."
+_WARNING_TIME = 1.0  # some clients read nothing, and so answer no PING, until their next request
+_NO_TIMER = ChannelHandler()  # holds a stream's `idle` slot, which only a WebSocket uses
+
+
+class _State(Enum):
+    OPEN = auto()
+    WARNED = auto()
+    DRAINING = auto()
+    CLOSED = auto()
+
+
+class Http2Connection(ChannelHandler):
+    __slots__ = (
+        "_service", "_serve", "_hooks", "_ctx", "_h2", "_sender", "_state", "_streams", "_abandoned",
+        "_last_stream", "_go_away", "_timer", "_knows_limit", "_resets_left", "_last_reset",
+        "_unread_answers",
+    )  # fmt: skip
+
+    def __init__(self, service: Service, serve: Serve, hooks: Sequence[Initializer]) -> None:
+        self._service, self._serve, self._hooks = service, serve, hooks
+        self._h2 = Protocol(service.limits)
+        self._state = _State.OPEN
+        self._streams: dict[int, Http2Stream] = {}
+        self._abandoned: set[Http2Stream] = set()  # closed without an answer, with a handler still at work
+        self._last_stream = 0  # that was given to the application
+        self._go_away: GoAway | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._knows_limit = False  # whether the client has acknowledged our SETTINGS
+        self._resets_left, self._last_reset = float(MAX_RESETS), 0.0
+        self._unread_answers = 0
+
+    def handler_added(self, ctx: ChannelHandlerContext) -> None:
+        self._ctx = ctx
+        self._sender = Sender(ctx, self._h2, self._stream_closed)
+        self._sender.write()
+
+    def handler_removed(self, ctx: ChannelHandlerContext) -> None:
+        self._end()
+
+    def channel_read(self, ctx: ChannelHandlerContext, message: bytes) -> None:
+        if message[3] == GOAWAY:
+            self._stop_accepting()
+            return
+        for event in self._h2.receive_frame(message):
+            if self._state is not _State.CLOSED:
+                self._handle(event)
+        if message[3] == DATA:
+            self._h2.reopen_connection_window()
+        self._sender.schedule()
+        if not ctx.channel.writable and self._sender.write():
+            self._unread_answers += 1
+            if self._unread_answers > MAX_UNREAD_ANSWERS:
+                raise too_much(f"The answers to {MAX_UNREAD_ANSWERS} frames have gone unread.")
+
+    def channel_writability_changed(self, ctx: ChannelHandlerContext) -> None:
+        if ctx.channel.writable:
+            self._unread_answers = 0
+            self._sender.schedule()
+        ctx.fire_channel_writability_changed()
+
+    def user_event(self, ctx: ChannelHandlerContext, event: object) -> None:
+        if event is ChannelEvent.IDLE:
+            if not self._streams:
+                self._close(ErrorCodes.NO_ERROR)
+        elif event is ChannelEvent.INPUT_SHUTDOWN:  # it could open no more windows, so it has left
+            self._close(ErrorCodes.NO_ERROR)
+        elif isinstance(event, GoAway):
+            self._go_away = event
+            self._warn()  # first, so that a stream that is sent away comes back on another connection
+            for stream in list(self._streams.values()):
+                stream.pipeline.head.fire_user_event(event)
+        else:
+            ctx.fire_user_event(event)
+
+    def exception_caught(self, ctx: ChannelHandlerContext, error: Exception) -> None:
+        if isinstance(error, Violation):
+            logger.debug("Closing %r with %s: %s", ctx.channel, error.code.name, error)
+            self._close(error.code, str(error))
+        else:
+            self._close(ErrorCodes.INTERNAL_ERROR)
+            ctx.fire_exception_caught(error)
+
+    def _handle(self, event: Any) -> None:
+        kind, stream = type(event), self._streams.get(getattr(event, "stream_id", 0))
+        if kind is events.RequestReceived:
+            self._open_stream(event.stream_id, event.headers, has_body=event.stream_ended is None)
+        elif kind is events.DataReceived and stream:
+            stream.receive(event.data, last=event.stream_ended is not None)
+        elif kind is events.TrailersReceived and stream:
+            stream.receive(b"", last=True)
+        elif kind is events.WindowUpdated and (stream or not event.stream_id):
+            self._sender.window_opened(stream)
+        elif kind is events.StreamReset and stream:
+            stream.drop()
+            if not stream.answered:
+                self._count_reset()
+        elif kind is events.RemoteSettingsChanged:
+            self._h2.forget_unknown_settings()
+            self._sender.window_opened(None)
+        elif kind is events.SettingsAcknowledged:
+            self._knows_limit = True
+        elif kind is events.PingAckReceived and event.ping_data == _LEAVING:
+            self._stop_accepting()
+
+    # Streams
+
+    def _open_stream(self, stream_id: int, fields: Fields, has_body: bool) -> None:
+        limit = self._service.limits.http2_max_streams
+        if len(self._streams) >= limit and self._knows_limit:
+            raise Violation(ErrorCodes.PROTOCOL_ERROR, f"More than {limit} streams are open.")
+        # A client cannot know of these two reasons in time, so it loses only the stream, and may try again.
+        if len(self._streams) + len(self._abandoned) >= limit or self._state is _State.DRAINING:
+            self._h2.reset_stream(stream_id, ErrorCodes.REFUSED_STREAM)
+            self._count_reset()
+            return
+        self._last_stream = stream_id
+        stream = Http2Stream(stream_id, has_body, self._sender, partial(self._build, stream_id, fields))
+        self._streams[stream_id] = stream
+        stream.attach(self._ctx.loop)
+        if self._go_away:
+            stream.pipeline.head.fire_user_event(self._go_away)
+        elif not self._service.keep_alive:
+            self._warn()
+
+    def _build(self, stream_id: int, fields: Fields, pipeline: ChannelPipeline) -> None:
+        stream, service = self._streams[stream_id], self._service
+
+        def serve(exchange: Exchange) -> None:
+            stream.work = self._serve(exchange)
+
+        pipeline.add_last("idle", _NO_TIMER)
+        pipeline.add_last("codec", StreamCodec(stream, fields, service.limits.max_head_size))
+        pipeline.add_last("handler", StreamHandler(service, serve))
+        for hook in self._hooks:
+            hook(pipeline)
+
+    def _stream_closed(self, stream: Http2Stream) -> None:
+        del self._streams[stream.id]
+        if not stream.answered:
+            self._count_until_handled(stream)
+        if self._state is _State.DRAINING and not self._streams:
+            self._ctx.loop.call_soon(self._close, ErrorCodes.NO_ERROR)
+
+    def _count_until_handled(self, stream: Http2Stream) -> None:
+        """Otherwise a client could start any number of handlers, by resetting each stream that it opens."""
+        if handlers := stream.handlers:
+            self._abandoned.add(stream)
+            handlers[0].add_done_callback(lambda _: self._count_until_handled(stream))
+        else:
+            self._abandoned.discard(stream)
+
+    def _count_reset(self) -> None:
+        now = self._ctx.loop.now
+        earned, self._last_reset = (now - self._last_reset) * RESETS_PER_SECOND, now
+        self._resets_left = min(self._resets_left + earned, MAX_RESETS) - 1
+        if self._resets_left < 0:
+            raise too_much("Too many streams were reset or refused.")
+
+    # Leaving
+
+    def _warn(self) -> None:
+        if self._state is _State.OPEN:
+            self._state = _State.WARNED
+            self._send_go_away(_ANY_STREAM, ErrorCodes.NO_ERROR)
+            self._h2.ping(_LEAVING)
+            self._sender.write()
+            self._timer = self._ctx.loop.call_later(_WARNING_TIME, self._stop_accepting)
+
+    def _stop_accepting(self) -> None:
+        if not self._streams:
+            self._close(ErrorCodes.NO_ERROR)
+        elif self._state in (_State.OPEN, _State.WARNED):
+            self._state = _State.DRAINING
+            self._send_go_away(self._last_stream, ErrorCodes.NO_ERROR)
+
+    def _close(self, code: ErrorCodes, reason: str = "") -> None:
+        if self._state is not _State.CLOSED:
+            said = self._state is _State.DRAINING and code is ErrorCodes.NO_ERROR
+            self._end()
+            if said:
+                self._sender.write()
+            else:
+                self._send_go_away(self._last_stream, code, reason)
+            self._ctx.close()
+
+    def _send_go_away(self, last_stream: int, code: ErrorCodes, reason: str = "") -> None:
+        self._sender.write(GoAwayFrame(0, last_stream, code, reason.encode()).serialize())
+
+    def _end(self) -> None:
+        self._state = _State.CLOSED
+        if self._timer:
+            self._timer.cancel()
+        for stream in list(self._streams.values()):
+            stream.drop()

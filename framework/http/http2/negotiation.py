@@ -1,0 +1,47 @@
+"""Choosing the version of HTTP: by ALPN with TLS, and by the first bytes without (RFC 9113 section 3)."""
+
+from collections.abc import Sequence
+
+from framework.channel import ChannelHandlerContext, Decoder, TlsHandler
+from framework.channel.channel import Initializer
+from framework.http.http2.connection import Http2Connection, Serve
+from framework.http.http2.frames import PREFACE, FrameDecoder
+from framework.http.service import GoAway, Service
+
+# This much of the preface is no HTTP/1 request. The rest is for the frame decoder to check.
+_TELLTALE = PREFACE[: PREFACE.index(b"\r")]
+
+
+class Negotiator(Decoder):
+    """Stands before an HTTP/1 `codec` until the version is known. For HTTP/2 it changes the later stages."""
+
+    __slots__ = ("_service", "_serve", "_hooks", "_go_away")
+
+    def __init__(self, service: Service, serve: Serve, hooks: Sequence[Initializer]) -> None:
+        super().__init__()
+        self._service, self._serve, self._hooks = service, serve, hooks
+        self._go_away: GoAway | None = None
+
+    def channel_active(self, ctx: ChannelHandlerContext) -> None:
+        if isinstance(stage := ctx.pipeline.get("tls"), TlsHandler):
+            self._choose(ctx, http2=stage.tls.selected_alpn_protocol() == "h2")
+        ctx.fire_channel_active()
+
+    def decode(self, ctx: ChannelHandlerContext, buffer: bytearray) -> None:
+        if buffer.startswith(_TELLTALE) or not _TELLTALE.startswith(buffer):
+            self._choose(ctx, http2=buffer.startswith(_TELLTALE))
+
+    def user_event(self, ctx: ChannelHandlerContext, event: object) -> None:
+        if isinstance(event, GoAway):
+            self._go_away = event
+        super().user_event(ctx, event)
+
+    def _choose(self, ctx: ChannelHandlerContext, http2: bool) -> None:
+        pipeline = ctx.pipeline
+        if http2:
+            pipeline.remove("handler")
+            pipeline.replace("codec", FrameDecoder(self._service.limits))
+            pipeline.add_after("codec", "streams", Http2Connection(self._service, self._serve, self._hooks))
+            if self._go_away:
+                ctx.fire_user_event(self._go_away)
+        pipeline.remove(ctx.name)

@@ -1,0 +1,237 @@
+"""One stream, as a child channel of its connection. Flow control is its back-pressure, both ways.
+
+Input that a paused stream holds is not given back to the client's window, so the client has to wait.
+Output that the client's window has no room for stays queued here, and makes the stream unwritable.
+
+`close` sends what is queued and then END_STREAM, or a reset if the response is not `whole`. `abort` resets
+at once. A reset from the client aborts the channel, as a lost connection does a socket's.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from typing import Any
+
+from h2.errors import ErrorCodes
+
+from framework.channel import Channel, ChannelEvent, ChannelHandler, ChannelHandlerContext
+from framework.channel.channel import ChannelState, Initializer
+from framework.http.http2.frames import MAX_FRAME_SIZE
+from framework.http.http2.sender import Sender
+from framework.http.mappings import Fields
+from framework.runner import Work
+
+# Some clients read no response until they have sent their whole body, and take a reset for a failure.
+# So after an early response we discard input, until it ends, falls silent or has had long enough.
+_LINGER_SILENCE = 1.0
+_LINGER_LIMIT = 5.0
+
+
+class _Transport(ChannelHandler):
+    __slots__ = ("_stream",)
+
+    def __init__(self, stream: Http2Stream) -> None:
+        self._stream = stream
+
+    def write(self, ctx: ChannelHandlerContext, message: Any) -> None:
+        if not self._stream.closing:
+            plain = isinstance(message, bytes | bytearray | memoryview)
+            self._stream.send_data(bytes(message) if plain else self._stream.unencoded(message))
+
+    def flush(self, ctx: ChannelHandlerContext) -> None:
+        self._stream.sender.send()
+
+    def close(self, ctx: ChannelHandlerContext) -> None:
+        self._stream.begin_close()
+
+
+class Http2Stream(Channel):
+    __slots__ = (
+        "id", "sender", "has_body", "whole", "answered", "work", "socket_handler", "_h2", "_input_open",
+        "_end_due", "_unread", "_heads", "_queue", "_size", "_reset_code", "_timer",
+    )  # fmt: skip
+
+    def __init__(self, stream_id: int, has_body: bool, sender: Sender, initializer: Initializer) -> None:
+        parent = sender.channel
+        super().__init__(initializer, parent.remote_address, parent)
+        self.write_timeout = parent.write_timeout
+        self.id = stream_id
+        self.sender = sender
+        self.has_body = self._input_open = has_body
+        self.whole = False  # whether what has been written is a complete response
+        self.answered = False  # whether that has been sent, with END_STREAM
+        self.work: Work | None = None
+        self.socket_handler: asyncio.Task[Any] | None = None
+        self._h2 = sender.h2
+        self._end_due = False  # the input has ended, and the pipeline has yet to hear of it
+        self._unread = bytearray()
+        self._heads: tuple[Fields, ...] = ()
+        self._queue: deque[bytes | memoryview] = deque()
+        self._size = 0
+        self._reset_code: ErrorCodes | None = ErrorCodes.CANCEL  # what closing has to tell the client
+        self._timer: asyncio.TimerHandle | None = None  # the time limit on a shut window, or on lingering
+
+    def __repr__(self) -> str:
+        return f"<Http2Stream {self.id} of {self.parent!r}>"
+
+    @property
+    def pending_bytes(self) -> int:
+        return self._size
+
+    @property
+    def handlers(self) -> list[asyncio.Task[Any]]:
+        """The tasks that are still at work on this stream's request."""
+        tasks = (self.work.task, *self.work.children, self.socket_handler) if self.work else ()
+        return [task for task in tasks if task and not task.done()]
+
+    # From the connection
+
+    def receive(self, data: bytes, last: bool) -> None:
+        self.last_read = self.loop.now
+        self._input_open, self._end_due = not last, last
+        if not self.closing:
+            self._unread += data
+        if last and self.answered:
+            self.drop()
+        else:
+            self._read_on()
+
+    def drop(self) -> None:
+        """Close with no word to the client, for whom the stream is over already."""
+        self._reset_code = None
+        self._abort()
+
+    def _read_on(self) -> None:
+        if self.reading and self._unread:
+            data = bytes(self._unread)
+            self._unread.clear()
+            self.pipeline.head.fire_channel_read(data)
+        if self._input_open:
+            if (self.reading or self.closing) and not self.closed and self._h2.reopen_stream_window(self.id):
+                self.sender.schedule()
+        elif self._end_due and self.reading:
+            self._end_due = False
+            self.pipeline.head.fire_user_event(ChannelEvent.INPUT_SHUTDOWN)
+
+    # From the pipeline
+
+    def send_head(self, fields: Fields) -> None:
+        if not self.closing:
+            self._heads += (fields,)
+            self.sender.wake(self)
+
+    def send_data(self, data: bytes) -> None:
+        if data:
+            if not self._size:
+                self.last_write = self.loop.now  # the client's time to take it starts here
+                self.sender.wake(self)
+            self._queue.append(data)
+            self._size += len(data)
+            if self._size > self.high_water_mark and self.writable:
+                self.set_writable(False)
+
+    def begin_close(self) -> None:
+        if not self.closing:
+            self._wind_down(ChannelState.CLOSING)
+            self._unread.clear()
+            self._read_on()
+            self.sender.wake(self)
+
+    # From the sender
+
+    def send_some(self) -> int:
+        """Give h2 the heads and at most one frame of data, and return about how many bytes that is."""
+        h2, sent = self._h2, 0
+        ending = self.state is ChannelState.CLOSING and self.whole
+        heads, self._heads = self._heads, ()
+        for fields in heads:
+            h2.send_headers(self.id, fields, end_stream=ending and not self._size and fields is heads[-1])
+            sent += sum([len(value) for _, value in fields])
+        if self._size:
+            if (room := min(h2.local_flow_control_window(self.id), MAX_FRAME_SIZE)) <= 0:
+                self._wait_for_window()
+                return sent
+            data = self._take(room)
+            h2.send_data(self.id, data, end_stream=ending and not self._size)
+            sent += len(data)
+            self.last_write = self.sender.last_data = self.loop.now
+        elif ending and not heads:
+            h2.end_stream(self.id)
+        if self._size:
+            self.sender.wake(self)
+        else:
+            self._stop_timer()
+            if self.state is ChannelState.CLOSING:
+                self._finish_close()
+        if not self.writable and self._size <= self.low_water_mark and not self.closed:
+            self.set_writable(True)
+        return sent
+
+    def _take(self, room: int) -> bytes:
+        queue, pieces = self._queue, []
+        while queue and room:
+            piece = queue.popleft()
+            if len(piece) > room:
+                view = memoryview(piece)
+                queue.appendleft(view[room:])
+                piece = view[:room]
+            pieces.append(piece)
+            room -= len(piece)
+        data = b"".join(pieces)
+        self._size -= len(data)
+        return data
+
+    def _wait_for_window(self) -> None:
+        self.sender.park(self)
+        if not self._timer:
+            self._timer = self.loop.call_later(self.write_timeout, self._check_progress)
+
+    def _check_progress(self) -> None:
+        # A stream whose own window is open is only waiting its turn, so any stream's progress counts.
+        has_room = self._h2.streams[self.id].outbound_flow_control_window > 0
+        deadline = (self.sender.last_data if has_room else self.last_write) + self.write_timeout
+        if deadline > self.loop.now:
+            self._timer = self.loop.call_at(deadline, self._check_progress)
+        else:
+            self._abort()
+
+    # Closing
+
+    def _finish_close(self) -> None:
+        self.answered = self.whole
+        if not self.whole:
+            self._reset_code = ErrorCodes.INTERNAL_ERROR
+            self._abort()
+        elif self._input_open:
+            self._reset_code = ErrorCodes.NO_ERROR  # "stop sending, and keep the response" (section 8.1)
+            self._wind_down(ChannelState.LINGERING)
+            self.last_read = self.loop.now
+            self._linger(self.last_read + _LINGER_LIMIT)
+        else:
+            self.drop()
+
+    def _linger(self, limit: float) -> None:
+        deadline = min(self.last_read + _LINGER_SILENCE, limit)
+        if deadline > self.loop.now:
+            self._timer = self.loop.call_at(deadline, self._linger, limit)
+        else:
+            self._abort()
+
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    def _transport(self) -> ChannelHandler:
+        return _Transport(self)
+
+    def _open(self) -> None:
+        pass
+
+    def _release(self, attached: bool) -> None:
+        self._stop_timer()
+        self._queue.clear()
+        self._unread.clear()
+        self._size = 0
+        self.sender.remove(self, self._reset_code)
