@@ -6,6 +6,10 @@ from typing import Any
 from framework.channel.channel import Channel, ChannelHandler
 from framework.channel.stream import StreamChannel
 
+# A system call leaves the processor's caches cold. A large group's sends follow each other closely anyway,
+# but those of a group up to this size are cheaper at the end of the turn, among everyone else's.
+_FEW = 4
+
 
 class ChannelGroup:
     """A channel leaves its groups as it closes. Add each on its own loop; any thread may write or close."""
@@ -55,24 +59,23 @@ class ChannelGroup:
     def write_encoded(self, data: bytes, now: float, exclude: Channel | None = None) -> list[Channel]:
         """Give the sockets `data`, which is what each one's encoder would make of a message.
 
-        They must all be on the running loop, whose `now` this takes. A turn's first write goes to the
-        socket at once, and the rest of a burst is gathered as usual. Returns the channels that were left
-        out, since they have a backlog, or a pipeline that the message must pass through.
+        They must all be on the running loop, whose `now` this takes. In a large group a turn's first
+        write goes to the socket at once, and the rest are gathered as usual. Returns the channels that were
+        left out, since they have a backlog, or a pipeline that the message must pass through.
         """
-        idle, busy, size = [], [], len(data)
+        idle, busy, size, few = [], [], len(data), len(self._direct) <= _FEW
         left_out = [channel for channel in self._others if channel is not exclude] if self._others else []
         for channel, encoder in self._direct.items():
             if channel is exclude:
                 continue
             if channel.sole_encoder is not encoder or channel.closing or not channel.writable:
                 left_out.append(channel)
-            elif channel.last_write == now or channel.outbox.size:
+            elif few or channel.last_write == now or channel.outbox.size:
                 busy.append((channel, data))
             else:
                 channel.last_write = now
                 idle.append(channel)
-        # A system call leaves the processor's caches cold, so as little as possible runs between two of them.
-        for channel in idle:
+        for channel in idle:  # as little as possible runs between two system calls
             try:
                 if (sent := channel.socket.send(data)) < size:
                     busy.append((channel, data[sent:]))

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self
+from typing import Protocol, Self
 
 from msgspec import Struct
 
@@ -71,7 +71,7 @@ class RoomOptions:
 _DEFAULT_OPTIONS = RoomOptions()
 
 
-class Cursor(NamedTuple):
+class Cursor(Struct, frozen=True, order=True, array_like=True, gc=False):
     """The place in a room just after message `number`."""
 
     epoch: str
@@ -194,6 +194,12 @@ class Backplane(Protocol):
 
     def signal(self, room: str, kind: str, data: bytes) -> None:
         """Send the other workers a `Signal`, unless the way to them is congested."""
+
+    def number(self, room: str) -> Cursor | None:
+        """The place of a room's next message, if this loop may decide it alone.
+
+        Then nobody else listens and nothing is kept, so the caller only has to deliver the message, at once.
+        """
 
     async def publish(
         self, room: str, options: RoomOptions, kind: str, data: bytes, key: bytes, exclude: str

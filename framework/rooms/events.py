@@ -32,13 +32,14 @@ class RoomEvent:
     Resume from `cursor`, which a message with `history=False` lacks.
     """
 
+    __slots__ = ("type", "room", "position", "_kind", "_payload", "_bare", "_envelope")
+
     def __init__(
         self, type: EventType, room: str, position: Cursor | None, kind: str = JSON, payload: bytes = b"null"
     ) -> None:
         self.type = type
         self.room = room
         self.position = position
-        self.size = len(payload) + _EVENT_OVERHEAD
         self._kind = kind
         self._payload = payload
         self._bare: Broadcast | None = None
@@ -46,6 +47,10 @@ class RoomEvent:
 
     def __repr__(self) -> str:
         return f"<RoomEvent {self.type} in {self.room!r} at {self.cursor}: {self.data!r:.60}>"
+
+    @property
+    def size(self) -> int:
+        return len(self._payload) + _EVENT_OVERHEAD
 
     @property
     def cursor(self) -> str | None:

@@ -30,6 +30,12 @@ _tokens = itertools.count()
 
 
 class Feed:
+    __slots__ = (
+        "name", "options", "position", "seats", "roster", "exclusions", "_tabs", "_backplane", "_fetch_slots",
+        "_on_empty", "_token", "_ended", "_refused", "_arriving", "_behind", "_live", "_catching_up",
+        "_replay", "_announcer", "_changed",
+    )  # fmt: skip
+
     def __init__(
         self,
         name: str,
@@ -157,7 +163,7 @@ class Feed:
 
     def receive(self, push: Push) -> None:
         if type(push) is Entry and self.position.epoch:
-            self._broadcast(push)
+            self.broadcast(push.cursor, push.kind, push.data, self.exclusions.by_tag.get(push.exclude))
             return
         match push:
             case pushes.Snapshot(token=self._token):  # any other answers an earlier subscription
@@ -194,15 +200,14 @@ class Feed:
         self._changed.set()
         self._changed.clear()
 
-    def _broadcast(self, entry: Entry) -> None:
-        cursor, position = entry.cursor, self.position
+    def broadcast(self, cursor: Cursor, kind: str, data: bytes, excluded: Listener | None) -> None:
+        position = self.position
         if cursor.number != position.number + 1 or cursor.epoch != position.epoch:
             self._move_to(Cursor(cursor.epoch, cursor.number - 1))
         if self._announcer and self._announcer.pending:
             self._announcer.send_some()  # so that a member is seen to join before it speaks
-        event = RoomEvent("message", self.name, cursor, entry.kind, entry.data)
+        event = RoomEvent("message", self.name, cursor, kind, data)
         self.position, self._ended = cursor, False
-        excluded = self.exclusions.by_tag.get(entry.exclude) if entry.exclude else None
         self._live.deliver(event, excluded)
         if excluded and excluded in self._live.listeners:
             self.exclusions.take(excluded, cursor)

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Mapping
 
-from framework.rooms.backplane import Backplane, BackplaneUnavailable, Push, RoomOptions
+from framework.rooms.backplane import Backplane, BackplaneUnavailable, Cursor, Push, RoomOptions
 from framework.rooms.feed import Feed
 from framework.rooms.limits import MAX_IN_FLIGHT, MAX_IN_FLIGHT_SIZE
 from framework.rooms.listener import Listener
@@ -47,33 +47,23 @@ class LoopRooms:
     async def publish(
         self, name: str, options: RoomOptions, kind: str, data: bytes, key: bytes, exclude: object
     ) -> str:
-        size = len(data)
-        if self._in_flight >= MAX_IN_FLIGHT or self._in_flight_size >= MAX_IN_FLIGHT_SIZE:
-            raise BackplaneUnavailable(
-                f"{self._in_flight:,} publishes with {self._in_flight_size:,} bytes are under way on this "
-                "worker, which is its limit. Await each publish, or gather fewer at a time."
-            )
         excluded = self.seat(name, exclude) if exclude else None
-        tag = self.feeds[name].exclusions.tag(excluded) if excluded else ""
-        self._in_flight += 1
-        self._in_flight_size += size
-        try:
-            cursor = await self.backplane.publish(name, options, kind, data, key, tag)
-        finally:
-            self._in_flight -= 1
-            self._in_flight_size -= size
-        if excluded and (feed := self.feeds.get(name)):
-            feed.skip(excluded, cursor)  # in case the push, and with it the tag, was lost
-        if self._has_had_its_turn(size):
-            await asyncio.sleep(0)
+        if not key and (cursor := self.backplane.number(name)):
+            self.feeds[name].broadcast(cursor, kind, data, excluded)
+        else:
+            cursor = await self._send(name, options, kind, data, key, excluded)
+        self._since_yield += len(data) + _MIN_SIZE
+        if self._since_yield > _TURN_SIZE:
+            await self._yield_turn()
         return str(cursor)
 
     async def signal(self, name: str, kind: str, data: bytes, exclude: object) -> None:
         self.backplane.signal(name, kind, data)
         if feed := self.feeds.get(name):
             feed.signal(kind, data, feed.seats.get(exclude))
-        if self._has_had_its_turn(len(data)):
-            await asyncio.sleep(0)
+        self._since_yield += len(data) + _MIN_SIZE
+        if self._since_yield > _TURN_SIZE:
+            await self._yield_turn()
 
     async def roster(self, name: str) -> Roster:
         """A feed's own roster is preferred: a list sent to a socket must not undo what events told it."""
@@ -93,12 +83,29 @@ class LoopRooms:
         for feed in self.feeds.values():
             feed.wake()
 
+    async def _send(
+        self, name: str, options: RoomOptions, kind: str, data: bytes, key: bytes, excluded: Listener | None
+    ) -> Cursor:
+        if self._in_flight >= MAX_IN_FLIGHT or self._in_flight_size >= MAX_IN_FLIGHT_SIZE:
+            raise BackplaneUnavailable(
+                f"{self._in_flight:,} publishes with {self._in_flight_size:,} bytes are under way on this "
+                "worker, which is its limit. Await each publish, or gather fewer at a time."
+            )
+        tag = self.feeds[name].exclusions.tag(excluded) if excluded else ""
+        self._in_flight += 1
+        self._in_flight_size += len(data)
+        try:
+            cursor = await self.backplane.publish(name, options, kind, data, key, tag)
+        finally:
+            self._in_flight -= 1
+            self._in_flight_size -= len(data)
+        if excluded and (feed := self.feeds.get(name)):
+            feed.skip(excluded, cursor)  # in case the push, and with it the tag, was lost
+        return cursor
+
     def _feed_roster(self, name: str) -> Roster | None:
         return feed.roster if (feed := self.feeds.get(name)) and feed.position.epoch else None
 
-    def _has_had_its_turn(self, size: int) -> bool:
-        self._since_yield += size + _MIN_SIZE
-        if self._since_yield < _TURN_SIZE:
-            return False
+    async def _yield_turn(self) -> None:
         self._since_yield = 0
-        return True
+        await asyncio.sleep(0)

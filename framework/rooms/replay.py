@@ -64,7 +64,7 @@ class Replay:
             return Stretch()
         finally:
             del self._fetches[cursor]
-        epoch, first = page.start
+        epoch, first = page.start.epoch, page.start.number
         events = Stretch(
             RoomEvent("message", self._room, Cursor(epoch, number), kind, data)
             for number, (kind, data) in enumerate(page.messages, first + 1)

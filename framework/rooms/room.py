@@ -84,9 +84,10 @@ class Room:
         A repeat of a `key` within five minutes publishes nothing, and returns the first cursor. Without
         `history`, the message has no cursor and no place in the order, and a slow member misses it.
         """
-        if exclude is None and (rooms := self._registry.current()):
-            return await self._publish(*encode_data(data), key, None, history, rooms)
-        publish = partial(self._publish, *encode_data(data), key, exclude, history)
+        kind, payload = encode_data(data)
+        if history and key is None and exclude is None and (rooms := self._registry.current()):
+            return await rooms.publish(self.name, self._options, kind, payload, b"", None)  # the usual case
+        publish = partial(self._publish, kind, payload, key, exclude, history)
         return await self._registry.run(publish, None if exclude is None else _loop_of(exclude))
 
     def publish_threadsafe(

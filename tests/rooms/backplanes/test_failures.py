@@ -112,14 +112,14 @@ def test_presence_and_the_singleton_recover_when_their_holder_dies(start_process
     assert len(set(survivor.messages(5)) - {holder}) == 1
 
 
-def test_with_a_grace_nobody_is_seen_to_leave_in_a_reload(start_processes, backplane):
+def test_nobody_is_seen_to_leave_in_a_reload(start_processes, backplane):
     cluster = start_processes(backplane)
-    ann = cluster.join("grace:1", member="ann")
+    ann = cluster.join("lobby", member="ann")
     cluster.servers[0].signal(signal.SIGHUP)
     assert [json.loads(each)["type"] for each in read_until_closed(ann.ws)] == ["join"]
-    watcher = cluster.join("grace:1")
-    assert cluster.members("grace:1") == ["ann"]
-    cluster.join("grace:1", member="ann").ws.send("back")
+    watcher = cluster.join("lobby")
+    assert cluster.members("lobby") == ["ann"]
+    cluster.join("lobby", member="ann").ws.send("back")
     assert watcher.next() == ("message", "back")
 
 
@@ -203,6 +203,7 @@ def test_a_redis_restored_from_an_old_snapshot_gives_a_gap_and_no_repeats(start_
 
 def test_a_full_redis_refuses_only_messages(start_cluster, redis, caplog):
     cluster = start_cluster("redis")
+    del cluster.urls[1:]  # some versions would refuse the other server its first subscription
     ann = cluster.join("kept:1")
     cluster.publish("brief:1", "expires")
     with redis.client() as client:

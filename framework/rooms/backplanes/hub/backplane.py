@@ -12,7 +12,6 @@ from framework.rooms.backplane import (
     SIGNAL_BACKLOG,
     BackplaneUnavailable,
     Cursor,
-    Entry,
     Page,
     Receiver,
     Renumbered,
@@ -37,7 +36,7 @@ class HubBackplane:
         self._calls: dict[int, asyncio.Future[hub.Reply]] = {}
         self._latest: dict[str, int] = {}  # for each subscribed room, the last call that was about it
         self._loans: dict[str, Cursor] = {}
-        self._lent_until = 0.0
+        self._lent_until = self._renew_at = 0.0
 
     @property
     def available(self) -> bool:
@@ -71,13 +70,20 @@ class HubBackplane:
         if not alone and self._link.channel.pending_bytes < SIGNAL_BACKLOG:
             self._link.send(Signal(room, kind, data), len(data))
 
+    def number(self, room: str) -> Cursor | None:
+        if (last := self._loans.get(room)) is None:
+            return None
+        if (now := monotonic()) >= self._renew_at:
+            if now >= self._lent_until:
+                return None
+            self._renew_at = self._lent_until
+            self._link.send(hub.Renew())
+        cursor = self._loans[room] = Cursor(last.epoch, last.number + 1)
+        return cursor
+
     async def publish(
         self, room: str, options: RoomOptions, kind: str, data: bytes, key: bytes, exclude: str
     ) -> Cursor:
-        if (last := self._loans.get(room)) and not key and monotonic() < self._lent_until:
-            cursor = self._loans[room] = Cursor(last.epoch, last.number + 1)
-            self._receiver.receive(Entry(room, cursor, kind, data, exclude))
-            return cursor
         # A reply is held back while the room's readers lag, so awaiting it is what paces a publisher.
         call = hub.Publish(
             self._call_about(room), room, options.history, options.ttl, kind, data, key, exclude
@@ -134,8 +140,9 @@ class HubBackplane:
         if isinstance(message, hub.Reply):
             if not (reply := self._calls.pop(message.call)).done():
                 reply.set_result(message)
+        elif isinstance(message, hub.Renewal):
+            self._lent_until, self._renew_at = message.until, message.until - hub.PATIENCE / 2
         elif isinstance(message, hub.Offer):
-            self._lent_until = message.until
             if self._latest.get(message.room) == message.call:  # or else a later call has ended the loan
                 self._loans[message.room] = message.cursor
         elif isinstance(message, hub.Recall):

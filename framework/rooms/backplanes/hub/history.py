@@ -38,7 +38,7 @@ class Log:
         self.cursor = Cursor(secrets.token_hex(6), 0)
 
     def page(self, after: Cursor, count: int) -> Page:
-        epoch, last = self.cursor
+        epoch, last = self.cursor.epoch, self.cursor.number
         oldest = last - self.length
         start = after.number if after.epoch == epoch and oldest <= after.number <= last else oldest
         index = self._dropped + start - oldest

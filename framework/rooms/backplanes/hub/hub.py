@@ -49,6 +49,8 @@ class Hub:
         match message:
             case ask.GiveBack():
                 self._loans.take_back(peer, message)
+            case ask.Renew():
+                self._loans.renew(peer)
             case Signal(name) if name in self.rooms:
                 for other in self.rooms[name].subscribers - {peer}:
                     other.signal(message)

@@ -6,8 +6,8 @@ A room is lent when it keeps no history, and its only subscriber publishes to it
   back. What another worker asks waits while the hub recalls the loan.
 - A borrower that does not answer a recall within `PATIENCE` has the room taken from it. Nobody knows how far
   it counted, so the room gets a new epoch.
-- By then the borrower has stopped counting. It uses its loans only until the time in the latest offer that
-  it has read, which is `PATIENCE` after that was sent. Any recall that it has not read was sent later.
+- By then the borrower has stopped counting. It uses its loans only until the time in the latest renewal
+  that it has read, which is `PATIENCE` after that was sent. Any recall that it has not read came later.
 """
 
 from asyncio import TimerHandle
@@ -15,8 +15,8 @@ from collections.abc import Callable
 
 from framework.loop import EventLoop
 from framework.rooms.backplane import Renumbered
-from framework.rooms.backplanes.hub.messages import AboutRoom, GiveBack, Offer, Recall
-from framework.rooms.backplanes.hub.peer import PATIENCE, Peer
+from framework.rooms.backplanes.hub.messages import PATIENCE, AboutRoom, GiveBack, Offer, Recall, Renewal
+from framework.rooms.backplanes.hub.peer import Peer
 from framework.rooms.backplanes.hub.room import HubRoom
 
 
@@ -30,8 +30,13 @@ class Loans:
     def offer(self, peer: Peer, room: HubRoom, call: int) -> None:
         alone = len(room.subscribers) == 1 and peer in room.subscribers
         if alone and not room.keep and room.no_loan_before <= self._loop.now and peer.up_to_date:
-            room.borrower, peer.lent_until = peer, self._loop.now + PATIENCE
-            peer.send(Offer(room.name, call, room.cursor, peer.lent_until))
+            room.borrower = peer
+            self.renew(peer)
+            peer.send(Offer(room.name, call, room.cursor))
+
+    def renew(self, peer: Peer) -> None:
+        peer.lent_until = self._loop.now + PATIENCE
+        peer.send(Renewal(peer.lent_until))
 
     def defer(self, peer: Peer, room: HubRoom, borrower: Peer, message: AboutRoom) -> None:
         """Have `message` dealt with as soon as the room is the hub's again."""

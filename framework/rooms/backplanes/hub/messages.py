@@ -5,6 +5,8 @@ These are part of the protocol between boss and worker, whose version is in `fra
 
 from framework.rooms.backplane import Cursor, Page, Push, Signal, Tagged
 
+PATIENCE = 1.0  # seconds for which the hub waits for a worker, before it goes on without it
+
 
 class Subscribe(Tagged):
     room: str
@@ -38,6 +40,10 @@ class GiveBack(Tagged):
 
     room: str
     cursor: Cursor
+
+
+class Renew(Tagged):
+    """Asks for a `Renewal`."""
 
 
 class Call(Tagged):
@@ -95,11 +101,16 @@ class Reply(Tagged):
 
 
 class Offer(Tagged):
-    """Of a loan, after the publish numbered `call`. `until` is by the host's monotonic clock."""
+    """Of a loan, after the publish numbered `call`."""
 
     room: str
     call: int
     cursor: Cursor
+
+
+class Renewal(Tagged):
+    """The worker may use its loans until this time, by the host's monotonic clock."""
+
     until: float
 
 
@@ -108,5 +119,5 @@ class Recall(Tagged):
 
 
 AboutRoom = Publish | Subscribe | Unsubscribe | Fetch | Remove | End  # these need to know where it stands
-ToHub = AboutRoom | Signal | Enter | Exit | GiveBack | ListMembers | Sync | Acquire | Release
-FromHub = Push | Reply | Offer | Recall
+ToHub = AboutRoom | Signal | Enter | Exit | GiveBack | Renew | ListMembers | Sync | Acquire | Release
+FromHub = Push | Reply | Offer | Renewal | Recall

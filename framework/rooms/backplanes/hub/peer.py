@@ -11,9 +11,8 @@ from framework.channel import ChannelHandler, ChannelHandlerContext
 from framework.loop import EventLoop
 from framework.rooms.backplane import SIGNAL_BACKLOG, Push, Signal
 from framework.rooms.backplanes.hub.link import BatchLink
-from framework.rooms.backplanes.hub.messages import Reply, ToHub
+from framework.rooms.backplanes.hub.messages import PATIENCE, Reply, ToHub
 
-PATIENCE = 1.0
 BACKLOG_LIMIT = 16 * 1024**2
 
 

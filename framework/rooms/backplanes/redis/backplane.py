@@ -83,6 +83,9 @@ class RedisBackplane:
             payload = encode_signal(Signal(room, kind, data), session.worker)
             session.calls.signal(session.pushes.channel(room), payload)
 
+    def number(self, room: str) -> None:
+        return None
+
     async def publish(
         self, room: str, options: RoomOptions, kind: str, data: bytes, key: bytes, exclude: str
     ) -> Cursor:
@@ -92,7 +95,9 @@ class RedisBackplane:
         return published_cursor(reply)
 
     async def history(self, room: str, after: Cursor, count: int) -> Page:
-        epoch, number, *messages = await self._session.calls.call("history", room, *after, count)
+        epoch, number, *messages = await self._session.calls.call(
+            "history", room, after.epoch, after.number, count
+        )
         return Page(Cursor(epoch.decode(), number), [(kind.decode(), data) for kind, data in messages])
 
     async def members(self, room: str) -> list[tuple[str, str]]:
