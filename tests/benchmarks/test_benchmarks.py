@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from benchmarks import dependencies, gateway, rooms, routing
+from benchmarks import crowds, dependencies, gateway, rooms, routing
 from benchmarks.crowd import Crowd
 from benchmarks.harness.load import http_load, websocket_load
 from benchmarks.harness.processes import BenchmarkError, framework_command, serving, serving_scenarios
@@ -67,6 +67,11 @@ def test_the_member_who_never_reads_has_a_backlog_in_the_server():
         rooms.stalled_member(server),
     ):
         pass
+
+
+def test_a_small_crowd_joins_and_is_counted():
+    _, wait = crowds.crowd("standard", "built in", 20, "member")  # which raises if any is missing
+    assert wait > 0
 
 
 def test_every_kind_of_client_in_the_soak_is_served(server):
