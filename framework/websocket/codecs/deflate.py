@@ -1,7 +1,10 @@
 """permessage-deflate (RFC 7692): negotiation, and compression within fixed bounds of memory."""
 
 import re
+import threading
+import weakref
 import zlib
+from collections import deque
 from collections.abc import Iterable
 
 from framework.websocket.messages import INVALID_DATA, ProtocolError
@@ -11,6 +14,7 @@ WINDOW_BITS = 11
 MEMORY_LEVEL = 4
 LEVEL = 3
 MIN_SIZE = 128
+MAX_COMPRESSORS = 512  # on one loop
 
 _TAIL = b"\x00\x00\xff\xff"
 _PARAMETER = re.compile(
@@ -19,8 +23,18 @@ _PARAMETER = re.compile(
 )
 
 
-def _new_compressor(bits: int) -> "zlib._Compress":
-    return zlib.compressobj(LEVEL, zlib.DEFLATED, -bits, MEMORY_LEVEL)
+class _Holders(threading.local):
+    """The sockets of this loop that have a compressor, oldest first."""
+
+    def __init__(self) -> None:
+        self.queue: deque[weakref.ref[Deflate]] = deque()
+
+
+_holders = _Holders()
+
+
+def _new_compressor(bits: int, window: bytes = b"") -> "zlib._Compress":
+    return zlib.compressobj(LEVEL, zlib.DEFLATED, -bits, MEMORY_LEVEL, zdict=window)
 
 
 def _compress(compressor: "zlib._Compress", data: bytes) -> bytes:
@@ -41,7 +55,9 @@ class Deflate:
         "_receive_bits",
         "_receive_context",
         "_compressor",
+        "_window",
         "_inflater",
+        "__weakref__",
     )
 
     def __init__(self, offer: dict[str, int]) -> None:
@@ -52,6 +68,7 @@ class Deflate:
         self._receive_bits = min(bits, WINDOW_BITS) if bits else None
         self._receive_context = bits is not None and "client_no_context_takeover" not in offer
         self._compressor: zlib._Compress | None = None
+        self._window = b""  # the last bytes sent, from which the compressor can be made again
         self._inflater: zlib._Decompress | None = None
 
     @property
@@ -67,14 +84,28 @@ class Deflate:
         return "; ".join(terms)
 
     def compress(self, data: bytes) -> bytes:
-        compressor = self._compressor or _new_compressor(self.send_bits)
-        if self._send_context:
-            self._compressor = compressor
+        if not self._send_context:
+            return _compress(_new_compressor(self.send_bits), data)
+        compressor, size = self._compressor or self._take_compressor(), 1 << self.send_bits
+        self._window = (self._window + data[-size:])[-size:]
         return _compress(compressor, data)
+
+    def _take_compressor(self) -> "zlib._Compress":
+        """A compressor is over ten times the size of its window, so only the latest few are kept."""
+        queue = _holders.queue
+        if len(queue) >= MAX_COMPRESSORS and (oldest := queue.popleft()()):
+            oldest.rest()
+        queue.append(weakref.ref(self))
+        self._compressor = _new_compressor(self.send_bits, self._window)
+        return self._compressor
+
+    def rest(self) -> None:
+        """Free the compressor. The next message can still refer to earlier ones."""
+        self._compressor = None
 
     def forget(self) -> None:
         """Call this when the peer gets a message from another compressor, which shifts its window."""
-        self._compressor = None
+        self._compressor, self._window = None, b""
 
     def inflate(self, data: bytes, last: bool, limit: int) -> bytes:
         """Inflate the next piece of a message, stopping one byte past `limit`."""

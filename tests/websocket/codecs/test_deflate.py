@@ -3,12 +3,13 @@
 import random
 import tracemalloc
 import zlib
+from collections import deque
 
 import pytest
 
 from framework import App, WebSocket
 from framework.websocket import Broadcast, Pong
-from framework.websocket.codecs.deflate import MIN_SIZE
+from framework.websocket.codecs.deflate import MIN_SIZE, Deflate
 from framework.websocket.messages import BINARY, CONTINUATION, PING, TEXT
 from tests.support.wire import CHROME, DELIVERIES, FIREFOX, Peer, deflated, frame, handshake, message
 
@@ -176,3 +177,17 @@ def test_any_mix_of_messages_and_broadcasts_reads_back_exactly(connect, offer, b
             case 2:
                 peer.write_outbound(Broadcast(data))
         assert peer.received() == [data]
+
+
+def test_a_socket_that_lost_its_compressor_still_refers_to_earlier_messages(monkeypatch):
+    monkeypatch.setattr("framework.websocket.codecs.deflate.MAX_COMPRESSORS", 0)
+    monkeypatch.setattr("framework.websocket.codecs.deflate._holders.queue", deque([lambda: None]))
+    chance = random.Random(1)
+    sockets = [(Deflate({}), zlib.decompressobj(-11), chance.randbytes(300)) for _ in range(3)]
+    for turn in range(30):
+        for deflate, peer, refrain in sockets:
+            message = refrain + chance.randbytes(noise := chance.randrange(600))
+            sent = deflate.compress(message)
+            assert peer.decompress(sent + b"\x00\x00\xff\xff") == message
+            assert turn == 0 or len(sent) < noise + 150
+    assert sum(deflate._compressor is not None for deflate, _, _ in sockets) == 1
