@@ -5,10 +5,9 @@ import dataclasses
 from collections import defaultdict
 from typing import Any
 
-from framework.channel import ChannelHandler, ChannelHandlerContext, ChannelPipeline
+from framework.channel import ChannelHandler, ChannelHandlerContext
 from framework.counters import start_counting, take_counts
 from framework.http.request import Request
-from framework.http.responses import SwitchingProtocols
 from framework.runner import Runner
 from framework.server.hooks import Hooks
 from framework.server.ipc.link import Counts, Readings, Tally
@@ -28,7 +27,6 @@ class Recorder:
     def added_to(self, hooks: Hooks) -> Hooks:
         return dataclasses.replace(
             hooks,
-            on_connection=(self._add_stage, *hooks.on_connection),
             on_response=(*hooks.on_response, self._record_response),
             take_counts=self.take,
             take_readings=self._read,
@@ -52,9 +50,8 @@ class Recorder:
         self._tally["requests", route, method, str(status)] += 1
         self._tally["latency", route, BUCKET_NAMES[bisect.bisect_left(LATENCY_BUCKETS, seconds)]] += 1
         self._tally["latency_sum", route] += seconds
-
-    def _add_stage(self, pipeline: ChannelPipeline) -> None:
-        pipeline.add_after("codec", "framework.metrics", _WebSocketCounter(self._tally))
+        if status == 101 and not request.channel.closed:  # until now, requests had no stage to pass through
+            request.channel.pipeline.add_after("codec", "framework.metrics", _WebSocketCounter(self._tally))
 
 
 class _WebSocketCounter(ChannelHandler):
@@ -62,14 +59,13 @@ class _WebSocketCounter(ChannelHandler):
 
     def __init__(self, tally: Tally) -> None:
         self._tally = tally
-        self._open = False
+        self._open = True
 
     def channel_read(self, ctx: ChannelHandlerContext, message: Any) -> None:
         self._count(message, "received")
         ctx.fire_channel_read(message)
 
     def write(self, ctx: ChannelHandlerContext, message: Any) -> None:
-        self._open = self._open or isinstance(message, SwitchingProtocols)
         self._count(message, "sent")
         ctx.write(message)
 
