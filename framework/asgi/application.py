@@ -18,7 +18,7 @@ class AsgiApplication:
     pipeline_hooks = ()
 
     def __init__(self, application: AsgiApp) -> None:
-        self._mount = Mount(application, "the")
+        self._mount = Mount(application, alone=True)
 
     @property
     def setting_defaults(self) -> Mapping[str, object]:

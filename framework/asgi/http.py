@@ -19,8 +19,8 @@ _ANSWERED = Response()  # an exchange that has had its response ignores another
 class HttpCall(ResponseSender):
     __slots__ = ("_request", "_body", "_more_body", "_body_failed", "_turn")
 
-    def __init__(self, request: Request, outlet: Outlet) -> None:
-        ResponseSender.__init__(self, request.exchange, outlet)
+    def __init__(self, request: Request, outlet: Outlet, flushes: bool = True) -> None:
+        ResponseSender.__init__(self, request.exchange, outlet, flushes)
         self._request = request
         self._body: Body | None = None
         self._more_body, self._body_failed = True, False

@@ -17,7 +17,7 @@ from framework.websocket.handshake import check_handshake
 
 
 class Mount:
-    def __init__(self, application: AsgiApp, role: str = "the mounted") -> None:
+    def __init__(self, application: AsgiApp, alone: bool = False) -> None:
         if not takes_arguments(application, 3):
             raise TypeError(
                 f"mount takes an ASGI application, called with (scope, receive, send), not {application!r}. "
@@ -25,11 +25,12 @@ class Mount:
                 "and for a directory use static."
             )
         self._application = application
-        self._label = f"{role} {getattr(application, '__name__', type(application).__name__)}"
+        self._alone = alone
         self._states: dict[asyncio.AbstractEventLoop, dict[str, Any]] = {}
 
     def __repr__(self) -> str:
-        return self._label
+        name = getattr(self._application, "__name__", type(self._application).__name__)
+        return f"the {name}" if self._alone else f"the mounted {name}"
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -80,4 +81,4 @@ class Mount:
             raise too_large(request.body_limit)
         if piped:
             return PipedCall(request, self._application, scope).start()
-        return HttpCall(request, exchange).run(self._application, scope)
+        return HttpCall(request, exchange, flushes=not self._alone).run(self._application, scope)

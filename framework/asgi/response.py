@@ -14,9 +14,15 @@ class Disconnected(ConnectionError):
 
 
 class ResponseSender:
-    __slots__ = ("outlet", "complete", "_exchange", "_head")
+    """If it `flushes`, a response leaves at once, in case the application goes on to work that blocks.
 
-    def __init__(self, exchange: Exchange, outlet: Outlet) -> None:
+    Otherwise it leaves with the others as the loop's turn ends, which is cheaper and is what uvloop does.
+    """
+
+    __slots__ = ("outlet", "complete", "_exchange", "_head", "_flushes")
+
+    def __init__(self, exchange: Exchange, outlet: Outlet, flushes: bool = True) -> None:
+        self._flushes = flushes
         self.outlet = outlet
         self.complete = False  # whether the application has sent all of its response
         self._exchange = exchange
@@ -52,7 +58,8 @@ class ResponseSender:
             else:
                 self.outlet.write(body)
                 self.outlet.end()
-            self.outlet.flush()  # the application may go on to work that blocks
+            if self._flushes:
+                self.outlet.flush()
             if self.outlet is not self._exchange:  # middleware may still be at work on the response
                 await self._exchange.wait_over()
 

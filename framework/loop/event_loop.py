@@ -35,7 +35,8 @@ POLLERS: dict[str, Callable[[], Poller]] = {"epoll": EpollPoller, "selector": Se
 DEFAULT_POLLER: PollerName = "epoll" if hasattr(select, "epoll") else "selector"
 
 SPIN_LIMIT = 512
-MIN_TASK_BUDGET = 0.001  # without a floor, a loop with no I/O would poll after every task
+# Without a floor, a loop would poll and flush after every slow task, and lose the gain of doing so in batches.
+MIN_TASK_BUDGET = 0.005
 MAX_SLEEP = 86400.0
 
 
