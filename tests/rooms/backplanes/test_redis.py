@@ -3,6 +3,7 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 import trustme
@@ -10,7 +11,9 @@ from websockets.exceptions import InvalidStatus
 
 from framework import App, BackplaneUnavailable, Publisher, RoomEnded, RoomOptions
 from framework.rooms.backplanes.redis.address import PERMISSIONS, parse_address
+from tests.support.command import ROOT
 from tests.support.programs import free_port
+from tests.support.redis import Sentinel
 from tests.support.waiting import wait_for
 
 
@@ -123,13 +126,18 @@ def test_overlapping_connections_on_one_loop_both_work(redis):
 # Replicas
 
 
-def test_a_master_that_was_given_other_data_and_promoted_again_gives_a_gap(start_cluster, redis, start_redis):
+@pytest.mark.parametrize("renumbered", [False, True])
+def test_a_master_that_was_given_other_data_and_promoted_again_gives_a_gap_and_no_repeats(
+    start_cluster, redis, start_redis, renumbered
+):
     replica = start_redis()
     replica.follow(redis)
     cluster = start_cluster("redis")
     cluster.publish("kept:1", 1, 2)
     wait_for(lambda: replica.run("LLEN", "framework:1:log:kept:1") == 2)
     replica.promote()
+    if renumbered:  # so the client's epoch is one that the replica never hears of
+        redis.run("HSET", "framework:1:lineage", "era", "another")
     cursor = cluster.publish("kept:1", 3, 4, 5)[-1]
     redis.follow(replica)
     redis.promote()
@@ -137,7 +145,8 @@ def test_a_master_that_was_given_other_data_and_promoted_again_gives_a_gap(start
         wait_for(lambda n=number: isinstance(cluster.call("publish", "kept:1", n, key=str(n)), str))
     member = wait_for(lambda: try_to_join(cluster, "kept:1", since=cursor))
     assert member.next() == ("gap", None)
-    assert member.messages(4) == [6, 7, 8, 9]
+    # Another gap may follow, as each worker that has published reports its move.
+    assert [member.until("message")["data"] for _ in range(4)] == [6, 7, 8, 9]
 
 
 def try_to_join(cluster, room, **query):
@@ -145,6 +154,16 @@ def try_to_join(cluster, room, **query):
         return cluster.join(room, **query)
     except InvalidStatus:
         return None
+
+
+def test_a_publisher_follows_sentinel_to_the_new_master(stack, redis, start_redis, tmp_path):
+    sentinel = stack.enter_context(closing(Sentinel(tmp_path, redis, start_redis())))
+    with Publisher(sentinel.url) as publisher:
+        before = publisher.publish("lobby", "before")
+        sentinel.fail_over(kill=True)
+        after = publisher.publish("lobby", "after", key="k")
+    assert before.split(".")[1] != after.split(".")[1]
+    assert sentinel.master.run("HLEN", "framework:1:keys") == 1
 
 
 def test_a_first_replica_is_no_reason_for_a_gap(start_cluster, redis, start_redis):
@@ -187,6 +206,7 @@ def add_user(redis, permissions):
 
 
 def test_a_user_with_just_the_documented_permissions(start_cluster, redis, caplog):
+    assert PERMISSIONS in (ROOT / "docs/redis.md").read_text()
     url = add_user(redis, PERMISSIONS)
     use_everything(start_cluster(url), url)
     assert "Lost Redis" not in caplog.text

@@ -1,6 +1,7 @@
 -- Rooms, their messages and their history.
 
-local PAST_SIZE = 1000  -- bytes, for some fifty former epochs
+local PAST_SIZE = 1000  -- bytes, for some forty former epochs
+local FAMILY = 6  -- each epoch of a room starts with this many digits of the one before
 local READ_COUNT = 16  -- messages are read so many at a time, as a few may fill a page
 
 local function subscribed(room) return call('PUBSUB', 'NUMSUB', CHANNELS .. 'room:' .. room)[2] > 0 end
@@ -21,7 +22,7 @@ local function open(room)
       local past = past_epochs(room):sub(1, PAST_SIZE)
       call('HSET', state, 'old_epoch', epoch, 'old_number', number, 'past', past)
     end
-    epoch = redis.sha1hex(run .. clock[1] .. clock[2] .. room):sub(1, 12)
+    epoch = (epoch or ''):sub(1, FAMILY) .. redis.sha1hex(run .. clock[1] .. clock[2] .. room):sub(1, 12)
     number = number or call('LLEN', key('log', room))
     call('HSET', state, 'epoch', epoch, 'number', number, 'run', run, 'era', era)
     call('ZADD', key('due'), 'LT', now + EMPTY_ROOM_LIFE, room)
@@ -130,6 +131,17 @@ function operations.publish(room, history, ttl, max_size, max_keys, informed, di
   return {epoch, number}
 end
 
+-- How many messages a cursor from another epoch may have in common with the room as it is now.
+local function in_common(room, epoch, after_epoch, after)
+  local latest = 0
+  for old_epoch, old_number in past_epochs(room):gmatch('(%x+):(%d+) ') do
+    if old_epoch == after_epoch then return math.min(after, old_number) end
+    if tonumber(old_number) <= after then latest = math.max(latest, old_number) end
+  end
+  -- An epoch that a former master began after it lost its replica branched off where one of ours ended.
+  return after_epoch:sub(1, FAMILY) == epoch:sub(1, FAMILY) and latest or 0
+end
+
 function operations.history(room, after_epoch, after, count)
   tidy(room)
   local epoch, last = open(room)
@@ -137,10 +149,8 @@ function operations.history(room, after_epoch, after, count)
   local start = oldest
   if after_epoch == epoch and tonumber(after) <= last then
     start = math.max(oldest, tonumber(after))
-  else  -- from a former epoch it is still a gap, but with no repeats after it
-    for old_epoch, old_number in past_epochs(room):gmatch('(%x+):(%d+) ') do
-      if old_epoch == after_epoch then start = math.max(oldest, math.min(after, old_number)) end
-    end
+  elseif after_epoch ~= epoch then  -- it is still a gap, but with no repeats after it
+    start = math.max(oldest, in_common(room, epoch, after_epoch, tonumber(after)))
   end
   local page, size, final = {epoch, start}, 0, math.min(start + count, last) - oldest - 1
   for index = start - oldest, final, READ_COUNT do
