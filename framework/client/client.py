@@ -54,8 +54,8 @@ class Client:
         self.error: CallError | None = None  # why it is closed or reconnecting
         self.welcome: Any = None  # what the connect handler returned
         self.messages = Events()  # what the server sends to this user
-        timeouts = {"open_timeout": patience, "ping_interval": patience * 0.6, "ping_timeout": patience * 0.4}
-        options = {**timeouts, "close_timeout": 1, "max_size": None, "additional_headers": headers} | options
+        defaults = {"open_timeout": patience, "close_timeout": 1, "ping_interval": None, "max_size": None}
+        options = defaults | {"additional_headers": headers} | options
         self._url = re.sub("^http", "ws", url)
         self._dial = partial(connect, self._url, subprotocols=[Subprotocol(SUBPROTOCOL)], **options)
         self._auth, self._patience, self._max_held = auth, patience, max_held
@@ -156,7 +156,7 @@ class Client:
             async with asyncio.timeout(self._patience):
                 auth = self._auth() if callable(self._auth) else self._auth
                 auth = _frozen(await auth if inspect.isawaitable(auth) else auth)
-            link = self._newest = Link(await self._dial())
+            link = self._newest = Link(await self._dial(), self._patience)
         except Exception as error:
             self._failed(self._explain(error))
             return
@@ -238,7 +238,7 @@ class Client:
                 self.messages.put(
                     Event("gap" if "gap" in message else "message", message.get("data"), cursor)
                 )
-            case _:
+            case _ if "room" in message:
                 self._ledger.deliver(link, message)
 
     def _close(self, error: CallError | None) -> None:

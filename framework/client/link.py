@@ -43,8 +43,9 @@ class Request:
 
 
 class Link:
-    def __init__(self, socket: ClientConnection) -> None:
+    def __init__(self, socket: ClientConnection, patience: float) -> None:
         self.socket = socket
+        self._patience = patience
         self.open: dict[int, Request] = {}
         self.max_calls = self.max_size = 0  # until the server's welcome
         self.error: CallError | None = None  # from the server's goodbye
@@ -56,7 +57,7 @@ class Link:
 
     def ask(self, request: Request) -> None:
         self._last_id += 1
-        text = encode_json(request.fields | {"id": self._last_id})
+        text = encode_json({"id": self._last_id} | request.fields)
         if self.max_size and len(text) > self.max_size:
             request.fail(CallError(413, f"A call may have up to {self.max_size} bytes."))
             return
@@ -73,12 +74,21 @@ class Link:
         """Until the connection ends. Reading never waits for writing, as the server may wait for it."""
         writer = asyncio.create_task(self._write())
         try:
-            with suppress(ConnectionClosed):
-                while True:
-                    receive(msgspec.json.decode(await self.socket.recv(decode=False)))
+            while True:
+                receive(msgspec.json.decode(await self._read()))
+        except (ConnectionClosed, TimeoutError):
+            self.socket.transport.abort()
         finally:
             writer.cancel()
             await self.socket.close()
+
+    async def _read(self) -> str | bytes:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._patience * 0.6):
+                return await self.socket.recv(decode=False)
+        self.send(b'{"type":"ping"}')
+        async with asyncio.timeout(self._patience * 0.4):
+            return await self.socket.recv(decode=False)
 
     async def _write(self) -> None:
         with suppress(ConnectionClosed):

@@ -56,7 +56,7 @@ class Events:
 class Subscription(Events):
     """Iterating ends with the room or with `unsubscribe`, and raises `CallError` if the server ends it.
 
-    `state` is what the room's handler returned. `cursor` is that of the last event that has arrived.
+    `state` is what the room's handler returned. `cursor` may be ahead of the reader: store an event's.
     """
 
     def __init__(self, name: str, since: str, leave: Callable[[], None]) -> None:

@@ -1,5 +1,6 @@
 """Declaring a gateway's handlers, and reaching its users."""
 
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
@@ -171,7 +172,7 @@ class Gateway:
 
     async def disconnect(self, user_id: Any, reason: str = "You have been disconnected.") -> None:
         """Close every socket of one user. The clients get a 403 with `reason`, and do not reconnect."""
-        await self._inbox(user_id).publish(Letter(1, disconnect=str(reason)))
+        await self._inbox(user_id).publish(Letter(1, disconnect=str(reason), time=time.time()))
 
     def describe(self, schemas: "Schemas") -> object:
         from framework.gateway.schema.description import describe

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, NamedTuple, TypeVar, get_args
+from uuid import UUID
 
 from msgspec import DecodeError
 
@@ -136,6 +137,10 @@ class _Binder:
             read(source.request, values)
         if self._parts:
             read_fields(self._parts, "room's", source.parts, values)
+        for part in self._parts:
+            # Another spelling would be another room, in which nothing is ever published.
+            if type(value := values[part.name]) in (int, UUID) and str(value) != source.parts[part.key]:
+                raise invalid("room's", part.key, f"write it as {value}")
         for name, key, decode, required in self._sent:
             if (raw := source.arguments.get(key)) is not None:
                 try:

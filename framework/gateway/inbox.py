@@ -6,7 +6,7 @@ from msgspec import Raw, Struct
 from framework.gateway import wire
 from framework.gateway.protocol import GatewayProtocol
 from framework.http.errors import HTTPException
-from framework.rooms.backplane import Cursor
+from framework.rooms.backplane import Backplane, Cursor
 from framework.rooms.events import Announcements, RoomEvent
 from framework.rooms.feed import Feed
 from framework.rooms.listener import Departure
@@ -20,8 +20,10 @@ class Letter(Struct, omit_defaults=True):
     version: int
     data: Raw = Raw(b"null")
     disconnect: str | None = None
+    time: float = 0.0  # of a disconnect
 
 
+_RECENT = 8  # letters among which one may have come while the connect handler ran
 _decode = msgspec.json.Decoder(Letter).decode
 
 
@@ -41,6 +43,13 @@ class Inbox:
 
     async def open(self, since: str | None) -> Cursor:
         return await self._feed.add(self, since)
+
+    async def has_disconnect_after(self, moment: float, backplane: Backplane) -> bool:
+        epoch, number = self._feed.position.epoch, self._feed.position.number
+        if not number:
+            return False
+        page = await backplane.history(self._feed.name, Cursor(epoch, max(number - _RECENT, 0)), _RECENT)
+        return any(_decode(data).time >= moment for _, data in page.messages)
 
     def start(self) -> None:
         self._feed.start(self)

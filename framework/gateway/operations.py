@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
@@ -66,7 +67,11 @@ class _HandlerWork(Work):
         pass
 
     def cancel(self) -> None:
-        pass
+        """Work that outlives its socket counts as in flight, so that reconnecting cannot pile it up."""
+        if self._session.protocol.connection.outcome:
+            service = self._session.request.exchange.service
+            service.vacancies -= 1
+            self.exits.callback(service.vacate)
 
     async def perform(self) -> None:
         try:
@@ -131,8 +136,9 @@ class _Connect(_HandlerWork):
         self._hello = hello
 
     async def _serve(self) -> None:
+        began = time.time()
         data = await self._run(self._hello.auth, _encode)
-        self._answer(await self._session.welcome(self._hello) | {"data": Raw(data)})
+        self._answer(await self._session.welcome(self._hello, began) | {"data": Raw(data)})
         self._session.begin()
 
     def _refuse(self, error: HTTPException) -> None:
@@ -181,6 +187,7 @@ class _Stream(_Call):
         self._allowed.set()
 
     def cancel(self) -> None:
+        super().cancel()
         self._unwanted = True
         if self._deadline and not self._deadline.expired():
             self._deadline.reschedule(0)
@@ -238,8 +245,9 @@ class _Subscribe(_HandlerWork):
         self._session.send_state(subscription, state)
 
     async def _read_state(self, subscription: Subscription) -> bytes:
+        subscription.admitted = False
         state = await self._run(self._request.args, _encode, subscription.room, self._parts)
-        if not subscription.seat:
+        if not (subscription.admitted and subscription.seat):
             raise HTTPException(403, f"You may not subscribe to {self._request.room!r:.80}.")
         if subscription.seat.member is not None and subscription.seat.announces:
             # After this round trip to the backplane, the peer itself is among those who are present.
@@ -280,9 +288,12 @@ class _Unsubscribe:
         self._session, self._request = session, request
 
     def start(self) -> None:
+        asyncio.get_running_loop().call_soon(self._leave)  # after the first step of concurrent calls
+
+    def _leave(self) -> None:
         session, id = self._session, self._request.id
         session.unsubscribe(session.subscriptions.get(self._request.room))
-        asyncio.get_running_loop().call_soon(session.protocol.answer, id, wire.encode(wire.Result(id, None)))
+        session.protocol.answer(id, wire.encode(wire.Result(id, None)))
 
     def allow(self, count: int) -> None:
         pass

@@ -27,6 +27,7 @@ from framework.websocket.messages import POLICY_VIOLATION, RESTARTING, TRY_AGAIN
 
 HELLO_TIMEOUT = 10.0
 _WAITING_LIMIT = 1024**2  # while more characters than this wait for their turn, the socket is not read
+_HEARTBEAT = 1.0
 _PONG = wire.encode(wire.Pong())
 
 
@@ -67,7 +68,7 @@ class GatewayProtocol(ChannelHandler):
 
     __slots__ = (
         "connection", "_ctx", "_prepare", "_max_open", "_state", "_last_id", "_open", "_waiting",
-        "_waiting_size", "_turn", "_gate", "_paused", "_hello_timer",
+        "_waiting_size", "_turn", "_gate", "_heartbeat", "_hello_timer",
     )  # fmt: skip
 
     def __init__(
@@ -82,7 +83,7 @@ class GatewayProtocol(ChannelHandler):
         self._waiting: list[_Request] = []  # for their turn
         self._turn: _Request | None = None
         self._gate: _Request | None = None  # the latest hello or subscription, until it is answered
-        self._paused = False
+        self._heartbeat: asyncio.TimerHandle | None = None  # while the socket is not read
         self._hello_timer: asyncio.TimerHandle | None = None
 
     # For operations
@@ -162,11 +163,11 @@ class GatewayProtocol(ChannelHandler):
                     self._admit(message, len(text))
                 except HTTPException as error:
                     self.send(wire.encode(wire.Error.of(message.id, error)))
-        elif type(message) is wire.Ping:
+        elif isinstance(message, wire.Ping):
             self.send(_PONG)
         elif not (request := self._open.get(message.id)):
             pass  # it has crossed the end of its stream
-        elif type(message) is wire.Credit:
+        elif isinstance(message, wire.Credit):
             request.operation.allow(message.count)
         else:
             request.operation.cancel()
@@ -225,9 +226,20 @@ class GatewayProtocol(ChannelHandler):
     def _regulate(self) -> None:
         """A client that does not read its answers, or is far ahead of its handlers, is not read either."""
         behind = self._waiting_size > _WAITING_LIMIT or not self.connection.channel.writable
-        if (pause := behind and self._state is not _State.CLOSED) != self._paused:
-            self._paused = pause
-            self._ctx.pause_reading() if pause else self._ctx.resume_reading()
+        pause = behind and self._state is not _State.CLOSED
+        if pause and not self._heartbeat:
+            self._ctx.pause_reading()
+            self._heartbeat = self._ctx.loop.call_later(_HEARTBEAT, self._beat)
+        elif self._heartbeat and not pause:
+            self._heartbeat.cancel()
+            self._heartbeat = None
+            self._ctx.resume_reading()
+
+    def _beat(self) -> None:
+        """The client's pings are not being read, and it must not take the silence for a dead link."""
+        self._heartbeat = self._ctx.loop.call_later(_HEARTBEAT, self._beat)
+        if self.connection.channel.writable:
+            self.send(_PONG)
 
     def _forget_waiting(self) -> None:
         self._open = {id: request for id, request in self._open.items() if request.started}

@@ -32,6 +32,7 @@ class Subscription:
     request: wire.Subscribe
     room: Room
     seat: GuestSeat | None = None  # once the room's handler has joined
+    admitted: bool = False  # whether the handler's latest run has joined
     state_at: str = ""  # where the room stood before its state was read
     confirmed: bool = False  # whether the client has been told that it is subscribed
 
@@ -75,8 +76,8 @@ class Session(Peer):
         if self._expires is not None and self._expires <= time.time():
             raise HTTPException(401, "The credentials have expired.")
 
-    async def welcome(self, hello: wire.Hello) -> dict[str, object]:
-        """The answer to a hello that the connect handler has accepted."""
+    async def welcome(self, hello: wire.Hello, began: float) -> dict[str, object]:
+        """The answer to a hello that the connect handler, which `began` at that time, has accepted."""
         self._greeting = False
         limits = self.request.exchange.service.limits
         welcome: dict[str, object] = {"max_calls": self.directory.max_calls, "max_size": limits.ws_max_size}
@@ -84,6 +85,9 @@ class Session(Peer):
             rooms, name = self.directory.registry.here(), self.directory.inbox_name(self.id)
             self._inbox = Inbox(rooms.open_feed(name, options_for(name, rooms.patterns)), self.protocol)
             cursor = await self._inbox.open(hello.since if hello.user == str(self.id) else None)
+            # The handler may have let the user in just before a ban. On a new connection it decides again.
+            if await self._inbox.has_disconnect_after(began, rooms.backplane):
+                self._expire()
             welcome |= {"user": str(self.id), "cursor": str(cursor)}
         return welcome
 
@@ -91,7 +95,7 @@ class Session(Peer):
         """The client has had its welcome."""
         if self._inbox:
             self._inbox.start()
-        if self._expires is not None and not self.protocol.connection.outcome:
+        if self._expires is not None and not self.protocol.connection.outcome and not self.expired:
             self._expiry = asyncio.get_running_loop().call_later(self._expires - time.time(), self._expire)
 
     def close(self) -> None:
@@ -167,6 +171,7 @@ class Session(Peer):
 
     def since(self, room: str) -> str | None:
         if subscription := self.subscriptions.get(room):
+            subscription.admitted = True
             return subscription.request.since
         raise RuntimeError(
             f"A peer joins only the room that its client has asked for, and not {room!r}. "

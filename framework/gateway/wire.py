@@ -1,6 +1,7 @@
 """The messages of the gateway's wire. A room's events are not here: they travel as the room's envelopes."""
 
-import json
+import re
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import msgspec
@@ -74,19 +75,23 @@ class _Numbered(Struct):
     id: Count
 
 
-FROM_CLIENT: Any = Hello | Call | Subscribe | Unsubscribe | Credit | Cancel | Ping
+_LEADING_ID = re.compile(r'\{"id": ?\d{1,16}(?=,)')
 
-decode = msgspec.json.Decoder(FROM_CLIENT).decode
+decode: Callable[[str], Ask | Credit | Cancel | Ping]
+decode = msgspec.json.Decoder(Hello | Call | Subscribe | Unsubscribe | Credit | Cancel | Ping).decode
 
 
 def id_of(text: str) -> int | None:
     """The id of a message that is wrong in some other way.
 
-    Unlike msgspec, `json` reads past half an emoji, which is what JavaScript's `slice` may leave.
+    If it comes first, it is found even in what cannot be parsed: JSON that is nested too deeply, or that has
+    half an emoji, as JavaScript's `slice` may leave.
     """
     try:
-        return msgspec.convert(json.loads(text), _Numbered).id
-    except (ValueError, RecursionError):
+        return msgspec.json.decode(
+            f"{lead[0]}}}" if (lead := _LEADING_ID.match(text)) else text, type=_Numbered
+        ).id
+    except (msgspec.DecodeError, RecursionError):
         return None
 
 

@@ -35,7 +35,7 @@ POLLERS: dict[str, Callable[[], Poller]] = {"epoll": EpollPoller, "selector": Se
 DEFAULT_POLLER: PollerName = "epoll" if hasattr(select, "epoll") else "selector"
 
 SPIN_LIMIT = 512
-# Without a floor, a loop would poll and flush after every slow task, and lose the gain of doing so in batches.
+# Without a floor, a loop would poll and flush after every slow task, and lose the gain of batches.
 MIN_TASK_BUDGET = 0.005
 MAX_SLEEP = 86400.0
 

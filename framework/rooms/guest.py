@@ -25,7 +25,7 @@ class Guest(ABC):
 
     @abstractmethod
     def since(self, room: str) -> str | None:
-        """Where to go on from. This alone may raise, to refuse the join."""
+        """Where to go on from. Each join asks, even one that changes nothing. Raising refuses it."""
 
     @abstractmethod
     def seated(self, seat: GuestSeat) -> None:

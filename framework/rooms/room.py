@@ -8,7 +8,7 @@ from typing import Any, Literal, overload
 
 import msgspec
 
-from framework.rooms.backplane import options_for
+from framework.rooms.backplane import RoomOptions, options_for
 from framework.rooms.events import encode_data
 from framework.rooms.guest import Guest, GuestSeat
 from framework.rooms.limits import canonical_json, check_name, digest_key
@@ -28,12 +28,12 @@ class Room:
     With "start" or "now", the first event is a `join` with no data, which gives the client a cursor.
     """
 
-    __slots__ = ("name", "_registry", "_options")
+    __slots__ = ("name", "_registry", "_known_options")
 
     def __init__(self, name: str, registry: RoomRegistry) -> None:
         self.name = check_name(name)
         self._registry = registry
-        self._options = options_for(name, registry.patterns)
+        self._known_options: RoomOptions | None = None
 
     def __repr__(self) -> str:
         return f"<Room {self.name!r}>"
@@ -123,6 +123,13 @@ class Room:
         """`async with room.subscribe() as events: async for event in events: ...`"""
         return Subscription(lambda: self._registry.here().open_feed(self.name, self._options), since)
 
+    @property
+    def _options(self) -> RoomOptions:
+        """Looked up at first use, since a handle may be made before a gateway has added its patterns."""
+        if not self._known_options:
+            self._known_options = options_for(self.name, self._registry.patterns)
+        return self._known_options
+
     # These run on the loop that `rooms` belongs to.
 
     async def _join(
@@ -134,12 +141,12 @@ class Room:
         envelope: bool,
         rooms: LoopRooms,
     ) -> None:
-        if rooms.seat(self.name, ws):
-            return
         if isinstance(ws, Guest):
             if since is not None:
                 raise TypeError("A peer's client says where it stands in a room, so join takes no since=.")
             since = ws.since(self.name)
+        if rooms.seat(self.name, ws):
+            return
         feed = rooms.open_feed(self.name, self._options)
         if isinstance(ws, Guest):
             await GuestSeat(feed, ws, member, meta).join(since)

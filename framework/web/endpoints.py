@@ -32,7 +32,7 @@ _NOT_JSON = (str, bytes, Response, NoneType)
 # A client that has only stopped sending may still be reading, so it is given up on only in a queue this slow.
 _PATIENCE = 0.5
 
-_exchange: ContextVar[Exchange] = ContextVar("exchange")  # set for plain `def` handlers
+_exchange: ContextVar[Exchange] = ContextVar("exchange")  # set for a route's plain `def` handler
 
 
 def http_endpoint(route: Route, app: Overridable) -> Endpoint:
@@ -128,8 +128,7 @@ def as_async(handler: Callable[..., Any], limit: Limit | None) -> Callable[..., 
 
     @awaitable
     def run(values: dict[str, Any], queued: float) -> object:
-        exchange = _exchange.get()
-        if exchange.channel.closing or (exchange.input_ended and time.monotonic() - queued > _PATIENCE):
+        if (exchange := _exchange.get(None)) and _is_deserted(exchange, queued):
             count("shed", "client_left")
             raise ClientDisconnect
         result = handler(**values)
@@ -142,3 +141,7 @@ def as_async(handler: Callable[..., Any], limit: Limit | None) -> Callable[..., 
     if is_async(handler):
         return on_loop if limit else handler
     return in_thread
+
+
+def _is_deserted(exchange: Exchange, queued: float) -> bool:
+    return exchange.channel.closing or (exchange.input_ended and time.monotonic() - queued > _PATIENCE)

@@ -62,7 +62,7 @@ async def ticket(peer: Peer, room: Room, id: int) -> Ticket:
     return Ticket(title="Printer", priority=Priority.LOW, parent=None)
 
 
-@live.room("`vault$:{name:path}")
+@live.room("`vault$:{name:path}", events=bytes)
 async def vault(peer: Peer, room: Room, password: str) -> None:
     await room.join(peer)
 

@@ -201,6 +201,7 @@ async def test_rooms_are_denied_by_default(app, live, connect, caplog):
     user = await connect()
     assert await refusal(user.subscribe("ticket:7")) == "403: You may not subscribe to 'ticket:7'."
     assert "'id' is invalid" in await refusal(user.subscribe("ticket:x"))
+    assert "write it as 7" in await refusal(user.subscribe("ticket:007"))
     assert "404" in await refusal(user.subscribe(live.directory.inbox_name("bob")))
     assert "8,192" in await refusal(user.subscribe("x" * 9000))
     assert "402" in await refusal(user.subscribe("late"))
@@ -364,3 +365,65 @@ async def test_observers_see_each_handlers_run_and_its_crash(app, live, connect)
     await refusal((await connect()).call("crash"))
     await until(lambda: len(seen) == 2)
     assert seen == [("call", "connect", Call, "NoneType"), ("call", "crash", Call, "ZeroDivisionError")]
+
+
+async def test_a_handler_that_no_longer_joins_after_a_gap_ends_the_subscription(live, connect):
+    allowed = [False, True]
+
+    @live.room("a")
+    async def room(peer: Peer, room: Room):
+        if allowed.pop():
+            await room.join(peer)
+
+    events = await (await connect()).subscribe("a", since="1.0.5")
+    assert (await anext(events)).type == "gap"
+    assert "403" in await refusal(anext(events))
+
+
+async def test_a_ban_reaches_a_socket_that_was_logging_in(live, connect):
+    banned, runs = [], []
+    live.call("act")(lambda: runs.append(1))
+
+    @live.connect
+    async def log_in(peer: Peer):
+        if banned:
+            raise HTTPException(403, "Banned")
+        banned.append("ann")
+        await live.disconnect("ann")
+        peer.identify("ann")
+
+    async def act():
+        await (await connect()).call("act")
+
+    assert (await refusal(act()), runs) == ("403: Banned", [])
+
+
+async def test_an_early_handle_has_the_gateways_history(app, live, connect):
+    early = app.room("a")
+
+    @live.room("a")
+    async def room(peer: Peer, room: Room):
+        await room.join(peer)
+
+    @live.call(concurrent=True)
+    async def name(peer: Peer):
+        return peer.room("a").name
+
+    user = await connect()
+    await early.publish("kept")
+    events = await user.subscribe("a", since="start")
+    assert (await anext(events)).data == "kept"
+    assert await asyncio.gather(user.call("name"), events.unsubscribe()) == ["a", None]
+
+
+async def test_calls_that_outlive_their_socket_count_as_in_flight(app, live, stack):
+    began, go = threading.Event(), threading.Event()
+    live.call("slow")(lambda: began.set() or go.wait(20))
+    client = stack.enter_context(TestClient(app, max_in_flight=1))
+    async with client.gateway("/live") as user:
+        calling = asyncio.create_task(refusal(user.call("slow")))
+        await until(began.is_set)
+    assert "unknown" in await calling
+    await until(lambda: client.get("/").status_code == 503)
+    go.set()
+    await until(lambda: client.get("/").status_code == 200)

@@ -59,7 +59,7 @@ class Socket:
 
     def ask(self, type, **fields):
         self.last_id += 1
-        self.send(type=type, id=self.last_id, **fields)
+        self.send(id=self.last_id, type=type, **fields)
         return self.last_id
 
     def call(self, name="in turn", **fields):
@@ -146,9 +146,15 @@ def test_unanswered_requests_are_bounded(socket):
 def test_reading_pauses_while_much_waits_for_its_turn(socket):
     first = socket.call()
     socket.call(args={"text": "x" * 2**20})
-    assert not socket.channel.reading
+    socket.channel.advance(2)
+    assert (socket.channel.reading, socket.heard()) == (False, [{"type": "pong"}] * 2)
     socket.finish(first)
-    assert socket.channel.reading
+    assert (socket.channel.reading, socket.channel.pending_timers) == (True, 0)
+
+
+def test_a_request_that_is_nested_too_deeply_costs_only_itself(socket):
+    socket.channel.write_inbound('{"id":2,"type":"call","args":{"a":' + "[" * 100_000)
+    assert [(each["type"], each["status"]) for each in socket.heard()] == [("error", 400)]
 
 
 def test_a_client_that_does_not_read_is_neither_read_nor_served(socket):

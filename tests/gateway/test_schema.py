@@ -20,7 +20,7 @@ const id: number = 7;
 const ticket = await live.subscribe(`ticket:${id}`, { since: "start" }).ready;
 const priority: "low" | "high" | undefined = ticket.state.parent?.priority;
 ticket.on("message", (event) => console.log(event.type === "Said" ? event.text : event.on));
-live.subscribe("`vault$:a:b", { args: { password: "p" } });
+live.subscribe("`vault$:a:b", { args: { password: "p" } }).on("message", (data) => data.byteLength);
 const length: number = await live.call("say", { id, text: "Hello" }, { signal: AbortSignal.timeout(9) });
 const event: schemas.Event = { position: [1, "a"], counts: { a: [null] } };
 (await live.call("größe", { event }))?.position[1].length;

@@ -46,7 +46,9 @@ def _room(offer: dict[str, Any]) -> str:
     name = PLACEHOLDER.sub(placeholder, re.sub(r"[`$\\]", r"\\\g<0>", offer["name"]))
     mark = "" if offer["arguments"]["required"] else "?"
     options = _block(["since?: string;", f"args{mark}: {_type(offer['arguments'])};"])
-    subscription = f"Subscription<{_type(offer['result'])}, {_type(offer['events'])}>"
+    kinds = offer["events"].get("anyOf", [offer["events"]])
+    events = " | ".join("Uint8Array" if "contentEncoding" in each else _type(each) for each in kinds)
+    subscription = f"Subscription<{_type(offer['result'])}, {events}>"
     return f"{_comment(offer)}subscribe(name: `{name}`, options{mark}: {options}): {subscription};"
 
 
