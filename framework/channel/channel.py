@@ -281,6 +281,16 @@ class ChannelPipeline:
     def add_last(self, name: str, handler: ChannelHandler) -> None:
         self.channel.call(lambda: self._insert_after(self.tail._previous, name, handler))
 
+    def fill(self, **handlers: ChannelHandler) -> None:
+        """Give an empty pipeline its first handlers, from its initializer. It is cheaper than adding each."""
+        if self.head._next is not self.tail:
+            raise ValueError(f"Only an empty pipeline can be filled, and this one has {self.names}.")
+        contexts = [self._new_context(name, handler) for name, handler in handlers.items()]
+        self._join(self.head, *contexts, self.tail)
+        for ctx in contexts:
+            if "handler_added" in ctx.handler.overrides:
+                ctx._invoke("handler_added")
+
     def add_before(self, existing: str, name: str, handler: ChannelHandler) -> None:
         self.channel.call(lambda: self._insert_after(self._find(existing)._previous, name, handler))
 

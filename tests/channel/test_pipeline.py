@@ -213,3 +213,16 @@ def test_a_handler_can_be_generic():
 def test_an_embedded_channel_raises_what_its_initializer_raises():
     with pytest.raises(KeyError, match="missing"):
         EmbeddedChannel(lambda pipeline: pipeline.remove("missing"))
+
+
+def test_only_an_empty_pipeline_is_filled():
+    added = []
+
+    class Noting(ChannelHandler):
+        def handler_added(self, ctx):
+            added.append(ctx.name)
+
+    with EmbeddedChannel(lambda pipeline: pipeline.fill(a=Noting(), b=Noting())) as channel:
+        assert channel.pipeline.names == added == ["a", "b"]
+        with pytest.raises(ValueError, match="empty pipeline"):
+            channel.pipeline.fill(c=Noting())

@@ -138,7 +138,7 @@ class Http2Connection(ChannelHandler):
             if not stream.answered:
                 self._count_reset()
         elif kind is events.RemoteSettingsChanged:
-            self._h2.forget_unknown_settings()
+            self._h2.forget_unused_settings()
             self._sender.window_opened(None)
         elif kind is events.SettingsAcknowledged:
             self._knows_limit = True
@@ -171,9 +171,8 @@ class Http2Connection(ChannelHandler):
         def serve(exchange: Exchange) -> None:
             stream.work = self._serve(exchange)
 
-        pipeline.add_last("idle", _NO_TIMER)
-        pipeline.add_last("codec", StreamCodec(stream, fields, service.limits.max_head_size))
-        pipeline.add_last("handler", StreamHandler(service, serve))
+        codec = StreamCodec(stream, fields, service.limits.max_head_size)
+        pipeline.fill(idle=_NO_TIMER, codec=codec, handler=StreamHandler(service, serve))
         for hook in self._hooks:
             hook(pipeline)
 

@@ -16,6 +16,7 @@ from framework.http.limits import Limits
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 DATA, HEADERS, RST_STREAM, SETTINGS, GOAWAY, CONTINUATION = 0, 1, 3, 4, 7, 9
+END_STREAM, END_HEADERS = 0x1, 0x4
 
 MAX_FRAME_SIZE = 16 * 1024  # the protocol's default, which we keep in both directions
 MAX_CONTINUATIONS = 32
@@ -23,7 +24,6 @@ MAX_SETTINGS = 32
 
 _HEADER_SIZE = 9
 _SETTING_SIZE = 6
-_END_HEADERS = 0x4
 _read_header = struct.Struct("!IB").unpack_from
 
 
@@ -82,7 +82,7 @@ class FrameDecoder(Decoder):
             return self._await_rest(ctx, buffer)
         if start:
             self._check_block(end)
-        if (start or kind == HEADERS) and not flags & _END_HEADERS:
+        if (start or kind == HEADERS) and not flags & END_HEADERS:
             self._block_size = end
             return CONTINUE
         self._block_size = self._continuations = 0

@@ -1,35 +1,25 @@
 """h2's state machine, set up for a server and with the parts that a client could inflate bounded."""
 
-from collections.abc import Iterable
-from functools import lru_cache
-from typing import Any
-
 from h2.config import H2Configuration
 from h2.connection import H2Connection
 from h2.errors import ErrorCodes
 from h2.events import Event
 from h2.exceptions import ProtocolError
 from h2.settings import SettingCodes, Settings
-from hpack import Encoder, HPACKError
-from hpack.hpack import encode_integer
-from hpack.table import HeaderTable
+from h2.stream import StreamInputs
+from hpack import HPACKError
 
+from framework.http.http2.encoder import data_frame, head_frames
 from framework.http.http2.frames import PREFACE, RST_STREAM, Violation, header_list_bound
 from framework.http.limits import Limits
+from framework.http.mappings import Fields
 
 STREAM_WINDOW = 256 * 1024  # the most that a stream holds for a handler that is not reading
 CONNECTION_WINDOW = 4 * 1024**2
 
 # h2 would answer one malformed head by ending the connection, so `fields.py` checks and tidies them instead.
-_CONFIG = H2Configuration(
-    client_side=False,
-    validate_inbound_headers=False,
-    normalize_inbound_headers=False,
-    validate_outbound_headers=False,
-    normalize_outbound_headers=False,
-)
+_CONFIG = H2Configuration(client_side=False, validate_inbound_headers=False, normalize_inbound_headers=False)
 _KNOWN_SETTINGS = frozenset(SettingCodes)
-_STATIC_NAMES = {name: index for index, (name, _) in enumerate(HeaderTable.STATIC_TABLE, 1)}
 
 
 class Protocol(H2Connection):
@@ -38,7 +28,7 @@ class Protocol(H2Connection):
     def __init__(self, limits: Limits) -> None:
         super().__init__(_CONFIG)
         self._sweep_at = 0
-        self.encoder = _LiteralEncoder()
+        self._responses: list[bytes] = []  # frames of ours, which `take_output` puts after h2's
         self.decoder.max_header_list_size = header_list_bound(limits)
         self.local_settings = Settings(
             client=False,
@@ -74,8 +64,29 @@ class Protocol(H2Connection):
                 code = ErrorCodes.COMPRESSION_ERROR  # as RFC 9113 section 4.3 requires
             raise Violation(code, f"{type(error).__name__}: {error!s:.100}") from None
 
-    def forget_unknown_settings(self) -> None:
-        """They mean nothing (RFC 9113 section 6.5.2), yet h2 would keep 40 MB of them."""
+    def write_head(self, stream_id: int, fields: Fields, last: bool) -> int:
+        """Returns its size."""
+        self._responses.append(frames := head_frames(stream_id, fields, last))
+        if last:
+            self.streams[stream_id].state_machine.process_input(StreamInputs.SEND_END_STREAM)
+        return len(frames)
+
+    def write_data(self, stream_id: int, data: bytes, last: bool) -> None:
+        """It must fit in a frame, and in `local_flow_control_window`."""
+        self._responses.append(data_frame(stream_id, data, last))
+        stream = self.streams[stream_id]
+        stream.outbound_flow_control_window -= len(data)
+        self.outbound_flow_control_window -= len(data)
+        if last:
+            stream.state_machine.process_input(StreamInputs.SEND_END_STREAM)
+
+    def take_output(self) -> bytes:
+        responses, self._responses = self._responses, []
+        return b"".join([self.data_to_send(), *responses])
+
+    def forget_unused_settings(self) -> None:
+        """h2 would keep every one that it does not know, and every table size that the client has offered."""
+        self.encoder.table_size_changes.clear()
         for code in set(self.remote_settings) - _KNOWN_SETTINGS:
             del self.remote_settings[code]
 
@@ -90,36 +101,3 @@ class Protocol(H2Connection):
             return False
         self.increment_flow_control_window(STREAM_WINDOW - window, stream_id)
         return True
-
-
-class _LiteralEncoder(Encoder):
-    """Writes fields without the dynamic table or Huffman's code, so a head is about as large as in HTTP/1.
-
-    hpack's own encoder lets the client choose the size of that table, and takes quadratic time over a value.
-    """
-
-    _opening = b"\x20"  # sets the table's size to 0, after which no SETTINGS can oblige us to shrink it
-
-    @property
-    def header_table_size(self) -> int:
-        return 0
-
-    @header_table_size.setter
-    def header_table_size(self, value: int) -> None:
-        pass
-
-    def encode(self, headers: Iterable[Any], huffman: bool = True) -> bytes:
-        opening, self._opening = self._opening, b""
-        return opening + b"".join([_name(name) + _length(len(value)) + value for name, value in headers])
-
-
-@lru_cache(maxsize=256)
-def _name(name: bytes) -> bytes:
-    """The start of a literal field without indexing (RFC 7541 section 6.2.2)."""
-    index = _STATIC_NAMES.get(name)
-    return bytes(encode_integer(index, 4)) if index else b"\0" + _length(len(name)) + name
-
-
-@lru_cache(maxsize=256)
-def _length(length: int) -> bytes:
-    return bytes(encode_integer(length, 7))

@@ -62,6 +62,7 @@ class Sender:
         self._ready.pop(stream, None)
         self._parked.pop(stream, None)
         if reset_code is not None:
+            self.write()  # or the reset would overtake the stream's last frames
             self.h2.reset_stream(stream.id, reset_code)
             self.schedule()
         self._on_removed(stream)
@@ -92,8 +93,8 @@ class Sender:
             self._sending = False
 
     def write(self, last: bytes = b"") -> bool:
-        """Pass on what h2 has made, and then `last`. Returns whether there was anything."""
-        if data := self.h2.data_to_send() + last:
+        """Pass on the frames that have been made, and then `last`. Returns whether there was anything."""
+        if data := self.h2.take_output() + last:
             self._ctx.write(data)
         return bool(data)
 

@@ -141,23 +141,22 @@ class Http2Stream(Channel):
     # From the sender
 
     def send_some(self) -> int:
-        """Give h2 the heads and at most one frame of data, and return about how many bytes that is."""
+        """Write the heads and at most one frame of data, and return about how many bytes that is."""
         h2, sent = self._h2, 0
         ending = self.state is ChannelState.CLOSING and self.whole
         heads, self._heads = self._heads, ()
         for fields in heads:
-            h2.send_headers(self.id, fields, end_stream=ending and not self._size and fields is heads[-1])
-            sent += sum([len(value) for _, value in fields])
+            sent += h2.write_head(self.id, fields, last=ending and not self._size and fields is heads[-1])
         if self._size:
             if (room := min(h2.local_flow_control_window(self.id), MAX_FRAME_SIZE)) <= 0:
                 self._wait_for_window()
                 return sent
             data = self._take(room)
-            h2.send_data(self.id, data, end_stream=ending and not self._size)
+            h2.write_data(self.id, data, last=ending and not self._size)
             sent += len(data)
             self.last_write = self.sender.last_data = self.loop.now
         elif ending and not heads:
-            h2.end_stream(self.id)
+            h2.write_data(self.id, b"", last=True)
         if self._size:
             self.sender.wake(self)
         else:

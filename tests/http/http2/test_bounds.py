@@ -172,11 +172,11 @@ def test_a_flood_of_frames_leaves_other_connections_their_turns(connect):
 def test_a_client_cannot_make_h2_remember_much(connect):
     peer = connect()
     for start in range(100, 250, 30):
-        peer.send(settings(dict.fromkeys(range(start, start + 30), 1) | {1: 2**31}))
+        peer.send(settings(dict.fromkeys(range(start, start + 30), 1) | {1: start}))
     for _ in range(20):
         peer.send(b"".join(head(peer.new_id(), fields()) for _ in range(40)))
     h2 = peer.pipeline["streams"]._h2
-    assert (peer[1599].body, len(h2.encoder.header_table.dynamic_entries)) == (b"hello", 0)
+    assert (peer[1599].body, len(h2.encoder.table_size_changes)) == (b"hello", 0)
     assert len(h2.remote_settings) < 10 and len(h2.streams) < 100 and len(h2._closed_streams) <= 512
 
 
