@@ -1,4 +1,4 @@
-"""FileResponse on real sockets, with sendfile and over TLS without it."""
+"""FileResponse on real sockets, with sendfile and without it over TLS and HTTP/2."""
 
 import os
 import random
@@ -36,17 +36,21 @@ def app(file):
     return app
 
 
-@pytest.fixture(params=["http"])
+@pytest.fixture(params=["http", "http2"])
 def client(request, app, serve, stack, tmp_path):
     settings, context = {}, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if request.param == "https":
         authority, settings = trustme.CA(), {"certfile": str(tmp_path / "server.pem")}
         authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(settings["certfile"])
         authority.configure_trust(context)
-    return stack.enter_context(httpx.Client(base_url=serve(app, **settings).url, verify=context))
+    http2 = request.param == "http2"
+    url = serve(app, http2=http2, **settings).url
+    # httpx resets no stream that it leaves, so it must close the connection instead.
+    options = {"http1": False, "http2": True, "limits": httpx.Limits(max_keepalive_connections=0)}
+    return stack.enter_context(httpx.Client(base_url=url, verify=context, **options if http2 else {}))
 
 
-both_ways = pytest.mark.parametrize("client", ["http", "https"], indirect=True)
+every_way = pytest.mark.parametrize("client", ["http", "https", "http2"], indirect=True)
 needs_proc = pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="needs /proc")
 
 
@@ -54,7 +58,7 @@ def is_open(file):
     return any(os.path.realpath(link) == str(file) for link in Path("/proc/self/fd").iterdir())
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize("size", [0, SMALL, LARGE])
 def test_a_file_arrives_whole(client, file, size):
     os.truncate(file, size)
@@ -62,7 +66,7 @@ def test_a_file_arrives_whole(client, file, size):
     assert client.head("/").headers["content-length"] == str(size)
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize("size", [SMALL, LARGE])
 def test_a_range_gives_those_bytes(client, file, size):
     os.truncate(file, size)
@@ -145,7 +149,7 @@ def test_a_download_has_its_name_and_that_names_type(client, name, parameters):
     assert headers["content-type"] == "application/pdf"
 
 
-@both_ways
+@every_way
 def test_a_file_that_shrinks_breaks_the_download_visibly(client, file):
     os.truncate(file, 2**28)
     with client.stream("GET", "/") as response:
@@ -156,7 +160,7 @@ def test_a_file_that_shrinks_breaks_the_download_visibly(client, file):
 
 
 @needs_proc
-@both_ways
+@every_way
 def test_the_file_is_closed_when_the_client_leaves(client, file):
     os.truncate(file, 2**28)
     with client.stream("GET", "/"):

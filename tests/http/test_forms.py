@@ -13,6 +13,8 @@ from framework.testing import TestClient
 from tests.support.input import MULTIPART, URLENCODED, multipart, refusal
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.usefixtures("protocol")
+
 LARGE = random.Random(0).randbytes(3 * 1024**2)
 app = App()
 

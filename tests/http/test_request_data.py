@@ -13,6 +13,8 @@ from framework.http.forms import FormReader
 from framework.http.url import parse_query, unescape
 from tests.support.input import URLENCODED, client_for, refusal
 
+pytestmark = pytest.mark.usefixtures("protocol")
+
 
 def test_a_query_is_read_as_the_standard_library_reads_it():
     rng = random.Random(1)

@@ -18,6 +18,9 @@ from framework import (
 )
 from framework.http.cookies import parse_cookies
 from framework.testing import TestClient
+from tests.support.app_fixtures import http1_only
+
+pytestmark = pytest.mark.usefixtures("protocol")
 
 
 @pytest.fixture
@@ -120,6 +123,7 @@ def test_any_text_stays_the_cookies_value():
         assert (parse_cookies([pair]), attributes) == ({"name": value}, ["Path=/", "SameSite=Lax"])
 
 
+@http1_only
 def test_a_browser_returns_a_cookie_until_it_is_deleted(serve, browser):
     app, value = App(), ' Zoë; "日本" '
 

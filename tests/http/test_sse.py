@@ -12,6 +12,8 @@ import pytest
 from framework import App, EventSourceResponse, HTMLResponse, Request, ServerSentEvent, StreamingResponse
 from framework.testing import TestClient
 
+pytestmark = pytest.mark.usefixtures("protocol")
+
 
 class Cursored:
     def server_sent_event(self):

@@ -185,6 +185,17 @@ class SocketPeer(Http2Peer):
     def send(self, payload, delivery="whole"):
         super().send(data(1, payload) if self._accepted else payload, delivery)
 
+    @property
+    def hung_up(self):
+        return self[1].ended or self[1].reset is not None
+
+    def leftovers(self):
+        """The connection outlives its socket, so this ends it once the server has ended the stream."""
+        if self.hung_up and not self.closing:
+            self.send_frames(data(1, b"", end=True))
+            self.shutdown_input()
+        return super().leftovers()
+
     def send_frames(self, payload):
         super().send(payload)
 

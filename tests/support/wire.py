@@ -104,6 +104,10 @@ class Peer(EmbeddedChannel):
     def send(self, data, delivery="whole"):
         self.write_inbound(*DELIVERIES[delivery](data))
 
+    @property
+    def hung_up(self):
+        return self.closing
+
     def reply(self, method="GET"):
         """The next response, or `None` if nothing has been sent."""
         data = self._unread + self.read_outbound()

@@ -8,11 +8,13 @@ import pytest
 from framework import App, HTTPException, InvalidMessage, WebSocket, WebSocketClosed
 from framework.websocket import Close, Ping, Pong
 from framework.websocket.messages import CLOSE, CONTINUATION, PING, PONG, TEXT
+from tests.support.app_fixtures import http1_only
+from tests.support.http2 import SocketPeer
 from tests.support.wire import CHROME, Peer, close_frame, deflated, frame, handshake, message
 
 
 @pytest.fixture
-def connect(stack, codecs):
+def connect(stack, codecs, protocol):
     """`connect(handler)` gives an open peer, whose `ws` is the handler's end."""
 
     def start(handler, **settings):
@@ -24,8 +26,10 @@ def connect(stack, codecs):
             await ws.accept()
             peer.result = await handler(ws)
 
-        peer = stack.enter_context(Peer(app, codecs=codecs, **settings))
-        return peer.upgrade(handshake())
+        peer = stack.enter_context(
+            (Peer if protocol == "http1" else SocketPeer)(app, codecs=codecs, **settings)
+        )
+        return peer.upgrade(handshake()) if protocol == "http1" else peer.connect()
 
     return start
 
@@ -70,7 +74,7 @@ def test_a_close_is_answered_whatever_the_handler_is_doing(connect, data, outcom
     peer = connect(busy)
     assert peer.ws.close_code is None
     peer.send(data + frame(PING) + b"garbage")
-    assert (peer.received(), peer.closed) == ([outcome], True)
+    assert (peer.received(), peer.hung_up) == ([outcome], True)
     assert Close(peer.ws.close_code, peer.ws.close_reason) == outcome
 
 
@@ -117,7 +121,7 @@ def test_a_close_needs_no_catching_even_in_a_task_group(connect, caplog):
 
 def test_returning_closes_with_1000_and_waits_for_the_answer(connect):
     peer = connect(lambda ws: ws.send("last"))
-    assert (peer.received(), peer.closing) == (["last", Close(1000)], False)
+    assert (peer.received(), peer.hung_up) == (["last", Close(1000)], False)
     peer.send(frame(PING) + message("late") + close_frame(1000))
     assert (peer.read_outbound(), peer.leftovers()) == (b"", {})
 
@@ -245,6 +249,7 @@ def test_a_handler_can_carry_on_after_bad_json(connect, data):
 # Back-pressure
 
 
+@http1_only
 def test_input_waits_in_the_socket_for_a_slow_reader(connect):
     peer, sent = connect(late_reader), [bytes([i]) * 10_000 for i in range(100)]
     peer.send(b"".join(map(message, sent)) + close_frame(1000))
@@ -253,6 +258,7 @@ def test_input_waits_in_the_socket_for_a_slow_reader(connect):
     assert (peer.result, peer.ws.close_code) == (sent, 1000)
 
 
+@http1_only
 def test_empty_messages_fill_the_inbox_too(connect):
     peer = connect(busy)
     peer.send(message("") * 30_000)
@@ -265,7 +271,7 @@ def test_wait_closed_discards_input_so_that_a_close_is_seen(connect):
     assert (peer.received(), peer.leftovers()) == ([Close(4000)], {})
 
 
-def test_send_waits_for_a_slow_client(connect):
+def test_send_waits_for_a_slow_client(connect, protocol):
     async def handler(ws):
         await ws.receive()
         await firehose(ws)
@@ -273,11 +279,12 @@ def test_send_waits_for_a_slow_client(connect):
     peer = connect(handler)
     peer.limit_writes(0)
     peer.send(message("go"))
-    assert peer.ws.sent < 10
+    assert peer.ws.sent < {"http1": 10, "http2": 20}[protocol]  # a stream has a queue of its own
     peer.limit_writes(None)
     assert len(peer.received()) == 100
 
 
+@http1_only
 def test_pongs_do_not_pile_up_for_a_client_that_does_not_read(connect):
     peer = connect(busy)
     peer.limit_writes(0)
@@ -340,7 +347,7 @@ def test_our_own_messages_do_not_count_as_life(connect):
 def test_zero_turns_a_keep_alive_setting_off(connect, setting, pings):
     peer = connect(echo, **{setting: 0})
     peer.advance(201)
-    assert (peer.received(), peer.closing) == ([Ping()] * pings, False)
+    assert (peer.received(), peer.hung_up) == ([Ping()] * pings, False)
 
 
 # Leaving

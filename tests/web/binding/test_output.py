@@ -14,6 +14,8 @@ from framework.http.json import encode_json
 from framework.web.binding.output import limiter
 from tests.support.input import client_for
 
+pytestmark = pytest.mark.usefixtures("protocol")
+
 Item = TypeVar("Item")
 
 

@@ -14,6 +14,8 @@ from framework import App, Body, Cookie, Form, Header, Path, Query, Request, Upl
 from framework.testing import TestClient, WebSocketRefused
 from tests.support.input import MULTIPART, URLENCODED, client_for, multipart, refusal
 
+pytestmark = pytest.mark.usefixtures("protocol")
+
 JSON = {"content-type": "application/json"}
 AN_ID = "12345678-1234-5678-1234-567812345678"
 
