@@ -14,7 +14,6 @@ from framework import App
 from framework.server.errors import StartupError
 from tests.support.command import ROOT
 from tests.support.programs import require
-from tests.support.waiting import wait_for
 
 BODY = random.Random(0).randbytes(1_000_000)
 
@@ -40,6 +39,7 @@ async def file():
 
 @app.get("/work")
 async def work():
+    print("begun")
     await asyncio.sleep(0.02)
     return "done"
 
@@ -121,15 +121,14 @@ def test_without_the_extra_the_error_names_it(serve, monkeypatch):
 
 
 def test_a_reload_under_h2load_answers_every_request_that_was_started(start, spawn):
-    server = start("--http2", "--workers", 2, "--access-log")
+    server = start("--http2", "--workers", 2)
     load = spawn(require("h2load"), "-n1000000", "-c4", "-m10", f"{server.url}/work")
-    server.expect("/work", count=50)
+    server.expect("begun", count=50)
     server.signal(signal.SIGHUP)
-    started, succeeded = map(
-        int, load.expect(r"(\d+) started, \d+ done, (\d+) succeeded", timeout=40).groups()
-    )
-    assert started == succeeded >= 50
-    wait_for(lambda: server.output.count("/work") == started)
+    # h2load's own "started" includes requests that it queued and, having read the GOAWAY, never sent.
+    succeeded = int(load.expect(r"(\d+) succeeded", timeout=40)[1])
+    assert server.output.count("begun") == succeeded >= 50
+    assert "ERROR" not in server.output
 
 
 def test_in_chromium_twenty_event_streams_and_the_chat_share_one_connection(start, browser):
