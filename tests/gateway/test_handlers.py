@@ -1,6 +1,7 @@
 """What a gateway's handlers are given, and what becomes of their results and errors."""
 
 import asyncio
+import threading
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
