@@ -96,14 +96,16 @@ def test_writing_past_the_pipeline_keeps_the_order_however_little_the_socket_tak
     assert channel.read_outbound() == written
 
 
-def test_only_the_first_write_past_the_pipeline_in_a_turn_is_sent_at_once(stack, monkeypatch):
+@pytest.mark.parametrize(("few", "expected"), [(0, [b"a", b"bc"]), (1, [b"abc"])], ids=["large", "small"])
+def test_in_a_large_group_a_turns_first_write_is_sent_at_once(stack, monkeypatch, few, expected):
+    monkeypatch.setattr("framework.channel.group._FEW", few)
     channel = stack.enter_context(EmbeddedChannel(Encoder()))
     channel.advance(1)
     sends = spy(monkeypatch, channel.socket, "send")
     assert [write_encoded(channel, piece) for piece in (b"a", b"b", b"c")] == [[], [], []]
-    assert sends == [(b"a",)]
+    assert [data for (data,) in sends] == expected[:-1]
     turn(channel.loop)
-    assert sends == [(b"a",), (b"bc",)]
+    assert [data for (data,) in sends] == expected
 
 
 def test_flush_sends_at_once(channel):
