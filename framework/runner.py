@@ -21,6 +21,8 @@ from typing import Any, ClassVar, NamedTuple
 
 logger = logging.getLogger("framework.runner")
 
+_Task = asyncio.Task  # nest_asyncio puts a class in its place that `current_task` does not see on Python 3.14
+
 Observer = Callable[["Work"], AsyncGenerator[object, None]]
 
 HANDLER_THREADS = 40  # of each worker, for its plain `def` handlers
@@ -73,7 +75,7 @@ class Runner:
         """Work with a parent must be started from that parent's task, whose context it inherits."""
         loop, context = self.loop, self.context.copy() if work.parent is None else copy_context()
         if loop.get_task_factory() is None:
-            task = asyncio.Task(work.run(), loop=loop, name=work.kind, context=context)
+            task = _Task(work.run(), loop=loop, name=work.kind, context=context)
         else:  # a factory need not take a `context`, but its task copies the current one
             task = context.run(loop.create_task, _run_once_started(work))
         work.task = task

@@ -79,7 +79,6 @@ def sent(annotation, value):
         (Awaitable[User], ANN, PUBLIC),
         (TypeVar("Someone", bound=User), ANN, PUBLIC),
         (list[User | None], [ANN, None], [PUBLIC, None]),
-        (Iterator[User], iter([ANN]), [PUBLIC]),
         (tuple[User, ...], (ANN, ANN), [PUBLIC, PUBLIC]),
         (tuple[int, User], (1, ANN), [1, PUBLIC]),
         (Mapping[str, Sequence[User]], {"a": [ANN]}, {"a": [PUBLIC]}),
@@ -101,6 +100,10 @@ def sent(annotation, value):
 )
 def test_only_declared_fields_are_sent(annotation, value, expected):
     assert sent(annotation, value) == expected
+
+
+def test_an_iterator_is_limited_like_a_list():
+    assert sent(Iterator[User], iter([ANN])) == [PUBLIC]
 
 
 @pytest.mark.parametrize("annotation", [str, dict, Any, None, Response, list[dict[str, int | None]]])
