@@ -33,11 +33,10 @@ def test_all_members_see_one_order_when_all_publish_at_once(cluster):
 def test_rooms_are_separate_whatever_their_names(cluster):
     names = ["a", "A", "a%00b", "a%20b", "%E9%83%A8%E5%B1%8B", "*", "x" * 5000]
     members = [cluster.join(name, member=name) for name in names]
+    assert [member.next() for member in members] == [("join", name) for name in names]
     for name in names:
         cluster.publish(name, name)
-    assert [(member.next(), member.next()) for member in members] == [
-        (("join", name), ("message", name)) for name in names
-    ]
+    assert [member.next() for member in members] == [("message", name) for name in names]
 
 
 def test_without_an_envelope_a_socket_gets_bare_data_and_no_presence(cluster):

@@ -103,6 +103,7 @@ def test_an_end_comes_after_the_last_message_and_late_readers_get_history_first(
     members[0].until("join")
     cursors = cluster.publish("kept:1", "a", "b")
     cluster.call("end", "kept:1")
+    wait_for(lambda: cluster.members("kept:1") == [])
     members.append(cluster.join("kept:1", since=cursors[0]))
     for member in members:
         while member.until("message")["data"] != "b":
@@ -110,15 +111,16 @@ def test_an_end_comes_after_the_last_message_and_late_readers_get_history_first(
         assert member.event() == {"type": "end", "room": "kept:1", "cursor": cursors[1], "data": None}
     assert cluster.join("kept:1").next() == ("end", None)
     assert cluster.call("publish", "kept:1", "c")[0] == 410
-    wait_for(lambda: cluster.members("kept:1") == [])
     assert members[0].worker()  # the socket is still open
 
 
 def test_an_end_finishes_event_streams_and_tells_browsers_not_to_return(cluster):
     with cluster.http.stream("GET", "/rooms/kept:1/events") as response:
+        lines = response.iter_lines()
+        assert "event: join" in lines  # the response's head comes before the stream is in the room
         cluster.publish("kept:1", "last")
         cluster.call("end", "kept:1")
-        live = response.read().decode()
+        live = "\n".join(lines)
     late = cluster.http.get("/rooms/kept:1/events", headers={"last-event-id": "start"}).text
     for text in (live, late):
         assert text.index("data: last") < text.index("event: end") < text.index("retry: 2147483647")
