@@ -9,7 +9,7 @@ MOVED = {
     "framework.channel.context": "framework.channel.channel",
     "framework.channel.handler": "framework.channel.channel",
     "framework.channel.pipeline": "framework.channel.channel",
-    "framework.http.messages": "framework.http.http1.messages",
+    "framework.http.messages": "framework.http.wire.messages",
     "framework.web.compression": "framework.web.middleware.compression",
     "framework.web.cors": "framework.web.middleware.cors",
     "framework.web.markers": "framework.web.binding.markers",

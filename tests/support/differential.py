@@ -2,10 +2,10 @@
 
 from framework.channel import ChannelHandler, EmbeddedChannel
 from framework.http.errors import HTTPException
-from framework.http.http1.messages import END_OF_BODY, RequestHead
 from framework.http.limits import Limits
 from framework.http.responses import Response
 from framework.http.service import Service
+from framework.http.wire.messages import END_OF_BODY, RequestHead
 from framework.server.worker.codecs import load_codecs
 from framework.websocket.codecs.deflate import negotiate
 from framework.websocket.messages import Close, ProtocolError, may_be_sent

@@ -9,7 +9,7 @@ from enum import Enum, auto
 
 from framework.channel.decoder import CONTINUE
 from framework.http.errors import HTTPException
-from framework.http.http1.messages import END_OF_BODY, BodyChunk
+from framework.http.wire.messages import END_OF_BODY, BodyChunk
 
 _TEXT = rb"[^\x00-\x08\x0a-\x1f\x7f]*"
 _SIZE_LINE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;%b)?\r\n" % _TEXT)

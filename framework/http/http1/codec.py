@@ -17,11 +17,12 @@ from framework.channel import ChannelHandlerContext, Decoder
 from framework.channel.decoder import CONTINUE
 from framework.http.errors import HTTPException
 from framework.http.http1.chunked import ChunkedReader
-from framework.http.http1.encoder import StreamEncoder, is_unframed, write_whole
-from framework.http.http1.messages import CHUNKED, END_OF_BODY, BodyChunk, RequestHead
+from framework.http.http1.encoder import is_unframed, start_stream, write_whole
 from framework.http.limits import MAX_HEADERS
 from framework.http.responses import Response
 from framework.http.service import Service
+from framework.http.wire.messages import CHUNKED, END_OF_BODY, BodyChunk, RequestHead
+from framework.http.wire.writer import BodyWriter
 
 _SPARE_LINES = 4  # some clients send a blank line after a body (RFC 9112 section 2.2)
 _FEW_HEADERS = MAX_HEADERS * len(b"a:\r\n")  # so many bytes cannot hold too many
@@ -45,7 +46,7 @@ class HttpCodec(Decoder):
         self._remaining = self._searched = self._blank_lines = 0
         self._chunks: ChunkedReader | None = None
         self._head_timer: TimerHandle | None = None
-        self._stream: StreamEncoder | None = None
+        self._stream: BodyWriter | None = None
 
     @abstractmethod
     def parse_head(self, head: bytes) -> RequestHead:
@@ -160,8 +161,7 @@ class HttpCodec(Decoder):
                 return
             self._decide_keep_alive(request, message)
             if message.streamed:
-                self._stream = StreamEncoder(ctx, request, message)
-                self._stream.write_head(request, message)
+                self._stream = start_stream(ctx, request, message)
                 return
             write_whole(ctx, request, message)
         elif self._stream and isinstance(message, BodyChunk):

@@ -1,235 +1,42 @@
-"""The `handler` stage of an HTTP/1 connection, which makes an `Exchange` of each request.
+"""The `handler` stage of an HTTP/1 connection, with its WebSocket handshake (RFC 6455 section 4.2)."""
 
-    FRESH --a head--> SERVING --the response is over--> IDLE --a head--> SERVING ...
-                         |                               ^
-                         +--> SKIPPING --the body ends---+   if the response is over before the body is
-
-The codec lets one request through at a time. After a 101 this stage is replaced.
-"""
-
-from __future__ import annotations
-
+import base64
+import hashlib
+import re
 from collections.abc import Callable, Mapping
-from enum import Enum, auto
-from typing import Any, ClassVar
 
-from framework.channel import (
-    ChannelEvent,
-    ChannelHandler,
-    ChannelHandlerContext,
-    ChannelPipeline,
-    IdleHandler,
-)
-from framework.channel.outbox import FileRegion
-from framework.http.errors import ClientDisconnect, HTTPException
-from framework.http.exchange import OVER, PENDING, STREAMING, Exchange
-from framework.http.http1.body import RequestBody
-from framework.http.http1.messages import END_OF_BODY, BodyChunk, RequestHead
-from framework.http.http1.upgrade import accepting_headers, check_upgrade
-from framework.http.responses import Response, StreamingResponse, SwitchingProtocols, error_response
-from framework.http.service import GoAway, Service
+from framework.channel import ChannelPipeline
+from framework.http.errors import HTTPException
+from framework.http.responses import Response, SwitchingProtocols
+from framework.http.wire.handler import HttpHandler, PipelineExchange
 
-# How long a connection must be quiet before a worker that is leaving closes it. A request may be on its
-# way, and would be lost; one that arrives in time is answered with `Connection: close`.
-_QUIET_BEFORE_RESTART = 1.0
-_QUIET_BEFORE_SHUTDOWN = 0.1
-# A FIN looks the same from a client that has left and one that has only finished sending. Writing tells
-# them apart, so a response that has nothing to write for this long after a FIN is taken to be unwanted.
-_QUIET_AFTER_FIN = 0.5
+_GUID = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+_KEY = re.compile(r"[A-Za-z0-9+/]{22}==")  # 16 bytes
 
 
-class _State(Enum):
-    FRESH = auto()
-    SERVING = auto()
-    SKIPPING = auto()
-    IDLE = auto()
-
-
-_FRESH, _SERVING, _SKIPPING, _IDLE = _State
-
-
-class HttpConnection(ChannelHandler):
-    __slots__ = ("service", "ctx", "input_ended", "go_away", "_serve", "_exchange", "_body")
-
-    exchange_class: ClassVar[type[Http1Exchange]]  # each stream of HTTP/2 has this stage too, with its own
-
-    def __init__(self, service: Service, serve: Callable[[Exchange], object]) -> None:
-        self.service = service
-        self.input_ended = False
-        self.go_away: GoAway | None = None
-        self._serve = serve
-        self._exchange: Http1Exchange | None = None  # the latest
-        self._body: RequestBody | None = None  # until it has all arrived
-
-    def handler_added(self, ctx: ChannelHandlerContext) -> None:
-        self.ctx = ctx
-
-    def handler_removed(self, ctx: ChannelHandlerContext) -> None:
-        self._exchange = None
-
-    def channel_read(self, ctx: ChannelHandlerContext, message: Any) -> None:
-        if type(message) is RequestHead:
-            if message.length:
-                self._body = RequestBody(ctx, message, self.service.limits.body_timeout)
-            self._exchange = exchange = self.exchange_class(message, self._body, ctx.channel, self.service)
-            exchange.connection = self
-            if self._body is not None:
-                exchange.when_over(self._body.drop)
-            self._serve(exchange)
-        elif self._body and type(message) is BodyChunk and not isinstance(message.data, FileRegion):
-            self._body.feed(message.data)
-        elif self._body and message is END_OF_BODY:
-            self._body.end()
-            self._body = None
-        else:
-            ctx.fire_channel_read(message)
-
-    def exception_caught(self, ctx: ChannelHandlerContext, error: Exception) -> None:
-        if not isinstance(error, HTTPException):
-            ctx.fire_exception_caught(error)
-        elif self._state in (_FRESH, _IDLE):
-            response = error_response(error)
-            response.headers["connection"] = "close"
-            ctx.write(response)
-        elif self._state is _SERVING and self._body:
-            self._body.fail(error)
-        else:
-            ctx.close()  # the request has its response, and must not get a second
-
-    def user_event(self, ctx: ChannelHandlerContext, event: object) -> None:
-        exchange = self._exchange if self._state is _SERVING else None
-        if event is ChannelEvent.IDLE:
-            if not exchange:
-                ctx.channel.linger = False
-                ctx.close()
-            elif exchange.stage is STREAMING and self.input_ended and not ctx.channel.pending_bytes:
-                ctx.close()
-        elif event is ChannelEvent.INPUT_SHUTDOWN:
-            self._end_input()
-            if not exchange:
-                ctx.close()
-            elif exchange.stage is STREAMING:
-                self._set_idle_timeout(_QUIET_AFTER_FIN)
-            else:
-                exchange.check_client()
-        elif isinstance(event, GoAway):
-            self.go_away = event
-            if not event.restart:
-                self._set_idle_timeout(_QUIET_BEFORE_SHUTDOWN)
-            elif self._state is not _FRESH:  # clients retry only on a reused connection
-                self._set_idle_timeout(_QUIET_BEFORE_RESTART)
-            if exchange:
-                exchange.check_client()
-        else:
-            ctx.fire_user_event(event)
-
-    def channel_inactive(self, ctx: ChannelHandlerContext) -> None:
-        self._end_input()
-        if self._exchange:
-            self._exchange.check_client()
-        ctx.fire_channel_inactive()
-
-    def switch(self, response: Response) -> None:
-        if isinstance(response, SwitchingProtocols):
-            response.switch(pipeline := self.ctx.pipeline)
-            if self.go_away:
-                pipeline.head.fire_user_event(self.go_away)
-
-    @property
-    def _state(self) -> _State:
-        if self._exchange is None:
-            return _FRESH
-        if self._exchange.stage is not OVER:
-            return _SERVING
-        return _SKIPPING if self._body else _IDLE
-
-    def _end_input(self) -> None:
-        exchange, service = self._exchange, self.service
-        if exchange and exchange.stage is PENDING and not (self.input_ended or service.counts_all):
-            exchange.occupy()
-        self.input_ended = True
-        if self._body:
-            self._body.fail(ClientDisconnect())
-
-    def _set_idle_timeout(self, seconds: float) -> None:
-        if "idle" in self.ctx.pipeline:
-            self.ctx.pipeline.replace("idle", IdleHandler(seconds))
-
-
-class Http1Exchange(Exchange):
-    __slots__ = ("connection", "_endless")
-
-    body: RequestBody | None
-    connection: HttpConnection
-    _endless: bool  # once it is STREAMING
+class Http1Exchange(PipelineExchange):
+    __slots__ = ()
 
     @property
     def zero_copy(self) -> bool:
         return self.channel.pipeline.writes_unaltered("codec")
 
-    @property
-    def input_ended(self) -> bool:
-        return self.connection.input_ended
-
     def check_upgrade(self) -> None:
-        check_upgrade(self.head)
+        head = self.head
+        if head.method != "GET" or head.version != "1.1" or head.length:
+            raise HTTPException(400, "A WebSocket handshake is an HTTP/1.1 GET request with no body.")
+        if not head.headers.has_token("connection", "upgrade"):
+            raise HTTPException(400, "A WebSocket needs 'Connection: Upgrade'. Does a proxy drop it?")
+        if not _KEY.fullmatch(",".join(head.headers.getlist("sec-websocket-key"))):
+            raise HTTPException(400, "Sec-WebSocket-Key must be sent once, as 16 bytes in base64.")
 
     def acceptance(self, headers: Mapping[str, str], switch: Callable[[ChannelPipeline], None]) -> Response:
-        return SwitchingProtocols({**accepting_headers(self.head), **headers}, switch)
-
-    def flush(self) -> None:
-        self.channel.flush()
-
-    async def wait_writable(self) -> None:
-        if self.stage is STREAMING:
-            await self.channel.wait_writable()
-            self.check_client()
-
-    def check_client(self) -> None:
-        """End the response if the client has left, or if it is endless and the worker is leaving."""
-        if self.stage is STREAMING:
-            if self.channel.closing:
-                self.abort()
-            elif self._endless and self.connection.go_away:
-                self.end()
-        elif self.stage is PENDING and self.watched:
-            if self.channel.closing:
-                self.refuse(ClientDisconnect())
-            elif self.connection.input_ended:
-                self.channel.loop.call_later(_QUIET_AFTER_FIN, self._close_if_unanswered)
-
-    def _close_if_unanswered(self) -> None:
-        if self.stage is PENDING:
-            self.channel.close()
-
-    def _send(self, response: Response) -> None:
-        if response.streamed:
-            endless = isinstance(response, StreamingResponse) and response.endless
-            self._endless = endless and self.head.method == "GET"  # a browser asks for no other again
-            if self.head.version == "1.0":  # which has no chunks, and takes an orderly close for the end
-                self.channel.reset_on_close(True)
-            if self.body is not None:  # which the stream may yet read
-                self.body.invite()
-        if not self.channel.closing:
-            self.connection.ctx.write(response)
-            if response.status_code == 101:
-                self.connection.switch(response)
-                del self.connection  # a WebSocket keeps its exchange for hours
-
-    def _send_piece(self, piece: bytes | FileRegion) -> None:
-        self.connection.ctx.write(BodyChunk(piece))
-
-    def _send_end(self) -> None:
-        if not self.channel.closing:
-            if self.head.version == "1.0":
-                self.channel.reset_on_close(False)
-            self.connection.ctx.write(END_OF_BODY)
-
-    def _cut_short(self) -> None:
-        if self.stage is PENDING:
-            self.channel.abort()
-        else:
-            self.connection.ctx.close()  # the client sees that the body has no end
+        digest = hashlib.sha1(self.head.headers["sec-websocket-key"].encode() + _GUID, usedforsecurity=False)
+        accept = base64.b64encode(digest.digest()).decode()
+        return SwitchingProtocols({"upgrade": "websocket", "sec-websocket-accept": accept, **headers}, switch)
 
 
-HttpConnection.exchange_class = Http1Exchange
+class HttpConnection(HttpHandler):
+    __slots__ = ()
+
+    exchange_class = Http1Exchange

@@ -8,9 +8,10 @@ from math import floor
 from framework.channel import ChannelHandlerContext
 from framework.channel.outbox import FileRegion
 from framework.http.errors import PHRASES
-from framework.http.http1.messages import RequestHead
 from framework.http.mappings import encode_field
 from framework.http.responses import BODILESS, Response, content_type
+from framework.http.wire.messages import RequestHead
+from framework.http.wire.writer import BodyWriter, declared_length
 
 _OURS = frozenset({b"content-length", b"transfer-encoding", b"connection"})
 _JOIN_LIMIT = 16 * 1024  # above this, a gathered write is cheaper than a copy
@@ -53,14 +54,6 @@ def _start_head(request: RequestHead, response: Response) -> bytes:
     return head if request.version == "1.1" else head + b"connection: keep-alive\r\n"
 
 
-def declared_length(response: Response) -> int | None:
-    if response.own_headers is None or (value := response.own_headers.get("content-length")) is None:
-        return None
-    if not value.isdecimal():
-        raise ValueError(f"Content-Length must be a number of bytes, not {value!r}.")
-    return int(value)
-
-
 def is_unframed(response: Response) -> bool:
     """Whether only chunks, or in HTTP/1.0 the end of the connection, can mark where the body ends."""
     return response.streamed and response.status_code not in BODILESS and declared_length(response) is None
@@ -85,47 +78,33 @@ def write_whole(ctx: ChannelHandlerContext, request: RequestHead, response: Resp
         ctx.write(body)
 
 
-class StreamEncoder:
-    """Frames a streamed body: by its declared length, in chunks, or for HTTP/1.0 by closing."""
+def start_stream(ctx: ChannelHandlerContext, request: RequestHead, response: Response) -> BodyWriter:
+    """Write the head. The body is framed by its declared length, in chunks, or for HTTP/1.0 by closing."""
+    length = declared_length(response)
+    if response.status_code in BODILESS:
+        write_whole(ctx, request, response)
+    elif length is not None:
+        ctx.write(_start_head(request, response) + _ending(length))
+    elif request.version != "1.1":
+        ctx.write(_start_head(request, response) + b"\r\n")
+    else:
+        ctx.write(_start_head(request, response) + b"transfer-encoding: chunked\r\n\r\n")
+        if request.method != "HEAD":
+            return _ChunkedWriter(ctx, request, response)
+    return BodyWriter(ctx, request, response)
 
-    __slots__ = ("_ctx", "_remaining", "_chunked", "_silent")
 
-    def __init__(self, ctx: ChannelHandlerContext, request: RequestHead, response: Response) -> None:
-        self._ctx = ctx
-        self._remaining = declared_length(response)
-        self._chunked = self._remaining is None and request.version == "1.1"
-        self._silent = request.method == "HEAD" or response.status_code in BODILESS
-
-    def write_head(self, request: RequestHead, response: Response) -> None:
-        ctx = self._ctx
-        if response.status_code in BODILESS:
-            write_whole(ctx, request, response)
-        elif self._chunked:
-            ctx.write(_start_head(request, response) + b"transfer-encoding: chunked\r\n\r\n")
-        elif self._remaining is not None:
-            ctx.write(_start_head(request, response) + _ending(self._remaining))
-        else:
-            ctx.write(_start_head(request, response) + b"\r\n")
+class _ChunkedWriter(BodyWriter):
+    __slots__ = ()
 
     def write(self, data: bytes | FileRegion) -> None:
-        if self._silent or not data:
+        if not data:  # an empty chunk would end the body
             return
-        if self._remaining is not None:
-            self._remaining -= len(data)
-            if self._remaining < 0:
-                raise ValueError("The response body is longer than its Content-Length.")
-        if not self._chunked:
-            self._ctx.write(data)
-        elif isinstance(data, bytes) and len(data) <= _JOIN_LIMIT:
+        if isinstance(data, bytes) and len(data) <= _JOIN_LIMIT:
             self._ctx.write(b"%x\r\n%b\r\n" % (len(data), data))
         else:
             for piece in (b"%x\r\n" % len(data), data, b"\r\n"):
                 self._ctx.write(piece)
 
     def end(self) -> None:
-        if self._silent:
-            return
-        if self._remaining:
-            raise ValueError(f"The response body ended {self._remaining} bytes short of its Content-Length.")
-        if self._chunked:
-            self._ctx.write(b"0\r\n\r\n")
+        self._ctx.write(b"0\r\n\r\n")

@@ -6,7 +6,7 @@ import h11
 
 from framework.http.errors import HTTPException
 from framework.http.http1.codec import HttpCodec, check_line_endings
-from framework.http.http1.messages import RequestHead
+from framework.http.wire.messages import RequestHead
 
 _CONTROLS = bytes({*range(0x20), 0x7F} - {ord("\t")})
 

@@ -11,8 +11,8 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
 from framework.http.errors import HTTPException
 from framework.http.http1.codec import HttpCodec, check_line_endings
-from framework.http.http1.messages import DECISIVE, RequestHead
 from framework.http.service import Service
+from framework.http.wire.messages import DECISIVE, RequestHead
 
 _MOST_FILLER = 16 * 1024
 _find_decisive = re.compile(rb"\n(%b):[ \t]*+([^\r]*(?<![ \t])|)" % b"|".join(sorted(DECISIVE))).findall

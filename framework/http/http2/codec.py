@@ -1,6 +1,6 @@
 """The stages of one stream. Its `codec` trades in the same messages as HTTP/1's does.
 
-So the `handler` is HTTP/1's too, on a channel that only ever has one request, and its rules for bodies,
+So it has the same `handler`, on a channel that only ever has one request, and its rules for bodies,
 disconnects and drains are written once. A stage of the user's between the two works on both versions.
 """
 
@@ -10,13 +10,13 @@ from typing import Any
 
 from framework.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext, ChannelPipeline
 from framework.http.errors import HTTPException
-from framework.http.http1.connection import Http1Exchange, HttpConnection
-from framework.http.http1.encoder import StreamEncoder
-from framework.http.http1.messages import END_OF_BODY, BodyChunk, RequestHead
 from framework.http.http2.fields import request_head, response_fields, wrong_length
 from framework.http.http2.stream import Http2Stream
 from framework.http.mappings import Fields
 from framework.http.responses import BODILESS, Response, SwitchingProtocols
+from framework.http.wire.handler import HttpHandler, PipelineExchange
+from framework.http.wire.messages import END_OF_BODY, BodyChunk, RequestHead
+from framework.http.wire.writer import BodyWriter
 
 _UNPARSED = RequestHead("GET", "/", "1.0", [])  # what a refusal answers when the head was malformed
 
@@ -24,7 +24,7 @@ _UNPARSED = RequestHead("GET", "/", "1.0", [])  # what a refusal answers when th
 class StreamCodec(ChannelHandler):
     """On the side of the channel it sees the bytes of the two bodies. Heads go to and from the stream."""
 
-    __slots__ = ("_stream", "_fields", "_max_head_size", "_request", "_received", "_encoder")
+    __slots__ = ("_stream", "_fields", "_max_head_size", "_request", "_received", "_writer")
 
     def __init__(self, stream: Http2Stream, fields: Fields, max_head_size: int) -> None:
         self._stream = stream
@@ -32,7 +32,7 @@ class StreamCodec(ChannelHandler):
         self._max_head_size = max_head_size
         self._request = _UNPARSED
         self._received = 0
-        self._encoder: StreamEncoder | None = None
+        self._writer: BodyWriter | None = None
 
     def channel_active(self, ctx: ChannelHandlerContext) -> None:
         ctx.fire_channel_active()
@@ -61,15 +61,15 @@ class StreamCodec(ChannelHandler):
                 stream.whole = message.status_code == 101  # a WebSocket says for itself how it ended
                 return
             if message.streamed:
-                self._encoder = StreamEncoder(ctx, request, message)
+                self._writer = BodyWriter(ctx, request, message)
                 return
             if request.method != "HEAD" and message.status_code not in BODILESS:
                 ctx.write(message.body)
-        elif self._encoder and isinstance(message, BodyChunk):
-            self._encoder.write(message.data)
+        elif self._writer and isinstance(message, BodyChunk):
+            self._writer.write(message.data)
             return
-        elif self._encoder and message is END_OF_BODY:
-            self._encoder.end()
+        elif self._writer and message is END_OF_BODY:
+            self._writer.end()
         else:
             ctx.write(message)
             return
@@ -85,14 +85,10 @@ class StreamCodec(ChannelHandler):
             ctx.fire_channel_read(self._request)
 
 
-class Http2Exchange(Http1Exchange):
+class Http2Exchange(PipelineExchange):
     __slots__ = ()
 
     channel: Http2Stream
-
-    @property
-    def zero_copy(self) -> bool:
-        return False
 
     def check_upgrade(self) -> None:
         if not self.channel.has_body:
@@ -103,7 +99,7 @@ class Http2Exchange(Http1Exchange):
         return SwitchingProtocols(headers, switch)
 
 
-class StreamHandler(HttpConnection):
+class StreamHandler(HttpHandler):
     __slots__ = ()
 
     exchange_class = Http2Exchange

@@ -8,11 +8,11 @@ from math import floor
 from urllib.parse import quote_from_bytes
 
 from framework.http.errors import HTTPException
-from framework.http.http1.encoder import declared_length
-from framework.http.http1.messages import CHUNKED, RequestHead
 from framework.http.limits import MAX_HEADERS
 from framework.http.mappings import Fields, encode_field
 from framework.http.responses import BODILESS, Response, content_type
+from framework.http.wire.messages import CHUNKED, RequestHead
+from framework.http.wire.writer import declared_length
 
 _PSEUDO = frozenset({b":method", b":scheme", b":authority", b":path", b":protocol"})
 _OF_A_CONNECTION = frozenset(

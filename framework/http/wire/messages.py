@@ -1,4 +1,4 @@
-"""What travels between the `codec` and `handler` stages of an HTTP/1 connection.
+"""What travels between the `codec` and `handler` stages, in either version of HTTP.
 
 Inbound: a `RequestHead`, then, if it has a body, any number of `BodyChunk`s and `END_OF_BODY`.
 Outbound: a `Response`, then, if it is streamed, any number of `BodyChunk`s and `END_OF_BODY`.

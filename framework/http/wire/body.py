@@ -4,8 +4,8 @@ import asyncio
 
 from framework.channel import ChannelHandlerContext
 from framework.http.errors import HTTPException, too_large
-from framework.http.http1.messages import RequestHead
 from framework.http.responses import Continue
+from framework.http.wire.messages import RequestHead
 
 _BUFFER_LIMIT = 64 * 1024
 
