@@ -1,5 +1,6 @@
 """Fixtures that start real servers, processes and browsers."""
 
+import asyncio
 from contextlib import ExitStack, closing
 
 import pytest
@@ -64,7 +65,28 @@ def cli(spawn):
     return lambda *arguments, **options: spawn(*FRAMEWORK, *arguments, **options)
 
 
-@pytest.fixture
-def browser():
+@pytest.fixture(scope="session")
+def shared_browser():
+    """Starting Chromium takes longer than most tests that use it.
+
+    Playwright marks a loop of its own as running in this thread, which would stop other tests from
+    running theirs. So the mark stands only while a test has the browser.
+    """
     with chromium() as browser:
+        loop = asyncio.get_running_loop()
+        asyncio._set_running_loop(None)
+        yield browser, loop
+        asyncio._set_running_loop(loop)
+
+
+@pytest.fixture
+def browser(shared_browser):
+    """Headless Chromium, with no page open."""
+    browser, loop = shared_browser
+    asyncio._set_running_loop(loop)
+    try:
         yield browser
+        for context in browser.contexts:
+            context.close()
+    finally:
+        asyncio._set_running_loop(None)

@@ -1,15 +1,6 @@
 import pytest
 
-from tests.support.programs import chromium
-
 DESKTOP = {"width": 1280, "height": 800}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    """One for a whole file, as starting it takes longer than most of these tests."""
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture
@@ -26,6 +17,4 @@ def open_docs(serve, browser):
         return page
 
     yield open_page
-    for context in browser.contexts:
-        context.close()
     assert not problems
