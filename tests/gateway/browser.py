@@ -28,6 +28,7 @@ _SET_UP = """async () => {
     const when = (wanted, then) => live.on("state", (state, error) => state === wanted && then(error));
     queue(live, ["message", "gap"], (end) => when("closed", end));
     live.settled = new Promise((resolve, reject) => (when("open", resolve), when("closed", reject)));
+    live.settled.catch(() => {});  // a refusal can come before the test awaits this
     return live;
   };
   window.subscribe = (live, [name, options]) => {
