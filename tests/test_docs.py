@@ -11,19 +11,39 @@ from tests.support.pages import python_blocks
 
 PAGES = [ROOT / "README.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
+# Each page has a process of its own. It is forked, so that what most pages import is imported once.
+IMPORT_EACH = """
+import gc, os, sys
+import framework.testing
+
+gc.freeze()
+for folder in sys.argv[1:]:
+    if not os.fork():
+        os.chdir(folder)
+        import main
+        print("The page ran.")
+        break
+    if os.wait()[1]:
+        sys.exit(f"The code in {folder} failed.")
+"""
+
 
 def anchors(page):
     headings = re.findall(r"^#+ (.+)$", page.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name)
-def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
+@pytest.mark.timeout(180)
+def test_the_code_of_each_page_runs(tmp_path, monkeypatch):
     monkeypatch.setenv("SECRET_KEY", "only for this test")
-    (tmp_path / "main.py").write_text("\n\n".join(python_blocks(page)))
-    command = [sys.executable, "-W", "error", "-c", "import main"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=50)
+    for page in filter(python_blocks, PAGES):
+        folder = tmp_path / "-".join(page.relative_to(ROOT).parts)
+        folder.mkdir()
+        (folder / "main.py").write_text("\n\n".join(python_blocks(page)))
+    command = [sys.executable, "-W", "error", "-c", IMPORT_EACH, *sorted(tmp_path.iterdir())]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=170)
     assert done.returncode == 0, done.stderr
+    assert done.stdout.count("The page ran.") == len(list(tmp_path.iterdir())) > 0, done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,9 +1,12 @@
-import httpx
 import pytest
 
+from framework.testing import TestClient
 
-def test_the_moved_route_wins_and_fastapi_serves_the_rest(cli):
+
+def test_the_moved_route_wins_and_fastapi_serves_the_rest():
     pytest.importorskip("fastapi")
-    url = cli("run", "examples.mounted_fastapi:app", "--port", 0).url
-    assert httpx.get(f"{url}/users/1").json() == {"id": 1, "served_by": "framework"}
-    assert httpx.get(f"{url}/orders/1").json() == {"id": 1, "served_by": "FastAPI"}
+    from examples.mounted_fastapi import app
+
+    with TestClient(app) as client:
+        assert client.get("/users/1").json() == {"id": 1, "served_by": "framework"}
+        assert client.get("/orders/1").json() == {"id": 1, "served_by": "FastAPI"}

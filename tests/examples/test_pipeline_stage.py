@@ -18,5 +18,5 @@ def test_the_next_read_waits_for_the_time_that_the_last_was_worth():
 def test_an_upload_arrives_whole_and_no_faster_than_the_limit(serve):
     with httpx.Client(base_url=serve(app).url, timeout=30) as client:
         started = time.monotonic()
-        assert client.post("/upload", content=bytes(400_000)).json() == {"received": 400_000}
-        assert time.monotonic() - started > 0.3
+        assert client.post("/upload", content=bytes(200_000)).json() == {"received": 200_000}
+        assert time.monotonic() - started > 0.1

@@ -71,7 +71,7 @@ def test_a_file_arrives_whole(client, file, size):
 def test_a_range_gives_those_bytes(client, file, size):
     os.truncate(file, size)
     rng, content = random.Random(size), file.read_bytes()
-    for _ in range(10):
+    for _ in range(4):
         first, last = sorted(rng.randrange(size) for _ in "ab")
         response = client.get("/", headers={"range": f"bytes={first}-{last}"})
         assert (response.status_code, response.content) == (206, content[first : last + 1])

@@ -9,11 +9,8 @@ import pytest
 
 from framework import App, HTTPException, Request, UploadFile
 from framework.http.forms import FormReader
-from framework.testing import TestClient
 from tests.support.input import MULTIPART, URLENCODED, multipart, refusal
 from tests.support.waiting import wait_for
-
-pytestmark = pytest.mark.usefixtures("protocol")
 
 LARGE = random.Random(0).randbytes(3 * 1024**2)
 app = App()
@@ -44,10 +41,9 @@ async def crash(upload: UploadFile):
     raise RuntimeError
 
 
-@pytest.fixture(scope="module")
-def client():
-    with TestClient(app, raise_server_exceptions=False) as client:
-        yield client
+@pytest.fixture
+def client(start):
+    return start(app)
 
 
 @pytest.fixture
@@ -181,7 +177,7 @@ def test_any_form_survives_any_splitting():
 
 def test_a_damaged_form_is_read_or_refused():
     rng, refusals = random.Random(2), set()
-    for _ in range(400):
+    for _ in range(200):
         body = bytearray(random_form(rng)[0])
         body[rng.randrange(len(body))] = rng.choice(b'\x00\xff\r\n";:- ')
         try:

@@ -11,9 +11,7 @@ from framework import Request
 from framework.http.cookies import parse_cookies
 from framework.http.forms import FormReader
 from framework.http.url import parse_query, unescape
-from tests.support.input import URLENCODED, client_for, refusal
-
-pytestmark = pytest.mark.usefixtures("protocol")
+from tests.support.input import URLENCODED, refusal
 
 
 def test_a_query_is_read_as_the_standard_library_reads_it():
@@ -35,29 +33,29 @@ def test_the_first_of_two_cookies_wins_and_quotes_are_removed():
     assert parse_cookies(['a="x\\073 y";b=', "a=2"]) == {"a": "x; y", "b": ""}
 
 
-def test_json_takes_a_type(stack):
+def test_json_takes_a_type(client_for):
     async def total(request: Request):
         return sum(await request.json(list[int]))
 
-    client = client_for(stack, total)
+    client = client_for(total)
     assert client.post("/", json=[1, 2]).json() == 3
     assert "$[1]" in refusal(client.post("/", json=[1, "2"]))
     assert "empty" in refusal(client.post("/"), 400)
 
 
-def test_url_for_is_absolute(stack):
+def test_url_for_is_absolute(client_for):
     async def link(request: Request):
         return request.url_for("link", name="a b", page=2)
 
-    assert client_for(stack, link, "/{name}").get("/x").text == "http://testserver/a%20b?page=2"
+    assert client_for(link, "/{name}").get("/x").text == "http://testserver/a%20b?page=2"
 
 
-def test_a_session_without_its_middleware_says_what_to_add(stack):
+def test_a_session_without_its_middleware_says_what_to_add(client_for):
     async def show(request: Request):
         return request.session
 
     with pytest.raises(RuntimeError, match="SessionMiddleware"):
-        client_for(stack, show).get("/")
+        client_for(show).get("/")
 
 
 def test_long_text_is_unescaped_as_the_standard_library_does_it():

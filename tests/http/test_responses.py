@@ -17,20 +17,6 @@ from framework import (
     StreamingResponse,
 )
 from framework.http.cookies import parse_cookies
-from framework.testing import TestClient
-from tests.support.app_fixtures import http1_only
-
-pytestmark = pytest.mark.usefixtures("protocol")
-
-
-@pytest.fixture
-def client_for(stack):
-    def start(handler):
-        app = App()
-        app.get("/")(handler)
-        return stack.enter_context(TestClient(app, follow_redirects=False))
-
-    return start
 
 
 def cookie_line(*arguments, **options):
@@ -123,7 +109,6 @@ def test_any_text_stays_the_cookies_value():
         assert (parse_cookies([pair]), attributes) == ({"name": value}, ["Path=/", "SameSite=Lax"])
 
 
-@http1_only
 def test_a_browser_returns_a_cookie_until_it_is_deleted(serve, browser):
     app, value = App(), ' Zoë; "日本" '
 

@@ -12,8 +12,6 @@ import pytest
 from framework import App, EventSourceResponse, HTMLResponse, Request, ServerSentEvent, StreamingResponse
 from framework.testing import TestClient
 
-pytestmark = pytest.mark.usefixtures("protocol")
-
 
 class Cursored:
     def server_sent_event(self):
@@ -26,7 +24,7 @@ def streaming(make, **options):
     return app
 
 
-def test_each_kind_of_item_is_one_event():
+def test_each_kind_of_item_is_one_event(protocol):
     items = ["text", "", {"a": "\n"}, None, ServerSentEvent([1], event="e", id=0, retry=5), Cursored()]
     with TestClient(streaming(lambda: items)) as client:
         response = client.get("/")
@@ -52,7 +50,7 @@ def test_the_other_fields_are_checked(field):
         ServerSentEvent("data", **field)
 
 
-def test_comments_flow_while_the_generator_waits_undisturbed():
+def test_comments_flow_while_the_generator_waits_undisturbed(protocol):
     released = threading.Event()
 
     async def events():
@@ -128,7 +126,7 @@ def test_a_plain_generator_that_is_stuck_does_not_hold_up_a_shutdown(serve):
     assert closed.wait(10)
 
 
-def test_comments_pass_through_middleware_that_transforms_the_body():
+def test_comments_pass_through_middleware_that_transforms_the_body(protocol):
     async def events():
         yield "first"
         await asyncio.Future()
@@ -150,6 +148,6 @@ def test_comments_pass_through_middleware_that_transforms_the_body():
         assert set(islice(filter(None, response.iter_lines()), 20)) == {"DATA: FIRST", ": KEEP-ALIVE"}
 
 
-def test_each_line_of_a_file_is_an_event():
+def test_each_line_of_a_file_is_an_event(protocol):
     with TestClient(streaming(lambda: io.StringIO("a\nb"))) as client:
         assert client.get("/").text == "data: a\ndata: \n\ndata: b\n\n"

@@ -5,8 +5,10 @@ from contextlib import suppress
 
 import httpx
 import pytest
+from websockets.exceptions import ConnectionClosedError
 from websockets.sync.client import connect
 
+SECRETS = {"authorization": "Bearer abc", "cookie": "id=abc"}
 APP = """
 import json, os, fastapi, sentry_sdk
 from framework import App, BackgroundTasks, HTTPException, StreamingResponse, WebSocket
@@ -60,9 +62,11 @@ def test_each_crash_is_one_event_with_its_own_scope(cli, tmp_path, logs):
     server = cli("run", "main:app", "--port", 0, cwd=tmp_path, env={"LOGS": logs})
     for path in ("/plain/ann?token=abc", "/refuse", "/stream", "/later", "/inner/mounted"):
         with suppress(httpx.RemoteProtocolError):
-            httpx.get(server.url + path, headers={"authorization": "Bearer abc", "cookie": "id=abc"})
+            httpx.get(server.url + path, headers=SECRETS, verify=False, timeout=20)
     with connect(server.ws_url + "/ws") as ws:
         ws.send("socket")
+        with pytest.raises(ConnectionClosedError):
+            ws.recv(20)
     server.process.terminate()
     assert server.wait() == 0
     assert "The observer" not in server.output

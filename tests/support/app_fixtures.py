@@ -17,3 +17,15 @@ def start(stack, protocol):
     """`start(app)` gives a client that shows what a real one would see: redirects, and 500s."""
     defaults = {"follow_redirects": False, "raise_server_exceptions": False}
     return lambda app, **options: stack.enter_context(TestClient(app, **defaults | options))
+
+
+@pytest.fixture
+def client_for(start):
+    """`client_for(handler)` gives a client of an app that serves it for GET and POST. A crash is raised."""
+
+    def make(handler, path="/"):
+        app = App()
+        app.route(path, ["GET", "POST"])(handler)
+        return start(app, raise_server_exceptions=True)
+
+    return make

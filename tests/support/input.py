@@ -1,17 +1,7 @@
-"""Serving one handler, and forms written byte by byte."""
-
-from framework import App
-from framework.testing import TestClient
+"""Forms written byte by byte, and refusals."""
 
 MULTIPART = {"content-type": "multipart/form-data; boundary=cut"}
 URLENCODED = {"content-type": "application/x-www-form-urlencoded"}
-
-
-def client_for(stack, handler, path="/"):
-    """A client of an app that serves `handler` for GET and POST."""
-    app = App()
-    app.route(path, ["GET", "POST"])(handler)
-    return stack.enter_context(TestClient(app))
 
 
 def multipart(*parts, boundary=b"cut"):

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 import framework
-from framework.testing import AsyncTestClient
+from framework.testing import TestClient
 
 fastapi = pytest.importorskip("fastapi")
 
@@ -21,18 +21,19 @@ def answers(declare, requests, path="/"):
     theirs.post(path)(declare(fastapi))
     ours.post(path)(declare(framework))
 
-    async def ask(client):
-        async with client:
-            return [_answer(await client.post(**{"url": "/"} | each)) for each in requests]
+    async def ask_theirs(requests):
+        send = httpx.ASGITransport(theirs, raise_app_exceptions=False).handle_async_request
+        responses = [await send(each) for each in requests]
+        for each in responses:
+            await each.aread()
+        return responses
 
-    transport = httpx.ASGITransport(theirs, raise_app_exceptions=False)
-    return list(
-        zip(
-            asyncio.run(ask(httpx.AsyncClient(transport=transport, base_url="http://test"))),
-            asyncio.run(ask(AsyncTestClient(ours, raise_server_exceptions=False))),
-            strict=True,
-        )
-    )
+    with TestClient(ours, raise_server_exceptions=False) as client:
+        built = [client.build_request("POST", **{"url": "/"} | each) for each in requests]
+        for each in built:
+            each.read()  # so that it can be sent twice
+        pairs = zip(asyncio.run(ask_theirs(built)), map(client.send, built), strict=True)
+        return [(_answer(one), _answer(other)) for one, other in pairs]
 
 
 def differences(declare, requests, path="/"):

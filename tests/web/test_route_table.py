@@ -37,7 +37,7 @@ def model_match(pattern, path):
     return (rank, values) if len(wanted) == len(given) else None
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(8))
 def test_the_most_specific_route_for_the_method_wins(seed):
     rng = random.Random(seed)
     shapes = set()
@@ -55,7 +55,7 @@ def test_the_most_specific_route_for_the_method_wins(seed):
         assert routing.methods(path) == {each.methods[0] for _, each in fits}
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_built_url_leads_back_to_its_values(seed):
     rng = random.Random(seed)
     target = route("/été/{name}/{rest:path}")

@@ -16,7 +16,7 @@ import pytest
 
 from framework import App, Bearer, Depends, Form, Header, HTTPException, Request, Router, WebSocket
 from framework.testing import WebSocketRefused
-from tests.support.input import client_for, refusal
+from tests.support.input import refusal
 
 
 def plain(n: int):
@@ -75,8 +75,8 @@ def taking(dependency):
         *[contextmanager(generator), asynccontextmanager(async_generator)],
     ],
 )
-def test_any_callable_is_a_dependency_with_parameters_of_its_own(stack, dependency):
-    client = client_for(stack, taking(dependency))
+def test_any_callable_is_a_dependency_with_parameters_of_its_own(client_for, dependency):
+    client = client_for(taking(dependency))
     assert client.get("/?n=1").json() == [1]
     assert "query parameter 'n'" in refusal(client.get("/?n=x&value=forged"))
 
@@ -88,17 +88,17 @@ class Paging:
     tags: list[str] = field(default_factory=list)
 
 
-def test_a_class_needs_naming_only_once(stack):
+def test_a_class_needs_naming_only_once(client_for):
     async def show(paging: Annotated[Paging, Depends()], same: Paging = Depends()):
         return [paging, paging is same]
 
-    response = client_for(stack, show, "/{team}").get("/red", headers={"x-size": "5"})
+    response = client_for(show, "/{team}").get("/red", headers={"x-size": "5"})
     assert response.json() == [{"team": "red", "x_size": 5, "tags": []}, True]
 
 
-def test_a_plain_def_runs_off_the_loop(stack):
+def test_a_plain_def_runs_off_the_loop(client_for):
     with pytest.raises(RuntimeError, match="no running event loop"):
-        client_for(stack, taking(lambda: asyncio.get_running_loop())).get("/")
+        client_for(taking(lambda: asyncio.get_running_loop())).get("/")
 
 
 def test_in_any_graph_each_dependency_runs_once_a_request_and_after_what_it_needs(app, start):
@@ -122,7 +122,7 @@ def test_in_any_graph_each_dependency_runs_once_a_request_and_after_what_it_need
     assert calls == [*range(1, 60), *range(-59, 0)] * 2
 
 
-def test_the_cache_can_be_declined(stack):
+def test_the_cache_can_be_declined(client_for):
     count = iter(range(9))
 
     async def fresh():
@@ -131,7 +131,7 @@ def test_the_cache_can_be_declined(stack):
     async def show(a=Depends(fresh), b=Depends(fresh, use_cache=False), c=Depends(fresh)):
         return [a, b, c]
 
-    assert client_for(stack, show).get("/").json() == [0, 1, 0]
+    assert client_for(show).get("/").json() == [0, 1, 0]
 
 
 def test_lists_of_dependencies_run_from_the_outside_in(start, tmp_path):
@@ -164,11 +164,11 @@ class Note:
     text: str
 
 
-def test_a_guard_answers_before_input_is_checked_and_cannot_be_forged(stack):
+def test_a_guard_answers_before_input_is_checked_and_cannot_be_forged(client_for):
     async def create(n: int, note: Note, user: User):
         return user
 
-    client = client_for(stack, create)
+    client = client_for(create)
     for header in ("", "Bearer", "Basic s3cret", "s3cret"):
         response = client.post("/?user=admin&token=s3cret", content="{", headers={"authorization": header})
         assert (response.status_code, response.headers["www-authenticate"]) == (401, "Bearer")
@@ -176,17 +176,17 @@ def test_a_guard_answers_before_input_is_checked_and_cannot_be_forged(stack):
     assert client.post("/?n=1", json={"text": ""}, headers={"authorization": "bEARER  s3cret"}).text == "ann"
 
 
-def test_a_token_may_be_optional_and_is_never_repeated_in_a_refusal(stack):
+def test_a_token_may_be_optional_and_is_never_repeated_in_a_refusal(client_for):
     async def show(token: Annotated[UUID | None, Bearer()] = None):
         return [token]
 
-    client = client_for(stack, show)
+    client = client_for(show)
     assert client.get("/").json() == [None]
     assert client.get("/", headers={"authorization": f"Bearer {UUID(int=1)}"}).json() == [str(UUID(int=1))]
     assert "s3cret" not in refusal(client.get("/", headers={"authorization": "Bearer s3cret"}), 401)
 
 
-def test_functions_share_a_body_or_a_form(stack):
+def test_functions_share_a_body_or_a_form(client_for):
     def size(raw: bytes, request: Request):
         return len(raw)
 
@@ -202,8 +202,8 @@ def test_functions_share_a_body_or_a_form(stack):
     async def save(name: Annotated[str, Form()], csrf=Depends(csrf)):
         return [name, csrf]
 
-    assert client_for(stack, create).post("/", content='{"text":"a"}').json() == [{"text": "a"}, 12, "a"]
-    assert client_for(stack, save).post("/", data={"name": "a", "csrf": "b"}).json() == ["a", "b"]
+    assert client_for(create).post("/", content='{"text":"a"}').json() == [{"text": "a"}, 12, "a"]
+    assert client_for(save).post("/", data={"name": "a", "csrf": "b"}).json() == ["a", "b"]
 
 
 def test_a_websocket_has_dependencies_that_may_refuse_it(app, start):

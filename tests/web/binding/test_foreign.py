@@ -6,7 +6,6 @@ from typing import Annotated
 import pytest
 
 from framework import App, Bearer, Depends, Header, Query, Router, WebSocket
-from tests.support.input import client_for
 
 annotated_types = pytest.importorskip("annotated_types")
 fastapi = pytest.importorskip("fastapi")
@@ -87,7 +86,7 @@ def test_a_class_of_fastapis_names_ours(annotation, ours):
         App().post("/")(handler_of(annotation))
 
 
-def test_other_libraries_notes_are_harmless(stack):
+def test_other_libraries_notes_are_harmless(client_for):
     @dataclass
     class Unit:  # which has no hash
         name: str
@@ -98,7 +97,7 @@ def test_other_libraries_notes_are_harmless(stack):
     ):
         return [n, m]
 
-    assert client_for(stack, show).get("/?n=1&m=2").json() == [1, [2]]
+    assert client_for(show).get("/?n=1&m=2").json() == [1, [2]]
 
 
 @dataclass

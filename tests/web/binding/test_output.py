@@ -12,9 +12,6 @@ import pytest
 from framework import JSONResponse, Response
 from framework.http.json import encode_json
 from framework.web.binding.output import limiter
-from tests.support.input import client_for
-
-pytestmark = pytest.mark.usefixtures("protocol")
 
 Item = TypeVar("Item")
 
@@ -128,15 +125,15 @@ def test_a_missing_field_is_named():
         sent(User, {})
 
 
-def test_handlers_of_both_kinds_are_limited_and_responses_are_not(stack):
+def test_handlers_of_both_kinds_are_limited_and_responses_are_not(client_for):
     def plain() -> User:
         return ANN
 
     async def either(whole: bool = False) -> User | None:
         return JSONResponse(ANN) if whole else ANN
 
-    assert client_for(stack, plain).get("/").json() == PUBLIC
-    client = client_for(stack, either)
+    assert client_for(plain).get("/").json() == PUBLIC
+    client = client_for(either)
     assert client.get("/").json() == PUBLIC
     assert "password" in client.get("/?whole=1").json()
 

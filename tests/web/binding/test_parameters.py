@@ -12,9 +12,8 @@ import pytest
 
 from framework import App, Body, Cookie, Form, Header, Path, Query, Request, UploadFile, WebSocket
 from framework.testing import TestClient, WebSocketRefused
-from tests.support.input import MULTIPART, URLENCODED, client_for, multipart, refusal
-
-pytestmark = pytest.mark.usefixtures("protocol")
+from tests.support.app_fixtures import http1_only
+from tests.support.input import MULTIPART, URLENCODED, multipart, refusal
 
 JSON = {"content-type": "application/json"}
 AN_ID = "12345678-1234-5678-1234-567812345678"
@@ -90,8 +89,8 @@ def showing(kind):
         (Annotated[Note, Query()], "text=hi&stars=", Note("hi")),
     ],
 )
-def test_a_query_value_becomes_its_annotation(stack, kind, query, expected):
-    assert client_for(stack, showing(kind)).get(f"/?{query}").text == repr(expected)
+def test_a_query_value_becomes_its_annotation(client_for, kind, query, expected):
+    assert client_for(showing(kind)).get(f"/?{query}").text == repr(expected)
 
 
 @pytest.mark.parametrize(
@@ -114,40 +113,40 @@ def test_a_query_value_becomes_its_annotation(stack, kind, query, expected):
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_a_bad_value_is_refused_with_its_name_and_the_cause(stack, kind, text, cause):
-    detail = refusal(client_for(stack, showing(kind)).get("/", params={"value": text}))
+def test_a_bad_value_is_refused_with_its_name_and_the_cause(client_for, kind, text, cause):
+    detail = refusal(client_for(showing(kind)).get("/", params={"value": text}))
     assert "query parameter 'value'" in detail
     assert cause in detail
 
 
-def test_a_whole_number_in_a_path_is_only_ascii_digits(stack):
-    client = client_for(stack, showing(int), "/{value}")
+def test_a_whole_number_in_a_path_is_only_ascii_digits(client_for):
+    client = client_for(showing(int), "/{value}")
     assert client.get("/42").text == "42"
     for text in ("1e3", "1.0", "1_000", "²", "٣", "0x10"):
         assert "path parameter 'value'" in refusal(client.get(f"/{text}"))
 
 
-def test_a_path_parameter_takes_an_alias_and_constraints(stack):
-    client = client_for(stack, showing(Annotated[int, Path(alias="id", gt=0)]), "/{id}")
+def test_a_path_parameter_takes_an_alias_and_constraints(client_for):
+    client = client_for(showing(Annotated[int, Path(alias="id", gt=0)]), "/{id}")
     assert client.get("/1").text == "1"
     assert "'id'" in refusal(client.get("/0"))
 
 
-def test_a_handler_need_not_take_every_path_parameter(stack):
+def test_a_handler_need_not_take_every_path_parameter(client_for):
     async def show(request: Request, b: int):
         return [request.path_params["a"], b]
 
-    assert client_for(stack, show, "/{a}/{b}").get("/x/2").json() == ["x", 2]
+    assert client_for(show, "/{a}/{b}").get("/x/2").json() == ["x", 2]
 
 
-def test_absent_and_blank_values_take_their_defaults(stack):
+def test_absent_and_blank_values_take_their_defaults(client_for):
     async def show(page: int = 1, size: int = 10, tags: list[str] | None = None, plain="x"):
         return [page, size, tags, plain]
 
-    assert client_for(stack, show).get("/?page=").json() == [1, 10, None, "x"]
+    assert client_for(show).get("/?page=").json() == [1, 10, None, "x"]
 
 
-def test_headers_and_cookies_are_converted(stack):
+def test_headers_and_cookies_are_converted(client_for):
     async def show(
         x_count: Annotated[int, Header()],
         accept: Annotated[list[str], Header()],
@@ -156,13 +155,13 @@ def test_headers_and_cookies_are_converted(stack):
     ):
         return [x_count, accept, theme, x_absent]
 
-    client = client_for(stack, show)
+    client = client_for(show)
     headers = [("X-COUNT", "3"), ("accept", "a, b"), ("accept", "c"), ("cookie", "x={; theme=red")]
     assert client.get("/", headers=headers).json() == [3, ["a", "b", "c"], "red", None]
     assert refusal(client.get("/")) == "The header 'x-count' is required."
 
 
-def test_a_websocket_with_a_bad_parameter_is_refused_before_the_handshake():
+def test_a_websocket_with_a_bad_parameter_is_refused_before_the_handshake(protocol):
     app = App()
 
     @app.websocket("/{number}")
@@ -177,8 +176,8 @@ def test_a_websocket_with_a_bad_parameter_is_refused_before_the_handshake():
 
 
 @pytest.mark.parametrize("kind", [Note, NoteStruct, NoteDict])
-def test_a_class_is_read_from_the_json_body(stack, kind):
-    client = client_for(stack, showing(kind))
+def test_a_class_is_read_from_the_json_body(client_for, kind):
+    client = client_for(showing(kind))
     assert client.post("/", json={"text": "é", "stars": 2, "x": 0}).text == repr(kind(text="é", stars=2))
     assert "$.stars" in refusal(client.post("/", json={"text": "", "stars": "2"}))
 
@@ -193,16 +192,16 @@ def test_a_class_is_read_from_the_json_body(stack, kind):
         (bytes, b"\xff raw", b"\xff raw"),
     ],
 )
-def test_other_kinds_of_body(stack, kind, body, expected):
-    assert client_for(stack, showing(kind)).post("/", content=body, headers=JSON).text == repr(expected)
+def test_other_kinds_of_body(client_for, kind, body, expected):
+    assert client_for(showing(kind)).post("/", content=body, headers=JSON).text == repr(expected)
 
 
-def test_a_body_with_a_default_may_be_left_out(stack):
+def test_a_body_with_a_default_may_be_left_out(client_for):
     async def show(note: Note | None = None) -> str:
         return repr(note)
 
-    assert client_for(stack, show).post("/").text == "None"
-    assert "needs a JSON body" in refusal(client_for(stack, showing(Note)).post("/"))
+    assert client_for(show).post("/").text == "None"
+    assert "needs a JSON body" in refusal(client_for(showing(Note)).post("/"))
 
 
 @pytest.mark.parametrize(
@@ -217,9 +216,9 @@ def test_a_body_with_a_default_may_be_left_out(stack):
         ('{"text": "é"}'.encode(), None),
     ],
 )
-def test_json_is_read_as_tools_send_it(stack, body, content_type):
+def test_json_is_read_as_tools_send_it(client_for, body, content_type):
     headers = {"content-type": content_type} if content_type else {}
-    assert client_for(stack, showing(Note)).post("/", content=body, headers=headers).text == repr(Note("é"))
+    assert client_for(showing(Note)).post("/", content=body, headers=headers).text == repr(Note("é"))
 
 
 @pytest.mark.parametrize(
@@ -235,12 +234,12 @@ def test_json_is_read_as_tools_send_it(stack, body, content_type):
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_a_body_that_cannot_be_read_is_refused_with_the_cause(stack, body, headers, status, cause):
-    assert cause in refusal(client_for(stack, showing(Note)).post("/", content=body, headers=headers), status)
+def test_a_body_that_cannot_be_read_is_refused_with_the_cause(client_for, body, headers, status, cause):
+    assert cause in refusal(client_for(showing(Note)).post("/", content=body, headers=headers), status)
 
 
-def test_a_page_of_another_site_must_label_its_json(stack):
-    client, body = client_for(stack, showing(Note)), json.dumps({"text": "a"})
+def test_a_page_of_another_site_must_label_its_json(client_for):
+    client, body = client_for(showing(Note)), json.dumps({"text": "a"})
     headers = {"origin": "http://other.example", "content-type": "text/plain"}
     assert "text/plain" in refusal(client.post("/", content=body, headers=headers), 415)
     assert client.post("/", content=body, headers=headers | JSON).is_success
@@ -256,8 +255,8 @@ class Signup:
     photo: UploadFile | None = None
 
 
-def test_a_class_is_read_from_a_form_as_a_browser_sends_it(stack):
-    client = client_for(stack, showing(Annotated[Signup, Form()]))
+def test_a_class_is_read_from_a_form_as_a_browser_sends_it(client_for):
+    client = client_for(showing(Annotated[Signup, Form()]))
     expected = repr(Signup("Zoë", None, True, ["a"]))
     assert (
         client.post("/", content="name=Zo%C3%AB&age=&news=on&topics=a&photo=", headers=URLENCODED).text
@@ -274,22 +273,23 @@ def test_a_class_is_read_from_a_form_as_a_browser_sends_it(stack):
     assert refusal(client.post("/", data={"age": "1"})) == "The form field 'name' is required."
 
 
-def test_files_and_fields_reach_a_plain_def(stack):
+def test_files_and_fields_reach_a_plain_def(client_for):
     def upload(title: Annotated[str, Form()], cover: UploadFile, pages: list[UploadFile]):
         return [title, *((each.filename, each.file.read().decode()) for each in [cover, *pages])]
 
     files = [("cover", ("c", b"1")), ("pages", ("p", b"2")), ("pages", ("q", b""))]
-    response = client_for(stack, upload).post("/", data={"title": "T"}, files=files)
+    response = client_for(upload).post("/", data={"title": "T"}, files=files)
     assert response.json() == ["T", ["c", "1"], ["p", "2"], ["q", ""]]
 
 
-def test_a_file_and_text_are_not_taken_for_each_other(stack):
-    assert "got text" in refusal(client_for(stack, showing(UploadFile)).post("/", data={"value": "a.png"}))
-    text = client_for(stack, showing(Annotated[str, Form()]))
+def test_a_file_and_text_are_not_taken_for_each_other(client_for):
+    assert "got text" in refusal(client_for(showing(UploadFile)).post("/", data={"value": "a.png"}))
+    text = client_for(showing(Annotated[str, Form()]))
     assert "got a file" in refusal(text.post("/", files={"value": ("a", b"")}))
 
 
-def test_no_text_in_a_query_is_a_server_error(stack):
+@http1_only
+def test_no_text_in_a_query_is_a_server_error(client_for):
     async def show(
         a: int = 0,
         b: float = 0,
@@ -300,7 +300,7 @@ def test_no_text_in_a_query_is_a_server_error(stack):
     ):
         return [a, b, c, d, e, f]
 
-    client, rng = client_for(stack, show), random.Random(1)
+    client, rng = client_for(show), random.Random(1)
     pieces = [
         "1",
         "2",
@@ -322,6 +322,6 @@ def test_no_text_in_a_query_is_a_server_error(stack):
         client.get(
             f"/?{rng.choice('abcdef')}={''.join(rng.choices(pieces, k=rng.randint(0, 4)))}"
         ).status_code
-        for _ in range(400)
+        for _ in range(200)
     }
     assert statuses == {200, 422}

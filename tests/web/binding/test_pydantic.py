@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from framework import App, Depends, Form, JSONResponse, Query
-from tests.support.input import client_for, refusal
+from tests.support.input import refusal
 
 pydantic = pytest.importorskip("pydantic")
 
@@ -28,11 +28,11 @@ class Team:
     members: list[User]
 
 
-def test_a_model_is_validated_and_its_subclass_limited(stack):
+def test_a_model_is_validated_and_its_subclass_limited(client_for):
     async def create(account: Account) -> User:
         return account
 
-    client = client_for(stack, create)
+    client = client_for(create)
     assert client.post("/", json={"fullName": "Ann", "password": "x"}).json() == {
         "fullName": "Ann",
         "age": None,
@@ -43,28 +43,28 @@ def test_a_model_is_validated_and_its_subclass_limited(stack):
     refusal(client.post("/", content="{", headers={"content-type": "application/json"}), 400)
 
 
-def test_models_work_inside_other_classes(stack):
+def test_models_work_inside_other_classes(client_for):
     async def grow(team: Team) -> Team:
         return Team([*team.members, Account(fullName="Bo", password="x"), SimpleNamespace(full_name="Cy")])
 
-    client = client_for(stack, grow)
+    client = client_for(grow)
     members = client.post("/", json={"members": [{"fullName": "Ann"}]}).json()["members"]
     assert members == [{"fullName": name, "age": None} for name in ("Ann", "Bo", "Cy")]
     assert "members[0]" in refusal(client.post("/", json={"members": [{}]}))
 
 
-def test_a_model_is_read_from_a_form(stack):
+def test_a_model_is_read_from_a_form(client_for):
     async def create(user: Annotated[User, Form()]):
         return user
 
-    assert client_for(stack, create).post("/", data={"fullName": "Ann", "age": ""}).json()["age"] is None
+    assert client_for(create).post("/", data={"fullName": "Ann", "age": ""}).json()["age"] is None
 
 
-def test_pydantic_types_and_constraints_apply_to_a_query(stack):
+def test_pydantic_types_and_constraints_apply_to_a_query(client_for):
     async def show(count: pydantic.PositiveInt, price: Annotated[Decimal, pydantic.Field(lt=5)]):
         return [count, price]
 
-    client = client_for(stack, show)
+    client = client_for(show)
     assert client.get("/?count=1&price=1.10").json() == [1, "1.10"]
     assert "greater than 0" in refusal(client.get("/?count=0&price=1"))
     assert "less than 5" in refusal(client.get("/?count=1&price=5"))
@@ -101,11 +101,11 @@ class Strict(pydantic.BaseModel, strict=True, extra="forbid"):
     size: Literal[10, 20] = 10
 
 
-def test_a_strict_model_takes_the_text_of_its_types_and_nothing_looser(stack):
+def test_a_strict_model_takes_the_text_of_its_types_and_nothing_looser(client_for):
     async def show(given: Annotated[Strict, Query()]):
         return given
 
-    client = client_for(stack, show)
+    client = client_for(show)
     assert client.get("/?day=2024-01-02&n=3&size=20").json() == {"day": "2024-01-02", "n": 3, "size": 20}
     assert "'n' is invalid" in refusal(client.get("/?day=2024-01-02&n=3.0"))
     assert "'day' is invalid" in refusal(client.get("/?day=0"))
@@ -126,13 +126,13 @@ class ForbiddingStruct(msgspec.Struct, forbid_unknown_fields=True):
 
 
 @pytest.mark.parametrize("kind", [Forbidding, ForbiddingStruct])
-def test_a_name_is_unknown_only_if_no_parameter_of_the_route_takes_it(stack, kind):
+def test_a_name_is_unknown_only_if_no_parameter_of_the_route_takes_it(client_for, kind):
     def paging(page: int = 1): ...
 
     async def show(given: Annotated[kind | None, Query()] = None, q: str = "", _=Depends(paging)):
         return given
 
-    client = client_for(stack, show)
+    client = client_for(show)
     assert client.get("/?q=a&page=2").status_code == 204
     assert client.get("/?q=a&page=2&limit=&since=2024-01-02T10:30+02:00").json() == {
         "limit": 10,
@@ -141,7 +141,7 @@ def test_a_name_is_unknown_only_if_no_parameter_of_the_route_takes_it(stack, kin
     assert "limt" in refusal(client.get("/?limt=5"))
 
 
-def test_what_a_model_refuses_as_a_dependency_is_a_422(stack):
+def test_what_a_model_refuses_as_a_dependency_is_a_422(client_for):
     class Span(pydantic.BaseModel):
         low: int
         high: int = pydantic.Field(5, le=9)
@@ -154,7 +154,7 @@ def test_what_a_model_refuses_as_a_dependency_is_a_422(stack):
     async def show(span: Annotated[Span, Depends()]):
         return span
 
-    client = client_for(stack, show)
+    client = client_for(show)
     assert client.get("/?low=1").json() == {"low": 1, "high": 5}
     assert "'high'" in refusal(client.get("/?low=1&high=10"))
     assert "low is above high" in refusal(client.get("/?low=6"))

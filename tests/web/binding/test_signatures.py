@@ -10,7 +10,6 @@ from typing import Annotated
 import pytest
 
 from framework import App, Cookie, Form, Header, Path, Query, UploadFile, WebSocket
-from tests.support.input import client_for
 
 
 @dataclass
@@ -43,27 +42,27 @@ class Adder:
     "handler",
     [add, plain_wrapper, Adder(), Adder().method, functools.partial(add, b=1), functools.partial(Adder())],
 )
-def test_any_callable_is_a_handler(stack, handler):
-    assert client_for(stack, handler).get("/?a=2").json() == {"total": 3}
+def test_any_callable_is_a_handler(client_for, handler):
+    assert client_for(handler).get("/?a=2").json() == {"total": 3}
 
 
-def test_a_client_cannot_change_what_a_partial_fixed(stack):
-    assert client_for(stack, functools.partial(add, b=10)).get("/?a=2&b=0").json() == {"total": 12}
+def test_a_client_cannot_change_what_a_partial_fixed(client_for):
+    assert client_for(functools.partial(add, b=10)).get("/?a=2&b=0").json() == {"total": 12}
 
 
-def test_a_plain_def_runs_off_the_loop(stack):
+def test_a_plain_def_runs_off_the_loop(client_for):
     def where(handler: str):
         try:
             return repr(asyncio.get_running_loop())
         except RuntimeError:
             return handler
 
-    assert client_for(stack, where).get("/?handler=thread").text == "thread"
+    assert client_for(where).get("/?handler=thread").text == "thread"
 
 
-def test_stop_iteration_in_a_plain_def_is_a_crash_and_not_a_hang(stack):
+def test_stop_iteration_in_a_plain_def_is_a_crash_and_not_a_hang(client_for):
     with pytest.raises(RuntimeError, match="StopIteration"):
-        client_for(stack, lambda: next(iter(()))).get("/")
+        client_for(lambda: next(iter(()))).get("/")
 
 
 def variadic(*values): ...

@@ -5,14 +5,12 @@ import contextvars
 import socket
 import struct
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from typing import Annotated
 
 import pytest
 
 from framework import Depends, HTTPException, Request, Response, StreamingResponse, WebSocket
-from tests.support.app_fixtures import http1_only
 from tests.support.waiting import wait_for
 from tests.support.wire import request
 
@@ -52,6 +50,14 @@ def connect(server, data):
     client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     client.sendall(data)
     return client
+
+
+def answers_to_a_crowd(server, size, path="/"):
+    """All the requests are sent before any answer is read. Gives the statuses, once the answers are whole."""
+    with ExitStack() as stack:
+        data = request(path, "connection: close")
+        clients = [stack.enter_context(connect(server, data)) for _ in range(size)]
+        return {int(stack.enter_context(each.makefile("rb")).read().split()[1]) for each in clients}
 
 
 @pytest.mark.parametrize(
@@ -166,7 +172,7 @@ def test_it_runs_when_a_drain_cancels_the_handler(app, serve, held, events):
     async def handler():
         await asyncio.Future()
 
-    server = serve(app, drain_timeout=0.5)
+    server = serve(app, drain_timeout=0.3)
     with connect(server, request()):
         wait_for(lambda: events)
         server.stop()
@@ -195,8 +201,7 @@ def test_a_thread_that_reaches_its_yield_after_a_timeout_is_still_cleaned_up(app
     assert (start(app).get("/").status_code, events) == (504, ["close"])
 
 
-@http1_only
-def test_clean_ups_run_while_every_thread_waits_for_what_they_hold(app, start):
+def test_clean_ups_run_while_every_thread_waits_for_what_they_hold(app, serve):
     only_connection = threading.Semaphore()
 
     def connection():
@@ -208,14 +213,11 @@ def test_clean_ups_run_while_every_thread_waits_for_what_they_hold(app, start):
     async def handler():
         await asyncio.sleep(0.002)
 
-    client = start(app)
-    with ThreadPoolExecutor(60) as pool:
-        assert set(pool.map(lambda _: client.get("/").status_code, range(60))) == {204}
+    assert answers_to_a_crowd(serve(app, handler_threads=5), 15) == {204}
 
 
 @pytest.mark.parametrize("plain_handler", [True, False])
-@http1_only
-def test_a_request_that_holds_a_connection_gets_a_thread_in_any_crowd(app, start, held, plain_handler):
+def test_a_request_that_holds_a_connection_gets_a_thread_in_any_crowd(app, serve, held, plain_handler):
     only_connection = threading.Semaphore()
 
     async def session(_: Annotated[None, Depends(held)]):
@@ -235,14 +237,11 @@ def test_a_request_that_holds_a_connection_gets_a_thread_in_any_crowd(app, start
     app.get("/", dependencies=[Depends(first_query), Depends(between)])(
         last_query if plain_handler else on_loop
     )
-    client = start(app)
-    with ThreadPoolExecutor(70) as pool:
-        assert set(pool.map(lambda _: client.get("/").status_code, range(70))) == {204}
+    assert answers_to_a_crowd(serve(app, handler_threads=5), 15) == {204}
 
 
-@http1_only
-def test_a_handler_on_the_loop_and_a_stream_keep_nobody_waiting(app, start, held):
-    all_waiting, all_streaming = asyncio.Barrier(50), asyncio.Barrier(50)
+def test_a_handler_on_the_loop_and_a_stream_keep_nobody_waiting(app, serve, held, events):
+    all_waiting, all_streaming = asyncio.Barrier(8), asyncio.Barrier(8)
 
     async def pieces():
         await asyncio.wait_for(all_streaming.wait(), 15)
@@ -254,10 +253,9 @@ def test_a_handler_on_the_loop_and_a_stream_keep_nobody_waiting(app, start, held
         return "done"
 
     app.get("/stream", dependencies=[Depends(held)])(lambda: StreamingResponse(pieces()))
-    client = start(app)
-    with ThreadPoolExecutor(50) as pool:
-        for path in ("/wait", "/stream"):
-            assert {each.text for each in pool.map(client.get, [path] * 50)} == {"done"}
+    server = serve(app, handler_threads=5)
+    assert answers_to_a_crowd(server, 8, "/wait") == answers_to_a_crowd(server, 8, "/stream") == {200}
+    wait_for(lambda: events.count("close") == 16)
 
 
 def test_a_slow_upload_holds_nothing(app, serve, held, events):

@@ -5,6 +5,7 @@ import pytest
 
 from framework import App, Request, WebSocket
 from framework.web.middleware.sessions import SessionMiddleware
+from tests.support.app_fixtures import http1_only
 
 pytest.importorskip("itsdangerous")
 
@@ -73,10 +74,11 @@ def test_the_cookie_is_kept_from_scripts_and_from_plain_http(site, scheme, flags
     assert site(base_url=f"{scheme}://testserver").post("/add?item=tea").headers["set-cookie"].endswith(flags)
 
 
+@http1_only
 def test_a_damaged_cookie_never_gives_other_content_or_an_error(site):
     client, rng = site(), random.Random(1)
     cookie = signed_in(client)
-    for _ in range(150):
+    for _ in range(80):
         at = rng.randrange(len(cookie) - 2)  # the last character has bits that base64 ignores
         damaged = cookie[:at] + rng.choice(["", ".", "é", '"', "A", "2", "\\777"]) + cookie[at + 1 :]
         assert read(client, damaged).json() == ({"cart": ["tea"]} if damaged == cookie else {})

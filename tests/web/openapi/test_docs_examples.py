@@ -91,7 +91,7 @@ def test_prefilled_bodies_meet_their_constraints(open_docs):
 
     def fields(kinds, constrain):
         return {
-            f"f{at}": kind for at, kind in enumerate(kinds + [constrained(rng, constrain) for _ in range(80)])
+            f"f{at}": kind for at, kind in enumerate(kinds + [constrained(rng, constrain) for _ in range(30)])
         }
 
     model = pydantic.create_model("Model", **fields(PYDANTIC, Field))

@@ -1,0 +1,1 @@
+from tests.support.app_fixtures import client_for, start  # noqa: F401
