@@ -1,4 +1,4 @@
-"""The reference application, in a browser, on two worker processes."""
+"""The reference application, in a browser."""
 
 import json
 import os
@@ -8,6 +8,8 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 from websockets.sync.client import connect
+
+from app.main import app
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=20_000)
@@ -23,8 +25,10 @@ CHATTER = """() => {
 
 
 @pytest.fixture
-def server(cli):
-    return cli("run", "app.main:app", "--port", 0, "--workers", 2)
+def server(request, serve, cli):
+    if getattr(request, "param", "") == "processes":
+        return cli("run", "app.main:app", "--port", 0, "--workers", 2)
+    return serve(app, workers=2)
 
 
 @pytest.fixture
@@ -69,6 +73,7 @@ def crowding(server, busy):
         yield
 
 
+@pytest.mark.parametrize("server", ["processes"], indirect=True)
 def test_two_tabs_lose_and_double_nothing_through_reloads_kills_and_a_silent_link(open_tab, server):
     ann = open_tab("Ann")
     with crowding(server, worker(ann)):
@@ -162,7 +167,7 @@ def test_on_a_phone_new_messages_are_shown_or_signalled(open_tab):
 
 def test_a_plain_socket_shares_the_rooms(open_tab, server):
     page = open_tab("Ann")
-    with connect(f"{server.ws_url}/chat?channel=general&name=Bot") as ws:
+    with connect(f"{server.url.replace('http', 'ws')}/chat?channel=general&name=Bot") as ws:
         ws.send('{"text": "beep"}')
         expect(texts(page)).to_have_text(["beep"])
         expect(page.locator("#members bdi")).to_have_text(["Ann", "Bot"])
@@ -192,15 +197,16 @@ def test_a_newcomer_sees_the_history_of_its_room_only(open_tab):
     expect(bob.locator("#rooms .unread")).to_have_text("general")
 
 
-def test_after_a_restart_the_page_reports_a_gap_and_sends_what_was_typed_meanwhile(open_tab, server, cli):
+def test_after_a_restart_the_page_reports_a_gap_and_sends_what_was_typed_meanwhile(open_tab, server, serve):
     page = open_tab("Ann")
-    server.signal(signal.SIGTERM)
-    server.wait()
+    port = server.listener.address[1]
+    server.stop()
+    server.stopped.result()
     expect(page.locator("#state")).to_have_text("Reconnecting")
     say(page, "typed while offline")
     expect(page.locator(".waiting p")).to_have_text("typed while offline")
     page.click("text=random")
-    cli("run", "app.main:app", "--port", server.port)
+    serve(app, port=port)
     expect(page.locator("#state")).to_have_text("Connected")
     page.click("text=general")
     expect(page.locator(".gap")).to_have_count(1)

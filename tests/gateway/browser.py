@@ -2,7 +2,10 @@
 
 from contextlib import asynccontextmanager
 
+import pytest
+
 from framework.client import CallError, Event
+from tests.support.programs import require
 
 _SET_UP = """async () => {
   const { Client } = await import("/live/client.js");
@@ -92,15 +95,29 @@ class BrowserClient(_Remote):
 
 
 @asynccontextmanager
-async def open_page(browser, url):
-    page, errors = await browser.new_page(), []
-    page.on("pageerror", lambda error: errors.append(error))
+async def chromium_page():
+    """A browser of its own, since these scenarios are async and the `browser` fixture is not."""
+    path = require("chromium", "chromium-browser", "google-chrome")
+    async with (
+        pytest.importorskip("playwright.async_api").async_playwright() as driver,
+        await driver.chromium.launch(executable_path=path) as browser,
+    ):
+        yield await browser.new_page()
+
+
+@asynccontextmanager
+async def visiting(page, url):
+    def note(error):
+        errors.append(error)
+
+    errors = []
+    page.on("pageerror", note)
     try:
         await page.goto(url)
         await page.evaluate(_SET_UP)
         yield page
     finally:
-        await page.close()
+        page.remove_listener("pageerror", note)
     assert errors == []
 
 

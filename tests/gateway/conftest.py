@@ -1,4 +1,4 @@
-"""Tests here may be `async def`. Those of one file share a loop, and so a browser."""
+"""Tests here may be `async def`. Those of one file share a loop."""
 
 import asyncio
 import inspect
@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack
 import pytest
 
 from framework import App, HTMLResponse
-from tests.support.programs import require
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -31,16 +30,6 @@ def pytest_pyfunc_call(pyfuncitem):
         pyfuncitem.funcargs["runner"].run(asyncio.wait_for(test(**arguments), 40))
         return True
     return None
-
-
-@pytest.fixture(scope="module")
-def chromium(runner):
-    path = require("chromium", "chromium-browser", "google-chrome")
-    driver = runner.run(pytest.importorskip("playwright.async_api").async_playwright().start())
-    browser = runner.run(driver.chromium.launch(executable_path=path))
-    yield browser
-    runner.run(browser.close())
-    runner.run(driver.stop())
 
 
 @pytest.fixture

@@ -75,6 +75,8 @@ class _Storm:
             self.killing = True
             for _ in range(kills):
                 await self.kill(clients)
+            while kills and not record.unknown:  # each kill so far came just after the answers had left
+                await self.kill(clients)
             self.over = True
             await talking
             await self.say(clients[0], "last")

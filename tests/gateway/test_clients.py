@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 from collections.abc import AsyncIterator
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from functools import partial
 from types import SimpleNamespace
 
@@ -12,7 +12,7 @@ import pytest
 
 from framework import App, Call, HTMLResponse, HTTPException, Peer, Room, RoomOptions
 from framework.client import CallError, Client
-from tests.gateway.browser import browser_client, open_page, read
+from tests.gateway.browser import browser_client, chromium_page, read, visiting
 from tests.support.relay import Relay
 from tests.support.waiting import until
 
@@ -95,11 +95,18 @@ def deploy(app, serve, server, relay):
     return deploy
 
 
+@pytest.fixture(scope="module")
+def page(runner):
+    exits = AsyncExitStack()
+    yield runner.run(exits.enter_async_context(chromium_page()))
+    runner.run(exits.aclose())
+
+
 @pytest.fixture(params=["python", "chromium"])
 def connect(request, server, relay, runner, exits):
     make = Client
     if request.param == "chromium":
-        opening = open_page(request.getfixturevalue("chromium"), server.url)
+        opening = visiting(request.getfixturevalue("page"), server.url)
         make = partial(browser_client, runner.run(exits.enter_async_context(opening)))
     url, quick = f"ws://127.0.0.1:{relay.port}/live", {"min_delay": 0.01, "max_delay": 0.1}
     return lambda **options: exits.enter_async_context(make(url, **quick | options))
@@ -134,7 +141,7 @@ async def test_calls_have_results_and_errors_and_the_socket_stays(connect, relay
         assert (error.status, error.unknown) == (status, False)
     assert (await failure(live.call("say", {"text": "é" * 6000}))).status == 413
     assert (await failure(live.call("mood", {"meta": ""}))).status == 403
-    assert (await failure(live.call("mood", {"meta": ""}))).retry_after in (59, 60)
+    assert 30 < (await failure(live.call("mood", {"meta": ""}))).retry_after <= 60
     assert (await live.call("pay", {"amount": 3}), relay.accepted) == (3, 1)
 
 

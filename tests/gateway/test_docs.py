@@ -8,7 +8,6 @@ import pytest
 from framework.testing import TestClient
 from tests.support.command import ROOT
 from tests.support.pages import python_blocks
-from tests.support.waiting import until
 
 
 def load(page):
@@ -20,13 +19,13 @@ def load(page):
     ("page", "printed"),
     [("README.md", {"Hello"}), ("docs/gateway.md", {"Ticket 7", "ann Hello", "Restart", "it"})],
 )
-async def test_the_browser_code_runs(page, printed, serve, chromium, exits):
-    tab, lines = await exits.enter_async_context(await chromium.new_page()), set()
-    await tab.goto(f"{serve(load(page)).url}/openapi.json")
-    tab.on("console", lambda message: lines.add(message.text))
+def test_the_browser_code_runs(page, printed, serve, browser):
+    tab = browser.new_page()
+    tab.goto(f"{serve(load(page)).url}/openapi.json")
+    tab.evaluate("window.lines = []; console.log = (...words) => lines.push(words.join(' ')); null")
     script = re.findall(r"^```js\n(.*?)^```$", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)[0]
-    await tab.add_script_tag(content=script, type="module")
-    await until(lambda: printed <= lines)
+    tab.add_script_tag(content=script, type="module")
+    tab.wait_for_function("wanted => wanted.every((line) => lines.includes(line))", arg=list(printed))
 
 
 def test_the_transcript_is_what_the_server_says():

@@ -243,7 +243,7 @@ def test_what_is_published_while_the_state_is_read_follows_it(live, bare):
 def test_an_expired_peer_gets_nothing_more_though_a_call_keeps_its_socket_open(app, live, bare):
     @live.connect
     async def connect(peer: Peer):
-        peer.identify("ann", expires=datetime.now(UTC) + timedelta(seconds=1))
+        peer.identify("ann", expires=datetime.now(UTC) + timedelta(hours=1))
 
     @live.room("a")
     async def room(peer: Peer, room: Room):
@@ -251,7 +251,7 @@ def test_an_expired_peer_gets_nothing_more_though_a_call_keeps_its_socket_open(a
 
     @live.call
     async def slow(peer: Peer):
-        await until(lambda: peer.expired)
+        peer._expire()  # as its timer would
         await peer.room("a").publish("too late")
         await live.send("ann", "too late")
         return await peer.room("a").members()
@@ -268,15 +268,17 @@ def test_an_expired_peer_gets_nothing_more_though_a_call_keeps_its_socket_open(a
 
 async def test_expiry_ends_a_stream_and_stale_auth_is_refused(live, connect):
     @live.connect
-    async def log_in(peer: Peer, expires: float):
-        peer.identify("ann", expires=expires)
+    async def log_in(peer: Peer):
+        peer.identify("ann", expires=time.time() + lives.pop())
 
     @live.call
-    async def endless():
+    async def endless(peer: Peer):
         yield 1
+        peer._expire()  # as its timer would
         await asyncio.Future()
 
-    user = await connect(auth={"expires": time.time() + 1})
+    lives = [-1, 3600]
+    user = await connect()
     stream = user.stream("endless")
     assert await anext(stream) == 1
     assert "401" in await refusal(anext(stream))

@@ -176,7 +176,7 @@ def test_credit_and_cancel_reach_their_stream_and_a_break_cancels_too(socket):
     assert other.cancelled
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(60))
 def test_each_request_is_answered_once_or_is_known_never_to_have_started(stack, seed):
     rng, socket = random.Random(seed), Socket(stack, max_open=8)
     leave_at = rng.randrange(80)

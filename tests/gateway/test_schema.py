@@ -106,7 +106,7 @@ def test_real_messages_fit_the_asyncapi(folder):
 
 def test_tsc_accepts_a_right_program_and_rejects_each_mistake(folder, node):
     (folder / "program.ts").write_text(RIGHT + "\n".join(WRONG))
-    flags = ["--strict", "--noEmit", "--target", "es2022", "--module", "nodenext"]
+    flags = ["--strict", "--noEmit", "--skipDefaultLibCheck", "--target", "es2022", "--module", "nodenext"]
     output = node("node_modules/typescript/bin/tsc", *flags, "--typeRoots", "none", "program.ts")
     first = RIGHT.count("\n") + 1
     blamed = {(file, int(line)) for file, line in re.findall(r"^(\S+)\((\d+),", output, re.MULTILINE)}
@@ -132,24 +132,24 @@ def test_an_app_without_a_gateway_is_told_so(cli):
     assert (command.wait(), "has no gateway" in command.output) == (1, True)
 
 
-async def test_the_docs_page_lists_calls_and_rooms_and_tries_them(chromium, serve, exits):
-    from playwright.async_api import expect
+def test_the_docs_page_lists_calls_and_rooms_and_tries_them(browser, serve):
+    from playwright.sync_api import expect
 
-    page = await exits.enter_async_context(await chromium.new_page())
-    await page.goto(f"{serve(specimen.app).url}/docs")
+    page = browser.new_page()
+    page.goto(f"{serve(specimen.app).url}/docs")
 
-    async def attempt(link, verb, wanted, **inputs):
-        await page.click(f"nav a:has-text('{link}')")
-        await expect(page.locator("main .line code").first).to_have_text(link)
+    def attempt(link, verb, wanted, **inputs):
+        page.click(f"nav a:has-text('{link}')")
+        expect(page.locator("main .line code").first).to_have_text(link)
         for name, value in inputs.items():
-            await page.fill(f"[name={name}]", value)
-        await page.click(f"button:text-is('{verb}')")
-        await expect(page.locator(".log")).to_contain_text(wanted, timeout=15_000)
+            page.fill(f"[name={name}]", value)
+        page.click(f"button:text-is('{verb}')")
+        expect(page.locator(".log")).to_contain_text(wanted, timeout=15_000)
 
-    await attempt("/live", "Connect", "401: <b>Who?</b>", Auth='{"token": "wrong"}')
-    await attempt("say", "Call", "403", Auth='{"token": "t"}', Arguments='{"id": 7, "text": "Hello"}')
-    await attempt("ticket:{id}", "Subscribe", "Printer", id="7")
-    await attempt("say", "Call", "result5")
-    await attempt("ticket:{id}", "Stop", "Hello")
-    await attempt("suggest", "Call", "Restart", Arguments='{"id": -1}')
-    await attempt("suggest", "Stop", "Stopped")
+    attempt("/live", "Connect", "401: <b>Who?</b>", Auth='{"token": "wrong"}')
+    attempt("say", "Call", "403", Auth='{"token": "t"}', Arguments='{"id": 7, "text": "Hello"}')
+    attempt("ticket:{id}", "Subscribe", "Printer", id="7")
+    attempt("say", "Call", "result5")
+    attempt("ticket:{id}", "Stop", "Hello")
+    attempt("suggest", "Call", "Restart", Arguments='{"id": -1}')
+    attempt("suggest", "Stop", "Stopped")

@@ -64,6 +64,13 @@ def create_app():
     async def bulk(name: str, count: int, size: int):
         return [await app.room(name).publish(f"{n} " + os.urandom(size // 2).hex()) for n in range(count)]
 
+    @app.post("/rooms/{name}/lag")
+    async def read_only_after_publishing(name: str, count: int, size: int):
+        async with app.room(name).subscribe() as events:
+            await bulk(name, count, size)
+            await app.room(name).members()  # by now, every message has reached this worker
+            return [(await anext(events)).data[:10] for _ in range(count)]
+
     @app.post("/rooms/{name}/thread")
     def from_a_thread(name: str, count: int):
         futures = [app.room(name).publish_threadsafe(number) for number in range(count)]

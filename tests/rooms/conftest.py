@@ -41,6 +41,9 @@ class Member:
         self.ws.send("/worker")
         return self.until("worker")["data"]
 
+    def pid(self):
+        return int(self.worker().partition("/")[0])
+
 
 class Cluster:
     """Members join through each of the servers in turn."""
@@ -56,7 +59,8 @@ class Cluster:
         url = self.urls[self._joins % len(self.urls)]
         self._joins += 1
         sock = socket.socket()
-        if not reads:
+        if not reads:  # small segments keep the server's send buffer small too, so little data fills both
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1024)
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         sock.connect(("127.0.0.1", int(url.rpartition(":")[2])))
         address = f"{url.replace('http', 'ws')}/rooms/{room}?{urlencode(query)}"
@@ -75,6 +79,10 @@ class Cluster:
         url = f"{self.urls[self._calls % len(self.urls)]}/call/{method}"
         reply = self.http.post(url, content=json.dumps([room, arguments, options]))
         return reply.json()[0] if reply.is_success else (reply.status_code, reply.json()["detail"])
+
+    def http_pid(self):
+        """Open the connection for requests. The next socket then goes to the other worker."""
+        return self.http.get("/pid").json()
 
     def members(self, room):
         return self.http.get(f"/rooms/{room}/members").raise_for_status().json()

@@ -24,6 +24,7 @@ from websockets.exceptions import WebSocketException
 from framework.rooms.backplane import Cursor
 from tests.support.command import FRAMEWORK, Command
 from tests.support.redis import RedisServer, Sentinel
+from tests.support.waiting import until
 
 KEPT = "kept:model"  # its history holds a whole run
 READERS = {KEPT: 6, "short:model": 3, "plain": 3, "alone": 1}  # the hub lends a room that has one worker
@@ -111,7 +112,7 @@ class Run:
     async def play(self, failures):
         async with httpx.AsyncClient(timeout=30, verify=False) as self.http, asyncio.TaskGroup() as tasks:
             reading = [tasks.create_task(self.read(reader, self.fork())) for reader in self.readers]
-            await until(lambda: all(reader.cursor != "now" for reader in self.readers))
+            await until(lambda: all(reader.cursor != "now" for reader in self.readers), 30)
             rooms = [KEPT, *READERS][:-1]
             publishing = [
                 tasks.create_task(self.publish(f"p{n}", room, self.fork())) for n, room in enumerate(rooms)
@@ -134,7 +135,7 @@ class Run:
             return sum(1 for sent in self.sent.values() if sent.cursor)
 
         goal = acknowledged() + self.rng.randrange(20, 60)
-        await until(lambda: acknowledged() >= goal)
+        await until(lambda: acknowledged() >= goal, 30)
 
     async def settle(self):
         """Until every reader stands at its room's last message, and is listed as present."""
@@ -202,12 +203,6 @@ class Run:
             reply = await self.http.post(url, json=[room, arguments, options])
             return None if reply.status_code == 503 else reply.raise_for_status().json()[0]
         return None
-
-
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.02)
 
 
 def violations(readers, sent, loses_writes):

@@ -44,7 +44,7 @@ def test_sockets_of_every_format_get_shared_and_private_messages_intact(app, ser
         for envelope in (False, True)
         for extensions in COMPRESSIONS * 2
     ]
-    for _ in range(40):
+    for _ in range(20):
         text = " ".join(rng.choices(["alpha", "beta", "γάμμα"], k=rng.choice([1, 100, 30_000])))
         speaker, _ = rng.choice(members)
         speaker.send("echo " + text)

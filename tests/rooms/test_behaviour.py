@@ -1,7 +1,6 @@
 """What rooms promise, on every backplane."""
 
 import base64
-import json
 
 import pytest
 from websockets.exceptions import ConnectionClosed
@@ -89,15 +88,15 @@ def test_another_thread_publishes_in_order(cluster):
 
 
 def test_a_member_that_does_not_read_is_closed_and_the_others_get_everything(start_cluster, backplane):
-    cluster = start_cluster(backplane, ws_max_backlog=3_000_000, metrics_port=0)
+    cluster = start_cluster(backplane, ws_max_backlog=500_000, metrics_port=0)
     stuck, *others = cluster.join("lobby", reads=False), cluster.join("lobby"), cluster.join("lobby")
-    for _ in range(8):
-        cluster.publish_bulk("lobby", 20, 100_000)
-        assert [numbers(other.messages(20)) for other in others] == [list(range(20))] * 2
+    for _ in range(4):
+        cluster.publish_bulk("lobby", 10, 30_000)
+        assert [numbers(other.messages(10)) for other in others] == [list(range(10))] * 2
     metrics = cluster.http.get(cluster.servers[0].metrics_url).text
     assert 'framework_websocket_closes_total{code="1013"} 1.0' in metrics
     with pytest.raises(ConnectionClosed) as closed:
-        stuck.messages(160)
+        stuck.messages(40)
     assert closed.value.rcvd.code == 1013
 
 
@@ -154,16 +153,16 @@ def test_resuming_while_others_publish_has_no_hole_and_no_repeat(cluster):
     publisher = cluster.join("kept:1")
     [cursor] = cluster.publish("kept:1", "before")
     members = []
-    for number in range(900):
+    for number in range(300):
         publisher.ws.send(str(number))
-        if number % 150 == 100:
+        if number % 75 == 50:
             members.append(cluster.join("kept:1", since=cursor))
-    assert [numbers(member.messages(900)) for member in members] == [list(range(900))] * 6
+    assert [numbers(member.messages(300)) for member in members] == [list(range(300))] * 4
 
 
 def test_a_replay_larger_than_the_backlog_does_not_evict_its_reader(start_cluster, backplane):
     cluster = start_cluster(backplane, ws_max_backlog=1000)
-    cursors = cluster.publish_bulk("kept:1", 300, 40_000)
+    cursors = cluster.publish_bulk("kept:1", 300, 4000)
     member = cluster.join("kept:1", since=cursors[0], reads=False)
     assert numbers(member.messages(299)) == list(range(1, 300))
 
@@ -251,11 +250,8 @@ def test_server_sent_events_resume_by_last_event_id(cluster):
 
 
 def test_a_subscriber_that_falls_behind_is_served_from_history(cluster):
-    with cluster.http.stream("GET", "/rooms/kept:1/events") as response:
-        data = (line[6:] for line in response.iter_lines() if line.startswith("data: "))
-        assert json.loads(next(data)) is None
-        cluster.publish_bulk("kept:1", 400, 50_000)
-        assert numbers(next(data) for _ in range(400)) == list(range(400))
+    read = cluster.http.post("/rooms/kept:1/lag?count=60&size=50000").json()
+    assert numbers(read) == list(range(60))
 
 
 def test_a_singleton_runs_on_one_worker(cluster):

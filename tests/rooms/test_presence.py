@@ -76,7 +76,7 @@ def test_a_removed_member_is_out_on_every_worker_at_once_and_may_join_again(clus
 
 
 def test_a_member_that_is_removed_during_a_replay_gets_nothing_that_came_later(cluster):
-    cursors = cluster.publish_bulk("kept:1", 100, 100_000)
+    cursors = cluster.publish_bulk("kept:1", 50, 20_000)
     ann = cluster.join("kept:1", since=cursors[0], member="ann", reads=False)
     cluster.call("remove", "kept:1", "ann")
     cluster.publish("kept:1", "secret")

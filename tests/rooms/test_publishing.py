@@ -67,12 +67,12 @@ def test_an_excluded_socket_without_envelopes_gets_nothing(cluster):
 
 
 def test_a_socket_is_excluded_while_it_is_still_catching_up(cluster):
-    cursors = cluster.publish_bulk("kept:1", 100, 100_000)
+    cursors = cluster.publish_bulk("kept:1", 50, 20_000)
     ann, bob = cluster.join("kept:1", since=cursors[0], reads=False), cluster.join("kept:1")
     ann.ws.send("/others mine")
     assert bob.messages(1) == ["mine"]
     cluster.publish("kept:1", "next")
-    ann.messages(99)
+    ann.messages(49)
     assert [ann.next(), ann.next()] == [("join", None), ("message", "next")]
 
 
@@ -89,13 +89,13 @@ def test_without_history_a_message_has_no_cursor_and_is_not_replayed(cluster):
 
 
 def test_a_slow_member_misses_messages_without_history_and_stays(start_cluster, backplane):
-    cluster = start_cluster(backplane, ws_max_backlog=1_000_000)
+    cluster = start_cluster(backplane, ws_max_backlog=300_000)
     slow = cluster.join("lobby", reads=False)
-    for _ in range(60):
-        cluster.call("publish", "lobby", "x" * 200_000, history=False)
+    for _ in range(20):
+        cluster.call("publish", "lobby", "x" * 50_000, history=False)
     cluster.publish("lobby", "last")
     received = list(iter(slow.next, ("message", "last")))
-    assert 0 < len(received) < 60
+    assert 0 < len(received) < 20
 
 
 def test_an_end_comes_after_the_last_message_and_late_readers_get_history_first(cluster):

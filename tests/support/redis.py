@@ -59,9 +59,10 @@ class Sentinel:
         (directory / "sentinel.conf").write_text("\n".join([*lines, ""]))
         self.command = Command([require("redis-sentinel"), directory / "sentinel.conf"])
         self.command.expect(r"\+slave")
-        self._switches = 0
+        self._attempts = 0
         # Its usual pauses between checks, of up to ten seconds, would be most of a test's time.
-        self._run("SENTINEL", "DEBUG", "INFO-PERIOD", 100, "PUBLISH-PERIOD", 200, "PING-PERIOD", 100)
+        # It promotes only a replica that has reported within five pings, and then asks just once a second.
+        self._run("SENTINEL", "DEBUG", "INFO-PERIOD", 100, "PUBLISH-PERIOD", 200, "PING-PERIOD", 400)
 
     def close(self):
         self.command.close()
@@ -71,10 +72,12 @@ class Sentinel:
         if kill:
             self._run("SENTINEL", "SET", "rooms", "down-after-milliseconds", 500)
             self.master.close()
-        else:
-            wait_for(self._ask_for_failover)
-        self._switches += 1
-        self.command.expect(r"\+switch-master", count=self._switches)
+        outcome = ""
+        while outcome != "+switch-master":  # on a loaded machine it may find the replica's report too old
+            if not kill:
+                wait_for(self._ask_for_failover)
+            self._attempts += 1
+            outcome = self.command.expect(r"\+switch-master|-failover-abort", count=self._attempts)[0]
         self.master, self.replica = self.replica, self.master
         if kill:
             self._run("SENTINEL", "SET", "rooms", "down-after-milliseconds", 30_000)

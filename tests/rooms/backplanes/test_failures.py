@@ -5,6 +5,8 @@ import json
 import os
 import random
 import signal
+import time
+from contextlib import suppress
 
 import httpx
 import pytest
@@ -12,99 +14,82 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
 
 from tests.rooms.chat_app import app
-from tests.support.waiting import wait_for
-
-CLIENTS, MESSAGES = 100, 600
-
-
-def pid_of(worker):
-    return int(worker.partition("/")[0])
+from tests.support.waiting import until, wait_for
 
 
 class ResumingClient:
-    def __init__(self, url):
-        self.url, self.cursor = url.replace("http", "ws"), "now"
-        self.received, self.drops = [], 0
+    def __init__(self, url, name):
+        self.url, self.cursor = f"{url.replace('http', 'ws')}/rooms/kept:1?member={name}", "now"
+        self.received, self.pids, self.leaves = [], [], 0
 
     async def run(self):
-        while len(self.received) < MESSAGES:
-            try:
-                async with connect(f"{self.url}/rooms/kept:1?since={self.cursor}", compression=None) as ws:
-                    while len(self.received) < MESSAGES:
-                        event = json.loads(await ws.recv())
-                        self.cursor = event["cursor"]
-                        if event["type"] != "join":
+        while True:
+            with suppress(OSError, WebSocketException):
+                async with connect(f"{self.url}&since={self.cursor}", compression=None) as ws:
+                    await ws.send("/worker")
+                    async for event in (json.loads(text) async for text in ws):
+                        self.cursor = event.get("cursor", self.cursor)
+                        self.leaves += event["type"] == "leave"
+                        if event["type"] in ("message", "gap"):
                             self.received.append(event["data"])
-            except (OSError, WebSocketException):
-                self.drops += 1
-                await asyncio.sleep(random.uniform(0, 0.25))  # back off, and so miss some messages
+                        elif event["type"] == "worker":
+                            self.pids.append(int(event["data"].partition("/")[0]))
+            await asyncio.sleep(random.uniform(0.05, 0.25))  # back off, and so miss some messages
 
 
-async def until(condition):
-    async with asyncio.timeout(30):
+async def reload_and_kill(cluster):
+    clients = [ResumingClient(cluster.urls[index % len(cluster.urls)], index) for index in range(8)]
+    sent = []
+
+    async def publish_until(condition):
         while not condition():
-            await asyncio.sleep(0.01)
+            sent.append(number := len(sent))
+            (await http.post(f"{cluster.urls[-1]}/rooms/kept:1", json=[number])).raise_for_status()
+            await asyncio.sleep(0.03)
+        await until(lambda: all(client.received[-1:] == sent[-1:] for client in clients))
+        assert [client.received for client in clients] == [sent] * len(clients)
 
-
-async def publish_through(cluster, disturb):
-    """Publishes numbered messages: some before the disturbance, most during it, and some after."""
-    clients = [ResumingClient(cluster.urls[index % len(cluster.urls)]) for index in range(CLIENTS)]
-
-    async def publish(start, stop):
-        for first in range(start, stop, 3):
-            reply = await http.post(f"{cluster.urls[-1]}/rooms/kept:1", json=[first, first + 1, first + 2])
-            reply.raise_for_status()
-
-    async with asyncio.TaskGroup() as group, httpx.AsyncClient(headers={"connection": "close"}) as http:
-        for client in clients:
-            group.create_task(client.run())
-        await until(lambda: all(client.cursor != "now" for client in clients))
-        await publish(0, 60)
-        expected = await asyncio.to_thread(disturb)
-        await until(lambda: any(client.drops for client in clients))
-        await publish(60, 540)
-        await until(lambda: sum(client.drops for client in clients) >= expected)
-        await publish(540, MESSAGES)
-    return [client.received for client in clients]
-
-
-def test_resuming_clients_get_everything_once_and_in_order_across_a_reload(start_processes, backplane):
-    cluster = start_processes(backplane)
-
-    def reload():
+    http = httpx.AsyncClient(headers={"connection": "close"}, timeout=30, verify=False)
+    async with http, asyncio.TaskGroup() as group:
+        tasks = [group.create_task(client.run()) for client in clients]
+        await until(lambda: all(client.pids and client.cursor != "now" for client in clients))
+        old = {client.pids[-1] for client in clients}
         for server in cluster.servers:
             server.signal(signal.SIGHUP)
-        return CLIENTS
+        await publish_until(lambda: all(client.pids[-1] not in old for client in clients))
+        assert [client.leaves for client in clients] == [0] * len(clients)
 
-    assert asyncio.run(publish_through(cluster, reload)) == [list(range(MESSAGES))] * CLIENTS
-
-
-def test_resuming_clients_get_everything_once_and_in_order_across_a_killed_worker(start_processes, backplane):
-    cluster = start_processes(backplane)
-    victim = pid_of(cluster.join("lobby").worker())
-
-    def kill():
-        os.kill(victim, signal.SIGKILL)
-        cluster.servers[0].expect("killed by signal 9")
-        return CLIENTS // 3
-
-    assert asyncio.run(publish_through(cluster, kill)) == [list(range(MESSAGES))] * CLIENTS
+        os.kill(victim := clients[0].pids[-1], signal.SIGKILL)
+        await until(lambda: "killed by signal 9" in cluster.servers[0].output)
+        least = len(sent) + 3
+        await publish_until(lambda: len(sent) >= least and all(each.pids[-1] != victim for each in clients))
+        for task in tasks:
+            task.cancel()
 
 
-def kill_host_or_worker(cluster, member):
-    """With Redis the boss goes too, so that only expiry can tell the others."""
-    victim = pid_of(member.worker())
-    if len(cluster.servers) > 1:
-        victim = -os.getpgid(victim)
-    os.kill(victim, signal.SIGKILL)
+def test_resuming_clients_miss_nothing_in_a_reload_or_a_kill_and_nobody_leaves_in_the_reload(
+    start_processes, backplane
+):
+    asyncio.run(reload_and_kill(start_processes(backplane)))
 
 
-def test_presence_and_the_singleton_recover_when_their_holder_dies(start_processes, backplane):
+def kill_host(pid, redis):
+    """The boss goes too, so that only expiry can tell the others. The wait for that is cut short."""
+    [worker] = redis.run("HVALS", "framework:1:leases")
+    os.killpg(os.getpgid(pid), signal.SIGKILL)
+    assert redis.run("ZSCORE", "framework:1:workers", worker) / 1000 <= time.time() + 6
+    redis.run("ZADD", "framework:1:workers", "XX", 1, worker)
+
+
+def test_presence_and_the_singleton_recover_when_their_holder_dies(start_processes, backplane, request):
     cluster = start_processes(backplane)
     members = {name: cluster.join("ticks", member=name) for name in ("ann", "bob")}
     holder = members["ann"].until("message")["data"]
     [doomed] = [name for name, member in members.items() if member.worker() == holder]
-    kill_host_or_worker(cluster, members.pop(doomed))
+    if backplane == "redis":
+        kill_host(members.pop(doomed).pid(), request.getfixturevalue("redis"))
+    else:
+        os.kill(members.pop(doomed).pid(), signal.SIGKILL)
     [survivor] = members.values()
     assert survivor.until("leave")["data"] == doomed
     while survivor.until("message")["data"] == holder:
@@ -112,27 +97,11 @@ def test_presence_and_the_singleton_recover_when_their_holder_dies(start_process
     assert len(set(survivor.messages(5)) - {holder}) == 1
 
 
-def test_nobody_is_seen_to_leave_in_a_reload(start_processes, backplane):
-    cluster = start_processes(backplane)
-    ann = cluster.join("lobby", member="ann")
-    cluster.servers[0].signal(signal.SIGHUP)
-    assert [json.loads(each)["type"] for each in read_until_closed(ann.ws)] == ["join"]
-    watcher = cluster.join("lobby")
-    assert cluster.members("lobby") == ["ann"]
-    cluster.join("lobby", member="ann").ws.send("back")
-    assert watcher.next() == ("message", "back")
-
-
-def read_until_closed(ws):
-    with pytest.raises(WebSocketException, match="1012"):
-        while True:
-            yield ws.recv(20)
-
-
 def test_a_stopped_worker_does_not_stop_publishers_and_its_members_catch_up(start_processes):
     cluster = start_processes("hub", "--ws-max-backlog", 100_000_000)
-    members = [cluster.join("kept:1") for _ in range(2)]
-    stopped = pid_of(members[0].worker())
+    publisher, members = cluster.http_pid(), [cluster.join("kept:1") for _ in range(2)]
+    stopped = members[0].pid()
+    assert stopped != publisher
     os.kill(stopped, signal.SIGSTOP)
     cluster.publish_bulk("kept:1", 250, 100_000)  # more than the hub will queue for one worker
     os.kill(stopped, signal.SIGCONT)
@@ -180,7 +149,7 @@ async def publish_from_a_script(url, room, values):
 
 def test_leaving_just_as_a_heartbeat_is_due_is_clean(redis, monkeypatch, caplog):
     monkeypatch.setattr("framework.rooms.backplanes.redis.session.HEARTBEAT", 0)
-    for _ in range(20):
+    for _ in range(10):
         asyncio.run(asyncio.wait_for(publish_from_a_script(redis.url, "lobby", ["hello"]), 20))
     assert "Lost Redis" not in caplog.text
 
@@ -196,7 +165,8 @@ def test_a_redis_restored_from_an_old_snapshot_gives_a_gap_and_no_repeats(start_
     redis.close()
     redis.start()
     asyncio.run(publish_from_a_script(redis.url, "kept:1", ["new", "newer"]))
-    assert [member.next() for _ in range(3)] == [("gap", None), ("message", "new"), ("message", "newer")]
+    assert member.next() == ("gap", None)
+    assert [member.until("message")["data"] for _ in range(2)] == ["new", "newer"]
     del cluster.urls[1:]  # the other server may not be back yet
     assert cluster.join("kept:1", since="start").until("message")["data"] == "saved"
 

@@ -1,8 +1,11 @@
 """What is the hub's own: lending a room to its only worker, and the bound on the boss's memory."""
 
 import asyncio
+import itertools
+import json
 import os
 import signal
+import threading
 
 from framework import App, BackplaneUnavailable
 from framework.rooms import loop_rooms
@@ -17,15 +20,29 @@ def borrow(member):
     return cursor
 
 
-def test_a_room_with_one_worker_needs_no_boss(start_processes):
-    cluster = start_processes("hub")
-    ann = cluster.join("lobby")
-    borrow(ann)
-    cluster.servers[0].signal(signal.SIGSTOP)
-    ann.ws.send("/others unheard")
-    ann.ws.send("alone")
-    assert [ann.next(), ann.next()] == [("join", None), ("message", "alone")]
-    cluster.servers[0].signal(signal.SIGCONT)
+def test_a_room_with_one_worker_needs_no_boss(start_cluster):
+    def publishes_alone():
+        """A loan lasts for a second, which a loaded machine may take to get this far. So it can fail."""
+        ann, go_on = cluster.join(f"room-{next(attempts)}"), threading.Event()
+        borrow(ann)
+        cluster.servers[0].supervisor.hub.loop.call_soon_threadsafe(boss_waits_for, go_on)
+        stopped.acquire()
+        try:
+            ann.ws.send("/others unheard")
+            ann.ws.send("alone")
+            return [json.loads(ann.ws.recv(2))["data"] for _ in range(2)]
+        except TimeoutError:
+            return None
+        finally:
+            go_on.set()
+            ann.ws.close()
+
+    def boss_waits_for(event):
+        stopped.release()
+        event.wait()
+
+    cluster, attempts, stopped = start_cluster("hub"), itertools.count(), threading.Semaphore(0)
+    assert wait_for(publishes_alone) == [None, "alone"]
 
 
 def test_numbering_goes_on_when_another_worker_takes_part(start_cluster):
@@ -41,9 +58,9 @@ def test_numbering_goes_on_when_another_worker_takes_part(start_cluster):
 
 def test_a_worker_that_hangs_loses_its_room_and_its_members_miss_nothing(start_processes):
     cluster = start_processes("hub")
-    ann, bob = cluster.join("lobby"), cluster.join("elsewhere")
-    pid = int(ann.worker().partition("/")[0])
-    assert ann.worker() != bob.worker()
+    publisher, ann = cluster.http_pid(), cluster.join("lobby")
+    pid = ann.pid()
+    assert pid != publisher
     borrow(ann)
     os.kill(pid, signal.SIGSTOP)
     cluster.publish("lobby", "meanwhile")

@@ -145,7 +145,8 @@ def test_a_master_that_was_given_other_data_and_promoted_again_gives_a_gap_and_n
         wait_for(lambda n=number: isinstance(cluster.call("publish", "kept:1", n, key=str(n)), str))
     member = wait_for(lambda: try_to_join(cluster, "kept:1", since=cursor))
     assert member.next() == ("gap", None)
-    # Another gap may follow, as each worker that has published reports its move.
+    # A worker that publishes before its heartbeat shows the promotion cannot tell which master took that
+    # message, so it starts another era. That gap is a false alarm, and repeats nothing.
     assert [member.until("message")["data"] for _ in range(4)] == [6, 7, 8, 9]
 
 
