@@ -12,6 +12,7 @@ import pytest
 
 from framework import App, Request, Response, StreamingResponse, WebSocket
 from framework.testing import TestClient, WebSocketRefused
+from tests.support.app_fixtures import http1_only
 
 KINDS = ["request", "stream", "socket", "asgi", "asgi under middleware", "asgi socket", "background"]
 mark = contextvars.ContextVar("mark", default="unset")
@@ -84,6 +85,7 @@ async def interrupt():
     raise KeyboardInterrupt
 
 
+@http1_only
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     ("mishap", "logged"),
@@ -124,6 +126,7 @@ def test_a_background_task_that_is_cancelled_by_the_app_starts_again(app, start,
     assert "cancelled, but not by the server" in caplog.text
 
 
+@http1_only
 @pytest.mark.parametrize("kind", KINDS)
 def test_work_starts_from_the_context_that_import_and_the_lifespan_left(start, kind):
     seen = queue.Queue()
@@ -155,7 +158,7 @@ decimal.getcontext().rounding = decimal.ROUND_HALF_UP
 app = App()
 app.get("/")(lambda: str(round(decimal.Decimal("2.665"), 2)))
 """)
-    assert httpx.get(cli("run", "main:app", "--port", 0, cwd=tmp_path).url).text == "2.67"
+    assert httpx.get(cli("run", "main:app", "--port", 0, cwd=tmp_path).url, verify=False).text == "2.67"
 
 
 class MarkedTask(asyncio.Task):
@@ -167,6 +170,7 @@ if sys.version_info >= (3, 12):
     FACTORIES.append(asyncio.create_eager_task_factory(MarkedTask))
 
 
+@http1_only
 @pytest.mark.parametrize("factory", FACTORIES)
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_task_factory_makes_the_task(start, kind, factory):

@@ -3,6 +3,7 @@
 import shutil
 import ssl
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,12 @@ def run(cli, project):
         return cli("run", "main:app", "--port", 0, "--no-access-log", *flags, **{"cwd": project} | options)
 
     return start
+
+
+@pytest.fixture
+def run_in_threads(run):
+    """Half the cost of `run`, for a test to which the kind of worker makes no difference."""
+    return partial(run, "--worker-type", "thread")
 
 
 @pytest.fixture

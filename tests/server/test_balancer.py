@@ -2,7 +2,9 @@
 
 import asyncio
 import itertools
+import os
 import re
+import signal
 from contextlib import closing
 
 import httpx
@@ -28,7 +30,7 @@ async def pid():
 async def tokens():
     async def stream():
         for number in range(41):
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(0.04)
             yield number
 
     return EventSourceResponse(stream())
@@ -49,7 +51,7 @@ def test_replacing_each_server_loses_no_request_stream_call_or_message(cli, spaw
     haproxy, redis = require("haproxy"), stack.enter_context(closing(RedisServer(tmp_path)))
     front, ports = free_port(), [(free_port(), free_port()) for _ in range(2)]
     config = re.search(r"```haproxy\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.DOTALL)[1]
-    config = config.replace("bind :80", f"bind 127.0.0.1:{front}").replace("inter 1s", "inter 200ms")
+    config = config.replace("bind :80", f"bind 127.0.0.1:{front}").replace("inter 1s", "inter 100ms")
     for number, (port, metrics) in enumerate(ports, 1):
         config = config.replace(
             f"10.0.0.{number}:8000 check port 9100", f"127.0.0.1:{port} check port {metrics}"
@@ -69,16 +71,17 @@ def test_replacing_each_server_loses_no_request_stream_call_or_message(cli, spaw
 
     def deploy():
         for name, server, each in zip(("one", "two"), servers, ports, strict=True):
-            server.process.terminate()
+            os.killpg(server.process.pid, signal.SIGTERM)  # as systemd does
             assert server.wait() == 0
-            assert "WARNING" not in server.output
+            assert not re.search("WARNING|replacing it", server.output)
+            returns = balancer.output.count(f"app/{name} is UP")
             assert start(*each).url
-            balancer.expect(f"app/{name} is UP")
+            balancer.expect(f"app/{name} is UP", returns + 1)
 
     async def ask(http):
         while not done:
             pids.add((await http.post("/pid")).raise_for_status().json())
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(0.03)
 
     async def stream(http):
         while not done:
@@ -104,7 +107,7 @@ def test_replacing_each_server_loses_no_request_stream_call_or_message(cli, spaw
         nonlocal done
         url = f"ws://127.0.0.1:{front}/live"
         async with (
-            httpx.AsyncClient(base_url=f"http://127.0.0.1:{front}") as http,
+            httpx.AsyncClient(base_url=f"http://127.0.0.1:{front}", verify=False, timeout=20) as http,
             Client(url) as ann,
             Client(url) as bob,
         ):

@@ -1,17 +1,19 @@
 """A log whose reader is slow, or has stopped."""
 
-import http.client
 import json
+import os
 import re
 import signal
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import pytest
 
-from tests.server.support import append, edit, get
+from tests.server.support import append, connect, edit, get, read_to_end
 from tests.support.command import FRAMEWORK
+from tests.support.wire import request
 
 NOISY = """
 import logging
@@ -30,6 +32,11 @@ async def die():
 """
 
 
+def kill_group(process):
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
 @pytest.fixture
 def piped(project, stack):
     """`piped(*flags)` gives a server's process, whose log is a pipe, and its port."""
@@ -38,36 +45,44 @@ def piped(project, stack):
         append(project, NOISY)
         command = [*FRAMEWORK, "run", "main:app", "--port", "0", *flags]
         process = subprocess.Popen(
-            command, cwd=project, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+            command,
+            cwd=project,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
         )
         stack.enter_context(process)
-        stack.callback(process.kill)
+        stack.callback(kill_group, process)
         return process, int(re.search(r"Serving on \S+:(\d+)", process.stderr.readline())[1])
 
     return start
 
 
-@pytest.mark.parametrize("own_handler", [False, True])
-def test_a_log_that_nobody_reads_stops_neither_serving_nor_the_exit(piped, project, own_handler):
+@pytest.mark.parametrize(("own_handler", "requests", "padding"), [(False, 3000, 0), (True, 10, 20_000)])
+def test_a_log_that_nobody_reads_stops_neither_serving_nor_the_exit(
+    piped, project, own_handler, requests, padding
+):
     if own_handler:
         edit(project / "main.py", "app = App(", "import logging; logging.basicConfig()\napp = App(")
-    process, port = piped()
-    with closing(http.client.HTTPConnection("127.0.0.1", port, 20)) as connection:
-        for _ in range(3000):
-            connection.request("GET", "/?" + "x" * 100)
-            assert connection.getresponse().read() == b"one"
+    process, port = piped("--codecs", "fast")
+    for _ in range(10):
+        with connect(port) as sock:
+            sock.sendall(request("/?" + "x" * padding) * (requests // 10))
+            sock.shutdown(socket.SHUT_WR)
+            assert read_to_end(sock).count(b"200 OK") == requests // 10
     process.send_signal(signal.SIGTERM)
     assert process.wait(20) == 0
 
 
 def test_records_past_the_bound_are_dropped_and_counted(piped):
-    process, port = piped("--no-access-log")
-    assert get(port, "/log?size=100000&times=100")[0] == 204
+    process, port = piped("--no-access-log", "--worker-type", "thread")
+    assert get(port, "/log?size=100000&times=60")[0] == 204
     lines = []
     while "dropped" not in (line := process.stderr.readline()):
         lines.append(line)
-    assert 0 < len(lines) < 100
-    assert f"{100 - len(lines)} log records were dropped" in line
+    assert 0 < len(lines) < 60
+    assert f"{60 - len(lines)} log records were dropped" in line
 
 
 def test_long_lines_from_several_workers_stay_whole_and_all_arrive_before_the_exit(piped):

@@ -18,8 +18,8 @@ DICT_CONFIG = """logging.config.dictConfig({
 })"""
 
 
-def test_the_access_log_has_a_line_per_request(run):
-    server = run("--access-log")
+def test_the_access_log_has_a_line_per_request(run_in_threads):
+    server = run_in_threads("--access-log")
     get(server.port, "/nowhere?q=%0A")
     server.expect(r"INFO +127\.0\.0\.1 GET /nowhere\?q=%0A 404 [\d.]+ms\n")
 
@@ -29,22 +29,11 @@ def test_json_logs_are_one_object_a_line(run, project):
     server = run("--access-log", "--log-format", "json")
     get(server.port, "/crash?message=two%0Alines")
     server.expect("duration_ms.*\n")
+    server.expect("ValueError")
     entries = {entry["logger"]: entry for entry in map(json.loads, server.output.splitlines())}
     assert entries["framework.http"]["exception"].endswith("ValueError: two\nlines")
     assert entries["framework.access"].items() >= {"level": "info", "method": "GET", "status": 500}.items()
     assert entries["framework.server"]["pid"] == server.process.pid
-
-
-def test_an_app_that_sets_up_logging_keeps_its_format(run, project):
-    edit(
-        project / "main.py",
-        "app = App(",
-        "import logging\nlogging.basicConfig(format='own %(message)s')\napp = App(",
-    )
-    server = run("--access-log")
-    get(server.port)
-    server.expect("own 127.0.0.1 GET / 200")
-    assert server.output.count("GET /") == 1
 
 
 @pytest.mark.parametrize(
@@ -58,16 +47,17 @@ def test_dict_config_does_not_silence_the_server(run, project, line, worker_type
     server = run("--access-log", "--worker-type", worker_type)
     get(server.port, "/crash")
     server.expect("own 127.0.0.1 GET /crash 500")
-    assert "ValueError: on purpose" in server.output
+    server.expect("ValueError: on purpose")
+    assert server.output.count("GET /crash 500") == 1
 
 
-def test_a_logger_that_the_app_disables_by_name_stays_disabled(run, project):
+def test_a_logger_that_the_app_disables_by_name_stays_disabled(run_in_threads, project):
     edit(
         project / "main.py",
         "import os",
         "import logging, os\nlogging.getLogger('framework.access').disabled = True",
     )
-    server = run("--access-log")
+    server = run_in_threads("--access-log")
     get(server.port, "/pid")
     get(server.port, "/crash")
     server.expect("on purpose")

@@ -7,6 +7,10 @@ import sys
 import httpx
 import pytest
 
+from framework import App
+from framework.server.errors import StartupError
+from framework.server.loader import load_app
+from framework.server.settings import Settings
 from tests.server.support import alive, edit, get, worker_pids
 
 both_kinds = pytest.mark.parametrize("kind", ["process", "thread"])
@@ -17,29 +21,32 @@ def failure(command):
     return command.output
 
 
-def test_a_port_in_use_is_one_line(run):
+def test_a_port_in_use_is_one_line(run_in_threads):
     with socket.create_server(("127.0.0.1", 0)) as other:
         port = other.getsockname()[1]
-        assert failure(run("--port", port)) == (
+        assert failure(run_in_threads("--port", port)) == (
             f"Error: Cannot listen on 127.0.0.1:{port}: it is in use. "
             "Stop the other server, or choose another with --port.\n"
         )
 
 
+def test_a_wrong_import_path_is_one_line(cli, project):
+    [line] = failure(cli("run", "main:ap", "--port", 0, "--workers", 2, cwd=project)).splitlines()
+    assert "'ap' does not exist. Did you mean main:app?" in line
+
+
 @pytest.mark.parametrize(
-    ("target", "kind", "words"),
+    ("target", "words"),
     [
-        ("mian:app", "process", "There is no module 'mian'"),
-        ("main:ap", "process", "'ap' does not exist. Did you mean main:app?"),
-        ("main:VERSION", "thread", "'VERSION' is not an App"),
-        ("pkg.main:app", "thread", "There is no module 'pkg.main'"),
-        (":app", "thread", "does not name an app"),
+        ("mian:app", "There is no module 'mian'"),
+        ("tests.server.specimen:VERSION", "'VERSION' is not an App"),
+        ("pkg.main:app", "There is no module 'pkg.main'"),
+        (":app", "does not name an app"),
     ],
 )
-def test_a_wrong_import_path_is_one_line(cli, project, target, kind, words):
-    command = cli("run", target, "--port", 0, "--workers", 2, "--worker-type", kind, cwd=project)
-    [line] = failure(command).splitlines()
-    assert words in line
+def test_what_is_wrong_with_an_import_path_is_named(target, words):
+    with pytest.raises(StartupError, match=words):
+        load_app(target, Settings())
 
 
 @both_kinds
@@ -52,9 +59,9 @@ def test_a_failed_import_shows_only_the_users_frames(run, project, kind):
     assert output.endswith("No module named 'not_installed'\n")
 
 
-def test_a_syntax_error_shows_only_its_place(run, project):
+def test_a_syntax_error_shows_only_its_place(run_in_threads, project):
     (project / "main.py").write_text("def broken(:\n")
-    output = failure(run())
+    output = failure(run_in_threads())
     assert output.count('File "') == 1
     assert "def broken(:" in output
 
@@ -93,23 +100,13 @@ def test_a_stop_during_the_lifespan_cancels_it(run, project, kind):
     assert "Serving" not in server.output
 
 
-def test_a_reload_during_start_up_is_not_lost(run, project):
-    (project / "hold-start").touch()
-    server = run()
-    server.expect(r"starting \d+\n")
-    edit(project / "main.py", '"one"', '"two"')
-    server.signal(signal.SIGHUP)
-    (project / "hold-start").unlink()
-    server.expect("Reloaded")
-    assert get(server.port) == (200, "two")
-
-
 def test_run_takes_keywords_and_the_scripts_path(spawn, project):
-    script = "import framework\nif __name__ == '__main__':\n    framework.run('main:app', port=0, workers=2)"
+    script = "import framework\nif __name__ == '__main__': framework.run('main', port=0, drain_timeout=7)"
     (project / "serve.py").write_text(script)
     server = spawn(sys.executable, project / "serve.py", cwd=project.parent)
     assert get(server.port) == (200, "one")
-    server.expect("with 2 process workers")
+    server.signal(signal.SIGINT)
+    server.expect("for up to 7s")
 
 
 def test_run_on_import_is_explained(spawn, project):
@@ -117,7 +114,8 @@ def test_run_on_import_is_explained(spawn, project):
     assert "Put it under 'if __name__" in failure(spawn(sys.executable, "main.py", cwd=project))
 
 
-def test_the_boss_imports_no_user_code(run, project):
+def test_the_boss_imports_no_user_code_and_none_shadows_the_servers_imports(run, project):
+    (project / "selectors.py").write_text("raise SystemExit('shadowed')")
     edit(project / "main.py", "app = App(", 'say(f"imported by {os.getpid()}")\napp = App(')
     server = run()
     assert server.url
@@ -125,19 +123,15 @@ def test_the_boss_imports_no_user_code(run, project):
     assert int(server.expect(r"imported by (\d+)")[1]) != server.process.pid
 
 
-def test_a_project_file_does_not_shadow_the_servers_imports(run, project):
-    (project / "selectors.py").write_text("raise SystemExit('shadowed')")
-    assert get(run().port) == (200, "one")
-
-
-def test_a_unix_socket_replaces_a_stale_one_and_is_removed(run, project):
+def test_a_unix_socket_replaces_a_stale_one_and_is_removed(run_in_threads, serve, project):
     with socket.socket(socket.AF_UNIX) as stale:
         stale.bind(path := str(project / "s"))
-    server = run("--uds", "s")
+    server = run_in_threads("--uds", "s")
     assert server.url == "unix:s"
     with httpx.Client(transport=httpx.HTTPTransport(uds=path, verify=False)) as client:
         assert client.get("http://site/who").json() == {"client": "", "url": "http://site/who"}
-    assert "it is in use" in failure(run("--uds", "s"))
+    with pytest.raises(StartupError, match="it is in use"):
+        serve(App(), uds=path)
     server.signal(signal.SIGTERM)
     assert server.wait() == 0
     assert not (project / "s").exists()

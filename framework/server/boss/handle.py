@@ -132,6 +132,11 @@ class WorkerHandle(ABC):
         self.exited.set_result(how)
 
     @property
+    def finished(self) -> bool:
+        """Whether it is done with the app, and has only to exit."""
+        return self._link.closing
+
+    @property
     def unresponsive(self) -> bool:
         return self.silence > _SUSPICIOUS_SILENCE
 

@@ -119,6 +119,7 @@ class Supervisor:
 
     def _end_overdue(self, worker: WorkerHandle) -> None:
         logger.warning("%s did not finish within --drain-timeout; ending it.", worker)
+        worker.failed |= not worker.finished
         worker.kill()
 
     async def _start(self, numbers: Iterable[int]) -> list[WorkerHandle]:

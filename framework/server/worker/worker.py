@@ -203,7 +203,8 @@ class Worker:
     async def _drain(self) -> None:
         tasks, timeout = self._runner.tasks, self.settings.drain_timeout
         self._assembly.begin_drain()
-        reserve = min(timeout / 10, 3.0)  # for cancelled handlers, and then the lifespan, to clean up in
+        # For cancelled handlers, and then the lifespan, to clean up in.
+        reserve = min(max(timeout / 10, 0.5), timeout / 2, 3.0)
         try:
             async with asyncio.timeout(timeout - reserve):
                 await self._send_away(within=timeout / 2)

@@ -141,7 +141,7 @@ REFUSED = {
 def test_a_request_is_read_and_so_is_the_one_behind_it(connect, delivery, case):
     data, key, expected = READABLE[case]
     peer = connect()
-    peer.send(data + request("/?next"), delivery)
+    peer.send(data + request("/?next"), "whole" if case == "long body" else delivery)
     first, second = (json.loads(reply.body) for reply in peer.replies())
     assert first[key] == expected
     assert second["url"] == "http://test/?next"

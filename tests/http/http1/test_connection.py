@@ -346,7 +346,9 @@ CONVERSATION = (
 )
 @pytest.mark.parametrize("room", [None, 0])
 def test_a_client_that_vanishes_at_any_point_leaves_nothing(codecs, caplog, leave, room):
-    for cut in range(len(CONVERSATION) + 1):
+    # Inside a line, one place is as good as another.
+    breaks = [at for at, byte in enumerate(CONVERSATION) if byte == ord("\n")]
+    for cut in sorted({0, *(min(at + step, len(CONVERSATION)) for at in breaks for step in (0, 1, 2))}):
         with Peer(app, codecs=codecs) as peer:
             peer.limit_writes(room)
             peer.send(CONVERSATION[:cut])

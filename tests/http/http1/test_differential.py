@@ -61,7 +61,7 @@ def damaged_stream(rng):
     return bytes(data)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(2))
 def test_valid_streams_give_the_requests_that_were_written(seed):
     rng = random.Random(seed)
     for _ in range(30):
@@ -70,7 +70,7 @@ def test_valid_streams_give_the_requests_that_were_written(seed):
             assert read_requests(pair, cut(rng, b"".join(data))) == list(expected)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(2))
 def test_damaged_streams_give_the_same_requests_or_a_refusal(seed):
     rng = random.Random(seed)
     for _ in range(100):

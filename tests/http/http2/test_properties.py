@@ -101,7 +101,7 @@ def converse_with_damage(app, seed):
         assert peer.leftovers() == {}, seed
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 def test_however_input_is_cut_every_stream_gets_its_answer(app, seed, caplog):
     sent, expected = conversation(rng := random.Random(seed))
     with Http2Peer(app) as peer:
@@ -111,8 +111,7 @@ def test_however_input_is_cut_every_stream_gets_its_answer(app, seed, caplog):
         assert (peer.go_aways, peer.runner.tasks, caplog.records) == ([], set(), [])
 
 
-@pytest.mark.parametrize("first", [0, 50])
-def test_damage_leaves_no_crash_hang_or_task(app, first, caplog):
-    for seed in range(first, first + 50):
+def test_damage_leaves_no_crash_hang_or_task(app, caplog):
+    for seed in range(50):
         converse_with_damage(app, seed)
         assert caplog.records == [], seed

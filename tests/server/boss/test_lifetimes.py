@@ -3,39 +3,48 @@
 import os
 import re
 import signal
+from dataclasses import replace
 
 import pytest
 
 from framework.loop.cgroups import cpu_quotas
+from framework.server.server import Server
 from framework.server.settings import Settings
 from tests.server.support import alive, append, edit, get, traffic, worker_pids
 from tests.support.waiting import wait_for
 
 
-@pytest.mark.parametrize(
-    ("where", "kind", "seconds"), [("lifespan", "thread", 1), ("<module>", "process", 6)]
-)
-def test_a_start_that_hangs_fails_and_says_where(run, project, where, kind, seconds):
+def test_a_lifespan_that_hangs_fails_the_start_and_the_log_says_where(run_in_threads, project):
     (project / "hold-start").touch()
-    if where == "<module>":
-        append(project, "time.sleep(600)")
-    server = run("--startup-timeout", seconds, "--worker-type", kind)
+    server = run_in_threads("--startup-timeout", 1)
     assert server.wait() == 1
-    server.expect(rf'(?s)still starting.*--startup-timeout.*main\.py", line \d+,? in {where}')
+    server.expect(r'(?s)still starting.*--startup-timeout.*main\.py", line \d+, in lifespan')
 
 
-def test_a_replacement_that_hangs_is_logged_and_tried_again(run, project):
-    server = run("--startup-timeout", 6)
-    assert server.url
-    (project / "hold-start").touch()
-    os.kill(worker_pids(server)[0], signal.SIGKILL)
-    server.expect("did not start; next try")
-    (project / "hold-start").unlink()
-    assert get(server.port) == (200, "one")
+def test_a_replacement_whose_import_hangs_is_logged_and_tried_again(project, monkeypatch, caplog):
+    monkeypatch.chdir(project)
+    append(project, "while os.path.exists('hold-import'):\n    time.sleep(0.01)\n")
+    with Server("main:app", Settings(port=0, access_log=False)) as server:
+        port = server.listener.address[1]
+        victim = int(get(port, "/pid")[1])
+
+        def logged():
+            """The limit is too short for a slow machine to reach the app, so it grows with each try."""
+            seconds = 1 + caplog.text.count("next try")
+            server.supervisor.settings = replace(server.settings, startup_timeout=seconds)
+            return re.search(r'(?s)did not start; next try.*main\.py", line \d+ in <module>', caplog.text)
+
+        assert not logged()
+        (project / "hold-import").touch()
+        os.kill(victim, signal.SIGKILL)
+        wait_for(logged, 40)
+        server.supervisor.settings = server.settings
+        (project / "hold-import").unlink()
+        assert get(port) == (200, "one")
 
 
 def test_old_workers_are_replaced_one_at_a_time_with_no_failed_request(run):
-    server = run("--workers", 2, "--max-worker-age", 1)
+    server = run("--workers", 2, "--max-worker-age", 0.1)
     with traffic(server.port) as answers:
         server.expect("lifespan over", 2, timeout=50)
     assert answers.keys() == {"one"}

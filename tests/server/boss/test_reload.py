@@ -3,6 +3,7 @@
 import math
 import os
 import py_compile
+import select
 import shutil
 import signal
 import sys
@@ -11,7 +12,18 @@ from collections import Counter
 import pytest
 
 from framework.server.worker.worker import restart_pace
-from tests.server.support import alive, connect, edit, get, read_response, send_get, traffic, worker_pids
+from tests.server import specimen
+from tests.server.support import (
+    TIMEOUT,
+    alive,
+    connect,
+    edit,
+    get,
+    read_response,
+    send_get,
+    traffic,
+    worker_pids,
+)
 from tests.support.waiting import wait_for
 
 
@@ -21,17 +33,20 @@ def reload(server, count=1):
     server.expect("Reloaded", count)
 
 
-def test_400_websockets_are_spread_evenly_and_a_reload_fails_no_request(run, project, peers):
-    server = run("--workers", 4)
-    sockets = peers(server.port, 400)
+def test_a_reload_fails_no_request_and_one_in_flight_finishes_on_the_old_code(run, project, peers):
+    server = run("--workers", 2)
+    sockets = peers(server.port, 40)
     shares = Counter(peer.pid for peer in sockets)
-    assert len(shares) == 4
-    assert max(shares.values()) - min(shares.values()) <= 4
-    with traffic(server.port) as answers:
+    assert len(shares) == 2 and max(shares.values()) <= 22
+    with send_get(connect(server.port), "/wait") as slow, traffic(server.port) as answers:
+        server.expect("waiting")
         wait_for(lambda: answers["one"])
         edit(project / "main.py", '"one"', '"two"')
         reload(server)
-        assert Counter(peer.close_code() for peer in sockets) == {1012: 400}
+        assert get(server.port) == (200, "two")
+        assert {peer.close_code() for peer in sockets} == {1012}
+        (project / "go").touch()
+        assert read_response(slow) == (200, "one")
         wait_for(lambda: answers["two"] and not any(map(alive, shares)))
     assert answers.keys() == {"one", "two"}
 
@@ -57,56 +72,58 @@ def test_a_shutdown_hurries_a_paced_restart(run, peers, project):
     server = run("--drain-timeout", 600)
     sockets = peers(server.port, 100)
     reload(server)
+    select.select([peer.socket for peer in sockets], [], [], TIMEOUT)  # the first has been sent away
     server.signal(signal.SIGTERM)
     codes = Counter(peer.close_code() for peer in sockets)
     assert codes.keys() == {1001, 1012}
 
 
-def test_a_request_in_flight_finishes_on_the_old_code(run, project):
-    server = run()
-    with send_get(connect(server.port), "/wait") as slow:
-        server.expect("waiting")
-        edit(project / "main.py", '"one"', '"two"')
-        reload(server)
-        assert get(server.port) == (200, "two")
-        (project / "go").touch()
-        assert read_response(slow) == (200, "one")
-
-
-def test_broken_code_leaves_the_old_workers_serving(run, project, peers):
-    server = run()
+def test_a_reload_that_fails_says_why_and_leaves_the_old_workers_serving(run, project, peers):
+    server = run(env={"PYTHONPATH": os.pathsep.join([str(project), *sys.path])})
     [peer] = peers(server.port, 1)
+    upgrade = project / "sitecustomize.py"
     with traffic(server.port) as answers:
         edit(project / "main.py", '"one"', "missing")
         server.signal(signal.SIGHUP)
         server.expect(r"The reload failed(?s:.*)NameError: name 'missing'")
-        assert peer.echoes()
         edit(project / "main.py", "= missing", '= "two"')
+        upgrade.write_text("from framework.server.ipc import link; link.PROTOCOL_VERSION += 1")
+        server.signal(signal.SIGHUP)
+        server.expect(r"Restart the server(?s:.*)The reload failed")
+        assert peer.echoes()
+        wait_for(lambda: answers["one"])
+        upgrade.unlink()
         reload(server)
         wait_for(lambda: answers["two"])
     assert answers.keys() == {"one", "two"}
 
 
-def test_a_later_reload_overtakes_one_that_is_starting(run, project):
-    server = run()
-    assert server.url
+def test_a_reload_during_the_start_is_kept_and_a_later_one_overtakes_it(run, project):
     (project / "hold-start").touch()
+    edit(project / "main.py", '"one"', '"one"\nHOLD = "hold-start"')
+    edit(project / "main.py", 'exists("hold-start")', "exists(HOLD)")
+    server = run()
+    server.expect(r"starting \d+\n")
+    (project / "hold-reload").touch()
+    edit(project / "main.py", '"hold-start"', '"hold-reload"')
     server.signal(signal.SIGHUP)
+    (project / "hold-start").unlink()
     server.expect(r"starting \d+\n", 2)
     assert get(server.port) == (200, "one")
-    edit(project / "main.py", '"one"', '"two"')
-    server.signal(signal.SIGHUP)
-    server.expect(r"starting \d+\n", 3)
-    (project / "hold-start").unlink()
-    server.expect("Reloaded")
+    edit(project / "main.py", '"one"\nHOLD = "hold-reload"', '"two"\nHOLD = "nothing"')
+    reload(server)
     assert get(server.port) == (200, "two")
     wait_for(lambda: not any(map(alive, worker_pids(server)[:2])))
 
 
-def test_a_deploy_may_switch_a_symlink_and_delete_the_old_release(run, project):
+def test_a_deploy_may_switch_a_symlink_to_a_release_whose_bytecode_looks_current(run, project):
     current, release = project.with_name("current"), project.with_name("release")
-    shutil.copytree(project, release)
-    edit(release / "main.py", '"one"', '"two"')
+    source, second = shutil.copytree(project, release) / "main.py", 1_700_000_000
+    os.utime(source, (second + 0.1, second + 0.1))
+    cached = py_compile.compile(source, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    os.utime(cached, (second + 0.2, second + 0.2))
+    edit(source, '"one"', '"two"')  # of the same size, and in the same second
+    os.utime(source, (second + 0.3, second + 0.3))
     current.symlink_to(project)
     server = run(cwd=current, env={"PWD": str(current)})
     assert get(server.port) == (200, "one")
@@ -115,16 +132,6 @@ def test_a_deploy_may_switch_a_symlink_and_delete_the_old_release(run, project):
     shutil.rmtree(project)
     reload(server)
     assert get(server.port) == (200, "two")
-
-
-def test_an_edit_of_the_same_size_in_the_same_second_is_loaded(run, project):
-    source, second = project / "main.py", 1_700_000_000
-    os.utime(source, (second + 0.1, second + 0.1))
-    cached = py_compile.compile(source, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
-    os.utime(cached, (second + 0.2, second + 0.2))
-    edit(source, '"one"', '"two"')
-    os.utime(source, (second + 0.3, second + 0.3))
-    assert get(run().port) == (200, "two")
 
 
 def test_a_reload_takes_new_certificates_unless_they_are_unusable(run, project, certify):
@@ -144,20 +151,8 @@ def test_a_reload_takes_new_certificates_unless_they_are_unusable(run, project, 
     assert served(new)
 
 
-def test_thread_workers_say_that_they_cannot_reload(run):
-    server = run("--worker-type", "thread")
-    assert server.url
-    server.signal(signal.SIGHUP)
-    server.expect("Thread workers cannot load new code")
-    assert get(server.port) == (200, "one")
-
-
-def test_a_worker_of_another_protocol_version_asks_for_a_restart(run, project):
-    server = run(env={"PYTHONPATH": os.pathsep.join([str(project), *sys.path])})
-    assert server.url
-    (project / "sitecustomize.py").write_text(
-        "from framework.server.ipc import link; link.PROTOCOL_VERSION += 1"
-    )
-    server.signal(signal.SIGHUP)
-    server.expect(r"Restart the server(?s:.*)The reload failed")
-    assert get(server.port) == (200, "one")
+def test_thread_workers_say_that_they_cannot_reload(serve, caplog):
+    server = serve(specimen.app)
+    server.reload()
+    wait_for(lambda: "Thread workers cannot load new code" in caplog.text)
+    assert get(server.listener.address[1]) == (200, "one")

@@ -1,28 +1,33 @@
 """Spreading connections over workers, and what happens when a process fails."""
 
 import os
-import re
 import signal
 from collections import Counter
 
 import pytest
 
-from tests.server.support import alive, connect, get, read_response, send_get, worker_pids
+from tests.server.support import alive, connect, expect_total, get, read_response, send_get, worker_pids
 from tests.support.waiting import wait_for
 
 
-def test_new_connections_go_to_the_emptier_worker(run, peers):
+def test_new_connections_go_to_the_emptier_worker_and_a_stopped_one_is_passed_over(run, peers, stack):
     server = run("--workers", 2, "--metrics-port", 0)
-    first = peers(server.port, 20)
-    for peer in first:
-        if peer.pid == first[0].pid:
+    held, *others = peers(server.port, 20)
+    for peer in others:
+        if peer.pid == held.pid:
             peer.close()
-    metrics_port = int(server.expect(r":(\d+)/metrics")[1])
-    wait_for(lambda: re.search(r'connections\{worker="\d"\} 0', get(metrics_port, "/metrics")[1]))
-    assert Counter(peer.pid for peer in peers(server.port, 10))[first[0].pid] >= 8
+    expect_total(server, 1 + sum(peer.pid != held.pid for peer in others), "connections")
+    assert Counter(peer.pid for peer in peers(server.port, 8))[held.pid] >= 6
+
+    os.kill(held.pid, signal.SIGSTOP)
+    queued = [send_get(stack.enter_context(connect(server.port)), "/pid") for _ in range(40)]
+    assert {int(read_response(sock)[1]) for sock in queued} == set(worker_pids(server)) - {held.pid}
+    os.kill(held.pid, signal.SIGCONT)
+    assert held.echoes()
+    wait_for(lambda: get(server.port, "/pid")[1] == str(held.pid))
 
 
-def test_a_killed_worker_costs_only_its_own_connections(run, peers):
+def test_a_killed_worker_costs_only_its_own_connections_and_a_killed_boss_is_a_drain(run, peers):
     server = run("--workers", 2)
     sockets = peers(server.port, 6)
     victim = sockets[0].pid
@@ -32,42 +37,21 @@ def test_a_killed_worker_costs_only_its_own_connections(run, peers):
     server.expect(r"starting \d+\n", count=3)
     wait_for(lambda: get(server.port, "/pid")[1] == str(worker_pids(server)[2]))
 
-
-def test_connections_queued_to_a_worker_survive_its_death(run, stack):
-    server = run()
-    victim = int(get(server.port, "/pid")[1])
-    os.kill(victim, signal.SIGSTOP)
-    queued = [send_get(stack.enter_context(connect(server.port))) for _ in range(300)]
-    os.kill(victim, signal.SIGKILL)
-    assert {read_response(sock) for sock in queued} == {(200, "one")}
+    server.signal(signal.SIGKILL)
+    assert {peer.close_code() for peer in sockets if peer.pid != victim} == {1001}
+    wait_for(lambda: not any(map(alive, worker_pids(server))))
+    assert server.output.count("lifespan over") == 2
 
 
-def test_a_stopped_worker_is_passed_over_until_it_continues(run, peers, stack):
-    server = run("--workers", 2)
-    [held] = peers(server.port, 1)
-    os.kill(held.pid, signal.SIGSTOP)
-    queued = [send_get(stack.enter_context(connect(server.port)), "/pid") for _ in range(40)]
-    assert {int(read_response(sock)[1]) for sock in queued} == set(worker_pids(server)) - {held.pid}
-    os.kill(held.pid, signal.SIGCONT)
-    assert held.echoes()
-    wait_for(lambda: get(server.port, "/pid")[1] == str(held.pid))
-
-
-def test_a_stopped_worker_is_replaced(run):
+def test_a_worker_that_is_blocked_or_stopped_is_replaced_and_the_log_says_where(run):
     server = run("--worker-timeout", 1)
+    with send_get(connect(server.port), "/hold-gil"):
+        server.expect(r'blocked for 1s \(--worker-timeout\)(?s:.*)main.py", line \d+ in hold_gil')
     victim = int(get(server.port, "/pid")[1])
     os.kill(victim, signal.SIGSTOP)
     assert int(get(server.port, "/pid")[1]) != victim
-    assert "the process may be stopped" in server.output
+    server.expect("the process may be stopped")
     wait_for(lambda: not alive(victim))
-
-
-@pytest.mark.parametrize(("path", "function"), [("/block", "block"), ("/hold-gil", "hold_gil")])
-def test_a_blocked_worker_has_its_stack_logged_and_is_replaced(run, path, function):
-    server = run("--worker-timeout", 1)
-    with send_get(connect(server.port), path):
-        server.expect(rf'blocked for 1s \(--worker-timeout\)(?s:.*)main.py", line \d+ in {function}')
-    assert get(server.port) == (200, "one")
 
 
 def test_a_blocked_thread_worker_is_passed_over_and_named(run):
@@ -77,37 +61,26 @@ def test_a_blocked_thread_worker_is_passed_over_and_named(run):
         assert [get(server.port) for _ in range(4)] == [(200, "one")] * 4
 
 
-def test_failed_replacements_back_off_while_requests_wait(run, project):
+def test_queued_connections_survive_a_workers_death_and_its_failed_replacements(run, project, stack):
     server = run()
     victim = int(get(server.port, "/pid")[1])
     (project / "fail-start").touch()
+    os.kill(victim, signal.SIGSTOP)
+    queued = [send_get(stack.enter_context(connect(server.port))) for _ in range(300)]
     os.kill(victim, signal.SIGKILL)
-    with send_get(connect(server.port)) as waiting:
-        delays = [server.expect(r"next try in ([\d.]+)s", count)[1] for count in (1, 2, 3)]
-        (project / "fail-start").unlink()
-        assert read_response(waiting) == (200, "one")
-    assert delays == ["0.1", "0.2", "0.4"]
+    assert [server.expect(r"next try in ([\d.]+)s", count)[1] for count in (1, 2)] == ["0.1", "0.2"]
+    (project / "fail-start").unlink()
+    assert {read_response(sock) for sock in queued} == {(200, "one")}
 
 
-def test_sigterm_to_one_worker_drains_and_replaces_it(run, peers):
+def test_sigterm_drains_and_replaces_one_worker_but_ends_a_child_that_it_has_forked(run, peers):
     server = run()
     [peer] = peers(server.port, 1)
+    assert get(server.port, "/fork") == (200, '{"code":-15}')
+    assert peer.echoes()
     os.kill(peer.pid, signal.SIGTERM)
     assert peer.close_code() == 1012
     assert int(get(server.port, "/pid")[1]) != peer.pid
-
-
-def test_a_forked_child_can_be_terminated(run):
-    assert get(run().port, "/fork") == (200, '{"code":-15}')
-
-
-def test_workers_drain_when_the_boss_is_killed(run, peers):
-    server = run("--workers", 2)
-    sockets = peers(server.port, 2)
-    server.signal(signal.SIGKILL)
-    assert [peer.close_code() for peer in sockets] == [1001, 1001]
-    wait_for(lambda: not any(map(alive, worker_pids(server))))
-    assert server.output.count("lifespan over") == 2
 
 
 @pytest.mark.parametrize(("path", "timeout"), [("/block", 0), ("/hold-gil", 1)])

@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from framework.server.dev.boss import find_app
+from tests.server import specimen
 from tests.server.support import Peer, connect, edit, get, read_response, read_to_end, send_get, traffic
 from tests.support.command import FRAMEWORK
 from tests.support.waiting import wait_for
@@ -44,104 +45,62 @@ def test_without_an_app_it_says_so_in_one_line(dev, project, arguments, words):
     assert words in line
 
 
-def test_it_prints_the_routes_and_stops_on_ctrl_c(dev):
+def test_it_prints_the_routes_explains_mistakes_and_stops_on_ctrl_c(dev, project):
     server = dev()
-    assert server.url
     server.expect(r"GET +/pid +pid\n(?s:.*)WEBSOCKET +/ws +echo\n")
+    status, text = get(server.port, "/crash")
+    assert (status, text[:9], text.count('File "')) == (500, "Traceback", 1)
+    assert text.endswith("ValueError: on purpose\n")
+    with closing(Peer(connect(server.port), extra_headers=[(b"origin", b"http://localhost:5173")])) as peer:
+        assert peer.echoes()  # for a page on another local port
+    with send_get(connect(server.port), "/block"):
+        server.expect(r'block\(\) has blocked the event loop.*\n  File ".*main.py", line \d+, in block')
+        (project / "go").touch()
     os.killpg(server.process.pid, signal.SIGINT)
     assert server.wait() == 0
     assert server.output.endswith("Stopped.\n")
 
 
-def test_a_connection_opened_ahead_of_need_does_not_keep_the_old_code(dev):
+def test_only_dev_shows_a_traceback(serve):
+    assert "on purpose" not in get(serve(specimen.app).listener.address[1], "/crash")[1]
+
+
+def test_in_a_reload_no_connection_keeps_the_old_code_and_requests_wait_for_the_new(dev, project, peers):
     server = dev("--header-timeout", 600, "--drain-timeout", 600)
-    with connect(server.port) as early:
-        assert get(server.port, "/pid")[0] == 200
-        server.signal(signal.SIGHUP)
-        assert early.recv(1) == b""
-
-
-def test_open_connections_do_not_hold_a_reload_up(dev, project, peers):
-    server = dev("--drain-timeout", 600)
-    [peer] = peers(server.port, 1)
-    with connect(server.port) as events, connect(server.port) as endless:
+    with connect(server.port) as unused, connect(server.port) as events, connect(server.port) as endless:
+        [peer] = peers(server.port, 1)
         send_get(events, "/events").recv(1)
         send_get(endless, "/flood").recv(1)
+        (project / "hold-start").touch()
         edit(project / "main.py", '"one"', '"two"')
-        wait_for(lambda: get(server.port) == (200, "two"))
+        server.expect(r"starting \d+\n", 2)
+        with send_get(connect(server.port)) as waiting:
+            (project / "hold-start").unlink()
+            assert read_response(waiting) == (200, "two")
         assert read_to_end(events).endswith(b"0\r\n\r\n")
+        assert read_to_end(unused) == b""
     assert peer.close_code() == 1012
 
 
-def test_no_request_fails_across_an_edit_a_syntax_error_and_its_repair(dev, project):
+def test_each_way_of_failing_to_start_is_shown_and_no_request_fails_until_it_is_mended(dev, project):
+    def shows(words):
+        wait_for(lambda: words in get(server.port)[1])
+        server.expect(words)
+
+    edit(project / "main.py", '"one"', "__import__('not_installed')")
     server = dev("--no-access-log")
     with traffic(server.port) as answers:
-        wait_for(lambda: answers["one"])
+        shows("No module named 'not_installed'")
+        wait_for(lambda: answers[500])
+        edit(project / "main.py", "__import__('not_installed')", "os._exit(3)")
+        shows("The worker exited with status 3 before it was ready.")
+        (project / "fail-start").touch()
+        edit(project / "main.py", "os._exit(3)", '"one"')
+        shows("ConnectionError: no database")
+        (project / "fail-start").unlink()
         edit(project / "main.py", '"one"', '"two"')
         wait_for(lambda: answers["two"])
-        edit(project / "main.py", '"two"', '"three')
-        wait_for(lambda: answers[500])
-        edit(project / "main.py", '"three', '"four"')
-        wait_for(lambda: answers["four"])
-    assert answers.keys() == {"one", "two", 500, "four"}
-    assert "SyntaxError" in server.output
-
-
-def test_a_request_during_a_reload_waits_for_the_new_code(dev, project):
-    server = dev()
-    assert get(server.port) == (200, "one")
-    (project / "hold-start").touch()
-    edit(project / "main.py", '"one"', '"two"')
-    server.expect(r"starting \d+\n", 2)
-    with send_get(connect(server.port)) as waiting:
-        (project / "hold-start").unlink()
-        assert read_response(waiting) == (200, "two")
-
-
-@pytest.mark.parametrize(
-    ("mistake", "words"),
-    [
-        ("import not_installed", "No module named 'not_installed'"),
-        ("open('fail-start', 'w').close()", "ConnectionError: no database"),
-    ],
-)
-def test_an_app_that_is_broken_from_the_start_recovers(dev, project, mistake, words):
-    edit(project / "main.py", 'VERSION = "one"', mistake)
-    server = dev()
-    status, text = get(server.port)
-    assert status == 500
-    assert words in text
-    assert words in server.output
-    (project / "fail-start").unlink(missing_ok=True)
-    edit(project / "main.py", mistake, 'VERSION = "two"')
-    wait_for(lambda: get(server.port) == (200, "two"))
-
-
-def test_an_edit_that_kills_the_worker_is_reported(dev, project):
-    server = dev()
-    assert server.url
-    edit(project / "main.py", '"one"', "os._exit(3)")
-    wait_for(lambda: get(server.port) == (500, "The worker exited with status 3 before it was ready.\n"))
-
-
-def test_a_crash_gives_its_traceback_in_dev_only(dev, run):
-    status, text = get(dev().port, "/crash")
-    assert status == 500
-    assert text.startswith("Traceback")
-    assert text.count('File "') == 1
-    assert text.endswith("ValueError: on purpose\n")
-    assert "on purpose" not in get(run().port, "/crash")[1]
-
-
-def test_pages_on_other_local_ports_may_open_websockets(dev):
-    with closing(Peer(connect(dev().port), extra_headers=[(b"origin", b"http://localhost:5173")])) as peer:
-        assert peer.echoes()
-
-
-def test_a_handler_that_blocks_the_loop_is_named(dev):
-    server = dev()
-    with send_get(connect(server.port), "/block"):
-        server.expect(r'block\(\) has blocked the event loop.*\n  File ".*main.py", line \d+, in block')
+    assert answers.keys() - {"one"} == {500, "two"}
 
 
 def test_a_breakpoint_stops_in_the_handler(spawn, project, stack):

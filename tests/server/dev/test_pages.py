@@ -5,18 +5,21 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
+import fastapi
 import httpx
 import pytest
 from websockets import ConnectionClosed
 from websockets.sync.client import connect
 
+from framework import App
 from framework.server.dev.pages import RELOAD_PATH, render
-from tests.server.support import edit
+from framework.server.dev.worker import DevApplication
+from tests.server.support import edit, get
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\"></code></pre><script>document.title='ran'</script>$text"
 
 
-def test_a_crash_page_shows_the_failing_line_and_markup_as_text(dev, browser):
+def test_an_error_page_shows_the_failing_line_as_text_and_follows_the_code(dev, project, browser):
     page = browser.new_page()
     response = page.goto(f"{dev().url}/crash?message={quote(MARKUP)}")
     assert response.status == 500
@@ -28,24 +31,13 @@ def test_a_crash_page_shows_the_failing_line_and_markup_as_text(dev, browser):
     page.emulate_media(color_scheme="dark")
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
 
-
-def test_an_error_page_follows_the_code_until_it_is_mended(dev, project, browser):
     edit(project / "main.py", '"one"', '"<b>one')
-    page = browser.new_page()
-    page.goto(dev().url)
-    assert page.inner_text("h2") == "SyntaxError"
+    page.wait_for_selector("h2:text('SyntaxError')")
     assert page.inner_text(".failed").strip() == 'VERSION = "<b>one'
-    edit(project / "main.py", '"<b>one', "missing")
-    page.wait_for_selector("h2:text('NameError')")
     page.wait_for_selector("text=It reloads when you save")
-    edit(project / "main.py", "= missing", '= "mended"')
+    edit(project / "main.py", "raise ValueError(message)", 'return "mended"')
+    edit(project / "main.py", '"<b>one', '"one"')
     page.wait_for_selector("pre:text-is('mended')")
-
-
-def test_the_answer_to_a_post_is_not_reloaded(dev):
-    url, headers = f"{dev().url}/crash", {"accept": "text/html"}
-    assert RELOAD_PATH in httpx.get(url, headers=headers).text
-    assert RELOAD_PATH not in httpx.post(url, headers=headers).text
 
 
 def test_causes_and_members_of_groups_are_shown():
@@ -113,9 +105,13 @@ def failed_line(response):
 def test_the_page_marks_the_users_line_whenever_the_handler_fails(dev, project):
     edit(project / "main.py", '@app.get("/pid")', FAULTY + '@app.get("/pid")')
     server = dev()
-    with httpx.Client(base_url=server.url, headers={"accept": "text/html"}) as client:
+    with httpx.Client(
+        base_url=server.url, headers={"accept": "text/html"}, verify=False, timeout=30
+    ) as client:
         assert failed_line(client.get("/early")) == 'raise KeyError("early")'
         assert failed_line(client.get("/odd")) == "return value"
+        assert RELOAD_PATH in client.get("/crash").text
+        assert RELOAD_PATH not in client.post("/crash").text  # reloading would repeat it
         with client.stream("GET", "/events") as events:
             assert next(events.iter_lines()) == "data: hello"
         with ThreadPoolExecutor() as pool:
@@ -130,12 +126,9 @@ def test_the_page_marks_the_users_line_whenever_the_handler_fails(dev, project):
         socket.recv(10)
 
 
-def test_the_docs_of_an_application_mounted_at_the_root_are_not_hidden(dev, project):
-    edit(
-        project / "main.py",
-        '@app.get("/pid")',
-        'import fastapi\napp.mount("/", fastapi.FastAPI())\n@app.get("/pid")',
-    )
-    url = dev().url
-    assert "swagger" in httpx.get(f"{url}/docs").text
-    assert httpx.get(f"{url}/openapi.json").json()["info"]["title"] == "FastAPI"
+def test_the_docs_of_an_application_mounted_at_the_root_are_not_hidden(serve):
+    app = App()
+    app.mount("/", fastapi.FastAPI())
+    port = serve(DevApplication(app)).listener.address[1]
+    assert "swagger" in get(port, "/docs")[1]
+    assert '"title":"FastAPI"' in get(port, "/openapi.json")[1]

@@ -11,6 +11,7 @@ from wsproto.events import Request
 
 from framework.client import Client
 from tests.server.support import (
+    alive,
     append,
     connect,
     expect_total,
@@ -28,75 +29,13 @@ def health(server):
     return status, json.loads(text)["status"]
 
 
-@pytest.mark.parametrize("kind", ["process", "thread"])
-def test_traffic_is_summed_across_workers(run, peers, kind):
-    server = run("--workers", 2, "--metrics-port", 0, "--worker-type", kind)
-    sockets = peers(server.port, 4)
-    assert all(peer.echoes() for peer in sockets)
-    for path in ("/", "/", "/", "/crash", "/nowhere-1", "/nowhere-2"):
-        get(server.port, path)
-    expect_total(server, 4, "connections")
-    sockets[0].close()
-    expect_total(server, 3, "http_requests_total", route="/", method="GET", status="200")
-    expect_total(server, 1, "http_requests_total", route="/crash", status="500")
-    expect_total(server, 2, "http_requests_total", route="unmatched", status="404")
-    expect_total(server, 3, "http_request_duration_seconds_bucket", route="/", le="+Inf")
-    expect_total(server, 4, "websocket_messages_total", direction="received")
-    expect_total(server, 8, "websocket_messages_total", direction="sent")
-    expect_total(server, 1, "websocket_closes_total", code="1006")
-    expect_total(server, 2, "workers")
-
-
-def test_clients_cannot_invent_labels(run):
-    server = run("--metrics-port", 0)
-    with connect(server.port) as sock:
-        sock.sendall(b"BREW /pot HTTP/1.1\r\nHost: localhost\r\n\r\n")
-        assert read_response(sock)[0] == 404
-    expect_total(server, 1, "http_requests_total", route="unmatched", method="other")
-
-
-def test_counts_outlive_reloads_and_crashes(run, peers):
-    server = run("--metrics-port", 0)
-    [peer] = peers(server.port, 1)
-    server.signal(signal.SIGHUP)
-    assert peer.close_code() == 1012
-    expect_total(server, 1, "reloads_total", result="succeeded")
-    os.kill(int(get(server.port, "/pid")[1]), signal.SIGKILL)
-    expect_total(server, 1, "worker_restarts_total", reason="crashed")
-    expect_total(server, 1, "websocket_closes_total", code="1012")
-
-
-def test_health_and_lag_follow_a_blocked_worker(run, project):
-    server = run("--metrics-port", 0)
-    wait_for(lambda: health(server) == (200, "ok"))
-    with send_get(connect(server.port), "/block"):
-        wait_for(lambda: health(server) == (503, "unavailable"))
-        wait_for(lambda: total(server, "loop_lag_seconds") > 1)
-        (project / "go").touch()
-        wait_for(lambda: health(server) == (200, "ok"))
-
-
-def test_health_fails_during_a_drain(run):
-    server = run("--metrics-port", 0)
-    with send_get(connect(server.port), "/wait"):
-        server.expect("waiting")
-        server.signal(signal.SIGTERM)
-        server.expect("Draining")
-        assert health(server) == (503, "draining")
-
-
-def test_an_app_may_have_a_stage_called_metrics(run, project):
-    stage = "app.pipeline(lambda pipeline: pipeline.add_first('metrics', ChannelHandler()))"
-    with (project / "main.py").open("a") as source:
-        source.write(f"from framework.channel import ChannelHandler\n{stage}\n")
-    assert get(run("--metrics-port", 0).port) == (200, "one")
-
-
 OWN = """
+from framework.channel import ChannelHandler
 from prometheus_client import Counter, Gauge, Histogram
 
 orders = Counter("shop_orders", "Orders.", ["kind"])
 baskets, sizes = Gauge("shop_baskets", "Baskets."), Histogram("shop_sizes", "Sizes.", buckets=[10])
+app.pipeline(lambda pipeline: pipeline.add_first("metrics", ChannelHandler()))  # a name that is not ours
 
 
 @app.get("/order")
@@ -107,19 +46,62 @@ async def order():
 
 
 @pytest.mark.parametrize("kind", ["process", "thread"])
-def test_an_apps_own_metrics_are_summed_and_its_counts_outlive_a_reload(run, project, stack, kind):
+def test_our_metrics_and_the_apps_are_summed_across_workers(run, project, peers, stack, kind):
     append(project, OWN)
     server = run("--workers", 2, "--metrics-port", 0, "--worker-type", kind)
-    sockets = [stack.enter_context(connect(server.port)) for _ in range(4)]
-    assert len({read_response(send_get(sock, "/order")) for sock in sockets}) == 1 + (kind == "process")
+    sockets = peers(server.port, 4)
+    assert all(peer.echoes() for peer in sockets)
+    buyers = [stack.enter_context(connect(server.port)) for _ in range(4)]
+    orders = {read_response(send_get(sock, "/order")) for sock in buyers}
+    assert len(orders) == 1 + (kind == "process")
+    for path in ("/", "/", "/", "/crash", "/nowhere-1", "/nowhere-2"):
+        get(server.port, path)
+    buyers[0].sendall(b"BREW /pot HTTP/1.1\r\nHost: localhost\r\n\r\n")  # clients cannot invent labels
+    expect_total(server, 8, "connections")
+    sockets[0].close()
+    expect_total(server, 3, "http_requests_total", route="/", method="GET", status="200")
+    expect_total(server, 1, "http_requests_total", route="/crash", status="500")
+    expect_total(server, 3, "http_requests_total", route="unmatched", status="404")
+    expect_total(server, 1, "http_requests_total", route="unmatched", method="other")
+    expect_total(server, 3, "http_request_duration_seconds_bucket", route="/", le="+Inf")
+    expect_total(server, 4, "websocket_messages_total", direction="received")
+    expect_total(server, 8, "websocket_messages_total", direction="sent")
+    expect_total(server, 1, "websocket_closes_total", code="1006")
+    expect_total(server, 2, "workers")
     expect_total(server, 4, "shop_baskets")
-    if kind == "process":
-        get(server.port, "/order")  # which no scrape has seen when its worker leaves
-        server.signal(signal.SIGHUP)
-        server.expect("lifespan over", 2)
-        expect_total(server, 0, "shop_baskets")
-    expect_total(server, 4 + (kind == "process"), "shop_orders_total", kind="tea")
-    expect_total(server, 4 + (kind == "process"), "shop_sizes_bucket", le="10.0")
+    expect_total(server, 4, "shop_orders_total", kind="tea")
+
+
+def test_counts_outlive_reloads_and_crashes(run, project, peers):
+    append(project, OWN)
+    server = run("--metrics-port", 0)
+    [peer] = peers(server.port, 1)
+    get(server.port, "/order")  # which no scrape has seen when its worker leaves
+    server.signal(signal.SIGHUP)
+    assert peer.close_code() == 1012
+    wait_for(lambda: not alive(peer.pid))
+    expect_total(server, 1, "reloads_total", result="succeeded")
+    os.kill(int(get(server.port, "/pid")[1]), signal.SIGKILL)
+    expect_total(server, 1, "worker_restarts_total", reason="crashed")
+    expect_total(server, 1, "websocket_closes_total", code="1012")
+    expect_total(server, 0, "shop_baskets")
+    expect_total(server, 1, "shop_orders_total", kind="tea")
+    expect_total(server, 1, "shop_sizes_bucket", le="10.0")
+
+
+def test_health_follows_a_blocked_worker_and_a_drain(run_in_threads, project):
+    server = run_in_threads("--metrics-port", 0)
+    wait_for(lambda: health(server) == (200, "ok"))
+    with send_get(connect(server.port), "/block"):
+        wait_for(lambda: health(server) == (503, "unavailable"))
+        wait_for(lambda: total(server, "loop_lag_seconds") > 1)
+        (project / "go").touch()
+        wait_for(lambda: health(server) == (200, "ok"))
+    (project / "go").unlink()
+    with send_get(connect(server.port), "/wait"):
+        server.expect("waiting")
+        server.signal(signal.SIGTERM)
+        wait_for(lambda: health(server) == (503, "draining"))
 
 
 REAL_TIME = """
@@ -148,9 +130,9 @@ async def flood_room():
 """
 
 
-def test_rooms_and_calls_are_measured(run, project):
+def test_rooms_and_calls_are_measured(run_in_threads, project):
     append(project, REAL_TIME)
-    server = run("--metrics-port", 0, "--ws-max-backlog", 1000)
+    server = run_in_threads("--metrics-port", 0, "--ws-max-backlog", 1000)
 
     async def use():
         async with Client(f"{server.ws_url}/live") as live:

@@ -5,7 +5,16 @@ import signal
 
 import pytest
 
-from tests.server.support import alive, connect, edit, get, read_response, read_to_end, send_get, worker_pids
+from tests.server.support import (
+    alive,
+    append,
+    connect,
+    get,
+    read_response,
+    read_to_end,
+    send_get,
+    worker_pids,
+)
 from tests.support.waiting import wait_for
 
 both_kinds = pytest.mark.parametrize("kind", ["process", "thread"])
@@ -36,8 +45,8 @@ def test_a_drain_finishes_what_is_in_flight_and_then_the_lifespan(run, project, 
     assert "lifespan over" in server.output
 
 
-def test_idle_connections_and_event_streams_do_not_hold_a_drain_up(run):
-    server = run("--drain-timeout", 600, "--header-timeout", 600)
+def test_idle_connections_and_event_streams_do_not_hold_a_drain_up(run_in_threads):
+    server = run_in_threads("--drain-timeout", 600, "--header-timeout", 600)
     with connect(server.port) as silent, connect(server.port) as kept, connect(server.port) as stream:
         read_response(send_get(kept))
         send_get(stream, "/events").recv(1)
@@ -49,17 +58,17 @@ def test_idle_connections_and_event_streams_do_not_hold_a_drain_up(run):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_to_the_whole_group_is_a_shutdown(run, peers, number):
-    server = run("--workers", 2)
-    sockets = peers(server.port, 4)
+    server = run()
+    sockets = peers(server.port, 2)
     os.killpg(server.process.pid, number)
     assert {peer.close_code() for peer in sockets} == {1001}
     assert server.wait() == 0
-    assert server.output.count("lifespan over") == len(worker_pids(server)) == 2
+    assert server.output.count("lifespan over") == len(worker_pids(server)) == 1
     assert "Traceback" not in server.output
 
 
-def test_at_the_timeout_handlers_are_cancelled(run):
-    server = run("--drain-timeout", 1)
+def test_at_the_timeout_handlers_are_cancelled(run_in_threads):
+    server = run_in_threads("--drain-timeout", 1)
     with send_get(connect(server.port), "/wait") as slow:
         server.expect("waiting")
         server.signal(signal.SIGTERM)
@@ -70,12 +79,12 @@ def test_at_the_timeout_handlers_are_cancelled(run):
 
 
 @both_kinds
-def test_a_blocked_worker_cannot_outlast_the_timeout(run, kind):
+def test_a_blocked_worker_is_ended_at_the_timeout_and_fails_the_exit(run, kind):
     server = run("--drain-timeout", 0.1, "--worker-type", kind)
     with send_get(connect(server.port), "/block"):
         server.expect("blocking")
         server.signal(signal.SIGTERM)
-        assert server.wait() == 0
+        assert server.wait() == 1
     assert "did not finish within --drain-timeout" in server.output
     assert not any(map(alive, worker_pids(server)))
 
@@ -100,16 +109,18 @@ def test_a_lifespan_that_fails_at_shutdown_is_logged_and_fails_the_exit(run, pro
     assert "ConnectionError: lost the database" in server.output
 
 
-@pytest.mark.parametrize(
-    "leftover",
-    [
-        "concurrent.futures.ProcessPoolExecutor(1); pool.submit(int).result()",
-        "concurrent.futures.ThreadPoolExecutor(1); pool.submit(time.sleep, 600)",
-    ],
-)
-def test_a_pool_that_the_app_leaves_open_does_not_hold_the_exit_up(run, project, leftover):
-    lines = f"import atexit, concurrent.futures\natexit.register(say, 'at exit')\npool = {leftover}\n"
-    edit(project / "main.py", "app = App(", lines + "app = App(")
+POOLS = """
+import atexit, concurrent.futures
+
+atexit.register(say, "at exit")
+processes, threads = concurrent.futures.ProcessPoolExecutor(1), concurrent.futures.ThreadPoolExecutor(1)
+processes.submit(int).result()
+threads.submit(time.sleep, 600)
+"""
+
+
+def test_pools_that_the_app_leaves_open_do_not_hold_the_exit_up(run, project):
+    append(project, POOLS)
     server = run("--drain-timeout", 600)
     assert server.url
     server.signal(signal.SIGTERM)

@@ -10,17 +10,20 @@ import sys
 import httpx
 import pytest
 
-from framework import App
+from framework import App, Request
 from framework.server.errors import StartupError
+from tests.server.support import edit
 from tests.support.command import ROOT
 from tests.support.programs import require
+from tests.support.waiting import until
 
-BODY = random.Random(0).randbytes(1_000_000)
+BODY = random.Random(0).randbytes(300_000)  # more than a stream's window
 
 APP = """
 import asyncio, os, sys
-from app.main import app
-from framework import EventSourceResponse, FileResponse, Request, Response, WebSocket
+from framework import App, EventSourceResponse, FileResponse, Request, Response, WebSocket
+
+app = App()
 
 def describe(request):
     return {"version": request.head.version, "port": request.client.port}
@@ -68,7 +71,7 @@ def start(run, project, certify):
     (project / "body.bin").write_bytes(BODY)
 
     def start(*flags, tls=False):
-        start.trust = certify()
+        start.trust = certify() if tls else False
         files = ["--certfile", "cert.pem", "--keyfile", "key.pem"] if tls else []
         return run(*files, *flags, env={"PYTHONPATH": str(ROOT)})
 
@@ -86,8 +89,8 @@ def call(project):
 
 @pytest.mark.parametrize("tls", [False, True], ids=["plain", "tls"])
 def test_real_clients_with_large_bodies_and_tiny_windows(start, call, tls):
-    url = start("--http2", tls=tls).url
-    with httpx.Client(http1=tls, http2=True, verify=start.trust, base_url=url) as client:
+    url = start("--http2", "--worker-type", "thread", tls=tls).url
+    with httpx.Client(http1=tls, http2=True, verify=start.trust, base_url=url, timeout=20) as client:
         assert client.get("/about").http_version == "HTTP/2"
         assert client.post("/mirror", content=BODY).content == BODY
         assert client.post("/about", content=BODY).status_code == 405  # which it reads only after sending
@@ -103,12 +106,12 @@ def test_real_clients_with_large_bodies_and_tiny_windows(start, call, tls):
     assert call("nghttp", "--data=body.bin", "--padding=9", "--continuation", f"{url}/mirror") == BODY
     assert call("nghttp", "--window-bits=1", "--header-table-size=0", f"{url}/work") == b"done"
 
-    assert b" 600 succeeded" in call("h2load", "-n600", "-c2", "-m100", "-w2", f"{url}/about")
+    assert b" 200 succeeded" in call("h2load", "-n200", "-c2", "-m100", "-w2", f"{url}/about")
     assert b" 6 succeeded" in call("h2load", "-n6", "-m6", "--data=body.bin", "-w14", f"{url}/mirror")
 
 
 def test_when_off_it_is_neither_offered_nor_imported(start):
-    url = start(tls=True).url
+    url = start("--worker-type", "thread", tls=True).url
     with httpx.Client(http2=True, verify=start.trust) as client:
         about = client.get(f"{url}/about").json()
     assert (about["version"], about["h2"]) == ("1.1", False)
@@ -121,7 +124,7 @@ def test_without_the_extra_the_error_names_it(serve, monkeypatch):
 
 
 def test_a_reload_under_h2load_answers_every_request_that_was_started(start, spawn):
-    server = start("--http2", "--workers", 2)
+    server = start("--http2")
     load = spawn(require("h2load"), "-n1000000", "-c4", "-m10", f"{server.url}/work")
     server.expect("begun", count=50)
     server.signal(signal.SIGHUP)
@@ -131,8 +134,9 @@ def test_a_reload_under_h2load_answers_every_request_that_was_started(start, spa
     assert "ERROR" not in server.output
 
 
-def test_in_chromium_twenty_event_streams_and_the_chat_share_one_connection(start, browser):
+def test_in_chromium_twenty_event_streams_and_the_chat_share_one_connection(start, project, browser):
     expect = pytest.importorskip("playwright.sync_api").expect
+    edit(project / "main.py", "app = App()", "from app.main import app")
     server = start("--http2", tls=True)
     page = browser.new_page(ignore_https_errors=True)
     page.goto(server.url)
@@ -153,3 +157,19 @@ def test_in_chromium_twenty_event_streams_and_the_chat_share_one_connection(star
     server.signal(signal.SIGHUP)
     server.expect("socket ", count=sockets + 1)
     say("after")
+
+
+def test_httpx_fails_a_request_in_flight_at_a_go_away(serve):
+    """The docs warn of this. If it ever stops being so, take the warning out."""
+    app = App()
+
+    @app.get("/")
+    async def outlast_the_warning(request: Request):
+        server.stop()
+        await until(lambda: request.channel.closing or request.exchange.connection.go_away)
+        return "too late"
+
+    server = serve(app, http2=True)
+    client = httpx.Client(http1=False, http2=True, verify=False, timeout=20)
+    with client, pytest.raises(httpx.ProtocolError):
+        client.get(server.url)

@@ -1,10 +1,11 @@
 """Libraries that change the process under a worker."""
 
 import signal
+import socket
 
 import pytest
 
-from tests.server.support import connect, edit, get, read_response, read_to_end, send_get
+from tests.server.support import append, connect, edit, get, read_response, read_to_end, send_get
 
 NESTING = """
 @app.get("/in-thread")
@@ -31,8 +32,7 @@ async def timeout():
 )
 def test_an_app_that_applies_nest_asyncio_is_served_but_cannot_nest(run, project, line, worker_type):
     edit(project / "main.py", line, f"import nest_asyncio; nest_asyncio.apply(); {line}")
-    with (project / "main.py").open("a") as source:
-        source.write(NESTING)
+    append(project, NESTING)
     server = run("--worker-type", worker_type)
     for path in ("/", "/timeout", "/in-thread"):
         assert get(server.port, path) == (200, "one"), path
@@ -57,10 +57,10 @@ async def in_pool():
 
 @pytest.mark.parametrize("worker_type", ["process", "thread"])
 def test_a_forked_pool_does_not_keep_closed_connections_open(run, project, worker_type):
-    with (project / "main.py").open("a") as source:
-        source.write(POOL)
-    server = run("--worker-type", worker_type, "--keep-alive-timeout", 1)
+    append(project, POOL)
+    server = run("--worker-type", worker_type)
     with connect(server.port) as sock:
         assert read_response(send_get(sock, "/pool")) == (200, "1")
+        sock.shutdown(socket.SHUT_WR)
         assert read_to_end(sock) == b""
     assert get(server.port, "/pool") == (200, "1")

@@ -21,13 +21,13 @@ def allow_descriptors(pid, more):
     resource.prlimit(pid, resource.RLIMIT_NOFILE, (hard if more is None else free[more], hard))
 
 
-def test_past_max_connections_a_request_gets_503_until_there_is_room(run, peers):
-    server = run("--workers", 2, "--max-connections", 2)
-    sockets = peers(server.port, 4)
-    assert get(server.port)[0] == 503
+def test_past_max_connections_a_request_gets_503_until_there_is_room(serve, peers):
+    port = serve(specimen.app, workers=2, max_connections=2).listener.address[1]
+    sockets = peers(port, 4)
+    assert get(port)[0] == 503
     assert all(peer.echoes() for peer in sockets)
     sockets[0].close()
-    wait_for(lambda: get(server.port)[0] == 200)
+    wait_for(lambda: get(port)[0] == 200)
 
 
 def test_refused_connections_do_not_count_towards_the_limit(serve, peers, stack):
@@ -74,7 +74,7 @@ def test_a_worker_out_of_descriptors_loses_no_connection(run, stack):
     assert {read_response(sock) for sock in waiting} == {(200, "one")}
 
 
-def test_a_client_that_stops_reading_is_dropped(run):
-    server = run("--write-timeout", 0.2)
+def test_a_client_that_stops_reading_is_dropped(run_in_threads):
+    server = run_in_threads("--write-timeout", 0.2)
     with send_get(connect(server.port), "/flood"):
         assert int(server.expect(r"flood ended after (\d+)")[1]) < 64 << 20

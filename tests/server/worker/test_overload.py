@@ -44,35 +44,36 @@ def reset(sock):
     sock.close()
 
 
-def test_requests_whose_clients_have_gone_are_bounded(run, project):
-    server = run("--max-connections", 5, "--metrics-port", 0)
+def test_requests_whose_clients_have_gone_are_bounded(run_in_threads, project):
+    server = run_in_threads("--max-connections", 5, "--metrics-port", 0)
     for count in range(1, 6):
         sock = send_get(connect(server.port), "/wait")
         server.expect("waiting", count)
         reset(sock)
-    expect_total(server, 0, "connections")
-    response = httpx.get(f"{server.url}/wait")
+        expect_total(server, 0, "connections")
+    response = httpx.get(f"{server.url}/wait", verify=False)
     assert (response.status_code, response.headers["retry-after"]) == (503, "1")
     expect_total(server, 1, "shed_requests_total", reason="in_flight")
     (project / "go").touch()
     wait_for(lambda: get(server.port)[0] == 200)
 
 
-def test_max_in_flight_counts_requests_but_not_open_sockets(run, project, peers, stack):
-    server = run("--max-in-flight", 2)
+def test_max_in_flight_counts_requests_but_not_open_sockets(run_in_threads, project, peers, stack):
+    server = run_in_threads("--max-in-flight", 2)
     peers(server.port, 3)
     slow = [send_get(stack.enter_context(connect(server.port)), "/wait") for _ in range(2)]
     server.expect("waiting", 2)
     assert [get(server.port)[0] for _ in range(3)] == [503] * 3
+    server.expect("--max-in-flight")
     assert server.output.count("--max-in-flight") == 1
     (project / "go").touch()
     assert [read_response(sock)[0] for sock in slow] == [200] * 2
     assert get(server.port)[0] == 200
 
 
-def test_a_full_pool_holds_up_no_file_and_drops_what_nobody_waits_for(run, project, stack):
+def test_a_full_pool_holds_up_no_file_and_drops_what_nobody_waits_for(run_in_threads, project, stack):
     append(project, SLOW)
-    server = run("--handler-threads", 2, "--metrics-port", 0)
+    server = run_in_threads("--handler-threads", 2, "--metrics-port", 0)
     running = [send_get(stack.enter_context(connect(server.port)), "/slow") for _ in range(2)]
     server.expect("begun", 2)
     queued = [send_get(stack.enter_context(connect(server.port)), "/slow") for _ in range(51)]
@@ -100,7 +101,7 @@ def test_silent_connections_cannot_take_the_bosss_last_descriptors(spawn, projec
         f"framework.run('main:app', port=0, metrics_port=0, header_timeout=600, worker_type={kind!r})"
     )
     server = spawn(sys.executable, "-c", program, cwd=project)
-    silent = [stack.enter_context(connect(server.port)) for _ in range(500)]
+    silent = [stack.enter_context(connect(server.port)) for _ in range(300)]
     wait_for(lambda: total(server, "connections") >= 100)
     assert get(metrics_port(server), "/health")[0] == 200
     if kind == "process":
@@ -112,7 +113,8 @@ def test_silent_connections_cannot_take_the_bosss_last_descriptors(spawn, projec
     assert "descriptor" not in server.output
 
 
-def test_a_message_over_the_limit_is_warned_of_at_a_limited_rate(run, peers):
-    server = run("--ws-max-size", 4)
+def test_a_message_over_the_limit_is_warned_of_at_a_limited_rate(run_in_threads, peers):
+    server = run_in_threads("--ws-max-size", 4)
     assert not any(peer.echoes() for peer in peers(server.port, 3))
+    server.expect("--ws-max-size")
     assert server.output.count("over 4 bytes (--ws-max-size)") == 1

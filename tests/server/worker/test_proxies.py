@@ -80,11 +80,11 @@ def test_a_proxy_on_a_unix_socket_can_be_trusted(serve, nginx, tmp_path):
 
 
 @pytest.mark.parametrize("secure", [False, True])
-def test_proxy_protocol_v1_from_nginx(run, nginx, certify, stack, secure):
+def test_proxy_protocol_v1_from_nginx(run_in_threads, nginx, certify, stack, secure):
     if not STREAM_MODULE.exists():
         require("libnginx-mod-stream")
     trust = certify()
-    server = run("--proxy-protocol", *["--certfile", "cert.pem", "--keyfile", "key.pem"] * secure)
+    server = run_in_threads("--proxy-protocol", *["--certfile", "cert.pem", "--keyfile", "key.pem"] * secure)
     through = nginx(
         f"load_module {STREAM_MODULE};"
         f"stream {{ server {{ listen PORT; proxy_pass 127.0.0.1:{server.port}; proxy_protocol on; }} }}"

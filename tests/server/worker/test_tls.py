@@ -69,8 +69,8 @@ def test_plain_http_is_turned_away_and_harms_nobody(start, secure):
     assert read_response(send_get(secure(server))) == (200, "one")
 
 
-def test_a_client_that_does_not_read_holds_the_stream_back(run, trust):
-    server = run("--certfile", "cert.pem", "--keyfile", "key.pem", "--write-timeout", 0.2)
+def test_a_client_that_does_not_read_holds_the_stream_back(run_in_threads, trust):
+    server = run_in_threads("--certfile", "cert.pem", "--keyfile", "key.pem", "--write-timeout", 0.2)
     with trust.wrap_socket(connect(server.port), server_hostname="localhost") as sock:
         send_get(sock, "/flood")
         assert int(server.expect(r"flood ended after (\d+)")[1]) < 64 << 20
@@ -81,8 +81,8 @@ def test_the_key_may_be_in_the_certfile(start, secure, project):
     assert read_response(send_get(secure(start(certfile=project / "both.pem", keyfile=None))))[0] == 200
 
 
-def test_a_wrong_path_is_reported_at_start_up(run):
-    server = run("--certfile", "missing.pem")
+def test_a_wrong_path_is_reported_at_start_up(run_in_threads):
+    server = run_in_threads("--certfile", "missing.pem")
     assert server.wait() == 1
     assert server.output == "Error: --certfile: missing.pem does not exist or cannot be read.\n"
 
