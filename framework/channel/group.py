@@ -33,15 +33,15 @@ class ChannelGroup:
     def add(self, channel: Channel) -> None:
         if channel.closed or channel in self:
             return
-        channel.leave_groups += (self.discard,)
+        channel.leave_groups.append(self.discard)
         if isinstance(channel, StreamChannel) and channel.sole_encoder:
             self._direct[channel] = channel.sole_encoder
         else:
             self._others[channel] = None
 
     def discard(self, channel: Channel) -> None:
-        leave = self.discard
-        channel.leave_groups = tuple(each for each in channel.leave_groups if each != leave)
+        if channel in self:
+            channel.leave_groups.remove(self.discard)
         self._others.pop(channel, None)
         if isinstance(channel, StreamChannel):
             self._direct.pop(channel, None)

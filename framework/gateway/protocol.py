@@ -127,7 +127,7 @@ class GatewayProtocol(ChannelHandler):
         self._ctx = ctx
         late = HTTPException(408, f"The hello did not come within {HELLO_TIMEOUT:g} seconds.")
         self._hello_timer = ctx.loop.call_later(HELLO_TIMEOUT, self.goodbye, late)
-        self.connection.on_close += (self._closed,)
+        self.connection.on_close.append(self._closed)
         while self.connection.inbox:  # what came with the handshake
             self.channel_read(ctx, self.connection.take())
 

@@ -47,7 +47,7 @@ class Seat:
         if connection.outcome:
             self._closed(connection)
         elif self in self._feed:
-            connection.on_close += (self._closed,)
+            connection.on_close.append(self._closed)
         return not connection.outcome
 
     def start(self) -> None:

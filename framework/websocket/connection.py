@@ -61,7 +61,7 @@ class WebSocketConnection(ChannelHandler):
         self.inbox: list[str | bytes] = []  # short, and an empty deque would be a tenth of an idle socket
         self.outcome: Close | None = None
         self.ended = self.discarding = False
-        self.on_close: tuple[OnClose, ...] = ()  # called when `outcome` is set
+        self.on_close: list[OnClose] = []  # called when `outcome` is set
         self._state = _State.OPEN
         self._limits = limits
         self._backlog = 0
@@ -102,7 +102,8 @@ class WebSocketConnection(ChannelHandler):
             self.channel.pipeline.head.fire_exception_caught(error)
 
     def forget_on_close(self, callback: OnClose) -> None:
-        self.on_close = tuple(each for each in self.on_close if each != callback)
+        if callback in self.on_close:
+            self.on_close.remove(callback)
 
     def send_close(self, code: int, reason: str = "") -> None:
         """Start the closing handshake, unless it has started."""
@@ -207,7 +208,7 @@ class WebSocketConnection(ChannelHandler):
             self._timer.cancel()
         if not self.outcome:
             self.outcome = outcome
-            callbacks, self.on_close = self.on_close, ()
+            callbacks, self.on_close = self.on_close, []
             for callback in callbacks:
                 callback(self)
 

@@ -30,7 +30,7 @@ class SocketGroup:
         if connection.outcome or channel in self._connections:
             return
         self._connections[channel] = connection
-        connection.on_close += (self.discard,)
+        connection.on_close.append(self.discard)
         if not isinstance(codec, WebSocketCodec) or type(codec).write is not WebSocketCodec.write:
             self._piped[channel] = None
         elif codec.deflate and codec.shares_compression:

@@ -185,7 +185,7 @@ class WebSocket:
 
     def _switched(self, connection: WebSocketConnection) -> None:
         self._state, self._connection = _State.SWITCHED, connection
-        connection.on_close = (self._on_close,)
+        connection.on_close = [self._on_close]
 
     def _handshake_over(self) -> None:
         if self._state is not _State.SWITCHED:

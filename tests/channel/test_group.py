@@ -46,7 +46,7 @@ def test_a_channel_leaves_its_groups_as_it_closes_and_cannot_come_back():
         groups = [group_of(channel), group_of(channel)]
         channel.reset()
         groups[0].add(channel)
-        assert ([list(group) for group in groups], channel.leave_groups) == ([[], []], ())
+        assert ([list(group) for group in groups], channel.leave_groups) == ([[], []], [])
 
 
 def test_closing_a_group_closes_its_members():
