@@ -64,6 +64,24 @@ class ListeningChannel(PolledChannel):
     def __repr__(self) -> str:
         return f"<ListeningChannel on {self.address}>"
 
+    def accept(self) -> bool:
+        """Pass one connection to the pipeline, even in a pause. Returns whether more may be waiting."""
+        try:
+            # `socket.accept` is this and the next call, at twice the cost: it makes enums of family and type.
+            fd, address = self.socket._accept()  # type: ignore[attr-defined]
+        except BlockingIOError:
+            return False
+        except ConnectionError:
+            return True  # the client gave up while it waited
+        except OSError as error:
+            self._back_off(error)
+            return False
+        sock = socket.socket(self._family, socket.SOCK_STREAM, 0, fd)
+        self._child = StreamChannel(sock, self._child_initializer, address)
+        self.pipeline.head.fire_channel_read(self._child)
+        self._child = None
+        return True
+
     def unhandled(self, message: object) -> None:
         if isinstance(message, Channel):
             message.abort()
@@ -78,24 +96,11 @@ class ListeningChannel(PolledChannel):
 
     def _ready(self, events: int) -> None:
         self.want(READ, self.reading)
-        if not self.reading:
-            return
         for _ in range(TURN_LIMIT):
-            try:
-                sock, address = self.socket.accept()
-            except BlockingIOError:
+            if not (self.reading and self.accept()):
                 return
-            except ConnectionError:
-                continue  # the client gave up while it waited
-            except OSError as error:
-                self._back_off(error)
-                return
-            self._child = StreamChannel(sock, self._child_initializer, address)
-            self.pipeline.head.fire_channel_read(self._child)
-            self._child = None
-            if not self.reading:
-                return
-        self.yield_turn()
+        if self.reading:
+            self.yield_turn()
 
     def _back_off(self, error: OSError) -> None:
         """The connection stays in the kernel's queue, so trying again at once would spin."""

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Protocol, TypeVar
 
 
@@ -9,6 +10,8 @@ class Loaded(Protocol):
     @property
     def connections(self) -> int: ...
 
+
+_connections = attrgetter("connections")
 
 Member = TypeVar("Member", bound=Loaded)
 Chooser = Callable[[Sequence[Member]], Member]
@@ -29,4 +32,4 @@ class FewestConnections(RoundRobin):
 
     def __call__(self, members: Sequence[Member]) -> Member:
         first = next(self._turns) % len(members)
-        return min((*members[first:], *members[:first]), key=lambda member: member.connections)
+        return min((*members[first:], *members[:first]), key=_connections)

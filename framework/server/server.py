@@ -168,8 +168,7 @@ class Server:
             raise
         finally:
             stop.cancel()
-            if supervisor.dispatcher.listener:
-                supervisor.dispatcher.listener.close()
+            supervisor.dispatcher.stop_accepting()
             await supervisor.drain()
 
     async def _serve_out_the_delay(self) -> None:

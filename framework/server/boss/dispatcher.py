@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from framework.channel import ListeningChannel, StreamChannel
+from framework.channel.listening import BACKLOG
 from framework.loop import FewestConnections
 from framework.server.boss.handle import WorkerHandle
 
@@ -11,7 +12,11 @@ _WAITING_LIMIT = 128
 
 
 class Dispatcher:
-    """While no worker can take them, connections wait here, and past a limit in the kernel's backlog."""
+    """While no worker can take them, connections wait here, and past a limit in the kernel's backlog.
+
+    They also stay in the backlog while every worker has a batch to pick up. They would get no further
+    here, and waking for each costs the boss far more than accepting them together afterwards.
+    """
 
     def __init__(self, capacity: int) -> None:
         """`capacity` is for all the connections that the boss holds, each of which takes a descriptor."""
@@ -20,6 +25,7 @@ class Dispatcher:
         self.listener: ListeningChannel | None = None
         self._choose = FewestConnections()
         self._waiting: deque[StreamChannel] = deque()
+        self._pacing_due = False
 
     @property
     def available(self) -> list[WorkerHandle]:
@@ -43,19 +49,38 @@ class Dispatcher:
             self._choose(available).take(channel)
         else:
             self._waiting.append(channel)
-        if self._is_full() and self.listener:
+        if self.listener and self._is_full():
             self.listener.hold_input(self)
+        elif self.listener and not self._pacing_due:
+            self._pacing_due = True
+            self.listener.loop.after_turn(self._pace)
 
     def retry(self) -> None:
         """A worker may have become able to take connections."""
         while self._waiting and (available := self.available):
             self._choose(available).take(self._waiting.popleft())
-        if not self._is_full() and self.listener:
-            self.listener.release_input(self)
+        self._pace()
+
+    def stop_accepting(self) -> None:
+        """Closing the listener resets the connections in its backlog, so those are taken first."""
+        if self.listener:
+            for _ in range(BACKLOG):
+                if self._is_full() or not self.listener.accept():
+                    break
+            self.listener.close()
 
     def close(self) -> None:
         while self._waiting:
             self._waiting.pop().abort()
+
+    def _pace(self) -> None:
+        self._pacing_due = False
+        if self.listener:
+            available = self.available
+            if self._is_full() or (available and all(worker.handing_over for worker in available)):
+                self.listener.hold_input(self)
+            else:
+                self.listener.release_input(self)
 
     def _is_full(self) -> bool:
         held = waiting = len(self._waiting)

@@ -77,7 +77,8 @@ class Sender:
         if self._queue and not self._in_flight:
             batch = self._queue[:_BATCH_SIZE]
             addresses = [child.remote_address for child in batch]
-            data = _encode([each[:2] if isinstance(each, tuple) else None for each in addresses])
+            peers = [each[:2] if isinstance(each, tuple) else None for each in addresses]
+            data = _encode((batch[0].socket.family, peers))  # they all came from one listener
             with suppress(OSError):  # the kernel is short of something; the batch is recalled as overdue
                 socket.send_fds(self._socket, [data], [child.socket.fileno() for child in batch])
                 self._in_flight, self._queue = batch, self._queue[_BATCH_SIZE:]
@@ -90,9 +91,10 @@ def receive(sock: socket.socket, acknowledge: Callable[[int], None]) -> list[tup
     except BlockingIOError:
         return []  # the boss has taken it back
     acknowledge(len(fds))  # out of descriptors, we get only the first few
+    family, peers = _decode(data)
     for fd in fds:
         os.set_inheritable(fd, False)
     return [
-        (socket.socket(fileno=fd), address and tuple(address))
-        for fd, address in zip(fds, _decode(data), strict=False)
+        (socket.socket(family, socket.SOCK_STREAM, 0, fd), peer and tuple(peer))
+        for fd, peer in zip(fds, peers, strict=False)
     ]

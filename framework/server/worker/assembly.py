@@ -6,7 +6,7 @@ import os
 import ssl
 
 from framework.application import Application
-from framework.channel import ChannelPipeline, IdleHandler, ProxyProtocolDecoder, TlsHandler
+from framework.channel import ChannelHandler, ChannelPipeline, IdleHandler, ProxyProtocolDecoder, TlsHandler
 from framework.counters import count
 from framework.http.errors import HTTPException
 from framework.http.forwarded import TrustedProxies, as_root_path
@@ -61,13 +61,13 @@ class Assembly:
         settings = self._settings
         service, serve = self._refusing if refuse else self._serving
         pipeline.channel.write_timeout = settings.write_timeout
+        stages: dict[str, ChannelHandler] = {}
         if settings.proxy_protocol:
-            pipeline.add_last("proxy", ProxyProtocolDecoder())
+            stages["proxy"] = ProxyProtocolDecoder()
         if self._tls:
-            pipeline.add_last("tls", TlsHandler(self._tls, settings.header_timeout))
-        pipeline.add_last("idle", IdleHandler(settings.keep_alive_timeout))
-        pipeline.add_last("codec", self._codecs.http(service))
-        pipeline.add_last("handler", HttpConnection(service, serve))
+            stages["tls"] = TlsHandler(self._tls, settings.header_timeout)
+        idle, codec = IdleHandler(settings.keep_alive_timeout), self._codecs.http(service)
+        pipeline.fill(**stages, idle=idle, codec=codec, handler=HttpConnection(service, serve))
         for hook in self._pipeline_hooks:
             hook(pipeline)
         if self._negotiator:  # last, so that it reads what the codec would, after any stage of the user's
