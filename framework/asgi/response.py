@@ -1,12 +1,13 @@
 """The HTTP response that an ASGI application sends, on its way to an `Outlet`."""
 
 import asyncio
+from functools import lru_cache
 
 from framework.asgi.outlets import Sink
 from framework.asgi.types import Message
 from framework.http.exchange import OVER, PENDING, Exchange, Outlet
 from framework.http.mappings import Headers, checked_fields
-from framework.http.responses import Response, StreamingResponse, to_bytes
+from framework.http.responses import BODILESS, Response, StreamingResponse, content_type, to_bytes
 
 
 class Disconnected(ConnectionError):
@@ -19,7 +20,7 @@ class ResponseSender:
     Otherwise it leaves with the others as the loop's turn ends, which is cheaper and is what uvloop does.
     """
 
-    __slots__ = ("outlet", "complete", "_exchange", "_head", "_flushes")
+    __slots__ = ("outlet", "complete", "_exchange", "_head", "_length", "_flushes")
 
     def __init__(self, exchange: Exchange, outlet: Outlet, flushes: bool = True) -> None:
         self._flushes = flushes
@@ -27,12 +28,21 @@ class ResponseSender:
         self.complete = False  # whether the application has sent all of its response
         self._exchange = exchange
         self._head: Response | None = None
+        self._length: bytes | None = None  # its Content-Length, while that is not among its headers
 
     def start(self, message: Message) -> None:
         if self._head:
             raise RuntimeError("The ASGI application started its response twice.")
-        head = Response(None, message["status"])
-        head.own_headers = Headers(fields := checked_fields(message.get("headers", ())))
+        status = message["status"]
+        match fields := message.get("headers", ()):
+            # Most of Starlette's responses have just these two. Told only the media type, the server writes
+            # the same head from its caches, as it does for our own responses.
+            case [(b"content-length", length), (b"content-type", bytes(kind))] if status not in BODILESS:
+                if media_type := _media_type(kind):
+                    self._head, self._length = Response(b"", status, None, media_type), length
+                    return
+        head = Response(b"", status)
+        head.own_headers = Headers(fields := checked_fields(fields))
         self._head = head
         if b"content-length" not in dict(fields):  # the body may be long in coming
             self._start_stream(head)
@@ -42,6 +52,9 @@ class ResponseSender:
             raise RuntimeError("The ASGI application sent a body before or after its response.")
         body, more = to_bytes(message.get("body")), message.get("more_body", False)
         self.complete = not more
+        if self._length is not None and (more or not body):  # a stream, or the answer to HEAD
+            head.headers.raw += checked_fields([(b"content-length", self._length)])
+            self._length = None
         if self.outlet.stage is OVER:
             await asyncio.sleep(0)  # an application that listens for the disconnect hears of it first
             if more:  # the last piece is let through, so that background work still runs
@@ -77,6 +90,13 @@ class ResponseSender:
         if not self._exchange.has_body(response):
             self.outlet.end()
             self.outlet = Sink(response)
+
+
+@lru_cache(maxsize=64)
+def _media_type(value: bytes) -> str | None:
+    """A Content-Type as text, if the server would write that text just as the application did."""
+    text = value.decode("latin-1")
+    return text if text.isascii() and text.isprintable() and content_type(text) == text else None
 
 
 def stems_from_disconnect(error: BaseException | None, seen: tuple[BaseException, ...] = ()) -> bool:

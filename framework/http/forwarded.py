@@ -52,8 +52,12 @@ class TrustedProxies:
         self._networks = [ipaddress.ip_network(entry, strict=False) for entry in entries - {"unix"}]
 
     def resolve(self, direct: Source, headers: Headers) -> Source:
-        if _FORWARDED.isdisjoint(dict(headers.raw)):
-            return direct
+        for name, _ in headers.raw:
+            if name in _FORWARDED:
+                return self._follow(direct, headers)
+        return direct
+
+    def _follow(self, direct: Source, headers: Headers) -> Source:
         client, secure, host, root_path = direct
         if not (self._trusts(_parse_address(client.host)) if client.host else self._unix):
             return direct

@@ -31,9 +31,11 @@ class Head:
     @property
     def fields(self) -> Fields:
         if self._unsplit:
-            lines = [line.partition(b":") for line in self._unsplit[1:-4].split(b"\r\n") if line]
-            self._fields = [(name.lower(), value.strip(b" \t")) for name, _, value in lines]
-            self._unsplit = b""
+            fields = []
+            for line in self._unsplit[1:-4].splitlines():
+                name, _, value = line.partition(b":")
+                fields.append((name.lower(), value.strip()))
+            self._fields, self._unsplit = fields, b""
         return self._fields
 
     @property

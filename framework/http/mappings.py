@@ -113,6 +113,8 @@ def checked_fields(fields: Iterable[tuple[bytes, bytes]]) -> Fields:
     """The same check for fields that are bytes already. Values keep theirs, whatever the encoding."""
     checked = []
     for name, value in fields:
+        if type(name) is str or type(value) is str:
+            raise TypeError(f"An ASGI header is a pair of bytes, and {name!r} has a str in it.")
         if not _FIELD.fullmatch(name + b"\n" + value):
             encode_field(name.decode("latin-1"), value.decode("latin-1"))  # raises, and says what is wrong
         checked.append((bytes(name.lower()), bytes(value.strip())))

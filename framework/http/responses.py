@@ -212,10 +212,12 @@ def error_response(error: HTTPException) -> Response:
 
 
 def to_bytes(content: object) -> bytes:
-    if isinstance(content, bytes | bytearray | memoryview):
-        return bytes(content)
+    if type(content) is bytes:
+        return content
     if content is None:
         return b""
+    if isinstance(content, bytes | bytearray | memoryview):
+        return bytes(content)
     raise TypeError(f"A response body is str or bytes, not {type(content).__name__}. Try JSONResponse.")
 
 

@@ -227,6 +227,8 @@ def test_work_after_the_response_delays_the_shutdown_but_not_the_client(app, mou
         ([body()], "before or after its response"),
         ([ACCEPT], "'websocket.accept' for an HTTP request"),
         ([START | {"headers": [(b"a", b"b\r\nc: d")]}], "control character"),
+        ([START | {"headers": [(b"content-length", b"0"), (b"content-type", b"a\r\nb: c")]}], "control"),
+        ([START | {"headers": [("a", "b")]}], "pair of bytes"),
     ],
 )
 def test_a_failure_before_the_response_is_a_logged_500(mount, caplog, messages, logged):
@@ -412,3 +414,16 @@ def test_head_does_not_keep_an_endless_body_going(mount, seen, monkeypatch):
     monkeypatch.setattr("framework.asgi.outlets._SINK_TIME", 0.05)
     assert mount(application).head("/").status_code == 200
     assert seen.get(timeout=10) == "stopped"
+
+
+@pytest.mark.parametrize(
+    "kind", [b"application/json", b"text/plain", b"text/plain; charset=utf-8", b"a/\xe9"]
+)
+@pytest.mark.parametrize(
+    ("method", "pieces", "content"),
+    [("GET", [body(b"ab")], b"ab"), ("GET", [body(b"a", True), body(b"b")], b"ab"), ("HEAD", [body()], b"")],
+)
+def test_a_length_and_a_type_arrive_as_they_were_given(mount, kind, method, pieces, content):
+    fields = [(b"content-length", b"2"), (b"content-type", kind)]
+    response = mount(sending(START | {"headers": fields}, *pieces)).request(method, "/")
+    assert (sorted(response.headers.raw[1:]), response.content) == (fields, content)
