@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Value = TypeVar("Value")
 Fields = list[tuple[bytes, bytes]]
@@ -109,7 +109,7 @@ def encode_field(name: str, value: str) -> tuple[bytes, bytes]:
     return name.lower().encode(), value.strip(" \t").encode()
 
 
-def checked_fields(fields: Iterable[tuple[bytes, bytes]]) -> Fields:
+def checked_fields(fields: Iterable[tuple[Any, Any]]) -> Fields:
     """The same check for fields that are bytes already. Values keep theirs, whatever the encoding."""
     checked = []
     for name, value in fields:

@@ -416,9 +416,7 @@ def test_head_does_not_keep_an_endless_body_going(mount, seen, monkeypatch):
     assert seen.get(timeout=10) == "stopped"
 
 
-@pytest.mark.parametrize(
-    "kind", [b"application/json", b"text/plain", b"text/plain; charset=utf-8", b"a/\xe9"]
-)
+@pytest.mark.parametrize("kind", [b"application/json", b"text/plain", b"text/csv; charset=utf-8", b"a/\xe9"])
 @pytest.mark.parametrize(
     ("method", "pieces", "content"),
     [("GET", [body(b"ab")], b"ab"), ("GET", [body(b"a", True), body(b"b")], b"ab"), ("HEAD", [body()], b"")],
