@@ -14,6 +14,7 @@ from framework import App, Call, Peer, Room, RoomOptions
 
 Name = Annotated[str, Meta(min_length=1, max_length=40)]
 Text = Annotated[str, Meta(min_length=1, max_length=2000)]
+Ref = Annotated[str, Meta(max_length=40)]
 
 app = App(title="Chat", rooms={"chat:*": RoomOptions(history=200, ttl=24 * 3600, leave_grace=3)})
 live = app.gateway("/live")
@@ -41,7 +42,7 @@ async def enter(peer: Peer, room: Room) -> None:
 
 
 @live.call(idempotent=True)
-async def say(peer: Peer, call: Call, channel: str, text: Text, ref: Name = "") -> None:
+async def say(peer: Peer, call: Call, channel: str, text: Text, ref: Ref = "") -> None:
     """Post a message. With its key, a repeat after a broken connection is not posted twice."""
     await peer.room(f"chat:{channel}").publish(Said(peer.user, text, time.time(), ref), key=call.id)
 

@@ -91,7 +91,6 @@ class Link {
 
   /** Find out soon whether the other end is still there. */
   probe() {
-    if (!this.limits) return;
     this.send({ type: "ping" });
     this.#awaitReply();
   }
@@ -487,7 +486,7 @@ export class Client extends Emitter {
 
   #tryNow() {
     if (globalThis.document?.hidden) return;
-    if (this.#timer === null) return this.#link?.limits ? this.#link.probe() : undefined;
+    if (this.#timer === null) return this.#link?.limits && this.#link.probe();
     clearTimeout(this.#timer);
     this.#connect();
   }

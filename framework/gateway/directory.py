@@ -51,4 +51,4 @@ class Directory:
 
     def inbox_name(self, user: object) -> str:
         """The room that carries what is sent to one user."""
-        return f"{RESERVED}{self.path} {user}"
+        return check_name(f"{RESERVED}{self.path} {user}", "A user's id")

@@ -71,13 +71,16 @@ class Feed:
     # Listeners
 
     async def add(self, listener: Listener, since: str | None) -> Cursor:
-        """Take a listener in, and return where it stands. It gets no message before `start`."""
+        """Take a listener in, and return where it stands. It gets no message before `start`.
+
+        It may have been removed again by the time that this returns.
+        """
         if since and "=" in since:  # cursors by room, and under no name what to do in any other
             cursors = dict(parse_qsl(since))
             since = cursors.get(self.name) or cursors.get("", NOW)
         self._arriving[listener] = None
         try:
-            while not self.position.epoch:
+            while not self.position.epoch and listener in self._arriving:
                 if self._refused or not self._backplane.available:
                     raise BackplaneUnavailable
                 await self._changed.wait()
@@ -120,10 +123,11 @@ class Feed:
         if task := self._catching_up.pop(listener, None):
             task.cancel()
         self.exclusions.forget(listener)
-        self._tabs.discard(listener, min_grace)
+        self._tabs.discard(listener, 0.0 if why == "removed" else max(self.options.leave_grace, min_grace))
         if not (self._live.listeners or self._behind or self._arriving):
             self._backplane.unsubscribe(self.name)
             self._on_empty()
+            self.wake()  # an `add` may be waiting for a snapshot, which will now never come
         listener.departed(why)
 
     def close(self) -> None:

@@ -20,10 +20,16 @@ class Unacceptable(HTTPException, ValueError):
         super().__init__(400, detail)
 
 
-def check_name(name: str) -> str:
+def check_name(name: str, what: str = "A room's name") -> str:
     if not isinstance(name, str):
         raise TypeError(f"A room's name is a str, not {name!r}. Try f'user:{{id}}'.")
-    _encode("A room's name", name)
+    _encode(what, name)
+    return name
+
+
+def check_public_name(name: str) -> str:
+    if check_name(name).startswith(RESERVED):
+        raise Unacceptable(f"Names that begin with {RESERVED!r} are the gateway's own.")
     return name
 
 

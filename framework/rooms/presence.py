@@ -91,14 +91,14 @@ class Tabs:
         if is_news:
             self._backplane.enter(self._room, member, self._meta(member), self._grace)
 
-    def discard(self, listener: Listener, min_grace: float) -> None:
+    def discard(self, listener: Listener, grace: float) -> None:
         if (member := listener.member) is None or listener not in self._tabs.get(member, ()):
             return
         tabs, before = self._tabs[member], listener.meta and self._meta(member)
         del tabs[listener]
         if not tabs:
             del self._tabs[member]
-            self._backplane.exit(self._room, member, max(self._grace, min_grace))
+            self._backplane.exit(self._room, member, grace)
         elif before and (meta := self._meta(member)) != before:
             self._backplane.enter(self._room, member, meta, self._grace)
 

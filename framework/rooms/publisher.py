@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from framework.rooms.events import encode_data
-from framework.rooms.limits import check_name, digest_key
+from framework.rooms.limits import check_public_name, digest_key
 
 
 class Publisher:
@@ -25,7 +25,7 @@ class Publisher:
 
     def publish(self, room: str, data: Any, *, key: str | None = None) -> str:
         """As `Room.publish`, but it blocks. After `BackplaneUnavailable`, try again with the same `key`."""
-        digest = digest_key(check_name(room), key)
+        digest = digest_key(check_public_name(room), key)
         return str(self._redis.publish(room, *encode_data(data), digest))
 
     def close(self) -> None:

@@ -32,9 +32,9 @@ class Subscription:
         self._has_space.set()
 
     async def __aenter__(self) -> Self:
-        feed = self._open_feed()
+        self._feed = feed = self._open_feed()
         await feed.add(self, self._since)
-        self._feed, self._entered = feed, True
+        self._entered = True
         feed.start(self)
         return self
 

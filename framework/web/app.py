@@ -14,7 +14,7 @@ from framework.http.forwarded import configured_root_path
 from framework.http.request import Request
 from framework.http.responses import RedirectResponse, Response
 from framework.rooms.backplane import HISTORY_SIZE, Backplane, RoomOptions
-from framework.rooms.limits import RESERVED, Unacceptable, check_name
+from framework.rooms.limits import check_public_name
 from framework.rooms.registry import RoomRegistry, redis_backplane
 from framework.rooms.room import Room
 from framework.runner import Observer, Runner
@@ -190,9 +190,7 @@ class App(Router):
         return check
 
     def room(self, name: str) -> Room:
-        if check_name(name).startswith(RESERVED):
-            raise Unacceptable(f"Names that begin with {RESERVED!r} are the gateway's own.")
-        return Room(name, self.rooms)
+        return Room(check_public_name(name), self.rooms)
 
     def connect_rooms(
         self, url: str, *, history_size: int = HISTORY_SIZE

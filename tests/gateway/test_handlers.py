@@ -27,6 +27,7 @@ from framework import (
     WebSocket,
 )
 from framework.client import CallError, ledger, subscription
+from framework.rooms.backplanes.hub.hub import Hub
 from framework.testing import AsyncTestClient, TestClient, WebSocketRefused
 from tests.support.waiting import until
 
@@ -430,3 +431,26 @@ async def test_calls_that_outlive_their_socket_count_as_in_flight(app, live, sta
     await until(lambda: client.get("/").status_code == 503)
     go.set()
     await until(lambda: client.get("/").status_code == 200)
+
+
+async def test_a_client_that_leaves_while_its_inbox_opens_leaves_no_work_behind(live, client, monkeypatch):
+    works = []
+
+    @live.connect
+    async def log_in(peer: Peer):
+        peer.identify("ann")
+        works.append(asyncio.current_task())
+
+    monkeypatch.setattr(Hub, "send_snapshot", lambda *_: works.append("subscribed"))
+    with client.websocket_connect("/live", "framework.v1") as ws:
+        ws.send_json({"type": "hello", "id": 1})
+        await until(lambda: "subscribed" in works)
+    await until(works[0].done)
+
+
+async def test_an_id_that_is_too_long_is_refused(live, connect):
+    @live.connect
+    async def log_in(peer: Peer, name: str):
+        peer.identify(name)
+
+    assert "400: A user's id may have up to 8,192 bytes" in await refusal(connect(auth={"name": "x" * 9000}))

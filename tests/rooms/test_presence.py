@@ -6,6 +6,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 
 from framework.rooms import presence
+from framework.rooms.backplanes.hub.members import Members
 from tests.support.waiting import wait_for
 
 
@@ -83,6 +84,18 @@ def test_a_member_that_is_removed_during_a_replay_gets_nothing_that_came_later(c
     assert ("message", "secret") not in iter(ann.next, ("leave", "ann"))
     ann.ws.send("/worker")
     assert ann.next()[0] == "worker"
+
+
+def test_a_member_whose_entry_crosses_its_removal_has_no_grace(start_cluster, monkeypatch):
+    def enter_after_a_removal(self, worker, room, name, *rest):
+        self.remove(room, name)
+        enter(self, worker, room, name, *rest)
+
+    enter = Members.enter
+    monkeypatch.setattr(Members, "enter", enter_after_a_removal)
+    cluster = start_cluster("hub")
+    assert cluster.join("grace:1", member="ann").next() == ("leave", "ann")
+    wait_for(lambda: cluster.members("grace:1") == [])
 
 
 def test_removing_somebody_who_is_not_there_changes_nothing(cluster):

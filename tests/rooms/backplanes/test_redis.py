@@ -90,6 +90,11 @@ def test_threads_share_a_publisher_and_its_keys_with_the_servers(start_cluster, 
             publisher.publish("kept:1", "late")
 
 
+def test_a_publisher_cannot_be_led_to_a_users_inbox(redis):
+    with Publisher(redis.url) as publisher, pytest.raises(ValueError, match="the gateway's own"):
+        publisher.publish("$gateway:/live ann", {"version": 1, "disconnect": "Bye"})
+
+
 def test_a_publisher_says_when_redis_is_away_and_recovers(redis):
     with Publisher(redis.url) as publisher:
         publisher.publish("lobby", "before")
