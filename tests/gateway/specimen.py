@@ -22,8 +22,9 @@ class Said(msgspec.Struct, tag=True):
     text: str
 
 
-class Closed(msgspec.Struct, tag=True):
+class Closed(msgspec.Struct, tag=True, omit_defaults=True):
     on: date
+    reason: str = ""
 
 
 class Priority(enum.Enum):
@@ -35,6 +36,17 @@ class Ticket(pydantic.BaseModel):
     title: str
     priority: Priority
     parent: "Ticket | None"
+    votes: int = 0
+
+
+@dataclass
+class Привет:
+    text: str
+
+
+@dataclass
+class Прощай:
+    again: bool
 
 
 @dataclass
@@ -83,7 +95,7 @@ async def size(event: Event | None = None) -> Event | None:
 
 
 @live.call("grüße")
-async def greet(): ...
+async def greet() -> tuple[Привет, Прощай]: ...
 
 
 @live.call(rate=(10, 60))

@@ -13,7 +13,7 @@ from tests.support.command import FRAMEWORK, ROOT
 from tests.support.programs import require, unavailable
 
 RIGHT = """
-import { CallError, Client, type schemas } from "./client.js";
+import { CallError, Client, type inputs, type schemas } from "./client.js";
 
 const live = new Client("/live", { auth: async () => ({ token: "t" }) });
 const id: number = 7;
@@ -22,8 +22,10 @@ const priority: "low" | "high" | undefined = ticket.state.parent?.priority;
 ticket.on("message", (event) => console.log(event.type === "Said" ? event.text : event.on));
 live.subscribe("`vault$:a:b", { args: { password: "p" } }).on("message", (data) => data.byteLength);
 const length: number = await live.call("say", { id, text: "Hello" }, { signal: AbortSignal.timeout(9) });
-const event: schemas.Event = { position: [1, "a"], counts: { a: [null] } };
-(await live.call("größe", { event }))?.position[1].length;
+const event: inputs.Event = { position: [1, "a"], counts: { a: [null] } };
+(await live.call("größe", { event }))?.discriminator.length;
+ticket.state.votes.toFixed();
+const greetings: [schemas.Привет, schemas.Прощай] = await live.call("grüße");
 await live.call("grüße").catch((error) => error instanceof CallError && error.unknown);
 for await (const word of live.stream("suggest", { id })) word.toUpperCase();
 """
@@ -40,6 +42,7 @@ WRONG = [
     'live.subscribe("`vault$:a");',
     'ticket.on("message", (event) => event.type === "Said" && event.txet);',
     'ticket.on("message", (event) => event.text);',
+    'ticket.on("message", (event) => event.type === "Closed" && event.reason.length);',
     'ticket.on("mesage", () => {});',
     'new Client("/live", { auth: { tokn: "" } });',
 ]

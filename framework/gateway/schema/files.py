@@ -3,10 +3,13 @@
 import json
 from importlib.resources import files
 
+from msgspec import Struct
+
 from framework.gateway.directory import Directory
 from framework.gateway.schema.asyncapi import asyncapi
 from framework.gateway.schema.description import describe
 from framework.gateway.schema.typescript import typescript
+from framework.http.json.annotations import Contents
 from framework.web.openapi.schemas import Schemas
 
 
@@ -17,5 +20,18 @@ def schema_files(directory: Directory, title: str, version: str) -> dict[str, st
     return {
         "asyncapi.json": json.dumps(document, indent=2, ensure_ascii=False) + "\n",
         "client.js": (files("framework") / "client" / "client.js").read_text("utf-8"),
-        "client.d.ts": typescript(gateway, schemas.components),
+        "client.d.ts": typescript(gateway, schemas.components, _omitting_defaults(directory)),
+    }
+
+
+def _omitting_defaults(directory: Directory) -> set[str]:
+    """The names of the structs with `omit_defaults`, of which their schemas say nothing."""
+    handlers = [
+        directory.connect,
+        *(route.handler for route in (*directory.calls.values(), *directory.rooms)),
+    ]
+    sent = [*(handler.result for handler in handlers), *(room.events for room in directory.rooms)]
+    classes = [cls for kind in sent for cls in Contents(kind).classes]
+    return {
+        cls.__name__ for cls in classes if issubclass(cls, Struct) and cls.__struct_config__.omit_defaults
     }

@@ -1,8 +1,11 @@
-"""A gateway's description as TypeScript declarations for `client.js`."""
+"""A gateway's description as TypeScript declarations for `client.js`.
+
+Each class is declared twice. A client may leave out a field that has a default, and the server sends it.
+"""
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from importlib.resources import files
 from typing import Any
 
@@ -12,82 +15,107 @@ from framework.web.route import PLACEHOLDER
 _SIMPLE = {"string": "string", "integer": "number", "number": "number", "boolean": "boolean", "null": "null"}
 
 
-def typescript(gateway: dict[str, Any], components: dict[str, Schema]) -> str:
+def typescript(gateway: dict[str, Any], components: dict[str, Schema], sparse: Collection[str]) -> str:
+    """`sparse` has the names of the classes that are sent without their defaults."""
+
     def of_kind(kind: str) -> list[dict[str, Any]]:
         return [offer for offer in gateway["offers"] if offer["kind"] == kind]
 
+    def call(offer: dict[str, Any]) -> str:
+        sides = _block([f"args: {inputs.of(offer['arguments'])};", f"result: {outputs.of(offer['result'])};"])
+        return f"{_comment(offer)}{json.dumps(offer['name'])}: {sides};"
+
+    def room(offer: dict[str, Any]) -> str:
+        def placeholder(match: re.Match[str]) -> str:
+            return "${number}" if inputs.of(offer["parts"][match[1]]) == "number" else "${string}"
+
+        name = PLACEHOLDER.sub(placeholder, re.sub(r"[`$\\]", r"\\\g<0>", offer["name"]))
+        mark = "" if offer["arguments"]["required"] else "?"
+        options = _block(["since?: string;", f"args{mark}: {inputs.of(offer['arguments'])};"])
+        kinds = offer["events"].get("anyOf", [offer["events"]])
+        events = " | ".join("Uint8Array" if "contentEncoding" in each else outputs.of(each) for each in kinds)
+        subscription = f"Subscription<{outputs.of(offer['result'])}, {events}>"
+        return f"{_comment(offer)}subscribe(name: `{name}`, options{mark}: {options}): {subscription};"
+
+    inputs = _Types("inputs", components, has_defaults=lambda _: False)
+    outputs = _Types("schemas", components, has_defaults=lambda title: title.partition("[")[0] not in sparse)
     [connect] = of_kind("connect")
-    named = (
-        f"{_comment(each)}type {_identifier(name)} = {_type(each)};" for name, each in components.items()
-    )
     return "\n\n".join(
         [
             "// Written by `framework schema`. Run that again when the app changes.",
-            f"export declare namespace schemas {_block(named)}",
-            f"export type Auth = {_type(connect['arguments'])};",
-            f"export type Welcome = {_type(connect['result'])};",
-            f"export interface Calls {_block(map(_call, of_kind('call')))}",
-            f"export interface Streams {_block(map(_call, of_kind('stream')))}",
-            f"export interface Client {_block(map(_room, of_kind('room')))}",
+            outputs.declarations(),
+            inputs.declarations(),
+            f"export type Auth = {inputs.of(connect['arguments'])};",
+            f"export type Welcome = {outputs.of(connect['result'])};",
+            f"export interface Calls {_block(map(call, of_kind('call')))}",
+            f"export interface Streams {_block(map(call, of_kind('stream')))}",
+            f"export interface Client {_block(map(room, of_kind('room')))}",
             (files("framework") / "client" / "client.d.ts.in").read_text("utf-8"),
         ]
     )
 
 
-def _call(offer: dict[str, Any]) -> str:
-    sides = _block([f"args: {_type(offer['arguments'])};", f"result: {_type(offer['result'])};"])
-    return f"{_comment(offer)}{json.dumps(offer['name'])}: {sides};"
+class _Types:
+    """Types for one direction. `has_defaults` says whether a class's fields with defaults are all there."""
+
+    def __init__(self, namespace: str, components: dict[str, Schema], has_defaults: Callable[[str], bool]):
+        self._namespace = namespace
+        self._components = components
+        self._has_defaults = has_defaults
+        self._identifiers = _identifiers(components)
+
+    def declarations(self) -> str:
+        named = (
+            f"{_comment(each)}type {self._identifiers[name]} = {self.of(each)};"
+            for name, each in self._components.items()
+        )
+        return f"export declare namespace {self._namespace} {_block(named)}"
+
+    def of(self, schema: Schema | bool) -> str:
+        if isinstance(schema, bool):
+            return "unknown" if schema else "never"
+        if "$ref" in schema:
+            return f"{self._namespace}.{self._identifiers[schema['$ref'].rpartition('/')[2]]}"
+        if "const" in schema or "enum" in schema:
+            return " | ".join(map(json.dumps, schema.get("enum") or [schema.get("const")]))
+        if options := schema.get("anyOf") or schema.get("oneOf"):
+            return " | ".join(dict.fromkeys(map(self.of, options)))
+        if isinstance(kind := schema.get("type"), list):
+            return " | ".join(self.of(schema | {"type": each}) for each in kind)
+        if kind == "array":
+            if "prefixItems" in schema:
+                return f"[{', '.join(map(self.of, schema['prefixItems']))}]"
+            item = self.of(schema.get("items", True))
+            return f"({item})[]" if "|" in item else f"{item}[]"
+        return self._object(schema) if kind == "object" else _SIMPLE.get(str(kind), "unknown")
+
+    def _object(self, schema: Schema) -> str:
+        if not (properties := schema.get("properties")):
+            return f"{{ [key: string]: {self.of(schema.get('additionalProperties', True))} }}"
+        present = set(schema.get("required", ()))
+        if self._has_defaults(schema.get("title", "")):
+            present |= {name for name, each in properties.items() if "default" in each}
+        return _block(
+            f"{_comment(each)}{json.dumps(name)}{'' if name in present else '?'}: {self.of(each)};"
+            for name, each in properties.items()
+        )
 
 
-def _room(offer: dict[str, Any]) -> str:
-    def placeholder(match: re.Match[str]) -> str:
-        return "${number}" if _type(offer["parts"][match[1]]) == "number" else "${string}"
-
-    name = PLACEHOLDER.sub(placeholder, re.sub(r"[`$\\]", r"\\\g<0>", offer["name"]))
-    mark = "" if offer["arguments"]["required"] else "?"
-    options = _block(["since?: string;", f"args{mark}: {_type(offer['arguments'])};"])
-    kinds = offer["events"].get("anyOf", [offer["events"]])
-    events = " | ".join("Uint8Array" if "contentEncoding" in each else _type(each) for each in kinds)
-    subscription = f"Subscription<{_type(offer['result'])}, {events}>"
-    return f"{_comment(offer)}subscribe(name: `{name}`, options{mark}: {options}): {subscription};"
-
-
-def _type(schema: Schema | bool) -> str:
-    if isinstance(schema, bool):
-        return "unknown" if schema else "never"
-    if "$ref" in schema:
-        return f"schemas.{_identifier(schema['$ref'].rpartition('/')[2])}"
-    if "const" in schema or "enum" in schema:
-        return " | ".join(map(json.dumps, schema.get("enum") or [schema.get("const")]))
-    if options := schema.get("anyOf") or schema.get("oneOf"):
-        return " | ".join(dict.fromkeys(map(_type, options)))
-    if isinstance(kind := schema.get("type"), list):
-        return " | ".join(_type(schema | {"type": each}) for each in kind)
-    if kind == "array":
-        if "prefixItems" in schema:
-            return f"[{', '.join(map(_type, schema['prefixItems']))}]"
-        item = _type(schema.get("items", True))
-        return f"({item})[]" if "|" in item else f"{item}[]"
-    return _object(schema) if kind == "object" else _SIMPLE.get(str(kind), "unknown")
-
-
-def _object(schema: Schema) -> str:
-    if not (properties := schema.get("properties")):
-        return f"{{ [key: string]: {_type(schema.get('additionalProperties', True))} }}"
-    required = schema.get("required", ())
-    return _block(
-        f"{_comment(each)}{json.dumps(name)}{'' if name in required else '?'}: {_type(each)};"
-        for name, each in properties.items()
-    )
+def _identifiers(components: dict[str, Schema]) -> dict[str, str]:
+    """A component's name has only ASCII, so a class with other letters is called by its title."""
+    identifiers: dict[str, str] = {}
+    for name, schema in components.items():
+        words = name if (title := schema.get("title", "")).isascii() else title
+        identifier = re.sub(r"\W|^(?=[\da-z])", "_", words)  # what begins in lower case might be a keyword
+        while identifier in identifiers.values():
+            identifier += "_"
+        identifiers[name] = identifier
+    return identifiers
 
 
 def _block(members: Iterable[str]) -> str:
     lines = [f"  {line}\n" for member in members for line in member.split("\n")]
     return f"{{\n{''.join(lines)}}}" if lines else "{}"
-
-
-def _identifier(name: str) -> str:
-    return re.sub(r"\W|^(?=[\da-z])", "_", name)  # what begins in lower case might be a keyword
 
 
 def _comment(described: dict[str, Any]) -> str:
