@@ -23,7 +23,7 @@ export class CallError extends Error {
 }
 
 const errorOf = (message) => new CallError(message.status, message.detail, { retryAfter: message.retry_after });
-const isPassing = ({ status }) => status >= 500 || status === 408 || status === 429;
+const isTemporary = ({ status }) => status >= 500 || status === 408 || status === 429;
 const randomKey = () => btoa(String.fromCharCode(...crypto.getRandomValues(new Uint8Array(15))));
 
 class Emitter {
@@ -410,7 +410,7 @@ export class Client extends Emitter {
       const given = typeof auth === "function" ? await within(patience, auth()) : auth;
       hello = JSON.stringify({ type: "hello", auth: given ?? {}, ...this.#inbox });
     } catch (error) {
-      return error instanceof CallError && !isPassing(error) ? this.#close(error) : this.#retry(error);
+      return error instanceof CallError && !isTemporary(error) ? this.#close(error) : this.#retry(error);
     }
     if (this.state === "closed") return;
     const greeting = { isHello: true, text: () => hello, resolve: (data) => this.#welcomed(link, data) };
@@ -446,7 +446,7 @@ export class Client extends Emitter {
       request.link = null;
       this.#pump();
     } else if (type === "goodbye") {
-      isPassing(message) ? (link.error = errorOf(message)) : this.#close(errorOf(message));
+      isTemporary(message) ? (link.error = errorOf(message)) : this.#close(errorOf(message));
     } else if (link !== this.#link) {
       // Its successor resumes the rooms, and gets these events.
     } else if (type === "leaving") {

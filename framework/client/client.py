@@ -15,7 +15,7 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 from websockets.typing import Subprotocol
 
-from framework.client.errors import CallError, is_passing
+from framework.client.errors import CallError, is_temporary
 from framework.client.ledger import Ledger
 from framework.client.link import Link, Request
 from framework.client.subscription import Event, Events, Subscription
@@ -191,7 +191,7 @@ class Client:
 
     def _failed(self, error: CallError | None) -> None:
         """Retry after a random share of the delay, so that clients which left together return apart."""
-        if error and (self.state == "connecting" or not is_passing(error)):
+        if error and (self.state == "connecting" or not is_temporary(error)):
             self._close(error)
         elif self.state != "closed":
             self.state = "connecting" if self.state == "connecting" else "reconnecting"
@@ -224,7 +224,7 @@ class Client:
                 self._ledger.pump()
             case "goodbye":
                 link.error = CallError.of(message)
-                if not is_passing(link.error):
+                if not is_temporary(link.error):
                     self._close(link.error)
             case _ if link is not self._newest:
                 pass  # its successor resumes the rooms, and gets these events

@@ -24,5 +24,5 @@ class CallError(Exception):
         return cls(message["status"], message["detail"], retry_after=message.get("retry_after"))
 
 
-def is_passing(error: CallError) -> bool:
+def is_temporary(error: CallError) -> bool:
     return error.status >= 500 or error.status in (408, 429)

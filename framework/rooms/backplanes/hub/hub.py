@@ -17,8 +17,8 @@ from framework.rooms.backplanes.hub.leases import Leases
 from framework.rooms.backplanes.hub.loans import Loans
 from framework.rooms.backplanes.hub.members import Members
 from framework.rooms.backplanes.hub.messages import Reply
-from framework.rooms.backplanes.hub.peer import Peer
 from framework.rooms.backplanes.hub.room import HubRoom
+from framework.rooms.backplanes.hub.worker import Worker
 
 _MIN_EXPIRY_INTERVAL = 1.0
 _MIN_NOTES_SIZE = 1024**2  # so that `leave_grace` and `end` work even if history is given next to nothing
@@ -39,78 +39,78 @@ class Hub:
     def connect(self) -> socket.socket:
         """A socket for one worker's `HubBackplane`."""
         ours, theirs = socket.socketpair()
-        Peer(self, ours, next(self._serials))
+        Worker(self, ours, next(self._serials))
         return theirs
 
-    def receive(self, peer: Peer, message: ask.ToHub) -> None:
+    def receive(self, worker: Worker, message: ask.ToHub) -> None:
         if isinstance(message, ask.AboutRoom):
-            self._receive_about_room(peer, message)
+            self._receive_about_room(worker, message)
             return
         match message:
             case ask.GiveBack():
-                self._loans.take_back(peer, message)
+                self._loans.take_back(worker, message)
             case ask.Renew():
-                self._loans.renew(peer)
+                self._loans.renew(worker)
             case Signal(name) if name in self.rooms:
-                for other in self.rooms[name].subscribers - {peer}:
+                for other in self.rooms[name].subscribers - {worker}:
                     other.signal(message)
             case ask.Enter(name, member, meta, grace):
-                self._members.enter(peer, self._open(name), member, meta, grace)
-            case ask.Exit(name, member, grace) if (name, member) in peer.entered:  # unless it was removed
-                self._members.exit(peer, self.rooms[name], member, grace)
+                self._members.enter(worker, self._open(name), member, meta, grace)
+            case ask.Exit(name, member, grace) if (name, member) in worker.entered:  # unless it was removed
+                self._members.exit(worker, self.rooms[name], member, grace)
                 self._make_space()
             case ask.ListMembers(call, name):
-                peer.send(Reply(call, members=self.rooms[name].roster() if name in self.rooms else []))
+                worker.send(Reply(call, members=self.rooms[name].roster() if name in self.rooms else []))
             case ask.Sync(call):
-                peer.send(Reply(call))
+                worker.send(Reply(call))
             case ask.Acquire(call, name):
-                self._leases.acquire(peer, name, call)
+                self._leases.acquire(worker, name, call)
             case ask.Release(name):
-                self._leases.release(peer, name)
+                self._leases.release(worker, name)
 
-    def forget(self, peer: Peer) -> None:
+    def forget(self, worker: Worker) -> None:
         """The worker has gone, in good order or not."""
-        self._loans.seize_all(peer)
-        for name in list(peer.subscriptions):
-            self._unsubscribe(peer, self.rooms[name])
-        for (name, member), grace in list(peer.entered.items()):
-            self._members.exit(peer, self.rooms[name], member, grace)
-        self._leases.release_all(peer)
+        self._loans.seize_all(worker)
+        for name in list(worker.subscriptions):
+            self._unsubscribe(worker, self.rooms[name])
+        for (name, member), grace in list(worker.entered.items()):
+            self._members.exit(worker, self.rooms[name], member, grace)
+        self._leases.release_all(worker)
         self._make_space()
 
-    def send_snapshot(self, peer: Peer, name: str) -> None:
+    def send_snapshot(self, worker: Worker, name: str) -> None:
         room = self.rooms[name]
-        peer.send(Snapshot(name, peer.subscriptions[name], room.cursor, room.roster(), room.ended))
+        worker.send(Snapshot(name, worker.subscriptions[name], room.cursor, room.roster(), room.ended))
 
-    def _receive_about_room(self, peer: Peer, message: ask.AboutRoom) -> None:
+    def _receive_about_room(self, worker: Worker, message: ask.AboutRoom) -> None:
         room = self._open(message.room)
         if room.borrower:
-            self._loans.defer(peer, room, room.borrower, message)
+            self._loans.defer(worker, room, room.borrower, message)
             return
         match message:
             case ask.Publish():
-                self._publish(peer, room, message)
+                self._publish(worker, room, message)
             case ask.Subscribe(name, has_history, token):
-                room.subscribers.add(peer)
-                room.has_history, peer.subscriptions[name] = has_history, token
-                self.send_snapshot(peer, name)
+                room.subscribers.add(worker)
+                room.has_history, worker.subscriptions[name] = has_history, token
+                self.send_snapshot(worker, name)
             case ask.Unsubscribe():
-                self._unsubscribe(peer, room)
+                self._unsubscribe(worker, room)
             case ask.Fetch(call, _, after, count):
                 self.history.expire(room, self.loop.now)
                 page = room.page(after, count)
-                peer.send(Reply(call, page=page), sum(len(data) for _, data in page.messages))
+                worker.send(Reply(call, page=page), sum(len(data) for _, data in page.messages))
             case ask.Remove(call, _, member):
                 self._members.remove(room, member)
-                peer.send(Reply(call))
+                worker.send(Reply(call))
             case ask.End(call, _, ttl):
                 self._end(room, ttl)
-                peer.send(Reply(call))
+                worker.send(Reply(call))
         if room.length or not room.subscribers:
             self._tidy(room.name)
         self._make_space()
 
-    def _publish(self, publisher: Peer, room: HubRoom, message: ask.Publish) -> None:
+    def _publish(self, publisher: Worker, room: HubRoom, message: ask.Publish) -> None:
         if (first := message.key and self._keys.get(message.key)) or room.ended:
             publisher.send(Reply(message.call, first or None))
             return
@@ -119,10 +119,10 @@ class Hub:
         self.history.append(room, room.keep, self.loop.now + room.ttl, message.kind, message.data)
         entry = Entry(room.name, room.cursor, message.kind, message.data, message.exclude)
         slowest = None
-        for peer in room.subscribers:
-            peer.push(entry, len(entry.data))
-            if peer.lagging and (not slowest or peer.backlog > slowest.backlog):
-                slowest = peer
+        for worker in room.subscribers:
+            worker.push(entry, len(entry.data))
+            if worker.lagging and (not slowest or worker.backlog > slowest.backlog):
+                slowest = worker
         if message.key:
             self._keys.add(message.key, room.cursor)
         else:
@@ -132,9 +132,9 @@ class Hub:
         else:
             publisher.send(Reply(message.call, room.cursor))
 
-    def _unsubscribe(self, peer: Peer, room: HubRoom) -> None:
-        del peer.subscriptions[room.name]
-        room.subscribers.remove(peer)
+    def _unsubscribe(self, worker: Worker, room: HubRoom) -> None:
+        del worker.subscriptions[room.name]
+        room.subscribers.remove(worker)
         if room.has_history and not room.subscribers and not room.ended:
             self._notes.keep(room, room.overhead, EMPTY_ROOM_LIFE, partial(self._tidy, room.name))
         self._tidy(room.name)

@@ -16,65 +16,67 @@ from collections.abc import Callable
 from framework.loop import EventLoop
 from framework.rooms.backplane import Renumbered
 from framework.rooms.backplanes.hub.messages import PATIENCE, AboutRoom, GiveBack, Offer, Recall, Renewal
-from framework.rooms.backplanes.hub.peer import Peer
 from framework.rooms.backplanes.hub.room import HubRoom
+from framework.rooms.backplanes.hub.worker import Worker
 
 
 class Loans:
-    def __init__(self, loop: EventLoop, rooms: dict[str, HubRoom], resume: Callable[[Peer, AboutRoom], None]):
+    def __init__(
+        self, loop: EventLoop, rooms: dict[str, HubRoom], resume: Callable[[Worker, AboutRoom], None]
+    ):
         self._loop = loop
         self._rooms = rooms
         self._resume = resume
-        self._recalls: dict[HubRoom, tuple[TimerHandle, list[tuple[Peer, AboutRoom]]]] = {}
+        self._recalls: dict[HubRoom, tuple[TimerHandle, list[tuple[Worker, AboutRoom]]]] = {}
 
-    def offer(self, peer: Peer, room: HubRoom, call: int) -> None:
-        alone = len(room.subscribers) == 1 and peer in room.subscribers
-        if alone and not room.keep and room.no_loan_before <= self._loop.now and peer.up_to_date:
-            room.borrower = peer
-            self.renew(peer)
-            peer.send(Offer(room.name, call, room.cursor))
+    def offer(self, worker: Worker, room: HubRoom, call: int) -> None:
+        alone = len(room.subscribers) == 1 and worker in room.subscribers
+        if alone and not room.keep and room.no_loan_before <= self._loop.now and worker.up_to_date:
+            room.borrower = worker
+            self.renew(worker)
+            worker.send(Offer(room.name, call, room.cursor))
 
-    def renew(self, peer: Peer) -> None:
-        peer.lent_until = self._loop.now + PATIENCE
-        peer.send(Renewal(peer.lent_until))
+    def renew(self, worker: Worker) -> None:
+        worker.lent_until = self._loop.now + PATIENCE
+        worker.send(Renewal(worker.lent_until))
 
-    def defer(self, peer: Peer, room: HubRoom, borrower: Peer, message: AboutRoom) -> None:
+    def defer(self, worker: Worker, room: HubRoom, borrower: Worker, message: AboutRoom) -> None:
         """Have `message` dealt with as soon as the room is the hub's again."""
-        if peer is borrower:  # it sent this before it read the offer, and so has not taken it
-            self._end(room, (peer, message))
+        if worker is borrower:  # it sent this before it read the offer, and so has not taken it
+            self._end(room, (worker, message))
             return
         if room not in self._recalls:
             self._recalls[room] = self._loop.call_later(PATIENCE, self._overdue, room, borrower), []
             room.no_loan_before = self._loop.now + 2 * PATIENCE  # or each of its publishes would recall one
             borrower.send(Recall(room.name))
-        self._recalls[room][1].append((peer, message))
+        self._recalls[room][1].append((worker, message))
 
-    def take_back(self, peer: Peer, message: GiveBack) -> None:
-        if (room := self._rooms.get(message.room)) and room.borrower is peer:
+    def take_back(self, worker: Worker, message: GiveBack) -> None:
+        if (room := self._rooms.get(message.room)) and room.borrower is worker:
             room.cursor = message.cursor
             self._end(room)
 
-    def seize_all(self, peer: Peer) -> None:
-        for room in [self._rooms[name] for name in peer.subscriptions]:
-            if room.borrower is peer:
-                self._seize(room, peer)
+    def seize_all(self, worker: Worker) -> None:
+        for room in [self._rooms[name] for name in worker.subscriptions]:
+            if room.borrower is worker:
+                self._seize(room, worker)
 
-    def _overdue(self, room: HubRoom, borrower: Peer) -> None:
+    def _overdue(self, room: HubRoom, borrower: Worker) -> None:
         if self._loop.time() > borrower.lent_until:
             self.seize_all(borrower)  # so that nobody waits for it again, room after room
         else:
             self._seize(room, borrower)
 
-    def _seize(self, room: HubRoom, borrower: Peer) -> None:
+    def _seize(self, room: HubRoom, borrower: Worker) -> None:
         room.renumber()
         borrower.send(Renumbered(room.name, room.cursor))
         self._end(room)
 
-    def _end(self, room: HubRoom, *first: tuple[Peer, AboutRoom]) -> None:
+    def _end(self, room: HubRoom, *first: tuple[Worker, AboutRoom]) -> None:
         room.borrower = None
         timer, waiting = self._recalls.pop(room, (None, []))
         if timer:
             timer.cancel()
-        for peer, message in (*first, *waiting):
-            if not peer.gone:
-                self._resume(peer, message)
+        for worker, message in (*first, *waiting):
+            if not worker.gone:
+                self._resume(worker, message)

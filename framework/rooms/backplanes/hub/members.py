@@ -6,8 +6,8 @@ from functools import partial
 
 from framework.rooms.backplane import Presence, Removal
 from framework.rooms.backplanes.hub.expiring import Notes
-from framework.rooms.backplanes.hub.peer import Peer
 from framework.rooms.backplanes.hub.room import HubRoom, Member
+from framework.rooms.backplanes.hub.worker import Worker
 
 _MEMBER_COST = 400
 
@@ -17,20 +17,20 @@ class Members:
         self._notes = notes
         self._tidy = tidy
 
-    def enter(self, peer: Peer, room: HubRoom, name: str, meta: str, grace: float) -> None:
-        peer.entered[room.name, name] = grace
+    def enter(self, worker: Worker, room: HubRoom, name: str, meta: str, grace: float) -> None:
+        worker.entered[room.name, name] = grace
         self._notes.discard((room, name))
         if is_new := name not in room.members:
             room.members[name] = Member()
         holders = room.members[name].holders
-        holders.pop(peer, None)
-        holders[peer] = meta
+        holders.pop(worker, None)
+        holders[worker] = meta
         self._announce(room, name, is_new)
 
-    def exit(self, peer: Peer, room: HubRoom, name: str, grace: float) -> None:
-        del peer.entered[room.name, name]
+    def exit(self, worker: Worker, room: HubRoom, name: str, grace: float) -> None:
+        del worker.entered[room.name, name]
         member = room.members[name]
-        del member.holders[peer]
+        del member.holders[worker]
         if member.holders:
             self._announce(room, name, is_new=False)
         elif grace:
@@ -41,11 +41,11 @@ class Members:
             self._drop(room, name)
 
     def remove(self, room: HubRoom, name: str) -> None:
-        for peer in room.subscribers:
-            peer.send(Removal(room.name, name))  # never dropped, as no snapshot would make up for it
+        for worker in room.subscribers:
+            worker.send(Removal(room.name, name))  # never dropped, as no snapshot would make up for it
         if member := room.members.get(name):
-            for peer in member.holders:
-                del peer.entered[room.name, name]
+            for worker in member.holders:
+                del worker.entered[room.name, name]
             self._notes.discard((room, name))
             self._drop(room, name)
 

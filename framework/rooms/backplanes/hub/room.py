@@ -4,14 +4,14 @@ from asyncio import TimerHandle
 
 from framework.rooms.backplane import Push
 from framework.rooms.backplanes.hub.history import Log
-from framework.rooms.backplanes.hub.peer import Peer
+from framework.rooms.backplanes.hub.worker import Worker
 
 
 class Member:
     __slots__ = ("holders", "meta")
 
     def __init__(self) -> None:
-        self.holders: dict[Peer, str] = {}  # the meta that each gave, latest last; none during its grace
+        self.holders: dict[Worker, str] = {}  # the meta that each gave, latest last; none during its grace
         self.meta = ""
 
 
@@ -23,18 +23,18 @@ class HubRoom(Log):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self.subscribers: set[Peer] = set()
+        self.subscribers: set[Worker] = set()
         self.members: dict[str, Member] = {}
         self.has_history = self.ended = False
         self.timer: TimerHandle | None = None  # for the expiry of its oldest message
         self.keep, self.ttl = 0, 0.0  # its `history` and `ttl`
         self.author = 0  # the serial of the worker that those are from
-        self.borrower: Peer | None = None
+        self.borrower: Worker | None = None
         self.no_loan_before = 0.0
 
     def roster(self) -> list[tuple[str, str]]:
         return [(name, member.meta) for name, member in self.members.items()]
 
     def push(self, push: Push) -> None:
-        for peer in self.subscribers:
-            peer.push(push)
+        for worker in self.subscribers:
+            worker.push(push)

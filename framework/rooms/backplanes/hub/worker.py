@@ -16,26 +16,26 @@ from framework.rooms.backplanes.hub.messages import PATIENCE, Reply, ToHub
 BACKLOG_LIMIT = 16 * 1024**2
 
 
-class PeerOwner(Protocol):
-    """What a peer needs of the hub."""
+class WorkerOwner(Protocol):
+    """What a worker needs of the hub."""
 
     loop: EventLoop
 
-    def receive(self, peer: Peer, message: ToHub) -> None: ...
+    def receive(self, worker: Worker, message: ToHub) -> None: ...
 
-    def send_snapshot(self, peer: Peer, name: str) -> None: ...
+    def send_snapshot(self, worker: Worker, name: str) -> None: ...
 
-    def forget(self, peer: Peer) -> None: ...
+    def forget(self, worker: Worker) -> None: ...
 
 
-class Peer(ChannelHandler):
+class Worker(ChannelHandler):
     """A worker that lags delays the replies to those who publish to it, which slows them to its pace.
 
     One that takes nothing for `PATIENCE` seconds is hung, and delays nobody. Past `BACKLOG_LIMIT` its
     pushes are dropped; when it reads again it gets snapshots, and its members catch up from history.
     """
 
-    def __init__(self, hub: PeerOwner, sock: socket.socket, serial: int) -> None:
+    def __init__(self, hub: WorkerOwner, sock: socket.socket, serial: int) -> None:
         self.serial = serial  # higher for a worker that started later
         self.gone = False
         self.lent_until = 0.0
@@ -43,7 +43,7 @@ class Peer(ChannelHandler):
         self.entered: dict[tuple[str, str], float] = {}  # rooms and members, with their grace
         self._hub = hub
         self._missed: set[str] = set()
-        self._delayed: list[tuple[Peer, Reply]] = []
+        self._delayed: list[tuple[Worker, Reply]] = []
         self._timer: TimerHandle | None = None
         self._hung = False
         link = BatchLink(hub.loop, sock, ToHub, partial(hub.receive, self), self._closed)
@@ -72,7 +72,7 @@ class Peer(ChannelHandler):
         if self.backlog < SIGNAL_BACKLOG:
             self.send(signal, len(signal.data))
 
-    def delay(self, publisher: Peer, reply: Reply) -> None:
+    def delay(self, publisher: Worker, reply: Reply) -> None:
         self._delayed.append((publisher, reply))
 
     def channel_writability_changed(self, ctx: ChannelHandlerContext) -> None:
