@@ -26,12 +26,8 @@ def schema_files(directory: Directory, title: str, version: str) -> dict[str, st
 
 def _omitting_defaults(directory: Directory) -> set[str]:
     """The names of the structs with `omit_defaults`, of which their schemas say nothing."""
-    handlers = [
-        directory.connect,
-        *(route.handler for route in (*directory.calls.values(), *directory.rooms)),
-    ]
-    sent = [*(handler.result for handler in handlers), *(room.events for room in directory.rooms)]
-    classes = [cls for kind in sent for cls in Contents(kind).classes]
-    return {
-        cls.__name__ for cls in classes if issubclass(cls, Struct) and cls.__struct_config__.omit_defaults
-    }
+    sent = [directory.connect.result, *(call.handler.result for call in directory.calls.values())]
+    for room in directory.rooms:
+        sent += room.handler.result, room.events
+    structs = [cls for kind in sent for cls in Contents(kind).classes if issubclass(cls, Struct)]
+    return {cls.__name__ for cls in structs if cls.__struct_config__.omit_defaults}

@@ -17,7 +17,7 @@ BACKLOG_LIMIT = 16 * 1024**2
 
 
 class WorkerOwner(Protocol):
-    """What a worker needs of the hub."""
+    """What a `Worker` needs of the hub."""
 
     loop: EventLoop
 
