@@ -86,10 +86,12 @@ class _HandlerWork(Work):
         self._answered = True
         if isinstance(error, HTTPException):
             try:
+                encode_json(error.detail)
+            except Exception as mistake:  # found out now, since a refusal must not stop half way
+                error = mistake
+            else:
                 self._refuse(error)
                 return
-            except TypeError as mistake:  # its detail is not JSON
-                error = mistake
         self.report(error)
         self._refuse(HTTPException(500))
 

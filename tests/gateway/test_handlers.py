@@ -153,7 +153,9 @@ async def test_exception_handlers_give_a_calls_status_and_detail(app, live, conn
     assert await refusal((await connect()).call("find")) == "404: No such thing"
 
 
-@pytest.mark.parametrize("error", [ValueError("secret"), SystemExit(), HTTPException(400, print)])
+@pytest.mark.parametrize(
+    "error", [ValueError("secret"), SystemExit(), HTTPException(400, print), HTTPException(400, ["\ud800"])]
+)
 async def test_a_crash_is_a_500_that_is_logged_once_and_keeps_the_socket(live, connect, caplog, error):
     @live.call
     async def crash(really: bool):
