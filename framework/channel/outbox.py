@@ -82,21 +82,19 @@ class Outbox(ChannelHandler):
 
     def send(self) -> None:
         """Give the socket as much as it takes, and arrange for the rest."""
-        channel, queue, writes = self._channel, self._queue, 0
+        channel, queue = self._channel, self._queue
         try:
-            while queue:
-                if (writes := writes + 1) > TURN_LIMIT:
-                    self._stop_waiting()
-                    channel.loop.next_turn(self.send)
-                    break
-                plain = not self._regions
-                sent = channel.socket.send(queue[0]) if plain and len(queue) == 1 else self._send_gathered()
+            if len(queue) == 1 and not self._regions:  # the usual case: one message, which the socket takes
+                sent = channel.socket.send(queue[0])
                 channel.last_write = channel.loop.now
-                self.size -= sent
-                if plain and not self.size:
+                if sent == self.size:
+                    self.size = 0
                     queue.clear()
-                    break
-                self._drop(sent)
+                else:
+                    self._drop(sent)
+                    self._send_queue()
+            else:
+                self._send_queue()
         except BlockingIOError:
             self._wait_for_socket()
         except (OSError, ValueError):  # the latter if a region's file was closed under us
@@ -131,6 +129,17 @@ class Outbox(ChannelHandler):
             self._regions += 1
         return message
 
+    def _send_queue(self) -> None:
+        channel = self._channel
+        for _ in range(TURN_LIMIT):
+            if not self._queue:
+                return
+            self._drop(self._send_gathered())
+            channel.last_write = channel.loop.now
+        if self._queue:
+            self._stop_waiting()
+            channel.loop.next_turn(self.send)
+
     def _send_gathered(self) -> int:
         channel, batch = self._channel, self._queue[:_GATHER_LIMIT]
         if self._regions:
@@ -143,6 +152,10 @@ class Outbox(ChannelHandler):
 
     def _drop(self, sent: int) -> None:
         queue, done = self._queue, 0
+        self.size -= sent
+        if not self.size and not self._regions:
+            queue.clear()
+            return
         if isinstance(region := queue[0], FileRegion):
             region.offset += sent
             region.count -= sent
