@@ -88,13 +88,13 @@ class Choice(NamedTuple):
         return 100 * sent / sum(map(len, messages)), (time.process_time() - started) * 1e6 / len(messages)
 
     def kib(self) -> float:
-        """What zlib keeps between messages, for both directions."""
+        """What a socket that has a compressor keeps between messages: that, and a window each way."""
         if not self.context_takeover:
             return 0
         tracemalloc.start()
-        compressor, inflater = self.compressor(), zlib.decompressobj(-self.window_bits)
-        inflater.decompress(compressor.compress(b"hello") + compressor.flush(zlib.Z_SYNC_FLUSH))
-        size = tracemalloc.get_traced_memory()[0]
+        compressor = self.compressor()
+        compressor.compress(b"hello")
+        size = tracemalloc.get_traced_memory()[0] + 2 * 2**self.window_bits
         tracemalloc.stop()
         return size / 1024
 

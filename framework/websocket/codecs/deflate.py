@@ -41,6 +41,11 @@ def _compress(compressor: "zlib._Compress", data: bytes) -> bytes:
     return (compressor.compress(data) + compressor.flush(zlib.Z_SYNC_FLUSH))[: -len(_TAIL)]
 
 
+def _slide(window: bytes, data: bytes, bits: int) -> bytes:
+    size = 1 << bits
+    return (window + data[-size:])[-size:]
+
+
 def compress_alone(data: bytes) -> bytes:
     """A message that refers to no earlier one, so any peer with our usual window can read it."""
     return _compress(_new_compressor(WINDOW_BITS), data)
@@ -55,8 +60,9 @@ class Deflate:
         "_receive_bits",
         "_receive_context",
         "_compressor",
-        "_window",
+        "_sent",
         "_inflater",
+        "_received",
         "__weakref__",
     )
 
@@ -68,8 +74,9 @@ class Deflate:
         self._receive_bits = min(bits, WINDOW_BITS) if bits else None
         self._receive_context = bits is not None and "client_no_context_takeover" not in offer
         self._compressor: zlib._Compress | None = None
-        self._window = b""  # the last bytes sent, from which the compressor can be made again
-        self._inflater: zlib._Decompress | None = None
+        self._sent = b""  # the last bytes sent, from which the compressor can be made again
+        self._inflater: zlib._Decompress | None = None  # only in the middle of a message
+        self._received = b""  # the last bytes inflated, which the peer's next message may refer to
 
     @property
     def terms(self) -> str:
@@ -86,8 +93,8 @@ class Deflate:
     def compress(self, data: bytes) -> bytes:
         if not self._send_context:
             return _compress(_new_compressor(self.send_bits), data)
-        compressor, size = self._compressor or self._take_compressor(), 1 << self.send_bits
-        self._window = (self._window + data[-size:])[-size:]
+        compressor = self._compressor or self._take_compressor()
+        self._sent = _slide(self._sent, data, self.send_bits)
         return _compress(compressor, data)
 
     def _take_compressor(self) -> "zlib._Compress":
@@ -96,7 +103,7 @@ class Deflate:
         if len(queue) >= MAX_COMPRESSORS and (oldest := queue.popleft()()):
             oldest.rest()
         queue.append(weakref.ref(self))
-        self._compressor = _new_compressor(self.send_bits, self._window)
+        self._compressor = _new_compressor(self.send_bits, self._sent)
         return self._compressor
 
     def rest(self) -> None:
@@ -105,12 +112,13 @@ class Deflate:
 
     def forget(self) -> None:
         """Call this when the peer gets a message from another compressor, which shifts its window."""
-        self._compressor, self._window = None, b""
+        self._compressor, self._sent = None, b""
 
     def inflate(self, data: bytes, last: bool, limit: int) -> bytes:
         """Inflate the next piece of a message, stopping one byte past `limit`."""
-        # zlib never compresses with 8 bits: asked for that, it uses 9.
-        inflater = self._inflater or zlib.decompressobj(-max(self._receive_bits or 15, 9))
+        bits = max(self._receive_bits or 15, 9)  # zlib, asked to compress with 8 bits, uses 9
+        # An inflater is five times the size of its window, and making one costs about a microsecond.
+        inflater = self._inflater or zlib.decompressobj(-bits, self._received)
         try:
             inflated = inflater.decompress(data + _TAIL if last else data, limit + 1)
         except zlib.error:
@@ -118,7 +126,9 @@ class Deflate:
         # A byte of padding follows a final block (RFC 7692 section 7.2.3.4). zlib would drop anything more.
         if len(inflater.unused_data) > 1 + len(_TAIL):
             raise ProtocolError(INVALID_DATA, "A compressed message goes on after its final block.")
-        self._inflater = inflater if not last or (self._receive_context and not inflater.eof) else None
+        self._inflater = None if last else inflater
+        if self._receive_context:
+            self._received = _slide(self._received, inflated, bits)
         return inflated
 
 
