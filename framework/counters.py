@@ -8,18 +8,18 @@ from collections import Counter
 
 _lock = threading.RLock()  # a signal handler may log, and so count, while its thread is in here
 _counts: Counter[tuple[str, ...]] = Counter()
-_wanted = False
+wanted = False  # a hot path may test this, and save itself the call
 
 
-def count(*key: str) -> None:
-    if _wanted:
+def count(*key: str, by: int = 1) -> None:
+    if wanted:
         with _lock:
-            _counts[key] += 1
+            _counts[key] += by
 
 
 def start_counting() -> None:
-    global _wanted
-    _wanted = True
+    global wanted
+    wanted = True
 
 
 def take_counts() -> list[tuple[tuple[str, ...], float]]:

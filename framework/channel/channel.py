@@ -52,6 +52,7 @@ class ChannelHandler:
     __slots__ = ()
 
     overrides: ClassVar[frozenset[str]] = frozenset()
+    only_counts: ClassVar[bool] = False  # if so, it is no encoder, and a group's writes may go around it
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -367,14 +368,15 @@ class ChannelPipeline:
             left = right
         head, tail = self.head, self.tail
         ctx = writer = head
-        encoders = 0
+        encoders = []
         while ctx is not tail:
             ctx = ctx._next
             ctx._writer = writer
             if "write" in ctx.handler.overrides:
                 writer = ctx
-                encoders += 1
-        self.channel.sole_encoder = writer.handler if encoders == 1 else None
+                if not ctx.handler.only_counts:
+                    encoders.append(ctx.handler)
+        self.channel.sole_encoder = encoders[0] if len(encoders) == 1 else None
         reader = tail
         while ctx is not head:
             ctx = ctx._previous
@@ -418,7 +420,7 @@ class Channel(ABC):
         self.write_timeout = 30.0
         self.on_closed: Callable[[Any], object] | None = None  # given the channel, after its handlers
         self.leave_groups: list[Callable[[Channel], None]] = []  # one for each `ChannelGroup` it is in
-        self.sole_encoder: ChannelHandler | None = None  # set while exactly one handler sees writes
+        self.sole_encoder: ChannelHandler | None = None  # set while exactly one handler alters writes
         self._initializer = initializer
         self._holds: tuple[object, ...] = ()
         self._writers: tuple[asyncio.Future[None], ...] = ()

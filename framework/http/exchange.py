@@ -169,6 +169,13 @@ class Exchange(Outlet):
         return service.proxies.resolve(direct, self.head.headers) if service.proxies else direct
 
     @property
+    def client_host(self) -> str:
+        """As in `source`, which takes several times as long to make."""
+        if self.service.proxies or not isinstance(address := self.channel.remote_address, tuple):
+            return self.source.client.host
+        return address[0]  # type: ignore[no-any-return]
+
+    @property
     def server(self) -> tuple[str, int | None] | None:
         """The address that was connected to. A Unix socket's has no port."""
         address = self.channel.local_address

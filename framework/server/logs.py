@@ -120,8 +120,9 @@ def log_access(request: Request, status: int) -> None:
     if not access_logger.isEnabledFor(logging.INFO):
         return
     # The codec admits only visible ASCII in a method or target, so neither can forge a line.
-    client, method, target = request.exchange.source.client.host or "-", request.method, request.head.target
-    duration = int((request.channel.loop.time() - request.started) * 1e6) / 1000
+    exchange = request.exchange
+    client, method, target = exchange.client_host or "-", exchange.head.method, exchange.head.target
+    duration = int((exchange.channel.loop.time() - exchange.started) * 1e6) / 1000
     stream = _sole_stream()
     if stream and type(_handler.formatter) is TextFormatter:
         stream.write(

@@ -1,6 +1,6 @@
 """Many small messages for many sockets, at the cost of one write to each."""
 
-from framework.websocket.codecs.codec import WebSocketCodec, plain_frame
+from framework.websocket.codecs.codec import plain_frame, sole_codec
 from framework.websocket.connection import WebSocketConnection
 from framework.websocket.messages import Broadcast
 
@@ -16,13 +16,8 @@ class Burst(Broadcast):
 
     def push_to(self, connection: WebSocketConnection) -> None:
         """A stage or a codec of the user's is given the messages one by one, as it expects."""
-        if len(self.messages) > 1 and _passes_whole(connection):
+        if len(self.messages) > 1 and sole_codec(connection.channel):
             connection.push(self)
         else:
             for message in self.messages:
                 connection.push(message)
-
-
-def _passes_whole(connection: WebSocketConnection) -> bool:
-    codec = connection.channel.sole_encoder
-    return isinstance(codec, WebSocketCodec) and type(codec).write is WebSocketCodec.write

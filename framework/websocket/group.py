@@ -1,7 +1,8 @@
 """A set of open WebSockets on one loop, and how one message reaches thousands of them."""
 
+from framework import counters
 from framework.channel import Channel, ChannelGroup
-from framework.websocket.codecs.codec import WebSocketCodec, compressed_frame, plain_frame
+from framework.websocket.codecs.codec import compressed_frame, plain_frame, sole_codec
 from framework.websocket.codecs.deflate import MIN_SIZE, Deflate
 from framework.websocket.connection import WebSocketConnection
 from framework.websocket.messages import Broadcast
@@ -26,12 +27,12 @@ class SocketGroup:
         return len(self._connections)
 
     def add(self, connection: WebSocketConnection) -> None:
-        channel, codec = connection.channel, connection.channel.sole_encoder
+        channel, codec = connection.channel, sole_codec(connection.channel)
         if connection.outcome or channel in self._connections:
             return
         self._connections[channel] = connection
         connection.on_close.append(self.discard)
-        if not isinstance(codec, WebSocketCodec) or type(codec).write is not WebSocketCodec.write:
+        if codec is None:
             self._piped[channel] = None
         elif codec.deflate and codec.shares_compression:
             self._deflates[channel] = codec.deflate
@@ -51,8 +52,8 @@ class SocketGroup:
         if not (connections := self._connections):
             return
         now, excluded = next(iter(connections)).loop.now, exclude.channel if exclude else None
-        piped = list(self._piped)
-        if len(connections) > len(piped) + len(self._deflates):
+        piped = [each for each in self._piped if each is not excluded] if self._piped else []
+        if len(connections) > len(self._piped) + len(self._deflates):
             piped += self._plain.write_encoded(plain_frame(message), now, excluded)
         if self._deflates:
             if len(message.data) < MIN_SIZE:
@@ -62,6 +63,8 @@ class SocketGroup:
                 for deflate in self._deflates.values():
                     deflate.forget()
             piped += self._compressing.write_encoded(frame, now, excluded)
+        if counters.wanted:  # the rest are counted on their way through the pipeline
+            counters.count("messages", "sent", by=len(connections) - len(piped) - (excluded in connections))
         for channel in piped:
-            if channel is not excluded and (connection := connections.get(channel)):  # it may have just left
+            if connection := connections.get(channel):  # it may have just left
                 connection.push(message)

@@ -12,6 +12,7 @@ from framework.runner import Runner
 from framework.server.hooks import Hooks
 from framework.server.ipc.link import Counts, Readings, Tally
 from framework.server.metrics.custom import read_registry
+from framework.websocket.burst import Burst
 from framework.websocket.messages import DROPPED, Broadcast, Close
 
 LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
@@ -46,7 +47,7 @@ class Recorder:
         # Labels come from fixed sets, or clients could make any number of them.
         route = request.route.path if request.route else "unmatched"
         method = request.standard_method or "other"
-        seconds = request.channel.loop.time() - request.started
+        seconds = request.exchange.channel.loop.time() - request.exchange.started
         self._tally["requests", route, method, str(status)] += 1
         self._tally["latency", route, BUCKET_NAMES[bisect.bisect_left(LATENCY_BUCKETS, seconds)]] += 1
         self._tally["latency_sum", route] += seconds
@@ -55,7 +56,11 @@ class Recorder:
 
 
 class _WebSocketCounter(ChannelHandler):
+    """Broadcasts may go around this stage, and are then counted by their `SocketGroup`."""
+
     __slots__ = ("_tally", "_open")
+
+    only_counts = True
 
     def __init__(self, tally: Tally) -> None:
         self._tally = tally
@@ -74,7 +79,7 @@ class _WebSocketCounter(ChannelHandler):
 
     def _count(self, message: object, direction: str) -> None:
         if isinstance(message, (str, bytes, Broadcast)):
-            self._tally["messages", direction] += 1
+            self._tally["messages", direction] += len(message.messages) if type(message) is Burst else 1
         elif self._open and isinstance(message, Close):
             self._open = False
             self._tally["closes", str(message.code)] += 1

@@ -8,7 +8,7 @@ import logging
 import struct
 from typing import Any
 
-from framework.channel import ChannelHandlerContext, Decoder
+from framework.channel import Channel, ChannelHandlerContext, Decoder
 from framework.throttle import ThrottledWarning
 from framework.websocket.codecs.deflate import MIN_SIZE, WINDOW_BITS, Deflate, compress_alone
 from framework.websocket.messages import (
@@ -124,6 +124,12 @@ class WebSocketCodec(Decoder):
             self.deflate.forget()
             return compressed_frame(message)
         return plain_frame(message)
+
+
+def sole_codec(channel: Channel) -> WebSocketCodec | None:
+    """Our codec, if it alone encodes what the channel sends, so that a shared frame needs no more work."""
+    codec = channel.sole_encoder
+    return codec if isinstance(codec, WebSocketCodec) and type(codec).write is WebSocketCodec.write else None
 
 
 def plain_frame(message: Broadcast) -> bytes:

@@ -6,6 +6,7 @@ import os
 import signal
 
 import pytest
+from websockets.sync.client import connect as open_socket
 from wsproto import ConnectionType, WSConnection
 from wsproto.events import Request
 
@@ -70,6 +71,37 @@ def test_our_metrics_and_the_apps_are_summed_across_workers(run, project, peers,
     expect_total(server, 2, "workers")
     expect_total(server, 4, "shop_baskets")
     expect_total(server, 4, "shop_orders_total", kind="tea")
+
+
+ROOM = """
+from framework.channel import ChannelHandler
+
+
+class Stage(ChannelHandler):
+    def write(self, ctx, message):
+        ctx.write(message)
+
+
+@app.websocket("/room")
+async def member(ws: WebSocket, piped: bool):
+    if piped:
+        ws.request.channel.pipeline.add_first("stage", Stage())
+    await app.room("all").join(ws)
+    async for message in ws:
+        await app.room("all").publish(message, exclude=ws)
+"""
+
+
+def test_a_broadcast_counts_once_for_each_socket_whichever_way_it_goes(run, project, stack):
+    append(project, ROOM)
+    server = run("--metrics-port", 0)
+    urls = [f"{server.ws_url}/room?piped={piped}" for piped in (False, True, False, False, True)]
+    sockets = [stack.enter_context(open_socket(url)) for url in urls]
+    expect_total(server, 5, "room_members")
+    for sender in sockets[:2]:
+        sender.send("hello")
+        assert [each.recv(20) for each in sockets if each is not sender] == ["hello"] * 4
+    expect_total(server, 8, "websocket_messages_total", direction="sent")
 
 
 def test_counts_outlive_reloads_and_crashes(run, project, peers):
