@@ -6,12 +6,13 @@ Run `pip install aiosqlite` and `framework run examples.database_pool:app`. Note
 import asyncio
 import os
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from typing import Annotated
 
 import aiosqlite
 
-from framework import App, Request
+from framework import App, Depends, Request
 
 POOL_SIZE = 4
 
@@ -31,7 +32,6 @@ async def lifespan(app: App) -> AsyncIterator[dict]:
         yield {"pool": pool}
 
 
-@asynccontextmanager
 async def transaction(request: Request) -> AsyncIterator[aiosqlite.Connection]:
     db = await request.state.pool.get()
     try:
@@ -44,17 +44,17 @@ async def transaction(request: Request) -> AsyncIterator[aiosqlite.Connection]:
         request.state.pool.put_nowait(db)
 
 
+Db = Annotated[aiosqlite.Connection, Depends(transaction)]
+
 app = App(lifespan=lifespan)
 
 
 @app.post("/notes", status_code=201)
-async def add_note(request: Request, note: Note) -> Note:
-    async with transaction(request) as db:
-        await db.execute("INSERT INTO notes (text) VALUES (?)", [note.text])
+async def add_note(note: Note, db: Db) -> Note:
+    await db.execute("INSERT INTO notes (text) VALUES (?)", [note.text])
     return note
 
 
 @app.get("/notes")
-async def list_notes(request: Request) -> list[Note]:
-    async with transaction(request) as db:
-        return [Note(*row) for row in await db.execute_fetchall("SELECT text FROM notes ORDER BY id")]
+async def list_notes(db: Db) -> list[Note]:
+    return [Note(*row) for row in await db.execute_fetchall("SELECT text FROM notes ORDER BY id")]

@@ -16,7 +16,18 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from framework import App, FileResponse, Form, HTTPException, Query, Request, Router, UploadFile
+from framework import (
+    App,
+    Bearer,
+    Depends,
+    FileResponse,
+    Form,
+    HTTPException,
+    Query,
+    Request,
+    Router,
+    UploadFile,
+)
 
 
 @dataclass
@@ -101,60 +112,60 @@ async def log_in(request: Request, name: Annotated[str, Form()], password: Annot
     return Token(token)
 
 
-async def authenticate(request: Request, call_next):
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or token not in request.state.tokens:
+async def current_account(request: Request, token: Annotated[str, Bearer()]) -> Account:
+    if token not in request.state.tokens:
         raise HTTPException(401, "Send a token from POST /tokens.", {"www-authenticate": "Bearer"})
-    request.state.account = request.state.tokens[token]
-    return await call_next(request)
+    return request.state.tokens[token]
 
 
-notes = Router(middleware=[authenticate])
-app.include_router(notes, prefix="/notes")
+Me = Annotated[Account, Depends(current_account)]
 
 
-def find_note(request: Request, id: int) -> Note:
-    if note := request.state.account.notes.get(id):
-        return note
-    raise HTTPException(404, f"You have no note {id}.")
+async def own_note(me: Me, id: int) -> Note:
+    if id not in me.notes:
+        raise HTTPException(404, f"You have no note {id}.")
+    return me.notes[id]
+
+
+OwnNote = Annotated[Note, Depends(own_note)]
+
+notes = Router(prefix="/notes")
+app.include_router(notes)
 
 
 @notes.get("", tags=["Notes"])
 async def list_notes(
-    request: Request,
+    me: Me,
     tag: Annotated[frozenset[str], Query(description="Only notes with all of these tags.")] = frozenset(),
     limit: Annotated[int, Query(ge=1, le=100)] = 20,
 ) -> list[Note]:
     """List your notes, newest first"""
-    return [note for note in reversed(request.state.account.notes.values()) if tag <= set(note.tags)][:limit]
+    return [note for note in reversed(me.notes.values()) if tag <= set(note.tags)][:limit]
 
 
 @notes.post("", status_code=201, tags=["Notes"])
-async def create_note(request: Request, draft: Draft) -> Note:
+async def create_note(request: Request, me: Me, draft: Draft) -> Note:
     note = Note(next(request.state.ids), draft.text, draft.tags, datetime.now(UTC))
-    request.state.account.notes[note.id] = note
+    me.notes[note.id] = note
     return note
 
 
 @notes.put("/{id}", tags=["Notes"])
-async def edit_note(request: Request, id: int, draft: Draft) -> Note:
-    note = find_note(request, id)
+async def edit_note(note: OwnNote, draft: Draft) -> Note:
     note.text, note.tags = draft.text, draft.tags
     return note
 
 
 @notes.delete("/{id}", tags=["Notes"])
-async def delete_note(request: Request, id: int) -> None:
-    note = find_note(request, id)
-    del request.state.account.notes[id]
+async def delete_note(request: Request, me: Me, note: OwnNote) -> None:
+    del me.notes[note.id]
     for attachment in note.attachments:
         (request.state.folder / str(attachment.id)).unlink()
 
 
 @notes.post("/{id}/files", status_code=201, max_body_size=100 * 1024**2, tags=["Attachments"])
-def attach(request: Request, id: int, file: UploadFile) -> Attachment:
+def attach(request: Request, note: OwnNote, file: UploadFile) -> Attachment:
     """Attach a file to a note"""
-    note = find_note(request, id)
     attachment = Attachment(next(request.state.ids), file.filename, file.size)
     with open(request.state.folder / str(attachment.id), "wb") as target:  # a plain def may block
         shutil.copyfileobj(file.file, target)
@@ -163,9 +174,9 @@ def attach(request: Request, id: int, file: UploadFile) -> Attachment:
 
 
 @notes.get("/{id}/files/{file}", tags=["Attachments"])
-async def download(request: Request, id: int, file: int) -> FileResponse:
+async def download(request: Request, note: OwnNote, file: int) -> FileResponse:
     """Download an attachment"""
-    for attachment in find_note(request, id).attachments:
+    for attachment in note.attachments:
         if attachment.id == file:
             return FileResponse(request.state.folder / str(file), filename=attachment.filename or "file")
-    raise HTTPException(404, f"Note {id} has no file {file}.")
+    raise HTTPException(404, f"Note {note.id} has no file {file}.")
