@@ -6,7 +6,9 @@ import asyncio
 import copy
 import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from contextvars import copy_context
 from datetime import datetime
 from io import IOBase
 from typing import Any, Literal, Protocol, Self
@@ -18,11 +20,13 @@ from framework.http.errors import HTTPException
 from framework.http.json import encode_json
 from framework.http.mappings import Headers, encode_field
 from framework.http.set_cookie import format_cookie
-from framework.runner import Work
+from framework.runner import HANDLER_THREADS, Work
 
 BODILESS = frozenset({*range(100, 200), 204, 205, 304})
 
 _BLOCK_SIZE = 256 * 1024
+# A plain iterator may block for as long as its stream lasts, so it takes no thread from handlers or files.
+_STREAM_THREADS = ThreadPoolExecutor(HANDLER_THREADS, "stream")
 
 
 class RequestLike(Protocol):
@@ -245,9 +249,10 @@ async def _in_thread(content: Iterable[Any]) -> AsyncGenerator[Any, None]:
             finally:
                 turn.release()
 
+    loop, context = asyncio.get_running_loop(), copy_context()
     try:
-        while (piece := await asyncio.to_thread(step)) is not end:
+        while (piece := await loop.run_in_executor(_STREAM_THREADS, context.run, step)) is not end:
             yield piece
     finally:
         abandoned = True
-        asyncio.get_running_loop().run_in_executor(None, close)
+        loop.run_in_executor(None, close)

@@ -1,14 +1,18 @@
 """Whole and streamed responses, and the cookies they set."""
 
 import random
+import socket
 import threading
+from contextvars import ContextVar
 from datetime import datetime, timedelta, timezone
 
+import httpx
 import pytest
 
 from framework import (
     App,
     EventSourceResponse,
+    FileResponse,
     HTMLResponse,
     JSONResponse,
     RedirectResponse,
@@ -17,6 +21,8 @@ from framework import (
     StreamingResponse,
 )
 from framework.http.cookies import parse_cookies
+from framework.runner import HANDLER_THREADS
+from tests.support.wire import request
 
 
 def cookie_line(*arguments, **options):
@@ -153,3 +159,31 @@ def test_a_host_cookie_that_browsers_would_drop_is_refused(scope):
     with pytest.raises(ValueError, match="'/' and no domain"):
         cookie_line("__Host-a", **scope)
     assert "Secure" in cookie_line("__Secure-a", **scope)
+
+
+def test_plain_generators_that_block_hold_up_no_file_and_no_handler(serve, stack):
+    app, blocked, release = App(), threading.Semaphore(0), threading.Event()
+
+    def pieces():
+        blocked.release()
+        yield str(release.wait(30))
+
+    app.get("/stream")(lambda: StreamingResponse(pieces()))
+    app.get("/file")(lambda: FileResponse(__file__))
+    server = serve(app)
+    stack.callback(release.set)
+    for _ in range(HANDLER_THREADS):
+        stack.enter_context(socket.create_connection(server.listener.address)).sendall(request("/stream"))
+        assert blocked.acquire(timeout=15)
+    assert httpx.get(f"{server.url}/file", verify=False, timeout=15).status_code == 200
+
+
+def test_a_plain_generator_keeps_its_context_from_piece_to_piece(client_for):
+    user = ContextVar("user")
+
+    def pieces():
+        user.set("ann")
+        yield "for "
+        yield user.get()
+
+    assert client_for(lambda: StreamingResponse(pieces())).get("/").text == "for ann"

@@ -15,7 +15,7 @@ from framework.runner import threads
 from framework.web.binding.graph import Node
 from framework.web.threads import is_async
 
-_SHARE = 0.8  # of the threads; the rest are for streams, which hold a connection without a turn
+_SHARE = 0.8  # of the threads; the rest are for requests that take no turn, since they hold nothing
 
 _worker = threading.local()
 
