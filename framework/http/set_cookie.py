@@ -31,7 +31,7 @@ def format_cookie(
         raise ValueError(f"Cookie {name!r} has {size} bytes, and browsers keep at most {_SIZE_LIMIT}.")
     if samesite and samesite.lower() not in ("lax", "strict", "none"):
         raise ValueError(f"samesite is 'lax', 'strict', 'none' or None, not {samesite!r}.")
-    check_scope(name, path, domain)
+    _check_scope(name, path, domain)
     samesite = samesite and samesite.capitalize()
     attributes = {
         "Max-Age": None if max_age is None else f"{max_age:.0f}",
@@ -53,7 +53,7 @@ def format_cookie(
     return "; ".join(parts)
 
 
-def check_scope(name: str, path: str, domain: str | None) -> None:
+def _check_scope(name: str, path: str, domain: str | None) -> None:
     if name.lower().startswith("__host-") and (domain or path != "/"):
         raise ValueError(
             f"Browsers drop the cookie {name!r} unless it has the path '/' and no domain. "

@@ -43,5 +43,9 @@ class UploadFile:
     async def seek(self, offset: int) -> None:
         await self._call(self.file.seek, offset)
 
+    async def close(self) -> None:
+        """Free it before the request ends, which otherwise does so."""
+        await asyncio.to_thread(self.file.close)
+
     async def _call(self, method: Callable[[int], Result], number: int) -> Result:
         return method(number) if isinstance(self.file, BytesIO) else await asyncio.to_thread(method, number)

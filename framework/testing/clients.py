@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import httpx
 
+from framework.asgi.types import AsgiApp
 from framework.testing.harness import Harness
 from framework.testing.websocket import (
     AsyncWebSocketSession,
@@ -69,7 +70,7 @@ class _Client:
     _transport_kind: type[Any]
     build_request: Callable[..., httpx.Request]
 
-    def __init__(self, app: App, *, raise_server_exceptions: bool = True, **options: Any) -> None:
+    def __init__(self, app: App | AsgiApp, *, raise_server_exceptions: bool = True, **options: Any) -> None:
         own = {name: options.pop(name, default) for name, default in _CLIENT_DEFAULTS.items()}
         secure = httpx.URL(own["base_url"]).scheme == "https"
         self._bind(app, Harness(app, options, secure, raise_server_exceptions), own, owner=True)
@@ -82,8 +83,9 @@ class _Client:
         client._bind(self.app, self._harness, self._shared | options, owner=False)
         return client
 
-    def _bind(self, app: App, harness: Harness, options: dict[str, Any], owner: bool) -> None:
-        self.app, self._harness = app, harness
+    def _bind(self, app: App | AsgiApp, harness: Harness, options: dict[str, Any], owner: bool) -> None:
+        self.app: Any = app
+        self._harness = harness
         self._shared = options | dict.fromkeys(["auth", "cookies", "headers", "params"])
         transport = {"transport": _Transport(harness, self._transport_kind, owner)}
         super().__init__(**options | transport)

@@ -10,6 +10,7 @@ from typing import Any
 import httpx
 
 from framework.application import Application
+from framework.asgi.types import AsgiApp
 from framework.http.errors import HTTPException
 from framework.http.request import Request
 from framework.http.responder import report_crash
@@ -28,7 +29,9 @@ _HANDLER_GRACE = 1.0  # for a handler to end once its WebSocket has closed
 
 
 class Harness:
-    def __init__(self, app: App, settings: dict[str, Any], secure: bool, keep_crashes: bool) -> None:
+    def __init__(
+        self, app: App | AsgiApp, settings: dict[str, Any], secure: bool, keep_crashes: bool
+    ) -> None:
         if fixed := sorted(settings.keys() & _FIXED.keys()):
             raise TypeError(f"A test client chooses {fixed[0]} itself. For a host or https, set base_url.")
         hooks = Hooks(

@@ -26,7 +26,7 @@ from framework.web.origins import OriginPolicy
 from framework.web.readiness import ReadinessCheck
 from framework.web.route import ANY, WEBSOCKET, Endpoint, Middleware, Route
 from framework.web.route_table import RouteTable
-from framework.web.router import Handler, Router, as_prefix
+from framework.web.router import Handler, Router, as_prefix, check_body_size
 from framework.web.threads import name_of
 
 if TYPE_CHECKING:
@@ -117,6 +117,7 @@ class App(Router):
 
         if "{" in (root := as_prefix(path)):
             raise ValueError(f"The path of a mount has no parameters, unlike {path!r}.")
+        check_body_size(path, max_body_size)
         mount = self._mounts.setdefault(id(asgi_app), Mount(asgi_app))
 
         def endpoint(request: Request) -> Awaitable[Response]:

@@ -10,7 +10,7 @@ from functools import partial
 from framework.http.request import State
 from framework.rooms.registry import RoomRegistry
 from framework.runner import Job, Runner
-from framework.web.threads import name_of
+from framework.web.threads import name_of, takes_state
 
 logger = logging.getLogger("framework.background")
 
@@ -23,9 +23,7 @@ class BackgroundTask:
     ) -> None:
         if not inspect.iscoroutinefunction(function):
             raise TypeError(f"{name_of(function)} is cancelled when its worker stops, so it must be async.")
-        self._takes_state = len(inspect.signature(function).parameters)
-        if self._takes_state > 1:
-            raise TypeError(f"{name_of(function)} takes no parameter, or one for the lifespan's state.")
+        self._takes_state = takes_state(function)
         self._function = function
         named = getattr(function, "func", function)  # a partial has no name of its own
         name = f"{named.__module__}.{named.__qualname__}#"

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from enum import Enum
+from typing import Any, TypeGuard
 from urllib.parse import quote, urlencode
 
 from framework.http.request import Request
@@ -52,7 +53,7 @@ class Route:
         def fill(segment: str) -> str:
             if not (match := PLACEHOLDER.fullmatch(segment)):
                 return quote(segment, safe="!$&'()*+,;=:@")
-            text = quote(str(values[match[1]]), safe="/" if match[2] else "")
+            text = quote(_as_text(values[match[1]]), safe="/" if match[2] else "")
             if not (text or match[2]) or {".", ".."} & set(text.split("/")):
                 raise ValueError(f"{text!r} cannot stand for {segment} in a URL: it would lead elsewhere.")
             return text
@@ -60,10 +61,24 @@ class Route:
         path = "/".join(map(fill, self.path.split("/")))
         if path.startswith("//"):  # that would name another host
             path = "/%2F" + path[2:]
-        query = {
-            name: value for name, value in values.items() if name not in self.names and value is not None
-        }
-        return f"{path}?{urlencode(query, doseq=True)}" if query else path
+        query = [
+            (name, _as_text(each))
+            for name, value in values.items()
+            if name not in self.names and value is not None
+            for each in (value if _is_several(value) else [value])
+        ]
+        return f"{path}?{urlencode(query)}" if query else path
+
+
+def _is_several(value: object) -> TypeGuard[Collection[object]]:
+    return isinstance(value, Collection) and not isinstance(value, str | bytes | Enum)
+
+
+def _as_text(value: object) -> str | bytes:
+    """As a parameter of its type reads it."""
+    if isinstance(value, Enum):
+        value = value.value
+    return value if isinstance(value, bytes) else str(value)
 
 
 def placeholders(path: str) -> tuple[str, ...]:

@@ -89,8 +89,7 @@ class Router:
             raise ValueError(f"The methods of {path} are a list like ['GET', 'POST'], not {methods!r}.")
         if status_code is not None and status_code not in range(200, 600):
             raise ValueError(f"The status_code of {path} must be from 200 to 599, not {status_code!r}.")
-        if max_body_size is not None and (not isinstance(max_body_size, int | float) or max_body_size < 0):
-            raise ValueError(f"The max_body_size of {path} is a number of bytes, not {max_body_size!r}.")
+        check_body_size(path, max_body_size)
 
         def register(handler: Handler) -> Handler:
             route = Route(
@@ -224,6 +223,11 @@ def as_guards(dependencies: Iterable[Dependency]) -> tuple[Dependency, ...]:
 def as_prefix(path: str) -> str:
     _check_path(path)
     return path.rstrip("/")
+
+
+def check_body_size(path: str, size: object) -> None:
+    if size is not None and (not isinstance(size, int | float) or size < 0):
+        raise ValueError(f"The max_body_size of {path} is a number of bytes, not {size!r}.")
 
 
 def _check_path(path: str) -> None:

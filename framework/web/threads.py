@@ -42,3 +42,9 @@ async def call_any(function: Callable[..., Any], /, **values: Any) -> Any:
     """Also awaits the coroutine that a lambda or a plain decorator returns."""
     result = await awaitable(function)(**values)
     return await result if inspect.iscoroutine(result) else result
+
+
+def takes_state(function: Callable[..., Any]) -> bool:
+    if (count := len(inspect.signature(function).parameters)) > 1:
+        raise TypeError(f"{name_of(function)} takes no parameter, or one for the lifespan's state.")
+    return count == 1

@@ -425,3 +425,12 @@ def test_a_length_and_a_type_arrive_as_they_were_given(mount, kind, method, piec
     fields = [(b"content-length", b"2"), (b"content-type", kind)]
     response = mount(sending(START | {"headers": fields}, *pieces)).request(method, "/")
     assert (sorted(response.headers.raw[1:]), response.content) == (fields, content)
+
+
+def test_a_mounts_body_limit_must_be_a_number(app):
+    with pytest.raises(ValueError, match="number of bytes"):
+        app.mount("/", sending(), max_body_size="1M")
+
+
+def test_a_test_client_takes_a_bare_application(start):
+    assert start(sending(START, body(b"alone"))).get("/any//path").text == "alone"

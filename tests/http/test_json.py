@@ -180,3 +180,8 @@ def test_any_json_is_read_or_refused_as_any_type():
 def test_what_can_only_be_there_by_mistake_is_not_sent(value, advice):
     with pytest.raises(TypeError, match=advice):
         encode_json({"value": value})
+
+
+def test_a_key_that_json_cannot_hold_is_named():
+    with pytest.raises(TypeError, match="tuple cannot be a key"):
+        encode_json({(1, 2): 3})

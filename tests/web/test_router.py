@@ -1,5 +1,7 @@
 """Declaring routes, grouping them, and building their URLs."""
 
+import enum
+
 import pytest
 
 from framework import App, Router
@@ -141,3 +143,13 @@ def test_a_router_has_a_prefix_and_tags_of_its_own(app, start):
     assert start(app).get("/v1/teams/red/users/7").json() == {"id": 7}
     operation = app.openapi()["paths"]["/v1/teams/{team}/users/{id}"]["get"]
     assert operation["tags"] == ["Teams", "Nested", "Users", "One"]
+
+
+def test_a_built_url_gives_an_enum_back(app, start):
+    Colour = enum.Enum("Colour", {"RED": "red"})
+
+    @app.get("/{colour}")
+    async def show(colour: Colour, others: list[Colour]):
+        return [colour, *others]
+
+    assert start(app).get(app.url_for("show", colour=Colour.RED, others=[Colour.RED])).json() == ["red"] * 2

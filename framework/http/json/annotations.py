@@ -14,7 +14,7 @@ def split(annotation: Any) -> tuple[list[Any], list[Any]]:
     """The members of a union, and the metadata that is on it, or on the `X` of `X | None`."""
     origin = get_origin(annotation)
     if _is_alias(class_of(annotation)):
-        return split(_behind(annotation))
+        return split(unwrap(annotation))
     if origin is Annotated:
         options, notes = split(annotation.__origin__)
         return options, [*notes, *annotation.__metadata__]
@@ -33,7 +33,7 @@ def union(options: Collection[Any]) -> Any:
 
 def plain_types(annotation: Any) -> list[Any]:
     """The types that a value may have, with no union, alias or metadata around any of them."""
-    if (inner := _behind(annotation)) is not annotation:
+    if (inner := unwrap(annotation)) is not annotation:
         return plain_types(inner)
     if get_origin(annotation) in (Union, UnionType):
         return [each for option in get_args(annotation) for each in plain_types(option)]
@@ -60,7 +60,7 @@ class Contents:
         self._seen.append(annotation)
         if get_origin(annotation) is Annotated:
             self.notes += annotation.__metadata__
-        if (inner := _behind(annotation)) is not annotation:
+        if (inner := unwrap(annotation)) is not annotation:
             self._visit(inner)
             return
         for argument in get_args(annotation):
@@ -80,7 +80,7 @@ class Contents:
                     self._visit(hints.get(member.name, Any))
 
 
-def _behind(annotation: Any) -> Any:
+def unwrap(annotation: Any) -> Any:
     """What an alias, a `NewType` or the like stands for. Anything else stands for itself."""
     cls = class_of(annotation)
     if _is_alias(cls):

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from framework.http.json.annotations import Contents
+from framework.http.json.models import is_model
 from framework.http.json.records import hints_of, members_of
 
 
@@ -34,7 +35,7 @@ def with_defaults(make: Callable[[Any], Any], kind: Any) -> Callable[[Any], Any]
 
 
 def _defaults(cls: type) -> list[tuple[str, Any]]:
-    if not dataclasses.is_dataclass(cls) or hasattr(cls, "__pydantic_validator__"):
+    if not dataclasses.is_dataclass(cls) or is_model(cls):
         return []
     fields = [each for each in dataclasses.fields(cls) if each.default is not dataclasses.MISSING]
     return [(each.name, each.default) for each in fields if getattr(cls, each.name) is each.default]
@@ -42,7 +43,7 @@ def _defaults(cls: type) -> list[tuple[str, Any]]:
 
 def _holders(cls: type) -> list[str]:
     """The fields that may hold such a dataclass. Those of a generic class may hold anything."""
-    if hasattr(cls, "__pydantic_validator__"):
+    if is_model(cls):
         return []
     is_generic = bool(getattr(cls, "__parameters__", ()))
     hints = hints_of(cls).items()

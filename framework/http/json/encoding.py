@@ -36,6 +36,8 @@ def _plain(value: Any) -> Any:
         return msgspec.Raw(cls.__pydantic_serializer__.to_json(value, by_alias=True))
     if value is None or cls is bool:  # as the key of a dict
         return _encode(value).decode()
+    if cls in (tuple, frozenset):  # likewise, as msgspec writes them anywhere else
+        raise TypeError(f"A {cls.__name__} cannot be a key in JSON. Make a str of it.")
     for base, plain in _SUBCLASSES:
         if isinstance(value, base):
             return plain(value)

@@ -32,9 +32,12 @@ class ModelError(msgspec.ValidationError):
 
 def is_pydantic_class(cls: Any) -> bool:
     """A model, or a type such as `AnyUrl`. `UploadFile` only lets models hold it."""
-    return cls is not UploadFile and (
-        hasattr(cls, "__get_pydantic_core_schema__") or hasattr(cls, "__pydantic_validator__")
-    )
+    return cls is not UploadFile and (hasattr(cls, "__get_pydantic_core_schema__") or is_model(cls))
+
+
+def is_model(cls: Any) -> bool:
+    """A model, or one of Pydantic's dataclasses."""
+    return hasattr(cls, "__pydantic_validator__")
 
 
 def is_pydantic_rule(note: Any) -> bool:

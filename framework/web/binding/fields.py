@@ -64,7 +64,7 @@ def parameter_field(parameter: Parameter) -> Field:
     style = pydantic_style(Contents(kind).notes) if needs_pydantic(kind) else "exact"
     field = text_field(parameter.name, parameter.key, kind, parameter.marker, style)
     field.required = parameter.default is REQUIRED
-    if check:
+    if check and not (parameter.in_model and needs_pydantic(kind)):  # or its validators would run twice
         parse = field.convert
         field.convert = lambda text: check(parse(text))
     return field

@@ -4,14 +4,14 @@ Values are not validated, and no class of the user's is instantiated, so no `__p
 """
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
-from typing import Annotated, Any, NotRequired, Required, TypeVar, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 import msgspec
 from msgspec import UNSET
 
-from framework.http.json.annotations import split, union
-from framework.http.json.models import adapter, config_of
-from framework.http.json.records import Member, class_of, hints_of, members_of, substitute
+from framework.http.json.annotations import split, union, unwrap
+from framework.http.json.models import adapter, config_of, is_model
+from framework.http.json.records import Member, class_of, hints_of, members_of
 
 Limit = Callable[[Any], Any]
 # The annotations met so far, as one may refer to itself. Not a dict, since metadata may be unhashable.
@@ -42,19 +42,13 @@ def _limiter(annotation: Any, known: _Known) -> Limit | None:
 
 def _single(kind: Any, known: _Known) -> Limit | None:
     cls, arguments = class_of(kind), get_args(kind)
-    if cls in (Required, NotRequired):
-        return _limiter(arguments[0], known)
+    if (inner := unwrap(kind)) is not kind:
+        return _limiter(inner, known)
     if cls in (Awaitable, Coroutine) and arguments:
         return _limiter(arguments[-1], known)
-    if isinstance(kind, TypeVar):
-        return _limiter(kind.__bound__, known)
-    if hasattr(kind, "__supertype__"):  # a NewType
-        return _limiter(kind.__supertype__, known)
-    if type(cls).__name__ == "TypeAliasType":
-        return _limiter(substitute(cls.__value__, cls.__type_params__, arguments), known)
     if not isinstance(cls, type):
         return None
-    if hasattr(cls, "__pydantic_validator__"):
+    if is_model(cls):
         return _model(kind)
     if members_of(cls) is not None:
         return _record(kind, known)

@@ -1,7 +1,8 @@
 """A function's arguments from a request. Its signature is turned once into a plan for every request."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from copy import deepcopy
 from typing import Any
 
 from framework.http.errors import HTTPException
@@ -61,11 +62,22 @@ class Arguments:
 def head_readers(
     signature: Signature, claimed: defaultdict[str, set[str]], places: Iterable[str]
 ) -> list[Read]:
-    """For the bearer token, and then for each of `places`."""
+    """For defaults, for the bearer token, and then for each of `places`."""
     return [
+        *(_default_reader(each) for each in signature.parameters if _has_mutable_default(each)),
         *map(bearer_reader, signature.at("bearer")),
         *(Place(found, claimed[place]).reader() for place in places if (found := signature.at(place))),
     ]
+
+
+def _has_mutable_default(parameter: Parameter) -> bool:
+    """A model copies its own. One with no annotation, as in `lambda seen=seen:`, is meant to be shared."""
+    return not (parameter.in_model or parameter.kind is str or isinstance(parameter.default, Hashable))
+
+
+def _default_reader(parameter: Parameter) -> Read:
+    """Each request gets a copy, or what one handler added to `tags: list[str] = []` would reach the next."""
+    return lambda request, values: values.update({parameter.name: deepcopy(parameter.default)})
 
 
 def is_raw(body: Parameter) -> bool:

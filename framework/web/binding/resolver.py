@@ -1,6 +1,6 @@
 """Calling a graph's dependencies, to get its handler's arguments.
 
-The source of arguments is whatever the binders read: a request here, but a message would do as well.
+The source of arguments is whatever the binders read: a request, or a gateway's call.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
@@ -10,7 +10,8 @@ from itertools import dropwhile
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from framework.http.errors import HTTPException
-from framework.http.json.models import validator
+from framework.http.json.models import ModelError, is_model, validator
+from framework.web.binding.fields import invalid
 from framework.web.binding.generators import Enter, entering
 from framework.web.binding.graph import Graph, Node, blaming_dependency
 from framework.web.binding.signatures import Signature
@@ -102,19 +103,21 @@ def _step(node: Node, bind: Callable[[Signature], Binder[Any]], is_handler: bool
 def _calling(node: Node) -> Callable[..., Awaitable[Any]]:
     if is_async(node.call):
         return node.call
-    return partial(
-        call_any, _checked(node.call) if hasattr(node.call, "__pydantic_validator__") else node.call
-    )
+    return partial(call_any, _validating(node.signature) if is_model(node.call) else node.call)
 
 
-def _checked(model: Callable[..., Any]) -> Callable[..., Any]:
-    """What a model's validators refuse is the client's mistake, though each parameter was right by itself."""
-    make = validator(lambda values: model(**values))
+def _validating(signature: Signature) -> Callable[..., Any]:
+    """Makes a model of its parameters. What it refuses is the client's mistake."""
+    make = validator(signature.function.__pydantic_validator__.validate_python, strict=False, by_name=True)
+    parameters = {each.name: each for each in signature.parameters}
 
     def call(**values: Any) -> Any:
         try:
             return make(values)
-        except ValueError as error:
+        except ModelError as error:
+            path, message, _ = error.problems[0]
+            if len(path) == 1 and (parameter := parameters.get(str(path[0]))):
+                raise invalid(parameter.marker.noun, parameter.key, message) from None
             raise HTTPException(422, f"The parameters are invalid: {error}") from None
 
     return call

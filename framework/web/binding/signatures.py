@@ -9,7 +9,7 @@ from types import NoneType, SimpleNamespace
 from typing import Annotated, Any, get_args, get_type_hints
 
 from framework.http.json.annotations import Contents, split, union
-from framework.http.json.models import is_field_info, notes_in_models
+from framework.http.json.models import is_field_info, is_model, notes_in_models
 from framework.http.json.records import class_of
 from framework.http.request import Request
 from framework.http.responses import Response
@@ -30,6 +30,7 @@ class Parameter:
     marker: Marker
     kind: Any  # the annotation, with the marker's constraints in place of the marker
     default: Any
+    in_model: bool = False  # whether it is a field of a Pydantic class, which will apply its rules itself
 
     @property
     def key(self) -> str:
@@ -61,6 +62,7 @@ class Signature:
         self.given: dict[str, type] = {}
         self.optional: set[str] = set()
         self._path_names, self._givable, self._unmarked = path_names, given, unmarked
+        self._is_model = is_model(call)
         try:
             declared = inspect.signature(call).parameters
         except NameError as error:  # from Python 3.14, which evaluates annotations only now
@@ -107,6 +109,8 @@ class Signature:
         if markers and isinstance(markers[0], Dependency):
             self.dependencies[name] = _with_callable(markers[0], annotation)
         elif given := [each for each in options if each in self._givable]:
+            if markers:
+                raise TypeError(f"a {given[0].__name__} is handed over as it is, so it takes no marker")
             self.given[name] = given[0]
         elif Response in options:
             raise TypeError("a handler is not given a Response. Make one and return it")
@@ -128,7 +132,7 @@ class Signature:
         marker = marker or (Path() if name in self._path_names else self._unmarked or _infer(kind))
         _refuse_misplaced(inner_notes, marker)
         _refuse_field_settings(rules, default)
-        parameter = Parameter(name, marker, kind, default)
+        parameter = Parameter(name, marker, kind, default, self._is_model)
         if isinstance(marker, Path) and parameter.key not in self._path_names:
             raise TypeError(f"the path has no {{{parameter.key}}}")
         self.parameters.append(parameter)

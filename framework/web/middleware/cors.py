@@ -30,8 +30,8 @@ class CORSMiddleware:
             raise ValueError(
                 "With allow_credentials, '*' would let any site act as your users. List origins."
             )
-        self._methods = {method.upper() for method in as_tuple(allow_methods)}
-        self._headers = {name.lower() for name in as_tuple(allow_headers)}
+        self._methods = {method.upper() for method in _names(allow_methods)}
+        self._headers = {name.lower() for name in _names(allow_headers)}
         self._max_age = str(max_age)
         self._grants = {"access-control-allow-credentials": "true"} if allow_credentials else {}
         if exposed := ", ".join(as_tuple(expose_headers)):
@@ -72,3 +72,8 @@ class CORSMiddleware:
             return Response(None, 204, headers)
         except ValueError as error:
             raise HTTPException(400, str(error)) from None
+
+
+def _names(given: Iterable[str]) -> list[str]:
+    """They may be written as in a header: "GET, POST"."""
+    return [name.strip() for each in as_tuple(given) for name in each.split(",")]

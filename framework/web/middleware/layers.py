@@ -82,9 +82,9 @@ class Layers:
         for kind in type(error).__mro__:
             if kind in handlers and kind is not Exception:
                 return handlers[kind], False
-        return None if isinstance(error, HTTPException) else handlers.get(Exception) or handlers.get(
-            500
-        ), True
+        if isinstance(error, HTTPException):
+            return None, False
+        return handlers.get(Exception) or handlers.get(500), True
 
 
 async def _handle(handler: Callable[..., Any], request: Request, error: Exception) -> Response:

@@ -11,7 +11,7 @@ import msgspec
 
 from framework.http.errors import PHRASES
 from framework.http.json.annotations import split
-from framework.http.responses import RedirectResponse, Response
+from framework.http.responses import BODILESS, RedirectResponse, Response
 from framework.http.sse import EventSourceResponse
 from framework.web.injection import graph_of
 from framework.web.openapi.inputs import BINARY, JSON, Inputs
@@ -19,7 +19,6 @@ from framework.web.openapi.schemas import Schema, Schemas
 from framework.web.route import PLACEHOLDER, WEBSOCKET, Route
 
 _METHODS = ("GET", "PUT", "POST", "DELETE", "OPTIONS", "HEAD", "PATCH", "TRACE")
-_WITHOUT_CONTENT = (204, 205, 304)
 
 
 class Error(msgspec.Struct):
@@ -88,7 +87,7 @@ def _responses(route: Route, returns: Any, inputs: Inputs, schemas: Schemas) -> 
             contents.setdefault(route.status_code or 204 if kind is NoneType else 307, {})
             continue
         content = contents.setdefault(route.status_code or 200, {})
-        if route.status_code in _WITHOUT_CONTENT:
+        if route.status_code in BODILESS:
             continue
         if media_type := _media_type(kind):
             content.setdefault(media_type, {})

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from types import SimpleNamespace
-from typing import Annotated, Any, Generic, NamedTuple, NewType, NotRequired, TypedDict, TypeVar
+from typing import Annotated, Any, Final, Generic, NamedTuple, NewType, NotRequired, TypedDict, TypeVar
 
 import msgspec
 import pytest
@@ -144,3 +144,15 @@ def test_type_aliases_are_followed():
     exec("type Nested = User | list[Nested]\ntype Many[T] = list[T]", names)
     assert sent(names["Nested"], [ANN, [ANN]]) == [PUBLIC, [PUBLIC]]
     assert sent(names["Many"][User], [ANN]) == [PUBLIC]
+
+
+def test_a_final_field_is_limited_too():
+    @dataclass
+    class Name:
+        name: str
+
+    @dataclass
+    class Page:
+        author: Final[Name]
+
+    assert sent(Page, {"author": {"name": "a", "password": "b"}}) == {"author": {"name": "a"}}

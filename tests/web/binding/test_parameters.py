@@ -325,3 +325,33 @@ def test_no_text_in_a_query_is_a_server_error(client_for):
         for _ in range(200)
     }
     assert statuses == {200, 422}
+
+
+def test_each_request_gets_its_own_copy_of_a_default(client_for):
+    async def collect(word: str, words: list[str] = [], seen: dict[str, list[str]] = {"words": []}):  # noqa: B006
+        words.append(word)
+        seen["words"].append(word)
+        return [words, seen]
+
+    client = client_for(collect)
+    for word in "ab":
+        assert client.post("/", params={"word": word}).json() == [[word], {"words": [word]}]
+    assert client.post("/?word=c&words=b", json={"words": ["a"]}).json() == [
+        ["b", "c"],
+        {"words": ["a", "c"]},
+    ]
+
+
+def test_an_upload_can_be_closed_early(client_for):
+    async def upload(file: UploadFile):
+        await file.close()
+        return [file.file.closed]
+
+    assert client_for(upload).post("/", files={"file": b"a"}).json() == [True]
+
+
+def test_a_marker_on_the_request_is_refused():
+    async def handler(request: Annotated[Request, Header()]): ...
+
+    with pytest.raises(TypeError, match="'request': a Request is handed over as it is"):
+        App().get("/")(handler)

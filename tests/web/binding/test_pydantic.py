@@ -166,3 +166,20 @@ def test_a_pydantic_that_is_too_old_is_refused_at_registration(monkeypatch):
     monkeypatch.setattr(pydantic, "VERSION", "2.10.6")
     with pytest.raises(TypeError, match=r"2\.11 or later"):
         App().get("/")(show)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_model_that_is_a_dependency_validates_once(client_for, strict):
+    class Search(pydantic.BaseModel, strict=strict):
+        doubled: Annotated[int, pydantic.AfterValidator(lambda number: number * 2)] = 0
+        ids: pydantic.Json[list[int]] = None
+        text: pydantic.Base64Str = ""
+        size: int = pydantic.Field(5, alias="page-size")
+
+    async def show(search: Annotated[Search, Depends()]):
+        return dict(search)
+
+    client = client_for(show)
+    seen = client.get("/?doubled=2&ids=[1]&text=aGk=&size=7").json()
+    assert seen == {"doubled": 4, "ids": [1], "text": "hi", "size": 7}
+    assert refusal(client.get("/?doubled=x")).startswith("The query parameter 'doubled' is invalid")

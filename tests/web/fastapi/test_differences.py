@@ -140,6 +140,15 @@ def test_a_different_answer(words, declare, request_, theirs, ours):
     assert words in PAGE
 
 
+def test_fastapis_own_encoder_gives_its_spellings():
+    from fastapi.encoders import jsonable_encoder
+
+    values = [Decimal("1.10"), timedelta(minutes=1), datetime(2024, 1, 1, tzinfo=UTC), b"hi"]
+    theirs = answers(returning(values), [{}])[0][0]
+    ours = answers(returning(jsonable_encoder(values)), [{}])[0][1]
+    assert ours == theirs
+
+
 def two_bodies(api):
     def handler(person: Person, pet: Pet): ...
 

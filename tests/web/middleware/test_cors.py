@@ -79,3 +79,9 @@ def test_a_browser_calls_across_origins_only_from_the_listed_one(app, serve, bro
         page.goto(server.url)
         results.append(page.evaluate(call, api.url))
     assert results == ["7", "blocked"]
+
+
+def test_methods_and_headers_may_be_listed_as_in_a_header(app, start):
+    app.middleware(CORSMiddleware(SITE, allow_methods="GET, PUT", allow_headers=["X-A, X-B"]))
+    asked = {"access-control-request-method": "PUT", "access-control-request-headers": "x-b"}
+    assert start(app).options("/", headers={"origin": SITE, **asked}).status_code == 204
