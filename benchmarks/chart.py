@@ -1,9 +1,10 @@
-"""The comparison as an SVG: one panel of sorted bars for each workload."""
+"""The comparison as an SVG: one panel of sorted bars for each workload, with no log and no TLS."""
 
 from collections.abc import Iterator
 from html import escape
 from typing import NamedTuple
 
+from benchmarks.contestants import DEPLOYED
 from benchmarks.harness.results import Result, show
 from benchmarks.workloads import WORKLOADS
 
@@ -71,7 +72,8 @@ def _panels(result: Result) -> Iterator[Panel]:
         table, unit = (
             (result.tables.get("memory"), "KiB") if name == "memory" else (result.tables.get("cpu"), "µs")
         )
-        if table and name in table.columns and (values := table.column(name)):
+        found = table.column(name) if table and name in table.columns else {}
+        if values := {server: value for server, value in found.items() if server not in DEPLOYED}:
             yield Panel(workload.title, unit, values)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from benchmarks.contestants import PEERS, Contestant, contestants, install_peers
+from benchmarks.contestants import DEPLOYED, PEERS, Contestant, contestants, install_peers
 from benchmarks.harness.load import Sample
 from benchmarks.harness.processes import ROOT, BenchmarkError, allow_descriptors
 from benchmarks.harness.results import Table, benchmark, number_option, progress, record
@@ -30,8 +30,10 @@ def measure(contestant: Contestant, workloads: list[str], seconds: int) -> Itera
     while left:
         name = left.pop(0)
         try:
-            with contestant.start(name) as server:
+            with contestant.start() as server:
                 yield name, WORKLOADS[name].measure(server, seconds)
+                if contestant.name in DEPLOYED and b"GET /plaintext" not in server.log.read_bytes():
+                    raise BenchmarkError("The access log is off.")
                 while left and not WORKLOADS[name].alone and not WORKLOADS[left[0]].alone:
                     name = left.pop(0)
                     yield name, WORKLOADS[name].measure(server, seconds)
@@ -80,7 +82,7 @@ peers_venv_option = click.option(
 @selection("--servers", contestants(ROOT))
 @selection("--workloads", WORKLOADS)
 @number_option("--rounds", 3, "The figures are the median of this many.")
-@number_option("--seconds", 1, "Length of each measurement.")
+@number_option("--seconds", 2, "Length of each measurement.")
 @peers_venv_option
 def main(
     servers: list[str], workloads: list[str], rounds: int, seconds: int, peers_venv: Path, output: Path
@@ -99,7 +101,7 @@ def main(
     for number in range(1, rounds + 1):
         for contestant in chosen:
             for workload, found in measure(contestant, workloads, seconds):
-                label = f"round {number}/{rounds}  {contestant.name:<15}{workload:<11}"
+                label = f"round {number}/{rounds}  {contestant.name:<22}{workload:<11}"
                 if isinstance(found, Exception):
                     failures.append(f"{label}FAILED: {found}")
                     progress(failures[-1])

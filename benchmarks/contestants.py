@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Collection
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.harness.processes import (
@@ -21,7 +21,8 @@ PEERS = ROOT / "benchmarks" / "peers"
 
 HTTP = ("plaintext", "json", "connect")
 WEBSOCKET = ("echo", "echo16k", "fanout", "memory")
-DEPLOYED = ("tls", "access-log")
+OVER_TLS = (*HTTP, "echo", "echo16k", "fanout")  # the handshakes of `memory` would take minutes
+DEPLOYED = ("framework-defaults", "framework-production", "uvicorn-production")  # these write an access log
 
 _VERSIONS = """
 import importlib.metadata, platform, sys
@@ -36,49 +37,50 @@ class Contestant:
     command: list[object]  # begins with its Python
     packages: str
     workloads: Collection[str] = HTTP + WEBSOCKET
-    variants: dict[str, str] = field(default_factory=dict)  # the flags that a workload needs
     cwd: Path = PEERS
+    tls_flags: str = ""  # with places for a certificate and its key, if it is to speak TLS
 
-    def start(self, workload: str) -> AbstractContextManager[Server]:
+    def start(self, *flags: str) -> AbstractContextManager[Server]:
         """One worker, with all its processes on the first core."""
-        flags, tls = self.variants.get(workload, "").split(), workload == "tls"
-        if tls:
-            flags = [flag.format(*certificate()) for flag in flags]
-        return serving([*pinned(0), *self.command, *flags], cwd=self.cwd, tls=tls)
+        tls_flags = self.tls_flags.format(*certificate()).split() if self.tls_flags else []
+        return serving([*pinned(0), *self.command, *tls_flags, *flags], cwd=self.cwd, tls=bool(tls_flags))
 
     def versions(self) -> str:
         return output_of(self.command[0], "-c", _VERSIONS, *self.packages.split())
 
 
 def contestants(peers_venv: Path) -> dict[str, Contestant]:
-    def ours(name: str, codecs: str, packages: str) -> Contestant:
-        command = framework_command("benchmarks.app:app", "--workers", 1, "--codecs", codecs)
-        variants = {"tls": "--certfile {0} --keyfile {1}", "access-log": "--access-log", "http2": "--http2"}
-        return Contestant(name, command, packages, HTTP + WEBSOCKET + DEPLOYED, variants, ROOT)
+    def ours(name: str, flags: str, packages: str, tls_flags: str = "") -> Contestant:
+        command = framework_command("benchmarks.app:app", *flags.split())
+        return Contestant(
+            name, command, packages, OVER_TLS if tls_flags else HTTP + WEBSOCKET, ROOT, tls_flags
+        )
 
     def peer(name: str, arguments: str, packages: str, *rest: object) -> Contestant:
         return Contestant(name, [peers_venv / "bin" / "python", *arguments.split()], packages, *rest)
 
-    def uvicorn(name: str, arguments: str, packages: str, workloads: Collection[str]) -> Contestant:
-        command = f"-m uvicorn --port {{port}} --no-access-log --log-level error {arguments}"
-        variants = {
-            "tls": "--ssl-certfile {0} --ssl-keyfile {1}",
-            "access-log": "--access-log --log-level info",
-        }
-        return peer(name, command, f"uvicorn {packages}", workloads, variants)
+    def uvicorn(name: str, arguments: str, packages: str, *rest: object) -> Contestant:
+        quiet = "" if name in DEPLOYED else "--no-access-log --log-level error"
+        return peer(name, f"-m uvicorn --port {{port}} {quiet} {arguments}", f"uvicorn {packages}", *rest)
 
     pure = "--http h11 --loop asyncio --ws wsproto"
     native = "--http httptools --loop uvloop --ws websockets-sansio"
     hypercorn = "-m hypercorn -w 0 --backlog 4096 -b 127.0.0.1:{port}"
     granian = "-m granian --interface asgi --loop uvloop --backlog 20000 --port {port}"
-    everything = HTTP + WEBSOCKET + DEPLOYED
+    starlette = f"{native} starlette_app:app", "starlette httptools uvloop websockets"
     found = [
-        ours("framework-fast", "fast", "httptools websockets"),
-        ours("framework", "standard", "h11 wsproto"),
-        uvicorn("uvicorn-h11", f"{pure} starlette_app:app", "starlette h11 wsproto", everything),
-        uvicorn(
-            "uvicorn", f"{native} starlette_app:app", "starlette httptools uvloop websockets", everything
+        ours("framework-fast", "--codecs fast", "httptools websockets"),
+        ours("framework", "", "h11 wsproto"),
+        ours("framework-defaults", "--access-log", "h11 wsproto"),
+        ours(
+            "framework-production",
+            "--codecs fast --access-log --metrics-port 0",
+            "httptools websockets prometheus-client",
+            "--certfile {0} --keyfile {1}",
         ),
+        uvicorn("uvicorn-production", *starlette, OVER_TLS, PEERS, "--ssl-certfile {0} --ssl-keyfile {1}"),
+        uvicorn("uvicorn-h11", f"{pure} starlette_app:app", "starlette h11 wsproto"),
+        uvicorn("uvicorn", *starlette),
         uvicorn("fastapi", f"{native} fastapi_app:app", "fastapi httptools uvloop", HTTP),
         peer("hypercorn", f"{hypercorn} starlette_app:app", "hypercorn starlette h11 wsproto"),
         peer("granian", f"{granian} starlette_app:app", "granian starlette uvloop"),

@@ -34,7 +34,7 @@ def main(rounds: int, seconds: int, peers_venv: Path, output: Path) -> None:
     chosen = [contestants(peers_venv)[name] for name in SERVERS]
     samples: dict[str, list[list[float]]] = {name: [] for name in SERVERS}
     for contestant in chosen * rounds:
-        with contestant.start("json") as server:
+        with contestant.start() as server:
             found = [cpu_per_request(server, path, seconds) for path in ROUTES.values()]
         progress(f"{contestant.name}: {', '.join(f'{each:.0f} µs' for each in found)}")
         samples[contestant.name].append(found)

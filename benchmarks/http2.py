@@ -9,7 +9,7 @@ from benchmarks.contestants import contestants, install_peers
 from benchmarks.harness.processes import BenchmarkError, Server, output_of, pinned, program
 from benchmarks.harness.results import Table, benchmark, number_option, progress, record
 
-SERVERS = ("framework", "hypercorn")
+SERVERS = {"framework": ["--http2"], "hypercorn": []}  # each with the flags that it needs
 BROWSER = {
     "user-agent": "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0",
     "accept": "application/json, text/plain, */*",
@@ -47,13 +47,13 @@ def main(rounds: int, requests: int, peers_venv: Path, output: Path) -> None:
     chosen = [contestants(peers_venv)[name] for name in SERVERS]
     samples: dict[str, list[list[float]]] = {name: [] for name in SERVERS}
     for contestant in chosen * rounds:
-        with contestant.start("http2") as server:
+        with contestant.start(*SERVERS[contestant.name]) as server:
             found = [cpu_per_request(server, requests, *load) for load in LOADS.values()]
         progress(f"{contestant.name}: {', '.join(f'{each:.0f} µs' for each in found)}")
         samples[contestant.name].append(found)
     ours, theirs = ([*map(median, zip(*samples[name], strict=True))] for name in SERVERS)
     ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
-    rows = [[SERVERS[0], *ours], [SERVERS[1], *theirs], ["ratio", *ratios]]
+    rows = [["framework", *ours], ["hypercorn", *theirs], ["ratio", *ratios]]
     table = Table("CPU per request over HTTP/2, in µs (lower is better)", ["server", *LOADS], rows)
     record(output, {"cpu": table}, samples)
 

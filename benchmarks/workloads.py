@@ -38,13 +38,6 @@ def _json(server: Server, seconds: int) -> Sample:
     return http_load(server, seconds, "/", headers=BROWSER_HEADERS, varying=True)
 
 
-def _logged(server: Server, seconds: int) -> Sample:
-    sample = _plaintext(server, seconds)
-    if server.log.read_bytes().count(b"/plaintext") < sample.per_second * seconds / 2:
-        raise BenchmarkError("The access log lacks most of the requests.")
-    return sample
-
-
 def _websocket(mode: str, path: str, **options: int) -> Callable[[Server, int], Sample]:
     return lambda server, seconds: websocket_load(server, seconds, mode, path, **options)
 
@@ -57,6 +50,4 @@ WORKLOADS = {
     "echo16k": Workload("WebSocket echo, 16 KiB", _websocket("echo", "/echo", size=16384)),
     "fanout": Workload("Delivery in a room of 1,000", _websocket("fanout", "/room", sockets=1000)),
     "memory": Workload("Idle WebSocket", lambda server, _: kib_per_socket(server, IDLE_SOCKETS), alone=True),
-    "tls": Workload("Request over TLS", _plaintext, alone=True),
-    "access-log": Workload("Request with an access log", _logged, alone=True),
 }

@@ -72,14 +72,15 @@ def kib_per_socket(server: Server, sockets: int) -> float:
 
 
 @functools.cache
-def _wsload() -> Path:
-    output_of(program("cc"), "-O2", "-o", scratch() / "wsload", HERE / "wsload.c")
-    return scratch() / "wsload"
+def _wsload(tls: bool) -> Path:
+    built = scratch() / f"wsload-{tls}"
+    output_of(program("cc"), "-O2", "-o", built, HERE / "wsload.c", *["-DTLS", "-lssl"] * tls)
+    return built
 
 
 @contextmanager
 def _connected(server: Server, mode: str, *arguments: object) -> Iterator[subprocess.Popen[str]]:
-    command = [*pinned(-1), _wsload(), mode, str(server.port), *map(str, arguments)]
+    command = [*pinned(-1), _wsload(server.tls), mode, str(server.port), *map(str, arguments)]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as load:
         try:

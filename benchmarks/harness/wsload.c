@@ -8,7 +8,7 @@
  * It prints "ready" once every connection is open, starts at the next line on standard input, and
  * keeps the connections until that ends, so that opening and closing stay out of a measurement.
  * Messages are text; each reply is compared byte for byte with what was sent, except for the stamp
- * (sender and time) that starts a chat message. No extension is offered.
+ * (sender and time) that starts a chat message. No extension is offered. Built with -DTLS, it speaks TLS.
  */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
@@ -23,7 +23,22 @@
 #include <unistd.h>
 
 enum { MAX_SAMPLES = 1 << 22, SLACK = 4096, STAMP = 32 };
-typedef struct { int fd; size_t have; double sent_at; uint8_t *buf; } Conn;
+typedef struct { int fd; void *tls; size_t have; double sent_at; uint8_t *buf; } Conn;
+
+#ifdef TLS
+#include <openssl/ssl.h>
+static int secure(Conn *c) {
+    static SSL_CTX *context;
+    if (!context) context = SSL_CTX_new(TLS_client_method());
+    return SSL_set_fd(c->tls = SSL_new(context), c->fd) && SSL_connect(c->tls) == 1;
+}
+#define PUT(c, data, n) SSL_write((c)->tls, data, n)
+#define GET(c, data, n) SSL_read((c)->tls, data, n)
+#else
+#define secure(c) 1
+#define PUT(c, data, n) send((c)->fd, data, n, MSG_NOSIGNAL)
+#define GET(c, data, n) read((c)->fd, data, n)
+#endif
 
 static size_t size, stamp_len, frame_len, samples;
 static uint8_t *payload, *frame;
@@ -38,9 +53,9 @@ static double now(void) {
 static int by_value(const void *a, const void *b) {
     return (*(float *)a > *(float *)b) - (*(float *)a < *(float *)b);
 }
-static void send_all(int fd, const uint8_t *data, size_t n) {
+static void send_all(Conn *c, const uint8_t *data, size_t n) {
     while (n) {
-        ssize_t k = send(fd, data, n, MSG_NOSIGNAL);
+        ssize_t k = PUT(c, data, n);
         if (k <= 0) die("send failed");
         data += k, n -= k;
     }
@@ -56,27 +71,27 @@ static size_t encode(uint8_t *out, int opcode, const uint8_t *data, size_t n) {
     for (size_t i = 0; i < n; i++) out[at + i] = data[i] ^ mask[i & 3];
     return at + n;
 }
-static int dial(int port, const char *path) {
+static void dial(Conn *c, int port, const char *path) {
     struct sockaddr_in to = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
     struct timeval patience = {10, 0};
-    int fd = socket(AF_INET, SOCK_STREAM, 0), on = 1;
+    int fd = c->fd = socket(AF_INET, SOCK_STREAM, 0), on = 1;
     if (fd < 0 || connect(fd, (struct sockaddr *)&to, sizeof to)) die("cannot connect");
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    if (!secure(c)) die("TLS failed");
     char head[2048];
     int n = snprintf(head, sizeof head,
                      "GET %s HTTP/1.1\r\nHost: 127.0.0.1:%d\r\nUpgrade: websocket\r\n"
                      "Connection: Upgrade\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n"
                      "Sec-WebSocket-Version: 13\r\n\r\n", path, port);
-    send_all(fd, (uint8_t *)head, n);
+    send_all(c, (uint8_t *)head, n);
     for (n = 0; n < 4 || memcmp(head + n - 4, "\r\n\r\n", 4);) {
-        ssize_t k = read(fd, head + n, sizeof head - n);
+        ssize_t k = GET(c, head + n, sizeof head - n);
         if (k <= 0) die("no handshake reply");
         n += k;
         if (n >= 12 && memcmp(head, "HTTP/1.1 101", 12)) die("handshake refused");
     }
-    return fd;
 }
 static void record(double since) { if (samples < MAX_SAMPLES) latency[samples++] = now() - since; }
 static void speak(Conn *c) {
@@ -86,7 +101,7 @@ static void speak(Conn *c) {
         payload[STAMP - 1] = ' ';
         encode(frame, 1, payload, size);
     }
-    send_all(c->fd, frame, frame_len);
+    send_all(c, frame, frame_len);
 }
 /* Times a chat message. A sender that hears its own speaks again. */
 static void hear(Conn *c, char *stamp) {
@@ -96,7 +111,7 @@ static void hear(Conn *c, char *stamp) {
 }
 /* Reads once, answers pings, and returns how many whole messages arrived. */
 static int pump(Conn *c) {
-    ssize_t k = read(c->fd, c->buf + c->have, size + SLACK - c->have);
+    ssize_t k = GET(c, c->buf + c->have, size + SLACK - c->have);
     if (k <= 0) die("server closed a connection");
     c->have += k;
     int messages = 0;
@@ -108,7 +123,7 @@ static int pump(Conn *c) {
         if (c->have < at + n) break;
         if (c->buf[0] == 0x89) {
             uint8_t pong[140];
-            send_all(c->fd, pong, encode(pong, 0xa, c->buf + at, n));
+            send_all(c, pong, encode(pong, 0xa, c->buf + at, n));
         } else if (c->buf[0] == 0x81 && n == size &&
                    !memcmp(c->buf + at + stamp_len, payload + stamp_len, n - stamp_len)) {
             if (stamp_len) hear(c, (char *)c->buf + at);
@@ -133,7 +148,7 @@ int main(int argc, char **argv) {
 
     Conn *conns = calloc(count, sizeof *conns);
     for (Conn *c = conns; c < conns + count; c++) {
-        c->fd = dial(atoi(argv[2]), argv[3]), c->buf = malloc(size + SLACK);
+        dial(c, atoi(argv[2]), argv[3]), c->buf = malloc(size + SLACK);
         if (hold) for (speak(c); !pump(c);) {}
         epoll_ctl(poller, EPOLL_CTL_ADD, c->fd, &(struct epoll_event){EPOLLIN, {.ptr = c}});
     }
