@@ -419,7 +419,7 @@ class Channel(ABC):
         self.low_water_mark, self.high_water_mark = 32 * 1024, 64 * 1024
         self.write_timeout = 30.0
         self.on_closed: Callable[[Any], object] | None = None  # given the channel, after its handlers
-        self.leave_groups: list[Callable[[Channel], None]] = []  # one for each `ChannelGroup` it is in
+        self.leave_groups: list[Callable[[Channel], None]] | None = None  # one for each of its groups
         self.sole_encoder: ChannelHandler | None = None  # set while exactly one handler alters writes
         self._initializer = initializer
         self._holds: tuple[object, ...] = ()
@@ -568,7 +568,7 @@ class Channel(ABC):
 
     def _finish(self) -> None:
         self.loop.channels.discard(self)
-        for leave in self.leave_groups.copy():
+        for leave in list(self.leave_groups or ()):
             leave(self)
         self.pipeline.head.fire_channel_inactive()
         self.pipeline.tear_down()

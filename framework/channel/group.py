@@ -33,6 +33,7 @@ class ChannelGroup:
     def add(self, channel: Channel) -> None:
         if channel.closed or channel in self:
             return
+        channel.leave_groups = channel.leave_groups or []
         channel.leave_groups.append(self.discard)
         if isinstance(channel, StreamChannel) and channel.sole_encoder:
             self._direct[channel] = channel.sole_encoder
@@ -40,7 +41,7 @@ class ChannelGroup:
             self._others[channel] = None
 
     def discard(self, channel: Channel) -> None:
-        if channel in self:
+        if channel.leave_groups and channel in self:
             channel.leave_groups.remove(self.discard)
         self._others.pop(channel, None)
         if isinstance(channel, StreamChannel):

@@ -1,6 +1,7 @@
 """What a request says before its body, in whichever version of HTTP."""
 
 import re
+import sys
 from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import urlsplit
@@ -8,6 +9,7 @@ from urllib.parse import urlsplit
 from framework.http.errors import HTTPException
 from framework.http.mappings import Fields, Headers
 
+_NO_FIELDS: Fields = []
 _HOST = re.compile(rb"(?:\[[0-9A-Fa-f:.]{2,45}\]|[-\w.~%!$&'()*+,;=]{0,255})(?::\d{0,5})?")
 
 
@@ -51,7 +53,7 @@ class Head:
     def shrink(self) -> None:
         """For a head that will be kept for long: as text, its fields take a quarter of the memory."""
         self._unsplit = b"\n%b\r\n\r\n" % b"\r\n".join(map(b":".join, self.fields))
-        self._fields = []
+        self._fields, self.method = _NO_FIELDS, sys.intern(self.method)
 
 
 @lru_cache(maxsize=256)
