@@ -1,6 +1,6 @@
 """A worker under five times the load that it can serve: its memory, `/health`, and how soon it recovers.
 
-python -m benchmarks.overload
+python -m benchmarks.overload [WORDS]    # only the cases whose names have those words
 """
 
 import asyncio
@@ -10,70 +10,127 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.harness.processes import HOST, allow_descriptors, serving
 
-THREADS, WORK = 10, 0.1
-CAPACITY = THREADS / WORK  # requests a second
+CAPACITY, THREADS = 100, 10  # requests a second, for each of these handlers
 APP = f"""
-import time
+import asyncio, time
 from framework import App
 
 app = App()
 
-@app.get("/")
-def work():
-    time.sleep({WORK})
+def compute():
+    end = time.thread_time() + {1 / CAPACITY}
+    while time.thread_time() < end:
+        sum(range(1000))
+
+@app.get("/sleeping")
+def sleeping():
+    time.sleep({THREADS / CAPACITY})
+
+@app.get("/computing")
+async def computing():
+    compute()
+
+@app.get("/computing-later")
+async def computing_later():
+    await asyncio.sleep(0.001)
+    compute()
+
+app.get("/computing-in-thread")(compute)
 """
-# What the server is told, and how many seconds a client waits before it leaves.
-CASES = {
-    "defaults, clients leave after 1 s": ((), 1.0),
-    "--max-in-flight 100, clients wait": (("--max-in-flight", 100), 30.0),
+HANDLERS = {
+    "def, sleeping": "/sleeping",
+    "def, computing": "/computing-in-thread",
+    "async, computing": "/computing",
+    "async, computing after an await": "/computing-later",
 }
 
 
-async def ask(port: int, path: str, patience: float) -> tuple[str, float]:
-    """The status, or `left`, and the seconds that it took."""
-    began, status = time.monotonic(), "left"
-    with suppress(TimeoutError):
-        async with asyncio.timeout(patience):
-            reader, writer = await asyncio.open_connection(HOST, port)
-            with closing(writer):
-                writer.write(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
-                status = (await reader.readline()).split()[1].decode()
-    return status, time.monotonic() - began
+class Case(NamedTuple):
+    path: str
+    patience: float  # how many seconds a client waits before it leaves
+    keep_alive: bool = False
 
 
-async def load(port: int, seconds: float, patience: float) -> list[asyncio.Task[tuple[str, float]]]:
-    """Requests start on time, however many are still unanswered."""
-    began, requests = time.monotonic(), []
-    while (elapsed := time.monotonic() - began) < seconds:
-        while len(requests) < elapsed * 5 * CAPACITY:
-            requests.append(asyncio.create_task(ask(port, "/", patience)))
-        await asyncio.sleep(0.005)
-    return requests
+CASES = {
+    f"{handler}; {clients}": Case(path, *manner)
+    for handler, path in HANDLERS.items()
+    for clients, manner in {
+        "clients leave after 1 s": (1.0, False),
+        "clients wait, and reuse connections": (30.0, True),
+    }.items()
+}
 
 
-async def overload(flags: tuple[object, ...], patience: float, seconds: float) -> str:
+class Client:
+    def __init__(self, port: int, case: Case) -> None:
+        self._port, self._case = port, case
+        self._idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
+
+    async def ask(self) -> tuple[str, float]:
+        """The status, or `left`, and the seconds that it took."""
+        began, status, writer = time.monotonic(), "left", None
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._case.patience):
+                idle = self._idle
+                reader, writer = idle.pop() if idle else await asyncio.open_connection(HOST, self._port)
+                writer.write(f"GET {self._case.path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+                status = (await reader.readuntil(b"\r\n\r\n")).split()[1].decode()
+                if status != "204":
+                    await reader.readuntil(b"}")
+        if writer and status != "left" and self._case.keep_alive:
+            self._idle.append((reader, writer))
+        elif writer:
+            writer.close()
+        return status, time.monotonic() - began
+
+    async def overload(self, seconds: float) -> list[asyncio.Task[tuple[str, float]]]:
+        """Requests start on time, however many are still unanswered."""
+        began, requests = time.monotonic(), []
+        while (elapsed := time.monotonic() - began) < seconds:
+            while len(requests) < elapsed * 5 * CAPACITY:
+                requests.append(asyncio.create_task(self.ask()))
+            await asyncio.sleep(0.005)
+        return requests
+
+    async def recovery(self, normal: float) -> float:
+        """The seconds until the first of five answers in a row, each within `normal`, was asked for."""
+        began = since = time.monotonic()
+        run = 0
+        while run < 5:
+            status, took = await self.ask()
+            run += 1
+            if status != "204" or took > normal:
+                run, since = 0, time.monotonic()
+        return since - began
+
+    def close(self) -> None:
+        for _, writer in self._idle:
+            writer.close()
+
+
+async def overload(case: Case, seconds: float, normal: float = 0.15) -> str:
     with socket.create_server((HOST, 0)) as probe:
         health_port = probe.getsockname()[1]
     heaps, checks = [], []
-    command = [sys.executable, "-m", "framework", "run", "main:app", "--port", "{port}", *flags]
+    command = [sys.executable, "-m", "framework", "run", "main:app", "--port", "{port}"]
     command += ["--handler-threads", THREADS, "--metrics-port", health_port]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "main.py").write_text(APP)
         with serving(command, cwd=Path(folder), ready="Serving on") as server:
-            loading = asyncio.create_task(load(server.port, seconds, patience))
-            while not (await asyncio.wait([loading], timeout=seconds / 20))[0]:
-                checks.append(await ask(health_port, "/health", 10))
-                heaps.append(server.heap() / 2**20)
-            ended = time.monotonic()
-            while (answer := await ask(server.port, "/", 30))[0] != "204" or answer[1] > 1.5 * WORK:
-                await asyncio.sleep(0.01)
-            recovery = time.monotonic() - ended - answer[1]
+            client, monitor = Client(server.port, case), Client(health_port, Case("/health", 10))
+            loading = asyncio.create_task(client.overload(seconds))
+            while not (await asyncio.wait([loading], timeout=seconds / 20))[0] or not checks:
+                checks.append(await monitor.ask())
+                heaps.append(await asyncio.to_thread(server.heap) / 2**20)
+            recovery = await client.recovery(normal)
             outcomes = Counter(status for status, _ in await asyncio.gather(*loading.result()))
+            client.close()
     quarter = max(len(heaps) // 4, 1)
     return (
         f"{dict(outcomes)}; heap {statistics.mean(heaps[: 2 * quarter][-quarter:]):.1f} MiB in the second "
@@ -83,9 +140,10 @@ async def overload(flags: tuple[object, ...], patience: float, seconds: float) -
 
 
 def main() -> None:
-    allow_descriptors(4096)
-    for name, (flags, patience) in CASES.items():
-        print(f"{name}: {asyncio.run(overload(flags, patience, seconds=15))}")
+    allow_descriptors(8192)
+    for name, case in CASES.items():
+        if " ".join(sys.argv[1:]) in name:
+            print(f"{name}: {asyncio.run(overload(case, seconds=15))}", flush=True)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ _Task = asyncio.Task  # nest_asyncio puts a class in its place that `current_tas
 Observer = Callable[["Work"], AsyncGenerator[object, None]]
 
 HANDLER_THREADS = 40  # of each worker, for its plain `def` handlers
+QUEUE_TIMEOUT = 1.0
 
 
 class Threads(NamedTuple):
@@ -33,6 +34,7 @@ class Threads(NamedTuple):
 
     pool: Executor | None = None
     size: int = HANDLER_THREADS
+    queue_timeout: float = QUEUE_TIMEOUT
 
 
 threads = ContextVar("threads", default=Threads())  # noqa: B039
@@ -177,8 +179,8 @@ class Work(ABC):
                 self.task = None
                 if self.children:
                     self.children = ()
-                else:  # the subject refers to its work, and the two would be left to the garbage collector
-                    self.subject = None
+                else:  # each of these refers to its work, and would be left to the garbage collector
+                    self.subject = self.error = None
 
     async def close_exits(self, error: BaseException | None) -> None:
         """Each is shown `error`. If one fails, the rest still run, and the failure is reported."""

@@ -4,34 +4,25 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from framework.counters import count
+from framework.http.admission import Admission, Sheddable
 from framework.http.errors import HTTPException
 from framework.http.exchange import OVER, Exchange
+from framework.http.overload import overloaded
 from framework.http.request import Request
 from framework.http.responses import Response, error_response
 from framework.runner import Runner, Work
-from framework.throttle import ThrottledWarning
 
 logger = logging.getLogger("framework.http")
-_warn_of_shedding = ThrottledWarning(
-    logger, "Answering 503, as too many requests are in flight (--max-in-flight)."
-)
 
 
 def report_crash(request: Request, error: BaseException) -> Response:
     """The traceback goes to the log, and nothing of it to the client."""
     logger.error("The handler of %s %s failed", request.method, request.path, exc_info=error)
     return error_response(HTTPException(500))
-
-
-async def _shed(request: Request) -> Response:
-    count("shed", "in_flight")
-    _warn_of_shedding()
-    return error_response(HTTPException(503, "The server is overloaded.", {"retry-after": "1"}))
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,17 +32,23 @@ class Responder:
     on_crash: Callable[[Request, BaseException], Response] = report_crash
     on_response: Sequence[Callable[[Request, int], None]] = ()  # given the status, once it is all written
     head_delay: float = 0.0  # how long a stream's head may wait for its first piece, so that a crash is a 500
+    admission: Admission = field(default_factory=Admission)
 
     def serve(self, exchange: Exchange) -> Work:
         work = (HandshakeWork if exchange.head.offers_websocket else RequestWork)(self.runner)
         work.responder, work.subject = self, Request(exchange, work)
-        if (service := exchange.service).vacancies <= 0:
-            work.responder = replace(self, respond=_shed)
-        elif service.counts_all:
+        full = (service := exchange.service).vacancies <= 0
+        if service.counts_all and not full:
             exchange.occupy()
         if self.on_response:
             exchange.when_over(partial(self._announce, work.subject))
-        self.runner.start(work)
+        if full:
+            work.shed("in_flight")
+        elif (admission := self.admission).allowance > 1:
+            admission.allowance -= 1
+            self.runner.start(work)
+        else:
+            admission.admit(work)
         return work
 
     def _announce(self, request: Request) -> None:
@@ -60,7 +57,7 @@ class Responder:
                 observe(request, status)
 
 
-class RequestWork(Work):
+class RequestWork(Sheddable):
     __slots__ = ("responder",)
 
     kind = "request"
@@ -71,6 +68,15 @@ class RequestWork(Work):
     @property
     def name(self) -> str:
         return f"{self.subject.standard_method or 'HTTP'} {self.subject.route_path or ''}".rstrip()
+
+    def shed(self, reason: str) -> None:
+        """Start with a 503 in place of the application, so that it is logged and observed as usual."""
+
+        async def refuse(request: Request) -> Response:
+            return error_response(overloaded(reason))
+
+        self.responder = replace(self.responder, respond=refuse)
+        self.runner.start(self)
 
     async def perform(self) -> None:
         request = self.subject

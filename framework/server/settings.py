@@ -14,12 +14,12 @@ from framework.http.limits import Limits
 from framework.loop.event_loop import DEFAULT_POLLER, PollerName
 from framework.loop.group import usable_cores
 from framework.rooms.backplane import HISTORY_SIZE
-from framework.runner import HANDLER_THREADS
+from framework.runner import HANDLER_THREADS, QUEUE_TIMEOUT
 from framework.server.errors import StartupError
 
 _MAY_BE_ZERO = {
     "port", "metrics_port", "max_body_size", "ping_interval", "ping_timeout", "worker_timeout",
-    "drain_delay", "startup_timeout",
+    "drain_delay", "startup_timeout", "queue_timeout",
 }  # fmt: skip
 _SWITCHES = {"on": True, "yes": True, "off": False, "no": False}
 
@@ -47,6 +47,7 @@ class Settings(Limits):
         None
     )
     max_in_flight: Annotated[int | None, "Most requests that a worker handles at once."] = None
+    queue_timeout: Annotated[float, "Seconds a request may wait in an overload; 0 for ever."] = QUEUE_TIMEOUT
     handler_threads: Annotated[int, "Threads for plain def handlers, per worker."] = HANDLER_THREADS
     max_worker_memory: Annotated[int | None, "Replace a worker whose memory passes this many bytes."] = None
     max_worker_age: Annotated[float | None, "Replace a worker after this many seconds."] = None

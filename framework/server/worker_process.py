@@ -17,17 +17,17 @@ from contextlib import suppress
 from dataclasses import fields
 
 from framework.application import Application
-from framework.channel import StreamChannel
 from framework.loop import EventLoop
 from framework.loop.group import dispose
 from framework.loop.poller import READ
 from framework.server.hooks import Hooks
-from framework.server.ipc import handoff, link
+from framework.server.ipc import link
 from framework.server.ipc.launch import BOSS_SIGNALS, ORDERS_VARIABLE, STACK_SIGNAL
 from framework.server.loader import distrust_stale_bytecode, load_app
 from framework.server.logs import configure_logging
 from framework.server.settings import Settings
-from framework.server.worker.worker import Worker, initialize_child
+from framework.server.worker.intake import Intake
+from framework.server.worker.worker import Worker
 
 _WINDING_INTERVAL = 2.0
 _FOR_EVER = 1e9
@@ -86,23 +86,8 @@ async def _serve(
         worker.fail(app)
         return
 
-    def acknowledge(count: int) -> None:
-        worker.link.write(link.Taken(count))
-        worker.link.flush()
-
-    # After each batch, the tasks that are waiting run before the next is taken. Or a crowd that arrives
-    # faster than it is served would fill the loop's queue, and every `await` of others would wait behind it.
-    ready = asyncio.Event()
-    ready.set()
-
-    def take_connections(events: int) -> None:
-        if ready.is_set():
-            ready.clear()
-            worker.loop.call_soon(ready.set)
-            for sock, address in handoff.receive(connections, acknowledge):
-                StreamChannel(sock, initialize_child, address).attach(worker.loop)
-
-    worker.loop.poller.register(connections.fileno(), READ, take_connections)
+    intake = Intake(worker, connections)
+    worker.loop.poller.register(connections.fileno(), READ, intake.take)
     worker.loop.add_signal_handler(signal.SIGTERM, worker.link.write, link.Retire())
     await worker.run(app)
     worker.loop.poller.unregister(connections.fileno())

@@ -1,15 +1,11 @@
 """Wrapping a user's handler as a function from a request to a response."""
 
 import inspect
-import time
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from types import NoneType
 from typing import TYPE_CHECKING, Any
 
-from framework.counters import count
-from framework.http.errors import ClientDisconnect, too_large
-from framework.http.exchange import Exchange
+from framework.http.errors import too_large
 from framework.http.json.annotations import split
 from framework.http.request import Request
 from framework.http.responses import JSONResponse, Response
@@ -20,7 +16,7 @@ from framework.web.binding.parameters import Arguments
 from framework.web.binding.signatures import Signature, check_protocol
 from framework.web.binding.tasks import BackgroundTasks
 from framework.web.route import WEBSOCKET, Endpoint, Route, blaming
-from framework.web.threads import awaitable, is_async, name_of
+from framework.web.threads import awaitable, in_turn, is_async, name_of, waiting_exchange
 from framework.websocket.handshake import check_handshake
 from framework.websocket.websocket import WebSocket, serve_websocket
 
@@ -28,11 +24,6 @@ if TYPE_CHECKING:
     from framework.web.injection import Injection
 
 _NOT_JSON = (str, bytes, Response, NoneType)
-
-# A client that has only stopped sending may still be reading, so it is given up on only in a queue this slow.
-_PATIENCE = 0.5
-
-_exchange: ContextVar[Exchange] = ContextVar("exchange")  # set for a route's plain `def` handler
 
 
 def http_endpoint(route: Route, app: Overridable) -> Endpoint:
@@ -70,10 +61,10 @@ def http_endpoint(route: Route, app: Overridable) -> Endpoint:
         return Response(result, status) if type(result) is str else render(result)
 
     def threaded_endpoint(request: Request) -> Awaitable[Response]:
-        _exchange.set(request.exchange)
+        waiting_exchange.set(request.exchange)
         return endpoint(request)
 
-    return endpoint if is_async(handler) else threaded_endpoint
+    return endpoint if is_async(handler) and not injection else threaded_endpoint
 
 
 def websocket_endpoint(route: Route, app: Overridable) -> Endpoint:
@@ -126,22 +117,16 @@ def as_async(handler: Callable[..., Any], limit: Limit | None) -> Callable[..., 
     async def on_loop(**values: Any) -> object:
         return finish(await handler(**values))
 
+    @in_turn
     @awaitable
-    def run(values: dict[str, Any], queued: float) -> object:
-        if (exchange := _exchange.get(None)) and _is_deserted(exchange, queued):
-            count("shed", "client_left")
-            raise ClientDisconnect
+    def run(values: dict[str, Any]) -> object:
         result = handler(**values)
         return result if inspect.isawaitable(result) else finish(result)
 
     async def in_thread(**values: Any) -> object:
-        result = await run(values, time.monotonic())
+        result = await run(values=values)
         return finish(await result) if inspect.isawaitable(result) else result  # from a plain decorator
 
     if is_async(handler):
         return on_loop if limit else handler
     return in_thread
-
-
-def _is_deserted(exchange: Exchange, queued: float) -> bool:
-    return exchange.channel.closing or (exchange.input_ended and time.monotonic() - queued > _PATIENCE)

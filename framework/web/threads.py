@@ -2,12 +2,20 @@
 
 import asyncio
 import inspect
+import threading
 from collections.abc import Awaitable, Callable
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any
 
+from framework.http.exchange import Exchange
+from framework.http.overload import Turns
 from framework.runner import threads
+
+# Set for a request whose handler or dependencies may have to wait for a thread.
+waiting_exchange: ContextVar[Exchange | None] = ContextVar("waiting_exchange", default=None)
+
+_worker = threading.local()
 
 
 def name_of(handler: Callable[..., Any]) -> str:
@@ -48,3 +56,30 @@ def takes_state(function: Callable[..., Any]) -> bool:
     if (count := len(inspect.signature(function).parameters)) > 1:
         raise TypeError(f"{name_of(function)} takes no parameter, or one for the lifespan's state.")
     return count == 1
+
+
+def turns_of_worker(share: float = 1.0) -> Turns:
+    """As many as that share of this worker's threads. Each share has a queue of its own."""
+    if getattr(_worker, "loop", None) is not (loop := asyncio.get_running_loop()):
+        _worker.loop, _worker.turns = loop, {}
+    turns: dict[float, Turns] = _worker.turns
+    if share not in turns:
+        _, size, timeout = threads.get()
+        turns[share] = Turns(max(int(size * share), 1), timeout)
+    return turns[share]
+
+
+def in_turn(call: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+    """A handler or a dependency waits for its thread on the loop, where the request can still be refused."""
+
+    async def take_turn(**values: Any) -> Any:
+        if (exchange := waiting_exchange.get()) is None:
+            return await call(**values)
+        turns = turns_of_worker()
+        await turns.take(exchange)
+        try:
+            return await call(**values)
+        finally:
+            turns.give_back()
+
+    return take_turn

@@ -17,7 +17,7 @@ import msgspec
 from framework.channel import StreamChannel
 from framework.loop import EventLoop
 
-_BATCH_SIZE = 16
+BATCH_SIZE = 16
 _DATAGRAM_SIZE = 2048  # the most that macOS allows; a full batch of the longest addresses fits
 
 _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
@@ -60,7 +60,7 @@ class Sender:
         """Take back every connection that the worker has not picked up."""
         recalled, self._queue = self._queue, []
         with suppress(OSError):  # nothing is there, or the worker has it
-            _, copies, _, _ = socket.recv_fds(self.worker_end, _DATAGRAM_SIZE, _BATCH_SIZE)
+            _, copies, _, _ = socket.recv_fds(self.worker_end, _DATAGRAM_SIZE, BATCH_SIZE)
             for fd in copies:
                 os.close(fd)
             recalled, self._in_flight = self._in_flight + recalled, []
@@ -75,19 +75,19 @@ class Sender:
 
     def _send(self) -> None:
         if self._queue and not self._in_flight:
-            batch = self._queue[:_BATCH_SIZE]
+            batch = self._queue[:BATCH_SIZE]
             addresses = [child.remote_address for child in batch]
             peers = [each[:2] if isinstance(each, tuple) else None for each in addresses]
             data = _encode((batch[0].socket.family, peers))  # they all came from one listener
             with suppress(OSError):  # the kernel is short of something; the batch is recalled as overdue
                 socket.send_fds(self._socket, [data], [child.socket.fileno() for child in batch])
-                self._in_flight, self._queue = batch, self._queue[_BATCH_SIZE:]
+                self._in_flight, self._queue = batch, self._queue[BATCH_SIZE:]
 
 
 def receive(sock: socket.socket, acknowledge: Callable[[int], None]) -> list[tuple[socket.socket, Any]]:
     """The worker's side: the connections of the batch in flight, with their peers' addresses."""
     try:
-        data, fds, _, _ = socket.recv_fds(sock, _DATAGRAM_SIZE, _BATCH_SIZE)
+        data, fds, _, _ = socket.recv_fds(sock, _DATAGRAM_SIZE, BATCH_SIZE)
     except BlockingIOError:
         return []  # the boss has taken it back
     acknowledge(len(fds))  # out of descriptors, we get only the first few

@@ -124,13 +124,13 @@ def metrics_app(supervisor: Supervisor) -> App:
 
     @app.get("/health")
     async def health() -> Response:
-        workers = sum(not worker.stalled for worker in supervisor.dispatcher.workers)
+        workers = sum(not worker.unresponsive for worker in supervisor.dispatcher.workers)
         status = "draining" if supervisor.stopping else "ok" if workers else "unavailable"
         return JSONResponse({"status": status, "workers": workers}, 200 if status == "ok" else 503)
 
     @app.get("/ready")
     async def ready() -> Response:
-        probes = [worker.probe() for worker in supervisor.dispatcher.workers if not worker.stalled]
+        probes = [worker.probe() for worker in supervisor.dispatcher.workers if not worker.unresponsive]
         if probes and not supervisor.leaving:
             await asyncio.wait(probes, timeout=CHECK_TIME + _REPORT_WAIT)
         answers = [probe.result() for probe in probes if probe.done()]

@@ -8,6 +8,7 @@ import ssl
 from framework.application import Application
 from framework.channel import ChannelHandler, ChannelPipeline, IdleHandler, ProxyProtocolDecoder, TlsHandler
 from framework.counters import count
+from framework.http.admission import Admission
 from framework.http.errors import HTTPException
 from framework.http.forwarded import TrustedProxies, as_root_path
 from framework.http.http1.connection import HttpConnection
@@ -49,7 +50,8 @@ class Assembly:
             keep_alive=hooks.keep_alive,
         )
         on_response = (log_access, *hooks.on_response) if settings.access_log else hooks.on_response
-        responder = Responder(runner, app.respond, hooks.on_crash, on_response, hooks.head_delay)
+        self.admission = admission = Admission(settings.queue_timeout)
+        responder = Responder(runner, app.respond, hooks.on_crash, on_response, hooks.head_delay, admission)
         self._serving = self._service, responder.serve
         self._refusing = (
             dataclasses.replace(self._service, keep_alive=False, vacancies=math.inf),

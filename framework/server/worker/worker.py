@@ -84,7 +84,7 @@ class Worker:
 
     async def run(self, app: Application) -> None:
         size = self.settings.handler_threads
-        threads.set(Threads(ThreadPoolExecutor(size, "handler"), size))
+        threads.set(Threads(ThreadPoolExecutor(size, "handler"), size, self.settings.queue_timeout))
         configured_root_path.set(as_root_path(self.settings.root_path or "") or "")
         try:
             self._assembly = Assembly(app, self.settings, self._runner, self._hooks)
@@ -120,6 +120,10 @@ class Worker:
     def fail(self, error: BaseException) -> None:
         self.link.write(link.Failed(valid_text(describe_failure(error)), self._hooks.on_failure(error)))
         self.link.close()
+
+    @property
+    def behind(self) -> bool:
+        return self._assembly.admission.is_behind(self.loop.now)
 
     def adopt(self, pipeline: ChannelPipeline) -> None:
         channel = pipeline.channel

@@ -16,7 +16,7 @@ from framework.web.binding.generators import Enter, entering
 from framework.web.binding.graph import Graph, Node, blaming_dependency
 from framework.web.binding.signatures import Signature
 from framework.web.binding.turns import last_in_thread, take_turn
-from framework.web.threads import call_any, is_async
+from framework.web.threads import call_any, in_turn, is_async
 
 Source = TypeVar("Source", contravariant=True)
 
@@ -103,7 +103,7 @@ def _step(node: Node, bind: Callable[[Signature], Binder[Any]], is_handler: bool
 def _calling(node: Node) -> Callable[..., Awaitable[Any]]:
     if is_async(node.call):
         return node.call
-    return partial(call_any, _validating(node.signature) if is_model(node.call) else node.call)
+    return in_turn(partial(call_any, _validating(node.signature) if is_model(node.call) else node.call))
 
 
 def _validating(signature: Signature) -> Callable[..., Any]:

@@ -5,19 +5,14 @@ and wait there for its connection, none would ever finish. So fewer requests tha
 between their first generator and their last plain `def`. The rest wait on the loop, holding nothing.
 """
 
-import asyncio
 import inspect
-import threading
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
 
-from framework.runner import threads
 from framework.web.binding.graph import Node
-from framework.web.threads import is_async
+from framework.web.threads import is_async, turns_of_worker, waiting_exchange
 
 _SHARE = 0.8  # of the threads; the rest are for requests that take no turn, since they hold nothing
-
-_worker = threading.local()
 
 
 def last_in_thread(nodes: Iterable[Node]) -> Node | None:
@@ -35,8 +30,8 @@ def last_in_thread(nodes: Iterable[Node]) -> Node | None:
 
 async def take_turn(exits: AsyncExitStack) -> AsyncExitStack:
     """The turn ends when the result is closed, or at the latest with `exits`."""
-    if getattr(_worker, "loop", None) is not (loop := asyncio.get_running_loop()):
-        _worker.loop, _worker.turns = loop, asyncio.Semaphore(max(int(threads.get().size * _SHARE), 1))
+    turns = turns_of_worker(_SHARE)
     turn = await exits.enter_async_context(AsyncExitStack())
-    await turn.enter_async_context(_worker.turns)
+    await turns.take(waiting_exchange.get())
+    turn.callback(turns.give_back)
     return turn

@@ -1,14 +1,18 @@
 """More work than a worker can do, and clients that leave theirs behind."""
 
+import select
 import signal
 import socket
 import struct
 import sys
+import threading
 import time
 
 import httpx
 import pytest
 
+from framework import App, Depends
+from tests.server import specimen
 from tests.server.support import (
     append,
     connect,
@@ -118,3 +122,26 @@ def test_a_message_over_the_limit_is_warned_of_at_a_limited_rate(run_in_threads,
     assert not any(peer.echoes() for peer in peers(server.port, 3))
     server.expect("--ws-max-size")
     assert server.output.count("over 4 bytes (--ws-max-size)") == 1
+
+
+@pytest.mark.parametrize("path", ["/slow", "/guarded", "/holding"])
+def test_a_queue_for_threads_that_keeps_growing_is_refused_and_other_routes_are_not(serve, stack, path):
+    app, go, waiting = App(), threading.Event(), []
+
+    def hold():
+        go.wait()
+        yield
+
+    app.get("/slow")(lambda: go.wait())
+    app.get("/guarded", dependencies=[Depends(lambda: go.wait())])(specimen.version)
+    app.get("/holding", dependencies=[Depends(hold)])(specimen.version)
+    app.get("/")(specimen.version)
+    port = serve(app, handler_threads=1, queue_timeout=0.02).listener.address[1]
+    stack.callback(go.set)
+    while not select.select(waiting, [], [], 0.02)[0]:
+        waiting += [send_get(stack.enter_context(connect(port)), path) for _ in range(15)]
+        assert get(port) == (200, "one")
+        assert len(waiting) < 400
+    go.set()
+    assert {read_response(sock)[0] for sock in waiting} == {200, 503}
+    assert get(port, path)[0] == 200
