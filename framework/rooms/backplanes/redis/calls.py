@@ -43,7 +43,7 @@ class Calls:
             _fail(reply)
         for _, _, reply in self._queue:
             _fail(reply)
-        await self._connection.disconnect(nowait=True)
+        await abort(self._connection)
 
     def send(self, *operation: Any) -> None:
         """Run an operation without waiting for it."""
@@ -79,7 +79,7 @@ class Calls:
     async def read(self) -> None:
         while True:
             try:
-                result = await self._connection.read_response()
+                result = await self._connection.read_response(disconnect_on_error=False)  # see `abort`
             except OutOfMemoryError:
                 _fail(self._answered())
                 self._complain()
@@ -121,6 +121,13 @@ async def send(connection: AbstractConnection, commands: list[tuple[Any, ...]]) 
     if not connection.is_connected:  # sending would quietly reconnect
         raise ConnectionError("The connection has closed")
     await connection.send_packed_command(connection.pack_commands(commands))
+
+
+async def abort(connection: AbstractConnection) -> None:
+    """redis-py's own close, which a cancelled read would also make, holds a TLS socket until Redis agrees."""
+    if writer := connection._writer:  # noqa: SLF001
+        writer.transport.abort()
+    await connection.disconnect(nowait=True)
 
 
 def _fail(reply: Reply) -> None:

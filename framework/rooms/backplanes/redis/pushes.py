@@ -13,7 +13,7 @@ from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import OutOfMemoryError
 
 from framework.rooms.backplane import BackplaneUnavailable, Push
-from framework.rooms.backplanes.redis.calls import send
+from framework.rooms.backplanes.redis.calls import abort, send
 from framework.rooms.backplanes.redis.script import decode_push
 
 _CHANGES_PER_ROUND = 500
@@ -50,7 +50,7 @@ class Pushes:
         for flush in self._flushes:
             if not flush.done():
                 flush.set_exception(BackplaneUnavailable())
-        await self._connection.disconnect(nowait=True)
+        await abort(self._connection)
 
     def channel(self, room: str) -> str:
         return f"{self._prefix}room:{room}"
@@ -90,7 +90,7 @@ class Pushes:
         spent = 0.0
         while True:
             try:
-                reply = await self._connection.read_response()
+                reply = await self._connection.read_response(disconnect_on_error=False)  # see `abort`
             except OutOfMemoryError:  # some versions refuse SUBSCRIBE when they are full
                 self._refused = True
                 continue
