@@ -25,6 +25,7 @@ from framework.websocket.connection import WebSocketConnection
 from framework.websocket.websocket import WebSocket
 
 REMOVED = HTTPException(403, "You have been removed from the room.")
+_MILLISECONDS = 1e12  # as seconds, 30,000 years away
 
 
 @dataclass(slots=True, eq=False)
@@ -71,6 +72,8 @@ class Session(Peer):
     def identify(self, id: Any, *, user: Any = None, expires: float | datetime | None = None) -> None:
         if not self._greeting:
             raise RuntimeError("A peer is identified in the connect handler, which runs on every connection.")
+        if isinstance(expires, int | float) and _MILLISECONDS < expires < math.inf:
+            raise ValueError(f"expires is a Unix time in seconds, and {expires} looks like milliseconds.")
         self.id, self.user = id, user
         self._expires = expires.timestamp() if isinstance(expires, datetime) else expires
         if self._expires is not None and self._expires <= time.time():

@@ -269,6 +269,16 @@ def test_an_expired_peer_gets_nothing_more_though_a_call_keeps_its_socket_open(a
     assert heard[-2:] == [{"type": "result", "id": 3, "data": ["ann"]}, {"type": "leaving", "running": []}]
 
 
+async def test_an_expiry_in_milliseconds_is_refused_rather_than_never_reached(live, connect):
+    @live.connect
+    async def log_in(peer: Peer):
+        with pytest.raises(ValueError, match="milliseconds"):
+            peer.identify("ann", expires=time.time() * 1000)
+        return peer.id is None or "identified"
+
+    assert (await connect()).welcome is True
+
+
 async def test_expiry_ends_a_stream_and_stale_auth_is_refused(live, connect):
     @live.connect
     async def log_in(peer: Peer):
