@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from framework.server.descriptors import raise_limit
 from tests.server import specimen
 from tests.server.support import connect, get, read_response, send_get, worker_pids
 from tests.support.waiting import wait_for
@@ -78,3 +79,17 @@ def test_a_client_that_stops_reading_is_dropped(run_in_threads):
     server = run_in_threads("--write-timeout", 0.2)
     with send_get(connect(server.port), "/flood"):
         assert int(server.expect(r"flood ended after (\d+)")[1]) < 64 << 20
+
+
+def test_the_limit_is_raised_as_far_as_a_system_like_macos_grants(monkeypatch):
+    granted = []
+
+    def set_limit(_, limits):
+        if not 0 < limits[0] <= 10240:
+            raise ValueError("current limit exceeds maximum limit")
+        granted.append(limits[0])
+
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (256, resource.RLIM_INFINITY))
+    monkeypatch.setattr(resource, "setrlimit", set_limit)
+    raise_limit()
+    assert granted == [10240]
