@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.harness.processes import HOST, allow_descriptors, serving
+from benchmarks.harness.processes import HOST, allow_descriptors, output_of, program, serving
 
 CAPACITY, THREADS = 100, 10  # requests a second, for each of these handlers
 APP = f"""
@@ -114,6 +114,14 @@ class Client:
             writer.close()
 
 
+def check_health(port: int) -> tuple[str, float]:
+    """Timed by another process, since the loop that makes the load can fall seconds behind."""
+    url = f"http://{HOST}:{port}/health"
+    text = output_of(program("curl"), "--silent", "--noproxy", "*", "-w", " %{http_code} %{time_total}", url)
+    status, took = text.split()[-2:]
+    return status, float(took)
+
+
 async def overload(case: Case, seconds: float, normal: float = 0.15) -> str:
     with socket.create_server((HOST, 0)) as probe:
         health_port = probe.getsockname()[1]
@@ -123,10 +131,10 @@ async def overload(case: Case, seconds: float, normal: float = 0.15) -> str:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "main.py").write_text(APP)
         with serving(command, cwd=Path(folder), ready="Serving on") as server:
-            client, monitor = Client(server.port, case), Client(health_port, Case("/health", 10))
+            client = Client(server.port, case)
             loading = asyncio.create_task(client.overload(seconds))
             while not (await asyncio.wait([loading], timeout=seconds / 20))[0] or not checks:
-                checks.append(await monitor.ask())
+                checks.append(await asyncio.to_thread(check_health, health_port))
                 heaps.append(await asyncio.to_thread(server.heap) / 2**20)
             recovery = await client.recovery(normal)
             outcomes = Counter(status for status, _ in await asyncio.gather(*loading.result()))
