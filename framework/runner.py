@@ -17,6 +17,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapp
 from concurrent.futures import Executor
 from contextlib import AsyncExitStack
 from contextvars import Context, ContextVar, copy_context
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 logger = logging.getLogger("framework.runner")
@@ -54,10 +55,12 @@ class Runner:
         "cut_short",
         "checks",
         "gauges",
+        "_new_task",
     )
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
+        self._new_task = partial(_Task, loop=loop, name="work")  # unnamed, each would have a number formatted
         self.state: Mapping[str, Any] = {}
         self.context = Context()
         self.tasks: set[asyncio.Task[None]] = set()  # what a drain waits for; work may outlive its client
@@ -75,11 +78,12 @@ class Runner:
 
     def start(self, work: Work) -> asyncio.Task[None]:
         """Work with a parent must be started from that parent's task, whose context it inherits."""
-        loop, context = self.loop, self.context.copy() if work.parent is None else copy_context()
-        if loop.get_task_factory() is None:
-            task = _Task(work.run(), loop=loop, name=work.kind, context=context)
-        else:  # a factory need not take a `context`, but its task copies the current one
-            task = context.run(loop.create_task, _run_once_started(work))
+        # A task copies the context in which it is made. A factory is the user's code, and could change it.
+        context = self.context if work.parent is None else copy_context()
+        if self.loop.get_task_factory() is None:
+            task = context.run(self._new_task, work.run())
+        else:
+            task = context.copy().run(self.loop.create_task, _run_once_started(work))
         work.task = task
         if work.parent is not None:
             work.parent.children += (task,)

@@ -108,7 +108,8 @@ BYPASS = ChannelHandler()  # stands in for a handler that has left the pipeline
 class ChannelHandlerContext:
     """`fire_*` methods reach the next handler towards the tail; the others, towards the head.
 
-    Any thread may call them: a call from outside the channel's loop is queued to it.
+    Any thread may call them: a call from outside the channel's loop is queued to it. Our own stages, which
+    every message passes, use the `*_on_loop` forms and save the test of the thread.
     """
 
     __slots__ = ("name", "handler", "channel", "loop", "_previous", "_next", "_reader", "_writer")
@@ -131,8 +132,11 @@ class ChannelHandlerContext:
 
     def fire_channel_read(self, message: Any) -> None:
         if get_ident() != self.loop.thread_id:
-            self.loop.execute(self.fire_channel_read, message)
-            return
+            self.loop.execute(self.read_on_loop, message)
+        else:
+            self.read_on_loop(message)
+
+    def read_on_loop(self, message: Any) -> None:
         target = self._reader
         try:
             target.handler.channel_read(target, message)
@@ -157,8 +161,11 @@ class ChannelHandlerContext:
     def write(self, message: Any) -> None:
         """Queue a message. All that a channel queues in one turn of its loop is sent together."""
         if get_ident() != self.loop.thread_id:
-            self.loop.execute(self.write, message)
-            return
+            self.loop.execute(self.write_on_loop, message)
+        else:
+            self.write_on_loop(message)
+
+    def write_on_loop(self, message: Any) -> None:
         target = self._writer
         target.handler.write(target, message)
 

@@ -50,7 +50,7 @@ class Decoder(ChannelHandler, ABC):
                 self._give_up(ctx)
                 raise
             if decoded is not None:
-                ctx.fire_channel_read(decoded)
+                ctx.read_on_loop(decoded)
                 return
         buffer += message
         for _ in _STEPS_PER_TURN:
@@ -66,7 +66,7 @@ class Decoder(ChannelHandler, ABC):
                     self._pass_on_eof(ctx)
                 return
             if decoded is not CONTINUE:
-                ctx.fire_channel_read(decoded)
+                ctx.read_on_loop(decoded)
         channel.yield_turn()
 
     def user_event(self, ctx: ChannelHandlerContext, event: object) -> None:

@@ -129,7 +129,7 @@ class StreamChannel(OutboxChannel):
                 return
             self.last_read = self.loop.now
             if not self.closing:
-                self.pipeline.head.fire_channel_read(data)
+                self.pipeline.head.read_on_loop(data)
                 if not self.reading:
                     return
             # A short read has emptied the socket, unless a FIN came in the same edge as the data.

@@ -86,7 +86,7 @@ class TlsHandler(ChannelHandler):
             if self._state is _HANDSHAKING:
                 self._early += message
         elif len(message) <= _RECORD_SIZE:
-            ctx.write(self._encrypt(message))
+            ctx.write_on_loop(self._encrypt(message))
         else:
             # One write for all the records: handlers that hear of a full queue may write or close at once.
             view, starts = memoryview(message), range(0, len(message), _RECORD_SIZE)
@@ -124,7 +124,7 @@ class TlsHandler(ChannelHandler):
         while self._incoming.pending and not ctx.channel.closing:
             if not (data := self.tls.read(_RECORD_SIZE)):
                 raise ssl.SSLZeroReturnError
-            ctx.fire_channel_read(data)
+            ctx.read_on_loop(data)
 
     def _end_input(self, ctx: ChannelHandlerContext) -> None:
         if not self._input_ended:

@@ -70,7 +70,7 @@ def write_whole(ctx: ChannelHandlerContext, request: RequestHead, response: Resp
     elif request.method == "HEAD":
         ctx.write(head + _ending(len(body) or declared_length(response) or 0))
     elif (size := len(body)) < _TABULATED:
-        ctx.write(head + _ENDINGS[size] + body)
+        ctx.write_on_loop(head + _ENDINGS[size] + body)
     elif size <= _JOIN_LIMIT:
         ctx.write(head + _ending(size) + body)
     else:

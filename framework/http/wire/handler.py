@@ -196,7 +196,7 @@ class PipelineExchange(Exchange):
             if self.body is not None:  # which the stream may yet read
                 self.body.invite()
         if not self.channel.closing:
-            self.connection.ctx.write(response)
+            self.connection.ctx.write_on_loop(response)
             if response.status_code == 101:
                 self.connection.switch(response)
                 del self.connection  # a WebSocket keeps its exchange for hours

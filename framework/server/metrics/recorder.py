@@ -68,11 +68,11 @@ class _WebSocketCounter(ChannelHandler):
 
     def channel_read(self, ctx: ChannelHandlerContext, message: Any) -> None:
         self._count(message, "received")
-        ctx.fire_channel_read(message)
+        ctx.read_on_loop(message)
 
     def write(self, ctx: ChannelHandlerContext, message: Any) -> None:
         self._count(message, "sent")
-        ctx.write(message)
+        ctx.write_on_loop(message)
 
     def handler_removed(self, ctx: ChannelHandlerContext) -> None:
         self._count(Close(DROPPED), "")

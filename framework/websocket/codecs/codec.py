@@ -104,7 +104,7 @@ class WebSocketCodec(Decoder):
         if isinstance(message, str):
             opcode, payload = TEXT, message.encode()
         elif isinstance(message, Broadcast):
-            ctx.write(self.shared_frame(message))
+            ctx.write_on_loop(self.shared_frame(message))
             return
         elif isinstance(message, bytes):
             opcode, payload = BINARY, message
@@ -113,7 +113,7 @@ class WebSocketCodec(Decoder):
             return
         if self.deflate and len(payload) >= MIN_SIZE:
             opcode, payload = opcode | COMPRESSED, self.deflate.compress(payload)
-        ctx.write(encode_frame(opcode, payload))
+        ctx.write_on_loop(encode_frame(opcode, payload))
 
     @property
     def shares_compression(self) -> bool:
