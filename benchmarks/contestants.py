@@ -82,6 +82,9 @@ def contestants(peers_venv: Path) -> dict[str, Contestant]:
         uvicorn("uvicorn-h11", f"{pure} starlette_app:app", "starlette h11 wsproto"),
         uvicorn("uvicorn", *starlette),
         uvicorn("fastapi", f"{native} fastapi_app:app", "fastapi httptools uvloop", HTTP),
+        Contestant(
+            "fastapi-on-ours", framework_command("fastapi_app:app", "--codecs", "fast"), "fastapi", HTTP
+        ),
         peer("hypercorn", f"{hypercorn} starlette_app:app", "hypercorn starlette h11 wsproto"),
         peer("granian", f"{granian} starlette_app:app", "granian starlette uvloop"),
         peer("aiohttp", "aiohttp_app.py {port}", "aiohttp uvloop"),
