@@ -1,7 +1,4 @@
-"""A worker under five times the load that it can serve: its memory, `/health`, and how soon it recovers.
-
-python -m benchmarks.overload [WORDS]    # only the cases whose names have those words
-"""
+"""A worker under five times the load that it can serve: its memory, `/health`, and how soon it recovers."""
 
 import asyncio
 import socket
@@ -14,7 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.harness.processes import HOST, allow_descriptors, output_of, program, serving
+import click
+
+from benchmarks.harness.processes import HOST, BenchmarkError, allow_descriptors, output_of, program, serving
+from benchmarks.harness.results import Table, benchmark, number_option, progress, record
 
 CAPACITY, THREADS = 100, 10  # requests a second, for each of these handlers
 APP = f"""
@@ -57,13 +57,20 @@ class Case(NamedTuple):
     keep_alive: bool = False
 
 
+class Outcome(NamedTuple):
+    served: int
+    refused: int
+    early_heap: float  # MiB, in the second quarter of the load
+    late_heap: float  # and in the last
+    slowest_health: float  # ms
+    recovery: float  # seconds
+
+
+CLIENTS = {"leave": (1.0, False), "wait": (30.0, True)}
 CASES = {
-    f"{handler}; {clients}": Case(path, *manner)
+    (handler, clients): Case(path, *manner)
     for handler, path in HANDLERS.items()
-    for clients, manner in {
-        "clients leave after 1 s": (1.0, False),
-        "clients wait, and reuse connections": (30.0, True),
-    }.items()
+    for clients, manner in CLIENTS.items()
 }
 
 
@@ -114,15 +121,17 @@ class Client:
             writer.close()
 
 
-def check_health(port: int) -> tuple[str, float]:
+def check_health(port: int) -> float:
     """Timed by another process, since the loop that makes the load can fall seconds behind."""
     url = f"http://{HOST}:{port}/health"
     text = output_of(program("curl"), "--silent", "--noproxy", "*", "-w", " %{http_code} %{time_total}", url)
     status, took = text.split()[-2:]
-    return status, float(took)
+    if status != "200":
+        raise BenchmarkError(f"/health answered {text}")
+    return float(took)
 
 
-async def overload(case: Case, seconds: float, normal: float = 0.15) -> str:
+async def overload(case: Case, seconds: float, normal: float = 0.15) -> Outcome:
     with socket.create_server((HOST, 0)) as probe:
         health_port = probe.getsockname()[1]
     heaps, checks = [], []
@@ -140,18 +149,24 @@ async def overload(case: Case, seconds: float, normal: float = 0.15) -> str:
             outcomes = Counter(status for status, _ in await asyncio.gather(*loading.result()))
             client.close()
     quarter = max(len(heaps) // 4, 1)
-    return (
-        f"{dict(outcomes)}; heap {statistics.mean(heaps[: 2 * quarter][-quarter:]):.1f} MiB in the second "
-        f"quarter and {statistics.mean(heaps[-quarter:]):.1f} in the last; /health {set(dict(checks))} "
-        f"within {max(took for _, took in checks) * 1000:.0f} ms; normal {recovery:.1f} s after the end"
-    )
+    early, late = statistics.mean(heaps[: 2 * quarter][-quarter:]), statistics.mean(heaps[-quarter:])
+    return Outcome(outcomes["204"], outcomes["503"], early, late, max(checks) * 1000, recovery)
 
 
-def main() -> None:
+@benchmark("overload")
+@click.option("--handlers", default="", metavar="WORDS", help="Only the handlers whose names have these.")
+@number_option("--seconds", 15, "Length of each overload.")
+def main(handlers: str, seconds: int, output: Path) -> None:
+    """Give a worker five times the load that it can serve. It takes about two and a half minutes."""
     allow_descriptors(8192)
-    for name, case in CASES.items():
-        if " ".join(sys.argv[1:]) in name:
-            print(f"{name}: {asyncio.run(overload(case, seconds=15))}", flush=True)
+    rows = []
+    for names, case in CASES.items():
+        if handlers in names[0]:
+            rows.append([*names, *(outcome := asyncio.run(overload(case, seconds)))])
+            progress(f"{'; clients '.join(names)}: {outcome}")
+    title = f"{5 * CAPACITY} requests a second for {seconds} s, to a worker that can serve {CAPACITY}"
+    columns = ["handler", "clients", "served", "503", "heap early, MiB", "heap late, MiB"]
+    record(output, {"cases": Table(title, [*columns, "slowest /health, ms", "normal after, s"], rows)})
 
 
 if __name__ == "__main__":
