@@ -65,7 +65,7 @@ class Dispatcher:
         """Closing the listener resets the connections in its backlog, so those are taken first."""
         if self.listener:
             for _ in range(BACKLOG):
-                if self._is_full() or not self.listener.accept():
+                if self._held() >= self._capacity or not self.listener.accept():
                     break
             self.listener.close()
 
@@ -83,7 +83,10 @@ class Dispatcher:
                 self.listener.release_input(self)
 
     def _is_full(self) -> bool:
-        held = waiting = len(self._waiting)
+        return len(self._waiting) >= _WAITING_LIMIT or self._held() >= self._capacity
+
+    def _held(self) -> int:
+        held = len(self._waiting)
         for worker in self.workers:
             held += worker.handing_over
-        return waiting >= _WAITING_LIMIT or held >= self._capacity
+        return held
