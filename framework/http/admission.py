@@ -119,7 +119,7 @@ class Admission:
     def _refuse(self, work: Sheddable) -> None:
         """A crowd of sockets or event streams costs this only once, and a browser would not ask again."""
         head = work.subject.head
-        if head.offers_websocket or head.headers.get("accept") == "text/event-stream":
+        if head.offers_websocket or "text/event-stream" in head.headers.get("accept", ""):
             self._spared.append(work)
         else:
             work.shed("queue")

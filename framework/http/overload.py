@@ -3,6 +3,9 @@
 A burst, or a steady crowd of clients that each wait for their answer, is served in order however long that
 takes. Only a queue that keeps growing is an overload. Then the newest go first, since their clients are
 still there, and those that have waited for `timeout` are refused. That lasts until the queue is empty.
+
+A crowd that gathers slowly looks like an overload too, and never empties the queue if those who are refused
+ask again. So the refusals pause now and then, and a queue that stays level without them is no overload.
 """
 
 import asyncio
@@ -21,6 +24,7 @@ T = TypeVar("T")
 
 _LEAST_OVERLOAD = 100  # requests; a shorter queue is never one
 _GROWTH, _GROWTHS = 1.1, 4  # a queue keeps growing if it has passed its peak by this much, this many times
+_LEAST_RETURN = 0.8  # in a steady crowd, at least this many requests arrive for each that is served
 # A client that has only stopped sending may still be reading, so it is given up on only in a queue this slow.
 _PATIENCE = 0.5
 
@@ -47,10 +51,12 @@ class Backlog(Generic[T]):
         self._overloaded = False
         self._peak = self._growths = 0
         self._next_look = 0.0
+        self._level = 0  # while the refusals are paused, the length of the queue when that began
+        self._served = 0  # since then
 
     def add(self, item: T, now: float) -> None:
         if not self.waiting:
-            self.unserved = self._peak = self._growths = 0
+            self.unserved = self._peak = self._growths = self._level = 0
             self._overloaded, self._next_look = False, now + self._timeout / 2
         self.waiting.append((now, item))
         self.unserved += 1
@@ -60,18 +66,38 @@ class Backlog(Generic[T]):
         if not self.waiting:
             return None
         self.unserved -= 1
+        self._served += 1
         return self.waiting.pop() if self._overloaded else self.waiting.popleft()
 
     def review(self, now: float) -> None:
         """Decide whether this is an overload, and if it is, refuse those that have waited too long."""
-        if now >= self._next_look and self.waiting:
+        waiting = self.waiting
+        if self._level and not self._level / _GROWTH <= len(waiting) <= self._level * _GROWTH:
+            self._level = 0
+        if now >= self._next_look and waiting:
             self._next_look = now + self._timeout / 2
-            if self.unserved > self._peak * _GROWTH:
-                self._peak, self._growths = self.unserved, self._growths + 1
-                if self._growths >= _GROWTHS and self.unserved >= _LEAST_OVERLOAD:
-                    self._overloaded |= now - self.waiting[0][0] > self._timeout / 2
-        while self._overloaded and self.waiting and now - self.waiting[0][0] > self._timeout:
-            self._refuse(self.waiting.popleft()[1])
+            if not self._overloaded:
+                self._look_for_growth(now)
+            elif self._level:
+                self._end_pause()
+            else:
+                self._level, self._served = len(waiting), 0
+        while self._overloaded and not self._level and waiting and now - waiting[0][0] > self._timeout:
+            self._refuse(waiting.popleft()[1])
+
+    def _look_for_growth(self, now: float) -> None:
+        if self.unserved > self._peak * _GROWTH:
+            self._peak, self._growths = self.unserved, self._growths + 1
+            if self._growths >= _GROWTHS and self.unserved >= _LEAST_OVERLOAD:
+                self._overloaded = now - self.waiting[0][0] > self._timeout / 2
+
+    def _end_pause(self) -> None:
+        """The queue has stayed level. It is still an overload's remains unless those served are replaced."""
+        arrived = len(self.waiting) - self._level + self._served
+        if self._served and arrived >= self._served * _LEAST_RETURN:
+            self._overloaded, self._growths = False, 0
+            self.unserved = self._peak = len(self.waiting)
+        self._level = 0
 
 
 class Turns:

@@ -121,6 +121,30 @@ def test_a_steady_crowd_that_waits_for_its_answers_is_never_refused(start, handl
     assert 503 not in worker.outcomes()
 
 
+@pytest.mark.parametrize("handler", [compute, in_thread])
+def test_a_crowd_that_gathers_slowly_is_no_longer_refused_once_it_is_steady(start, handler):
+    worker = start()
+    began = worker.loop.clock
+    while (elapsed := worker.loop.clock - began) < 11:
+        worker.ask(handler, int(min(elapsed, 5) * 80) - worker.outcomes()[None])
+        worker.run(0.01)
+    assert 503 in worker.outcomes()
+    assert {visit.status for visit in worker.visits if visit.came > began + 6} == {200, None}
+
+
+def test_what_an_overload_leaves_behind_is_not_taken_for_a_steady_crowd(start):
+    async def slow(worker):
+        await worker.threads.take(None)
+        await asyncio.sleep(1)
+        worker.threads.give_back()
+
+    for duration in (3, 3.4):
+        worker = start()
+        worker.run(duration, slow, rate=200)
+        worker.run(4)
+        assert worker.outcomes().keys() == {200, 503}
+
+
 def test_long_polls_are_all_started_on_a_loop_that_keeps_lagging(start):
     async def poll(worker):
         await asyncio.sleep(1)
@@ -136,11 +160,11 @@ def test_long_polls_are_all_started_on_a_loop_that_keeps_lagging(start):
     assert worker.outcomes().keys() == {200}
 
 
-@pytest.mark.parametrize(("timeout", "accept"), [(1, "text/event-stream"), (0, "")])
+@pytest.mark.parametrize(("timeout", "accept"), [(1, "text/event-stream, */*"), (0, "")])
 def test_event_streams_are_never_refused_nor_is_anything_without_a_timeout(start, timeout, accept):
     worker = start(timeout)
-    worker.run(3, compute, rate=300, accept=accept)
-    worker.run(8)
+    worker.run(4, compute, rate=300, accept=accept)
+    worker.run(10)
     assert worker.outcomes().keys() == {200}
 
 
