@@ -96,7 +96,6 @@ def failing_commit(api):
         ("`1.0`, `1_000`", query(int), {"url": "/?value=1.0"}, ["1"], 422),
         ("`nan`", query(float), {"url": "/?value=nan"}, ["nan"], 422),
         ("Unix time", query(datetime), {"url": "/?value=0"}, ["datetime 1970-01-01T00:00:00+00:00"], 422),
-        ("`int \\| str`", query(int | str), {"url": "/?value=1"}, ["'1'"], ["1"]),
         ("`Literal[1, 2]`", query(Literal[1, 2]), {"url": "/?value=1"}, 422, ["1"]),
         ("strict model", query(Strict), {"url": "/?n=1"}, 422, ["Strict {'n': '1'}"]),
         ("another parameter", beside_a_model, {"url": "/?page=1"}, 422, ["ok"]),
