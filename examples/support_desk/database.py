@@ -37,7 +37,8 @@ class Ticket(Base):
 
 
 async def lifespan(app: App) -> AsyncIterator[dict]:
-    engine = create_engine(f"sqlite:///{os.environ.get('DESK_DB', 'desk.db')}")
+    # SQLite takes one writer at a time, and the others wait for up to `timeout` seconds.
+    engine = create_engine(f"sqlite:///{os.environ.get('DESK_DB', 'desk.db')}?timeout=30")
     event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA foreign_keys = ON"))
     with engine.begin() as connection:
         connection.exec_driver_sql("BEGIN IMMEDIATE")  # workers start together, and one makes the tables

@@ -14,6 +14,7 @@ from framework.client import Client
 from tests.support.command import ROOT
 from tests.support.programs import free_port, require
 from tests.support.redis import RedisServer
+from tests.support.waiting import until
 
 APP = """
 import asyncio, os
@@ -116,6 +117,7 @@ def test_replacing_each_server_loses_no_request_stream_call_or_message(cli, spaw
                 ask(http), ask(http), stream(http), stream(http), talk(ann, "a"), talk(bob, "b")
             )
             await asyncio.to_thread(deploy)
+            await until(lambda: load.done() or pids - {server.process.pid for server in servers})
             done = True
             await load
             await ann.call("say", {"text": "end"})
@@ -124,5 +126,5 @@ def test_replacing_each_server_loses_no_request_stream_call_or_message(cli, spaw
     hers, his = asyncio.run(main())
     assert hers == his
     assert sorted(hers) == sorted(said)
-    assert len(pids) >= 3
+    assert pids - {server.process.pid for server in servers}
     assert len(said) > 20
