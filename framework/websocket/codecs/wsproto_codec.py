@@ -63,7 +63,7 @@ class WsprotoCodec(WebSocketCodec):
     def __init__(self, max_size: int, deflate: Deflate | None) -> None:
         super().__init__(max_size, deflate)
         self._parser = FrameProtocol(client=False, extensions=[_BoundedDeflate(self)])
-        self._partial = bytearray()  # not a list of pieces, which empty fragments could grow without end
+        self._partial: bytearray | None = None  # not a list, which empty fragments could grow without end
         self._fed = 0  # how much of the first frame in `buffer` the parser has had
 
     def decode(self, ctx: ChannelHandlerContext, buffer: bytearray) -> Any:
@@ -85,10 +85,11 @@ class WsprotoCodec(WebSocketCodec):
 
     def _assemble(self, frame: Frame) -> Any:
         piece: Any = frame.payload
-        self._partial += piece.encode() if isinstance(piece, str) else piece
+        whole = self._partial or bytearray()
+        whole += piece.encode() if isinstance(piece, str) else piece
+        self._partial = None if frame.message_finished else whole
         if not frame.message_finished:
             return CONTINUE
-        whole, self._partial = self._partial, bytearray()
         return whole.decode() if frame.opcode == TEXT else bytes(whole)
 
     def _control(self, frame: Frame) -> Ping | Pong | Close:
