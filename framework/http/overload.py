@@ -25,6 +25,8 @@ T = TypeVar("T")
 _LEAST_OVERLOAD = 100  # requests; a shorter queue is never one
 _GROWTH, _GROWTHS = 1.1, 4  # a queue keeps growing if it has passed its peak by this much, this many times
 _LEAST_RETURN = 0.8  # in a steady crowd, at least this many requests arrive for each that is served
+_STEADY_LOOKS = 2  # in a row, since the last moments of an overload can pass for one
+_AFTERMATH = 3  # timeouts after a refusal, in which a queue that empties or levels off may only be resting
 # A client that has only stopped sending may still be reading, so it is given up on only in a queue this slow.
 _PATIENCE = 0.5
 
@@ -52,12 +54,14 @@ class Backlog(Generic[T]):
         self._peak = self._growths = 0
         self._next_look = 0.0
         self._level = 0  # while the refusals are paused, the length of the queue when that began
-        self._served = 0  # since then
+        self._served = self._steady_looks = 0  # since then
+        self._aftermath_ends = -math.inf
 
     def add(self, item: T, now: float) -> None:
         if not self.waiting:
             self.unserved = self._peak = self._growths = self._level = 0
-            self._overloaded, self._next_look = False, now + self._timeout / 2
+            self._overloaded &= now < self._aftermath_ends
+            self._next_look = now + self._timeout / 2
         self.waiting.append((now, item))
         self.unserved += 1
 
@@ -79,25 +83,30 @@ class Backlog(Generic[T]):
             if not self._overloaded:
                 self._look_for_growth(now)
             elif self._level:
-                self._end_pause()
+                self._look_for_steadiness()
             else:
-                self._level, self._served = len(waiting), 0
+                self._level, self._served, self._steady_looks = len(waiting), 0, 0
         while self._overloaded and not self._level and waiting and now - waiting[0][0] > self._timeout:
+            self._aftermath_ends = now + _AFTERMATH * self._timeout
             self._refuse(waiting.popleft()[1])
 
     def _look_for_growth(self, now: float) -> None:
         if self.unserved > self._peak * _GROWTH:
             self._peak, self._growths = self.unserved, self._growths + 1
-            if self._growths >= _GROWTHS and self.unserved >= _LEAST_OVERLOAD:
+            if (self._growths >= _GROWTHS or now < self._aftermath_ends) and self.unserved >= _LEAST_OVERLOAD:
                 self._overloaded = now - self.waiting[0][0] > self._timeout / 2
 
-    def _end_pause(self) -> None:
+    def _look_for_steadiness(self) -> None:
         """The queue has stayed level. It is still an overload's remains unless those served are replaced."""
         arrived = len(self.waiting) - self._level + self._served
-        if self._served and arrived >= self._served * _LEAST_RETURN:
-            self._overloaded, self._growths = False, 0
+        self._steady_looks += 1
+        if not self._served or arrived < self._served * _LEAST_RETURN:
+            self._level = 0
+        elif self._steady_looks < _STEADY_LOOKS:
+            self._level, self._served = len(self.waiting), 0
+        else:
+            self._overloaded, self._growths, self._level = False, 0, 0
             self.unserved = self._peak = len(self.waiting)
-        self._level = 0
 
 
 class Turns:

@@ -145,6 +145,24 @@ def test_what_an_overload_leaves_behind_is_not_taken_for_a_steady_crowd(start):
         assert worker.outcomes().keys() == {200, 503}
 
 
+def test_an_overload_is_soon_over_at_whatever_moment_its_load_ends(start):
+    for step in range(25):
+        worker = start()
+        worker.run(3 + step * 0.02, in_thread, rate=500)
+        worker.run(2)
+        assert None not in worker.outcomes(), step
+
+
+def test_an_overload_that_rests_for_a_moment_is_not_taken_for_a_burst(start):
+    worker = start()
+    worker.run(3, in_thread, rate=500)
+    worker.run(1.6)
+    assert None not in worker.outcomes()
+    worker.run(1, in_thread, rate=500)
+    worker.run(2)
+    assert None not in worker.outcomes()
+
+
 def test_long_polls_are_all_started_on_a_loop_that_keeps_lagging(start):
     async def poll(worker):
         await asyncio.sleep(1)
