@@ -14,7 +14,7 @@ PANEL_WIDTH, PANEL_HEADER, ROW = 268, 28, 19
 NAME_WIDTH, BAR_WIDTH = 106, 124
 WIDTH = 2 * MARGIN + COLUMNS * PANEL_WIDTH + (COLUMNS - 1) * GAP
 
-KINDS = {"framework-fast": "fast", "framework": "standard", "floor": "floor"}
+KINDS = {"framework-fast": "fast", "fastapi-on-ours": "fast", "framework": "standard", "floor": "floor"}
 LEGEND = {
     "fast": "--codecs fast",
     "standard": "default codecs",

@@ -89,7 +89,7 @@ def main(
 ) -> None:
     """Measure CPU, throughput, latency and memory, of the framework and its peers.
 
-    A round of everything takes about 3 minutes, so the default run takes about 9.
+    A round of everything takes about 4 minutes, so the default run takes about 12.
     """
     allow_descriptors(IDLE_SOCKETS + 2000)
     chosen = [contestants(peers_venv)[name] for name in servers]
