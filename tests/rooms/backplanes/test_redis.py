@@ -151,8 +151,13 @@ def test_a_master_that_was_given_other_data_and_promoted_again_gives_a_gap_and_n
     member = wait_for(lambda: try_to_join(cluster, "kept:1", since=cursor))
     assert member.next() == ("gap", None)
     # A worker that publishes before its heartbeat shows the promotion cannot tell which master took that
-    # message, so it starts another era. That gap is a false alarm, and repeats nothing.
-    assert [member.until("message")["data"] for _ in range(4)] == [6, 7, 8, 9]
+    # message, so it starts another era. That gap is a false alarm, and repeats nothing. A cursor from an
+    # era that Redis never heard of resumes in the latest, so its gap may also cover some of these.
+    received = [member.until("message")["data"]]
+    assert received[0] in ((6, 7, 8, 9) if renumbered else (6,))
+    while received[-1] != 9:
+        received.append(member.until("message")["data"])
+    assert received == list(range(received[0], 10))
 
 
 def try_to_join(cluster, room, **query):
