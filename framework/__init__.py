@@ -3,11 +3,8 @@
 Each name is imported when it is first used, so that a program loads only the parts that it needs.
 """
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
-
-from framework.moved import MovedModules
 
 _HOMES = {
     "App": "web.app",
@@ -105,6 +102,3 @@ else:
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *_HOMES})
-
-
-sys.meta_path.append(MovedModules())

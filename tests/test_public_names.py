@@ -156,7 +156,7 @@ print(sys._is_gil_enabled())
 
 def test_the_loop_loads_nothing_above_it():
     loaded = run_python("import framework.loop, sys; print(*sys.modules)").split()
-    assert {name.split(".")[1] for name in loaded if name.startswith("framework.")} == {"loop", "moved"}
+    assert {name.split(".")[1] for name in loaded if name.startswith("framework.")} == {"loop"}
 
 
 def test_type_checkers_see_every_name_that_is_imported_on_demand():
@@ -165,24 +165,6 @@ def test_type_checkers_see_every_name_that_is_imported_on_demand():
     ]
     seen = {alias.asname: node.module for node in imports for alias in node.names if alias.asname}
     assert seen == {name: getattr(framework, name).__module__ for name in framework.__all__}
-
-
-@pytest.mark.parametrize(
-    ("module", "package", "name"),
-    [
-        ("channel.context", "framework.channel", "ChannelHandlerContext"),
-        ("channel.handler", "framework.channel", "ChannelHandler"),
-        ("channel.pipeline", "framework.channel", "ChannelPipeline"),
-        ("http.messages", "framework.http", "RequestHead"),
-        ("web.compression", "framework", "GZipMiddleware"),
-        ("web.cors", "framework", "CORSMiddleware"),
-        ("web.markers", "framework", "Query"),
-        ("web.sessions", "framework", "SessionMiddleware"),
-    ],
-)
-def test_a_name_is_still_found_in_the_module_that_it_was_released_in(module, package, name):
-    released, exported = importlib.import_module(f"framework.{module}"), importlib.import_module(package)
-    assert getattr(released, name) is getattr(exported, name)
 
 
 def test_hello_world_loads_nothing_optional():

@@ -20,7 +20,7 @@ from framework.client.ledger import Ledger
 from framework.client.link import Link, Request
 from framework.client.subscription import Event, Events, Subscription
 from framework.gateway.wire import SUBPROTOCOL
-from framework.http.json import encode_json
+from framework.typed import encode_json
 from framework.websocket.messages import TOO_BIG
 
 logger = logging.getLogger("framework.client")

@@ -11,7 +11,7 @@ from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
 from framework.client.errors import CallError
-from framework.http.json import encode_json
+from framework.typed import encode_json
 
 
 @dataclass(slots=True, eq=False)

@@ -16,13 +16,13 @@ from framework.gateway.session import Session
 from framework.gateway.wire import SUBPROTOCOL
 from framework.http.errors import HTTPException
 from framework.http.files import FileResponse
-from framework.http.json import encode_json
 from framework.http.request import Request
 from framework.http.responses import Response
 from framework.rooms.backplane import KEY_LIFE, RoomOptions
 from framework.rooms.limits import RESERVED
 from framework.rooms.registry import RoomRegistry
 from framework.rooms.room import Room
+from framework.typed import encode_json
 from framework.web.binding.markers import Dependency, Overridable
 from framework.web.route import WEBSOCKET, Endpoint, Route, placeholders
 from framework.web.router import as_guards

@@ -13,14 +13,14 @@ from msgspec import DecodeError
 from framework.gateway.peer import Call, Peer
 from framework.gateway.wire import Arguments
 from framework.http.errors import HTTPException
-from framework.http.json.decoding import decoder
 from framework.http.request import Request
 from framework.rooms.room import Room
 from framework.runner import Work
+from framework.typed.decoding import decoder
+from framework.typed.output import limiter
 from framework.web.binding.fields import invalid, missing, parameter_field, read_fields
 from framework.web.binding.graph import Graph, Overrides, following_overrides
 from framework.web.binding.markers import Body, Dependency, Overridable
-from framework.web.binding.output import limiter
 from framework.web.binding.parameters import head_readers
 from framework.web.binding.resolver import NO_EXITS, Exits, Resolver
 from framework.web.binding.signatures import GIVEN, REQUIRED, Parameter, Signature, naming

@@ -18,10 +18,10 @@ from framework.gateway.peer import Call, Peer
 from framework.gateway.protocol import Operation
 from framework.gateway.session import REMOVED, Session, Subscription
 from framework.http.errors import HTTPException
-from framework.http.json import encode_json
 from framework.http.request import Request
 from framework.rooms.room import Room
 from framework.runner import Work
+from framework.typed import encode_json
 from framework.websocket.messages import GOING_AWAY
 
 _ITEMS_PER_TURN = 32  # a stream that never waits still lets other sockets be served

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from framework.http.errors import HTTPException
-from framework.http.json import encode_json
+from framework.typed import encode_json
 
 SUBPROTOCOL = "framework.v1"
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import cached_property, partial
 from http import HTTPMethod
@@ -10,16 +10,16 @@ from types import SimpleNamespace
 from typing import Any
 
 from framework.channel import Channel
+from framework.http.bodies import decode_body
 from framework.http.cookies import parse_cookies
 from framework.http.exchange import Body, Exchange
 from framework.http.forwarded import configured_root_path
-from framework.http.json import decode_json
-from framework.http.json.bodies import decode_body
 from framework.http.mappings import Headers, MultiDict
 from framework.http.media import parse_options
 from framework.http.uploads import UploadFile
 from framework.http.url import URL, Address, parse_query
 from framework.runner import Work
+from framework.typed import decode_json
 
 _STANDARD_METHODS = frozenset(HTTPMethod.__members__)
 
@@ -185,10 +185,6 @@ class Request:
         """What `app.url_for` gives, after the `http://` or `https://` and the host of this request."""
         url, path = self.url, self.app.url_for(name, **values).removeprefix(configured_root_path.get())
         return f"{url.scheme.replace('ws', 'http')}://{url.netloc}{self.root_path}{path}"
-
-    def add_cleanup(self, callback: Callable[[], object]) -> None:
-        """Have `callback` called once the response has been written, or the request has failed."""
-        self.exchange.when_over(callback)
 
 
 class _KeptBody:

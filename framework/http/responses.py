@@ -17,10 +17,10 @@ from urllib.parse import quote
 from framework.channel import ChannelPipeline
 from framework.channel.outbox import FileRegion
 from framework.http.errors import HTTPException
-from framework.http.json import encode_json
 from framework.http.mappings import Headers, encode_field
 from framework.http.set_cookie import format_cookie
 from framework.runner import HANDLER_THREADS, Work
+from framework.typed import encode_json
 
 BODILESS = frozenset({*range(100, 200), 204, 205, 304})
 

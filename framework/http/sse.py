@@ -10,8 +10,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from framework.channel.outbox import FileRegion
-from framework.http.json import encode_json
 from framework.http.responses import StreamingResponse
+from framework.typed import encode_json
 
 _LINE_BREAK = re.compile(rb"\r\n|\r|\n")
 _NOT_ONE_LINE = re.compile(r"[\r\n\0]")

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from framework.http.json import encode_json
 from framework.http.sse import ServerSentEvent
 from framework.rooms.backplane import BINARY, JSON, TEXT, Cursor
+from framework.typed import encode_json
 from framework.websocket.burst import Burst
 from framework.websocket.messages import Broadcast
 

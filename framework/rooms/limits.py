@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from framework.http.errors import HTTPException
-from framework.http.json import encode_json
+from framework.typed import encode_json
 
 RESERVED = "$gateway:"  # the rooms of single users, which no name from a client may lead to
 MAX_SIZE = 8192  # bytes in a room's name, a member, its meta or a key

@@ -16,7 +16,7 @@ import msgspec
 from wsproto.connection import Connection, ConnectionState, ConnectionType
 from wsproto.events import BytesMessage, CloseConnection, Event, Message, Ping, TextMessage
 
-from framework.http.json import encode_json
+from framework.typed import encode_json
 from framework.websocket.messages import DROPPED, NORMAL
 from framework.websocket.websocket import WebSocketClosed
 

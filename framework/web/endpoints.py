@@ -6,12 +6,12 @@ from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 from framework.http.errors import too_large
-from framework.http.json.annotations import split
 from framework.http.request import Request
 from framework.http.responses import JSONResponse, Response
+from framework.typed.annotations import split
+from framework.typed.output import Limit, limiter
 from framework.web.binding.foreign import refuse_foreign
 from framework.web.binding.markers import Overridable
-from framework.web.binding.output import Limit, limiter
 from framework.web.binding.parameters import Arguments
 from framework.web.binding.signatures import Signature, check_protocol
 from framework.web.binding.tasks import BackgroundTasks

@@ -16,10 +16,10 @@ from typing import Any, Self, TypeVar, overload
 import msgspec
 
 from framework.http.errors import HTTPException
-from framework.http.json import decode_json, encode_json
 from framework.http.request import Request
 from framework.http.responder import Delegate
 from framework.http.responses import Response
+from framework.typed import decode_json, encode_json
 from framework.websocket.connection import WebSocketConnection
 from framework.websocket.handshake import acceptance
 from framework.websocket.messages import (

@@ -13,8 +13,8 @@ import msgspec
 import pytest
 
 from framework import App, HTTPException, Response, WebSocket
-from framework.http.json import decode_json, encode_json
 from framework.testing import TestClient
+from framework.typed import decode_json, encode_json
 
 Item = TypeVar("Item")
 

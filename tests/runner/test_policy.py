@@ -242,14 +242,13 @@ def test_the_exits_close_when_the_client_leaves_a_stream(app, start, events, cap
     assert (events, "Traceback" in caplog.text) == (["closed"], False)
 
 
-@pytest.mark.parametrize("through", ["add_cleanup", "exits"])
 @pytest.mark.parametrize("path", ["/", "/socket", "/refused"])
-def test_a_clean_up_that_fails_is_logged_and_the_rest_run(app, start, caplog, through, path):
+def test_a_clean_up_that_fails_is_logged_and_the_rest_run(app, start, caplog, path):
     ran = []
 
     @app.middleware
     async def clean(request: Request, call_next):
-        add = request.add_cleanup if through == "add_cleanup" else request.work.exits.callback
+        add = request.work.exits.callback
         add(lambda: ran.append(1)), add(lambda: 1 / 0), add(lambda: ran.append(1))
         return await call_next(request)
 

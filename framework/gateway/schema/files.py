@@ -9,7 +9,7 @@ from framework.gateway.directory import Directory
 from framework.gateway.schema.asyncapi import asyncapi
 from framework.gateway.schema.description import describe
 from framework.gateway.schema.typescript import typescript
-from framework.http.json.annotations import Contents
+from framework.typed.annotations import Contents
 from framework.web.openapi.schemas import Schemas
 
 

@@ -7,10 +7,10 @@ from types import NoneType
 from typing import Any, Literal
 
 from framework.http.errors import HTTPException
-from framework.http.json.annotations import Contents
-from framework.http.json.decoding import converter
-from framework.http.json.models import needs_pydantic, notes_with_rules
 from framework.http.uploads import UploadFile
+from framework.typed.annotations import Contents
+from framework.typed.decoding import converter
+from framework.typed.models import needs_pydantic, notes_with_rules
 from framework.web.binding.markers import Marker
 from framework.web.binding.shapes import is_a, is_structured, items_of, options_of
 from framework.web.binding.signatures import REQUIRED, Parameter

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 from framework.http.errors import HTTPException
-from framework.http.json.annotations import Contents
-from framework.http.json.decoding import converter
-from framework.http.json.models import ModelError, config_of, is_field_info, needs_pydantic, notes_with_rules
-from framework.http.json.records import class_of, hints_of, members_of
+from framework.typed.annotations import Contents
+from framework.typed.decoding import converter
+from framework.typed.models import ModelError, config_of, is_field_info, needs_pydantic, notes_with_rules
+from framework.typed.records import class_of, hints_of, members_of
 from framework.web.binding.fields import Field, invalid, missing, pydantic_style, read_fields, text_field
 from framework.web.binding.foreign import refuse_foreign
 from framework.web.binding.markers import Marker

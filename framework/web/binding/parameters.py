@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Callable, Hashable, Iterable
 from copy import deepcopy
 from typing import Any
 
+from framework.http.bodies import decode_body
 from framework.http.errors import HTTPException
-from framework.http.json.annotations import split
-from framework.http.json.bodies import decode_body
-from framework.http.json.decoding import Decode, decoder
 from framework.http.media import parse_options
 from framework.http.request import Request
+from framework.typed.annotations import split
+from framework.typed.decoding import Decode, decoder
 from framework.web.binding.places import Place, Read, bearer_reader
 from framework.web.binding.signatures import REQUIRED, Parameter, Signature, naming
 

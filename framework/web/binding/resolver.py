@@ -10,13 +10,13 @@ from itertools import dropwhile
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from framework.http.errors import HTTPException
-from framework.http.json.models import ModelError, is_model, validator
+from framework.typed.models import ModelError, is_model, validator
 from framework.web.binding.fields import invalid
 from framework.web.binding.generators import Enter, entering
 from framework.web.binding.graph import Graph, Node, blaming_dependency
 from framework.web.binding.signatures import Signature
-from framework.web.binding.turns import last_in_thread, take_turn
 from framework.web.threads import call_any, in_turn, is_async
+from framework.web.turns import last_in_thread, take_turn
 
 Source = TypeVar("Source", contravariant=True)
 

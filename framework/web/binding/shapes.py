@@ -7,9 +7,9 @@ from typing import Any, Literal, get_args, get_origin
 
 from msgspec import UnsetType
 
-from framework.http.json.annotations import Contents, plain_types
-from framework.http.json.models import adapter, is_pydantic_class
-from framework.http.json.records import class_of, members_of
+from framework.typed.annotations import Contents, plain_types
+from framework.typed.models import adapter, is_pydantic_class
+from framework.typed.records import class_of, members_of
 
 
 class _JsonText:

@@ -8,12 +8,12 @@ from functools import partial
 from types import NoneType, SimpleNamespace
 from typing import Annotated, Any, get_args, get_type_hints
 
-from framework.http.json.annotations import Contents, split, union
-from framework.http.json.models import is_field_info, is_model, notes_in_models
-from framework.http.json.records import class_of
 from framework.http.request import Request
 from framework.http.responses import Response
 from framework.http.uploads import UploadFile
+from framework.typed.annotations import Contents, split, union
+from framework.typed.models import is_field_info, is_model, notes_in_models
+from framework.typed.records import class_of
 from framework.web.binding.foreign import refuse_foreign
 from framework.web.binding.markers import Body, Dependency, Form, Marker, Path, Query, is_marker_class
 from framework.web.binding.shapes import is_structured, items_of, options_of, records_in

@@ -12,7 +12,7 @@ from enum import Enum
 from typing import Any, Literal, get_args, get_origin
 from uuid import UUID
 
-from framework.http.json.moments import full_datetime, full_duration, full_time, only_date
+from framework.typed.moments import full_datetime, full_duration, full_time, only_date
 from framework.web.binding.shapes import is_a
 
 Parse = Callable[[Any], Any]  # raises ValueError

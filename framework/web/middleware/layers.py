@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from framework.http.errors import ClientDisconnect, HTTPException
-from framework.http.json import decode_json
 from framework.http.request import Request
 from framework.http.responses import Response, StreamingResponse, error_response
+from framework.typed import decode_json
 from framework.web.route import Endpoint, Middleware
 from framework.web.threads import awaitable, is_async, name_of
 

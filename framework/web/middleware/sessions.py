@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from framework.http.json import encode_json
 from framework.http.request import Request
 from framework.http.responses import Response
+from framework.typed import encode_json
 from framework.web.middleware.layers import vary
 from framework.web.route import Endpoint
 

@@ -10,9 +10,9 @@ from typing import Any, Literal, get_args, get_origin
 import msgspec
 
 from framework.http.errors import PHRASES
-from framework.http.json.annotations import split
 from framework.http.responses import BODILESS, RedirectResponse, Response
 from framework.http.sse import EventSourceResponse
+from framework.typed.annotations import split
 from framework.web.injection import graph_of
 from framework.web.openapi.inputs import BINARY, JSON, Inputs
 from framework.web.openapi.schemas import Schema, Schemas

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from framework.http.forms import MULTIPART, URLENCODED
-from framework.http.json.decoding import is_made_from_text
+from framework.typed.decoding import is_made_from_text
 from framework.web.binding.parameters import is_raw
 from framework.web.binding.signatures import REQUIRED, Parameter
 from framework.web.openapi.schemas import Schema, Schemas

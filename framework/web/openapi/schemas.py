@@ -8,11 +8,11 @@ from typing import Any, Literal
 import msgspec
 from msgspec import inspect
 
-from framework.http.json.annotations import plain_types, union
-from framework.http.json.decoding import is_made_from_text
-from framework.http.json.models import adapter, needs_pydantic
-from framework.http.json.records import class_of, hints_of, members_of
 from framework.http.uploads import FILE_SCHEMA, UploadFile
+from framework.typed.annotations import plain_types, union
+from framework.typed.decoding import is_made_from_text
+from framework.typed.models import adapter, needs_pydantic
+from framework.typed.records import class_of, hints_of, members_of
 from framework.web.binding.shapes import items_of
 
 Schema = dict[str, Any]

@@ -10,8 +10,8 @@ import msgspec
 import pytest
 
 from framework import JSONResponse, Response
-from framework.http.json import encode_json
-from framework.web.binding.output import limiter
+from framework.typed import encode_json
+from framework.typed.output import limiter
 
 Item = TypeVar("Item")
 

@@ -3,8 +3,8 @@
 from msgspec import DecodeError, ValidationError
 
 from framework.http.errors import HTTPException
-from framework.http.json.decoding import Decode
 from framework.http.media import decode_text
+from framework.typed.decoding import Decode
 
 
 def decode_body(body: bytes, charset: str | None, decode: Decode) -> object:

@@ -8,9 +8,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from framework.http.json.annotations import Contents
-from framework.http.json.models import is_model
-from framework.http.json.records import hints_of, members_of
+from framework.typed.annotations import Contents
+from framework.typed.models import is_model
+from framework.typed.records import hints_of, members_of
 
 
 def with_defaults(make: Callable[[Any], Any], kind: Any) -> Callable[[Any], Any]:

@@ -9,9 +9,9 @@ from typing import Annotated, Any, get_args, get_origin
 import msgspec
 from msgspec import UNSET
 
-from framework.http.json.annotations import split, union, unwrap
-from framework.http.json.models import adapter, config_of, is_model
-from framework.http.json.records import Member, class_of, hints_of, members_of
+from framework.typed.annotations import split, union, unwrap
+from framework.typed.models import adapter, config_of, is_model
+from framework.typed.records import Member, class_of, hints_of, members_of
 
 Limit = Callable[[Any], Any]
 # The annotations met so far, as one may refer to itself. Not a dict, since metadata may be unhashable.

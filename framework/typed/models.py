@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from framework.http.json.annotations import Contents
 from framework.http.uploads import UploadFile
+from framework.typed.annotations import Contents
 
 _MOST_PROBLEMS = 10
 

@@ -7,7 +7,7 @@ from functools import reduce
 from types import NoneType, UnionType
 from typing import Annotated, Any, Final, Literal, NotRequired, Required, TypeVar, Union, get_args, get_origin
 
-from framework.http.json.records import class_of, hints_of, members_of, substitute
+from framework.typed.records import class_of, hints_of, members_of, substitute
 
 
 def split(annotation: Any) -> tuple[list[Any], list[Any]]:

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, inspect
 
-from framework.http.json.moments import full_datetime, full_duration, full_time, only_date
+from framework.typed.moments import full_datetime, full_duration, full_time, only_date
 
 Respell = Callable[[Any], Any]
 _Known = dict[int, Respell]  # the classes met so far, as one may hold itself

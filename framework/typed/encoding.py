@@ -12,8 +12,8 @@ from typing import Any
 
 import msgspec
 
-from framework.http.json.decoding import is_made_from_text
-from framework.http.json.models import class_adapter, is_pydantic_class
+from framework.typed.decoding import is_made_from_text
+from framework.typed.models import class_adapter, is_pydantic_class
 
 _ORM_STATE = "_sa_"  # how the attributes that SQLAlchemy adds to a row begin
 

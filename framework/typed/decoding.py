@@ -11,11 +11,11 @@ from typing import Any
 import msgspec
 from msgspec import DecodeError, ValidationError
 
-from framework.http.json.annotations import Contents, split, union
-from framework.http.json.defaults import with_defaults
-from framework.http.json.models import adapter, class_adapter, is_pydantic_class, needs_pydantic, validator
-from framework.http.json.records import class_of, members_of
 from framework.http.uploads import UploadFile
+from framework.typed.annotations import Contents, split, union
+from framework.typed.defaults import with_defaults
+from framework.typed.models import adapter, class_adapter, is_pydantic_class, needs_pydantic, validator
+from framework.typed.records import class_of, members_of
 
 Decode = Callable[[bytes | str], Any]
 
@@ -93,7 +93,7 @@ def _typed(kind: Any) -> Decode:
 
     @cache
     def respelling() -> Callable[[bytes | str], bytes]:
-        from framework.http.json.respelling import respeller
+        from framework.typed.respelling import respeller
 
         return respeller(kind)
 
