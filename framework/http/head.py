@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from framework.http.errors import HTTPException
 from framework.http.mappings import Fields, Headers
+from framework.redaction import redact_target
 
 _NO_FIELDS: Fields = []
 _HOST = re.compile(rb"(?:\[[0-9A-Fa-f:.]{2,45}\]|[-\w.~%!$&'()*+,;=]{0,255})(?::\d{0,5})?")
@@ -28,7 +29,12 @@ class Head:
         self._unsplit = b""  # header lines that take the place of `_fields` until they are asked for
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.method} {self.target}>"
+        return f"<{type(self).__name__} {self.summary}>"
+
+    @property
+    def summary(self) -> str:
+        """The method and target for a log, such as `GET /users?token=REDACTED`. It is always one line."""
+        return f"{self.method} {redact_target(self.target)}"
 
     @property
     def fields(self) -> Fields:

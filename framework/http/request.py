@@ -59,7 +59,7 @@ class Request:
         self.route = None
 
     def __repr__(self) -> str:
-        return f"<Request {self.method} {self.head.target}>"
+        return f"<Request {self.head.summary}>"
 
     @property
     def channel(self) -> Channel:

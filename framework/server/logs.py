@@ -12,6 +12,7 @@ from typing import Any, TextIO
 import msgspec
 
 from framework.http.request import Request
+from framework.redaction import redact_target
 from framework.server.log_stream import LogStream
 from framework.server.settings import Settings
 
@@ -122,6 +123,8 @@ def log_access(request: Request, status: int) -> None:
     # The codec admits only visible ASCII in a method or target, so neither can forge a line.
     exchange = request.exchange
     client, method, target = exchange.client_host or "-", exchange.head.method, exchange.head.target
+    if "?" in target or "#" in target:
+        target = redact_target(target)
     duration = int((exchange.channel.loop.time() - exchange.started) * 1e6) / 1000
     stream = _sole_stream()
     if stream and type(_handler.formatter) is TextFormatter:

@@ -20,8 +20,8 @@ DICT_CONFIG = """logging.config.dictConfig({
 
 def test_the_access_log_has_a_line_per_request(run_in_threads):
     server = run_in_threads("--access-log")
-    get(server.port, "/nowhere?q=%0A")
-    server.expect(r"INFO +127\.0\.0\.1 GET /nowhere\?q=%0A 404 [\d.]+ms\n")
+    get(server.port, "/no%0Awhere?q=abc")
+    server.expect(r"INFO +127\.0\.0\.1 GET /no%0Awhere\?q=REDACTED 404 [\d.]+ms\n")
 
 
 def test_json_logs_are_one_object_a_line(run, project):
