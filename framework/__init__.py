@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 _HOMES = {
     "App": "web.app",
     "BackplaneUnavailable": "rooms.backplane",
-    "BackgroundTasks": "web.binding.tasks",
+    "BackgroundTasks": "web.tasks",
     "Bearer": "web.binding.markers",
     "Body": "web.binding.markers",
     "CORSMiddleware": "web.middleware.cors",
@@ -80,11 +80,11 @@ if TYPE_CHECKING:
     from framework.web.binding.markers import Header as Header
     from framework.web.binding.markers import Path as Path
     from framework.web.binding.markers import Query as Query
-    from framework.web.binding.tasks import BackgroundTasks as BackgroundTasks
     from framework.web.middleware.compression import GZipMiddleware as GZipMiddleware
     from framework.web.middleware.cors import CORSMiddleware as CORSMiddleware
     from framework.web.middleware.sessions import SessionMiddleware as SessionMiddleware
     from framework.web.router import Router as Router
+    from framework.web.tasks import BackgroundTasks as BackgroundTasks
     from framework.websocket.websocket import InvalidMessage as InvalidMessage
     from framework.websocket.websocket import WebSocket as WebSocket
     from framework.websocket.websocket import WebSocketClosed as WebSocketClosed

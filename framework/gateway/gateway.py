@@ -158,7 +158,7 @@ class Gateway:
                 raise TypeError(f'{function!r} has no name. Give it one, as in live.call("name").')
             if other := self.directory.calls.get(called):
                 raise ValueError(f"{name_of(other.handler.function)} already handles the call {called!r}.")
-            handler = Handler(function, called, as_guards(dependencies), self._app)
+            handler = Handler(function, called, as_guards(dependencies), self._app, idempotent=idempotent)
             self.directory.calls[called] = CallRoute(
                 handler, idempotent, concurrent or handler.is_stream, rate
             )
@@ -166,13 +166,15 @@ class Gateway:
 
         return register if isinstance(name, str) else register(name)
 
-    async def send(self, user_id: Any, data: Any, *, key: str | None = None) -> None:
-        """Send a JSON value to every socket of one user, on any host. `key` is as for `room.publish`."""
-        await self._inbox(user_id).publish(Letter(1, Raw(encode_json(data))), key=key)
+    async def send(self, user_id: Any, data: Any, *, key: str | None = None, now: bool = False) -> None:
+        """Send a JSON value to every socket of one user, on any host. The options are `room.publish`'s."""
+        await self._inbox(user_id).publish(Letter(1, Raw(encode_json(data))), key=key, now=now)
 
-    async def disconnect(self, user_id: Any, reason: str = "You have been disconnected.") -> None:
+    async def disconnect(
+        self, user_id: Any, reason: str = "You have been disconnected.", *, now: bool = False
+    ) -> None:
         """Close every socket of one user. The clients get a 403 with `reason`, and do not reconnect."""
-        await self._inbox(user_id).publish(Letter(1, disconnect=str(reason), time=time.time()))
+        await self._inbox(user_id).publish(Letter(1, disconnect=str(reason), time=time.time()), now=now)
 
     def describe(self, schemas: "Schemas") -> object:
         from framework.gateway.schema.description import describe

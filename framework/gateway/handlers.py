@@ -1,35 +1,35 @@
 """A gateway's handlers, each with a plan for its arguments that is made when it is registered."""
 
+import hashlib
 import inspect
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple, get_args
 from uuid import UUID
 
 from msgspec import DecodeError
 
+from framework.effects import Invocation, current_invocation
 from framework.gateway.peer import Call, Peer
 from framework.gateway.wire import Arguments
 from framework.http.errors import HTTPException
 from framework.http.request import Request
+from framework.http.responses import Response
 from framework.rooms.room import Room
 from framework.runner import Work
+from framework.typed import Adapter, encode_json
 from framework.typed.decoding import decoder
-from framework.typed.output import limiter
 from framework.web.binding.fields import invalid, missing, parameter_field, read_fields
-from framework.web.binding.graph import Graph, Overrides, following_overrides
 from framework.web.binding.markers import Body, Dependency, Overridable
 from framework.web.binding.parameters import head_readers
-from framework.web.binding.resolver import NO_EXITS, Exits, Resolver
 from framework.web.binding.signatures import GIVEN, REQUIRED, Parameter, Signature, naming
-from framework.web.binding.tasks import BackgroundTasks, run_after
-from framework.web.endpoints import as_async
+from framework.web.dependencies.graph import Graph, Overrides, following_overrides
+from framework.web.dependencies.invoker import Invoker
+from framework.web.endpoints import encoding_result
 from framework.web.threads import name_of
 from framework.websocket.websocket import WebSocket
-
-Outcome = TypeVar("Outcome")
 
 
 class Input(NamedTuple):
@@ -51,43 +51,69 @@ class Handler:
         guards: Collection[Dependency],
         app: Overridable,
         names: Collection[str] | None = None,
+        idempotent: bool = False,
     ) -> None:
         self.function, self.name = function, name
+        self._idempotent = idempotent
         self._guards, self._names = guards, names
         try:
             graph = self._graph({})
-            self._plan = following_overrides(app, self._make_plan)
             signature = graph.handler.signature
             self.is_stream = inspect.isasyncgenfunction(signature.function)
+            self._plan = following_overrides(app, self._make_plan)
             self.result = (*get_args(signature.returns), Any)[0] if self.is_stream else signature.returns
-            self.limit = limiter(self.result)
+            self.write_json = Adapter(self.result).write_json
             if inspect.isgeneratorfunction(signature.function):
                 raise TypeError("a stream must be an async def")
-            self._call = self._open_stream if self.is_stream else as_async(function, self.limit)
+            if Response in signature.given.values():
+                raise TypeError("a gateway sends no Response, so its handlers cannot take one")
+            self._call = self._open_stream if self.is_stream else encoding_result(function, self._encode)
         except (TypeError, NameError) as error:
             raise TypeError(f"{name_of(function)} cannot serve {name!r}: {error}.") from None
         self.arguments = _arguments_of(graph)
         self.parts = [each for node in graph.nodes for each in node.signature.at("path")]
 
-    async def run(
-        self, work: Work, source: Input, given: dict[type, object], use: Callable[[Any], Awaitable[Outcome]]
-    ) -> Outcome:
-        """The result is used while the dependencies are open. They close before the client is answered."""
-        resolver, keys = self._plan()
+    async def stream(
+        self,
+        work: Work,
+        source: Input,
+        given: dict[type, Any],
+        send_items: Callable[[AsyncGenerator[Any]], Awaitable[None]],
+    ) -> None:
+        """The dependencies stay open while `send_items` runs, and are shown whatever it raises."""
+        async with AsyncExitStack() as stack:
+            await send_items(await self.run(work, source, given, lambda _: stack))
+
+    def run(
+        self,
+        work: Work,
+        source: Input,
+        given: dict[type, Any],
+        keep_open: Callable[[Any], AsyncExitStack] | None = None,
+    ) -> Awaitable[Any]:
+        """Gives the handler's result as JSON, once its dependencies have closed and its effects happened."""
+        invoker, keys = self._plan()
         if not keys.issuperset(source.arguments):
             unknown, known = min(source.arguments.keys() - keys), ", ".join(sorted(keys)) or "none"
             raise HTTPException(422, f"There is no argument {unknown!r:.80}. {self.name!r} takes {known}.")
-        if BackgroundTasks in resolver.given:
-            given[BackgroundTasks] = tasks = BackgroundTasks()
-            run_after(work, tasks)
-        if not resolver.needs_exits:
-            return await use(await self._call(**await resolver.arguments(source, given, NO_EXITS)))
-        async with AsyncExitStack() as lasting, AsyncExitStack() as brief:
-            result = await self._call(**await resolver.arguments(source, given, Exits(brief, lasting)))
-            if self.is_stream:
-                await brief.aclose()
-            return await use(result)
-        raise AssertionError  # no dependency can swallow an exception
+        if Response in invoker.given:  # a dependency that routes use too; its changes have nowhere to go
+            given[Response] = Response()
+        invocation = self._invocation(given[Call]) if invoker.yields or Call in invoker.given else None
+        return invoker.invoke(work, source, given, self._call, invocation, keep_open)
+
+    def _invocation(self, call: Call) -> Invocation:
+        """Another user, or another handler, that is sent the same secret does not share its stored result."""
+        call_id = call.id
+        stores_result = self._idempotent and not self.is_stream
+        identity = encode_json([call_id, call.name, str(call.peer.id)]) if stores_result else b""
+        key = hashlib.blake2b(identity, digest_size=16).hexdigest() if identity else ""
+        return Invocation(call_id, call.repeat, key)
+
+    def _encode(self, result: object) -> bytes:
+        encoded = self.write_json(result)
+        if invocation := current_invocation.get():
+            invocation.result = encoded
+        return encoded
 
     async def _open_stream(self, **values: Any) -> object:
         return self.function(**values)
@@ -97,10 +123,10 @@ class Handler:
         read = partial(Signature, path_names=self._names or (), given=given, unmarked=Body())
         return Graph(self.function, self._guards, read, overrides)
 
-    def _make_plan(self, overrides: Overrides) -> tuple[Resolver[Input], frozenset[str]]:
+    def _make_plan(self, overrides: Overrides) -> tuple[Invoker[Input], frozenset[str]]:
         graph, claimed = self._graph(overrides), defaultdict[str, set[str]](set)
-        resolver = Resolver(graph, partial(_Binder, claimed=claimed, has_room=self._names is not None))
-        return resolver, frozenset(_arguments_of(graph))
+        bind = partial(_Binder, claimed=claimed, has_room=self._names is not None)
+        return Invoker(graph, bind, holds_effects=not self.is_stream), frozenset(_arguments_of(graph))
 
 
 def _arguments_of(graph: Graph) -> dict[str, Parameter]:

@@ -4,20 +4,21 @@ import asyncio
 import secrets
 import time
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Mapping
 from contextlib import aclosing
 from typing import Any
 
 from msgspec import Raw
 
 from framework.counters import count as count_event
+from framework.effects import AlreadyAnswered
 from framework.gateway import wire
 from framework.gateway.directory import CallRoute
 from framework.gateway.handlers import Handler, Input
 from framework.gateway.peer import Call, Peer
 from framework.gateway.protocol import Operation
 from framework.gateway.session import REMOVED, Session, Subscription
-from framework.http.errors import HTTPException
+from framework.http.errors import ClientDisconnect, HTTPException
 from framework.http.request import Request
 from framework.rooms.room import Room
 from framework.runner import Work
@@ -107,27 +108,21 @@ class _HandlerWork(Work):
     async def _serve(self) -> None: ...
 
     def _run(
-        self,
-        arguments: wire.Arguments,
-        use: Callable[[Any], Awaitable[bytes]],
-        room: Room | None = None,
-        parts: Mapping[str, str] = {},
+        self, arguments: wire.Arguments, room: Room | None = None, parts: Mapping[str, str] = {}
     ) -> Awaitable[bytes]:
-        request = self._session.request
-        given: dict[type, object] = {Peer: self._session, Call: self.subject, Request: request}
+        return self._handler.run(self, Input(self._session.request, arguments, parts), self._given(room))
+
+    def _given(self, room: Room | None = None) -> dict[type, object]:
+        given: dict[type, object] = {Peer: self._session, Call: self.subject, Request: self._session.request}
         if room:
             given[Room] = room
-        return self._handler.run(self, Input(request, arguments, parts), given, use)
+        return given
 
     def _answer(self, data: object) -> None:
         self._session.protocol.answer(self._id, wire.encode(wire.Result(self._id, data)))
 
     def _refuse(self, error: HTTPException) -> None:
         self._session.protocol.answer(self._id, wire.encode(wire.Error.of(self._id, error)))
-
-
-async def _encode(result: object) -> bytes:
-    return encode_json(result)
 
 
 class _Connect(_HandlerWork):
@@ -139,7 +134,7 @@ class _Connect(_HandlerWork):
 
     async def _serve(self) -> None:
         began = time.time()
-        data = await self._run(self._hello.auth, _encode)
+        data = await self._run(self._hello.auth)
         self._answer(await self._session.welcome(self._hello, began) | {"data": Raw(data)})
         self._session.begin()
 
@@ -162,7 +157,11 @@ class _Call(_HandlerWork):
         self._arguments = call.args
 
     async def _serve(self) -> None:
-        self._answer(Raw(await self._run(self._arguments, _encode)))
+        try:
+            result = await self._run(self._arguments)
+        except AlreadyAnswered as earlier:
+            result = earlier.result
+        self._answer(Raw(result))
 
     def _answer(self, data: object) -> None:
         super()._answer(data)
@@ -195,13 +194,18 @@ class _Stream(_Call):
             self._deadline.reschedule(0)
 
     async def _serve(self) -> None:
-        await self._run(self._arguments, self._send_items)
-        if self._unwanted and self._session.expired:
-            raise HTTPException(401, "The credentials expired during the stream.")
+        source = Input(self._session.request, self._arguments, {})
+        try:
+            await self._handler.stream(self, source, self._given(), self._send_items)
+        except ClientDisconnect:
+            if not self._unwanted:
+                raise
+            if self._session.expired:
+                raise HTTPException(401, "The credentials expired during the stream.") from None
         self._answer(None)
 
-    async def _send_items(self, items: AsyncGenerator[Any]) -> bytes:
-        """Cancelling stops the generator where it waits, and then lets it and its dependencies clean up."""
+    async def _send_items(self, items: AsyncGenerator[Any]) -> None:
+        """Cancelling stops the generator where it waits. Its dependencies see a failure, and roll back."""
         async with aclosing(items):
             deadline = asyncio.timeout(None)
             try:
@@ -212,16 +216,17 @@ class _Stream(_Call):
                     raise
             finally:
                 self._deadline = None
-        return b""
+        if self._unwanted:
+            raise ClientDisconnect("The stream was stopped before its end.")
 
     async def _pump(self, items: AsyncGenerator[Any]) -> None:
-        protocol, limit, count = self._session.protocol, self._handler.limit, 0
+        protocol, write_json, count = self._session.protocol, self._handler.write_json, 0
         if self._unwanted:
             return
         async for item in items:
             if self._unwanted:
                 return
-            protocol.send(wire.encode(wire.Item(self._id, limit(item) if limit else item)))
+            protocol.send(wire.encode(wire.Item(self._id, Raw(write_json(item)))))
             self._credit, count = self._credit - 1, count + 1
             while self._credit <= 0:
                 self._allowed.clear()
@@ -248,7 +253,7 @@ class _Subscribe(_HandlerWork):
 
     async def _read_state(self, subscription: Subscription) -> bytes:
         subscription.admitted = False
-        state = await self._run(self._request.args, _encode, subscription.room, self._parts)
+        state = await self._run(self._request.args, subscription.room, self._parts)
         if not (subscription.admitted and subscription.seat):
             raise HTTPException(403, f"You may not subscribe to {self._request.room!r:.80}.")
         if subscription.seat.member is not None and subscription.seat.announces:

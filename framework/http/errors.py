@@ -25,10 +25,10 @@ class HTTPException(Exception):
 
 
 class ClientDisconnect(HTTPException):
-    """The client went away before it had sent the whole body. It needs no catching."""
+    """The client left before the end of its body, or of a stream that it read. It needs no catching."""
 
-    def __init__(self) -> None:
-        super().__init__(400, "The connection ended before the request body did.")
+    def __init__(self, detail: str = "The connection ended before the request body did.") -> None:
+        super().__init__(400, detail)
 
 
 def too_large(limit: int) -> HTTPException:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from functools import cached_property, partial
 from http import HTTPMethod
 from types import SimpleNamespace
@@ -46,6 +46,7 @@ class Request:
     path_params: dict[str, Any]
 
     failed_handlers: tuple[object, ...] = ()  # exception handlers that have raised for this request
+    stream_dependencies: AsyncExitStack | None = None  # those that stay open until a streamed response ends
     asgi_scope: dict[str, Any] | None = None  # a mounted application's, kept only if there are observers
 
     _content: bytes | None = None

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -107,10 +108,17 @@ class RequestWork(Sheddable):
         """If the response is no longer wanted, its generator is cancelled at the point where it waits."""
         exchange, task = self.subject.exchange, self.task
         reading, cancelled = True, False
+        dependencies = self.subject.stream_dependencies
 
         def stop() -> None:
             nonlocal cancelled
             cancelled = bool(reading and task and task.cancel())
+
+        async def commit() -> None:
+            nonlocal reading
+            reading = False  # a client that leaves now must not interrupt the commit
+            if dependencies and not cancelled:
+                await dependencies.aclose()
 
         # The response may have become a whole one as it was prepared.
         has_pieces, late_head = response.streamed and exchange.has_body(response), None
@@ -121,7 +129,10 @@ class RequestWork(Sheddable):
         if has_pieces and exchange.stage is not OVER:
             exchange.when_over(stop)
             try:
-                async with aclosing(response.pieces(exchange.zero_copy)) as pieces:
+                pieces = response.pieces(exchange.zero_copy and not dependencies)
+                if dependencies:
+                    pieces = _committing(pieces, response, commit)
+                async with aclosing(pieces):
                     try:
                         async for piece in pieces:
                             if late_head:
@@ -142,6 +153,26 @@ class RequestWork(Sheddable):
                     late_head.cancel()
         exchange.respond(response)  # if its head was waiting for a piece that never came
         exchange.end()
+
+
+async def _committing(
+    pieces: AsyncGenerator[bytes], response: Response, commit: Callable[[], Awaitable[None]]
+) -> AsyncGenerator[bytes]:
+    """The pieces of a stream whose dependencies close at its end. If that fails, the response must be cut.
+
+    A body with a Content-Length looks whole once its last byte has come, so that piece waits for the commit.
+    """
+    unsent, last = int(response.headers.get("content-length", sys.maxsize)), b""
+    async with aclosing(pieces):
+        async for piece in pieces:
+            if (unsent := unsent - len(piece)) > 0:
+                yield piece
+            elif unsent < 0:
+                raise ValueError("The stream is longer than its Content-Length.")
+            else:
+                last += piece
+    await commit()
+    yield last
 
 
 class HandshakeWork(RequestWork):

@@ -62,7 +62,7 @@ class Response:
         media_type: str | None = None,
     ) -> None:
         if not 200 <= status_code <= 599:
-            raise ValueError(f"A response's status_code must be from 200 to 599, not {status_code}.")
+            check_status(status_code)
         self.status_code = status_code
         if isinstance(content, str):
             self.body = content.encode()
@@ -127,6 +127,16 @@ class Response:
         return headers
 
 
+def check_status(status_code: int) -> int:
+    if not 200 <= status_code <= 599:
+        raise ValueError(f"A response's status_code must be from 200 to 599, not {status_code}.")
+    return status_code
+
+
+class EncodedResult(Response):
+    """The response that stands for a handler's plain result, such as a dict."""
+
+
 class HTMLResponse(Response):
     media_type = "text/html"
 
@@ -142,6 +152,7 @@ class JSONResponse(Response):
         media_type: str | None = None,
     ) -> None:
         Response.__init__(self, encode_json(content), status_code, headers, media_type)
+        self.content = content  # a gateway sends this value, not the body, for an exception handler's answer
 
 
 class RedirectResponse(Response):

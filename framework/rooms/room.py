@@ -1,17 +1,19 @@
 """The handle through which users reach a room."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, Literal, overload
+from typing import Any
 
 import msgspec
 
+from framework.effects import hold
 from framework.rooms.backplane import RoomOptions, options_for
+from framework.rooms.effects import Action, RoomEffect, give_back_key, publish_key
 from framework.rooms.events import encode_data
 from framework.rooms.guest import Guest, GuestSeat
-from framework.rooms.limits import canonical_json, check_name, digest_key
+from framework.rooms.limits import canonical_json, check_name
 from framework.rooms.loop_rooms import LoopRooms
 from framework.rooms.registry import RoomRegistry
 from framework.rooms.seat import Seat
@@ -63,39 +65,53 @@ class Room:
         """Replace the meta of the member that `ws` joined as. It does nothing if `ws` is not in the room."""
         await self._registry.run(partial(self._update, ws, _encode_meta(meta)), _loop_of(ws))
 
-    @overload
     async def publish(
         self,
         data: Any,
         *,
-        key: str | None = ...,
-        exclude: Socket | None = ...,
-        history: Literal[True] = ...,
-    ) -> str: ...
-    @overload
-    async def publish(
-        self, data: Any, *, key: str | None = ..., exclude: Socket | None = ..., history: bool
-    ) -> str | None: ...
-    async def publish(
-        self, data: Any, *, key: str | None = None, exclude: Socket | None = None, history: bool = True
+        key: str | None = None,
+        exclude: Socket | None = None,
+        history: bool = True,
+        now: bool = False,
     ) -> str | None:
         """Send text, bytes or any JSON value to every member. Returns its cursor once it has its place.
+
+        While the handler has a dependency open that yields, such as a transaction, the message is held until
+        that has closed, and this returns `None`. `now=True` sends it at once.
 
         A repeat of a `key` within five minutes publishes nothing, and returns the first cursor. Without
         `history`, the message has no cursor and no place in the order, and a slow member misses it.
         """
-        kind, payload = encode_data(data)
-        if history and key is None and exclude is None and (rooms := self._registry.current()):
-            return await rooms.publish(self.name, self._options, kind, payload, b"", None)  # the usual case
-        publish = partial(self._publish, kind, payload, key, exclude, history)
-        return await self._registry.run(publish, None if exclude is None else _loop_of(exclude))
+        if not history:
+            await self._registry.run(self._signal(data, key, exclude), _loop_of_any(exclude))
+            return None
+        effect = self._publishing(data, key, exclude)
+        if not now and hold(effect):
+            return None
+        try:
+            return await effect.apply()
+        except BaseException:
+            give_back_key(self.name, key)
+            raise
 
     def publish_threadsafe(
-        self, data: Any, *, key: str | None = None, exclude: Socket | None = None, history: bool = True
+        self,
+        data: Any,
+        *,
+        key: str | None = None,
+        exclude: Socket | None = None,
+        history: bool = True,
+        now: bool = False,
     ) -> Future[Any]:
         """`publish` from any thread. It blocks a thread that is far ahead; the future gives the cursor."""
-        rooms = self._registry.anywhere(None if exclude is None else _loop_of(exclude))
-        publishing = self._publish(*encode_data(data), key, exclude, history, rooms)
+        rooms = self._registry.anywhere(_loop_of_any(exclude))
+        if history:
+            effect = self._publishing(data, key, exclude)
+            if not now and hold(effect):
+                held = Future[None]()
+                held.set_result(None)
+                return held
+        publishing = effect.apply_to(rooms) if history else self._signal(data, key, exclude)(rooms)
         has_slot = rooms.thread_slots.acquire(blocking=not _in_a_loop())
         future = asyncio.run_coroutine_threadsafe(publishing, rooms.loop)
         if has_slot:
@@ -110,14 +126,13 @@ class Room:
         """The same, as pairs of member and meta."""
         return await self._registry.run(self._presence)
 
-    async def remove(self, member: Any) -> None:
+    async def remove(self, member: Any, *, now: bool = False) -> None:
         """Take a member's sockets out of the room, on every worker. They stay open."""
-        identity = canonical_json("A member", member)
-        await self._registry.run(lambda rooms: rooms.backplane.remove(self.name, identity))
+        await self._cause("remove", now, canonical_json("A member", member).encode())
 
-    async def end(self) -> None:
+    async def end(self, *, now: bool = False) -> None:
         """Each listener gets an `end` event after the last message, and leaves. So do late ones."""
-        await self._registry.run(lambda rooms: rooms.backplane.end(self.name, self._options))
+        await self._cause("end", now)
 
     def subscribe(self, since: str | None = None) -> Subscription:
         """`async with room.subscribe() as events: async for event in events: ...`"""
@@ -129,6 +144,28 @@ class Room:
         if not self._known_options:
             self._known_options = options_for(self.name, self._registry.patterns)
         return self._known_options
+
+    async def _cause(self, action: Action, now: bool, data: bytes = b"") -> None:
+        effect = RoomEffect(self._registry, action, self.name, self._options, data=data)
+        if now or not hold(effect):
+            await effect.apply()
+
+    def _publishing(self, data: Any, key: str | None, exclude: Socket | None) -> RoomEffect:
+        kind, payload = encode_data(data)
+        digest, loop = publish_key(self.name, key), _loop_of_any(exclude)
+        return RoomEffect(
+            self._registry, "publish", self.name, self._options, kind, payload, digest, exclude, loop
+        )
+
+    def _signal(
+        self, data: Any, key: str | None, exclude: Socket | None
+    ) -> Callable[[LoopRooms], Coroutine[Any, Any, None]]:
+        if key is not None:
+            raise ValueError(
+                "A message with history=False has no cursor for a key to return. Drop one of them."
+            )
+        kind, payload = encode_data(data)
+        return lambda rooms: rooms.signal(self.name, kind, payload, exclude)
 
     # These run on the loop that `rooms` belongs to.
 
@@ -168,17 +205,6 @@ class Room:
         if rooms.backplane.available:
             await rooms.backplane.sync()  # which also paces a client that sends nothing but updates
 
-    def _publish(
-        self, kind: str, data: bytes, key: str | None, exclude: object, history: bool, rooms: LoopRooms
-    ) -> Coroutine[Any, Any, str | None]:
-        if history:
-            return rooms.publish(self.name, self._options, kind, data, digest_key(self.name, key), exclude)
-        if key is not None:
-            raise ValueError(
-                "A message with history=False has no cursor for a key to return. Drop one of them."
-            )
-        return rooms.signal(self.name, kind, data, exclude)
-
     async def _members(self, rooms: LoopRooms) -> list[Any]:
         return msgspec.json.decode((await rooms.roster(self.name)).members_json(), type=list)
 
@@ -199,6 +225,10 @@ def _loop_of(ws: Socket) -> asyncio.AbstractEventLoop:
     elif not isinstance(ws, WebSocket):
         raise TypeError(f"Expected the WebSocket that a handler was given, not {ws!r:.60}.")
     return ws.request.channel.loop
+
+
+def _loop_of_any(ws: Socket | None) -> asyncio.AbstractEventLoop | None:
+    return None if ws is None else _loop_of(ws)
 
 
 def _in_a_loop() -> bool:

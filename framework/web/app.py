@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -19,7 +20,8 @@ from framework.rooms.registry import RoomRegistry, redis_backplane
 from framework.rooms.room import Room
 from framework.runner import Observer, Runner
 from framework.web.background import BackgroundTask, running_in_background
-from framework.web.binding.markers import Dependency
+from framework.web.binding.markers import Dependency, Overridable
+from framework.web.endpoints import http_endpoint
 from framework.web.middleware.layers import Layers, check_arguments, check_observer
 from framework.web.openapi.routes import add_docs
 from framework.web.origins import OriginPolicy
@@ -44,7 +46,7 @@ class App(Router):
     `allow_origins` lists the other sites whose pages may open WebSockets here.
     `rooms` gives options to the rooms whose names match, as in `{"chat:*": RoomOptions(history=100)}`.
     `title` and `version` head `/openapi.json`. `docs=True` adds `/docs`, and `False` removes both.
-    `dependencies` are called before every route's own, but not for those two or for a mounted application.
+    `dependencies` are called first for all that the app serves, also those two and mounted applications.
     """
 
     def __init__(
@@ -120,11 +122,16 @@ class App(Router):
         check_body_size(path, max_body_size)
         mount = self._mounts.setdefault(id(asgi_app), Mount(asgi_app))
 
-        def endpoint(request: Request) -> Awaitable[Response]:
-            return mount(request, root, piped=not self._layers.empty)
+        async def guarded(request: Request) -> Response:
+            return await mount(request, root, piped=True)
+
+        def make_endpoint(route: Route, app: Overridable) -> Endpoint:
+            if route.dependencies:
+                return http_endpoint(replace(route, handler=guarded), app)
+            return lambda request: mount(request, root, piped=not self._layers.empty)
 
         for pattern in filter(None, (root + "/{path:path}", root)):
-            route = Route(pattern, (ANY,), mount, lambda *_: endpoint, include_in_schema=False)
+            route = Route(pattern, (ANY,), mount, make_endpoint, include_in_schema=False)
             route.max_body_size = max_body_size
             self.add_route(route)
 

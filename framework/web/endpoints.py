@@ -3,68 +3,70 @@
 import inspect
 from collections.abc import Awaitable, Callable
 from types import NoneType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from framework.http.errors import too_large
 from framework.http.request import Request
-from framework.http.responses import JSONResponse, Response
+from framework.http.responses import EncodedResult, Response
+from framework.typed import Adapter
 from framework.typed.annotations import split
-from framework.typed.output import Limit, limiter
 from framework.web.binding.foreign import refuse_foreign
 from framework.web.binding.markers import Overridable
 from framework.web.binding.parameters import Arguments
 from framework.web.binding.signatures import Signature, check_protocol
-from framework.web.binding.tasks import BackgroundTasks
 from framework.web.route import WEBSOCKET, Endpoint, Route, blaming
+from framework.web.tasks import BackgroundTasks
 from framework.web.threads import awaitable, in_turn, is_async, name_of, waiting_exchange
 from framework.websocket.handshake import check_handshake
 from framework.websocket.websocket import WebSocket, serve_websocket
 
 if TYPE_CHECKING:
-    from framework.web.injection import Injection
+    from framework.web.dependencies.routes import RouteInvoker
+
+Result = TypeVar("Result")
 
 _NOT_JSON = (str, bytes, Response, NoneType)
 
 
 def http_endpoint(route: Route, app: Overridable) -> Endpoint:
     handler, status_code = route.handler, route.status_code
-    with blaming(route):
-        signature = _signature(route)
-        call = as_async(handler, limiter(signature.returns))
-        injection = _injection(route, signature, app)
-        arguments = Arguments(signature)
-    read, needed, read_body = arguments.read, arguments.needed, arguments.read_body
     status = status_code or 200
 
     def render(result: object) -> Response:
         if type(result) is not dict and isinstance(result, _NOT_JSON):
             if result is None:
-                return Response(None, status_code or 204)
-            return result if isinstance(result, Response) else Response(result, status)
+                return EncodedResult(None, status_code or 204)
+            return result if isinstance(result, Response) else EncodedResult(result, status)
         try:
-            return JSONResponse(result, status)
+            return EncodedResult(write_json(result), status, None, "application/json")
         except TypeError as error:
             error.add_note(f"It is in what {name_of(handler)} returned.")  # which is no longer on the stack
             raise
 
+    with blaming(route):
+        signature = _signature(route)
+        write_json = Adapter(signature.returns).write_json
+        call = encoding_result(handler, render)
+        invoker = _invoker(route, signature, app)
+        arguments = Arguments(signature)
+    read, needed, read_body = arguments.read, arguments.needed, arguments.read_body
+    on_loop = is_async(handler)
+
     async def endpoint(request: Request) -> Response:
         if request.head.length and request.head.length > request.body_limit:
             raise too_large(request.body_limit)
-        if injection:
-            return await injection.respond(request, call, render)
+        if invoker:
+            return await invoker.respond(request, call)
+        values = read(request) if needed else {}
         if read_body:
-            values = read(request) if needed else {}
             await read_body(request, values)
-            result = await call(**values)
-        else:
-            result = await (call(**read(request)) if needed else call())
-        return Response(result, status) if type(result) is str else render(result)
+        return render(await handler(**values)) if on_loop else await call(**values)
 
     def threaded_endpoint(request: Request) -> Awaitable[Response]:
         waiting_exchange.set(request.exchange)
         return endpoint(request)
 
-    return endpoint if is_async(handler) and not injection else threaded_endpoint
+    return endpoint if on_loop and not invoker else threaded_endpoint
 
 
 def websocket_endpoint(route: Route, app: Overridable) -> Endpoint:
@@ -76,13 +78,15 @@ def websocket_endpoint(route: Route, app: Overridable) -> Endpoint:
         names = [name for name, cls in signature.given.items() if cls is WebSocket]
         if len(names) != 1:
             raise TypeError("it needs one parameter annotated as WebSocket")
-        injection = _injection(route, signature, app)
+        if Response in signature.given.values():
+            raise TypeError("a WebSocket's handler sends no Response, so it cannot take one")
+        invoker = _invoker(route, signature, app)
         arguments = Arguments(signature)
 
     async def endpoint(request: Request) -> Response:
         check_handshake(request)
-        if injection:
-            return await serve_websocket(request, injection.serve)
+        if invoker:
+            return await serve_websocket(request, invoker.serve)
         values = arguments.read(request)
         return await serve_websocket(request, lambda ws: handler(**values, **{names[0]: ws}))
 
@@ -98,35 +102,38 @@ def _signature(route: Route) -> Signature:
     return signature
 
 
-def _injection(route: Route, signature: Signature, app: Overridable) -> "Injection | None":
-    if not (route.dependencies or signature.dependencies or BackgroundTasks in signature.given.values()):
+def _invoker(route: Route, signature: Signature, app: Overridable) -> "RouteInvoker | None":
+    """`None` for a route that needs only its own arguments, and so pays nothing for dependencies."""
+    takes_more = not {BackgroundTasks, Response}.isdisjoint(signature.given.values())
+    if not (route.dependencies or signature.dependencies or takes_more):
         return None
-    from framework.web.injection import Injection
+    from framework.web.dependencies.routes import RouteInvoker
 
-    return Injection(route, app)
+    return RouteInvoker(route, app)
 
 
-def as_async(handler: Callable[..., Any], limit: Limit | None) -> Callable[..., Awaitable[object]]:
-    """A plain `def` runs in a thread, and so does the limiting of its result, which may query a database."""
+def encoding_result(
+    handler: Callable[..., Any], encode: Callable[[Any], Result]
+) -> Callable[..., Awaitable[Result]]:
+    """A coroutine function that calls `handler` and encodes its result.
+
+    A plain `def` runs in a thread, and so does the encoding, since reading a row's attribute may be a query.
+    """
     if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
         raise TypeError("it is a generator. Return one in a StreamingResponse or EventSourceResponse")
 
-    def finish(result: object) -> object:
-        return limit(result) if limit and not (result is None or isinstance(result, Response)) else result
-
-    async def on_loop(**values: Any) -> object:
-        return finish(await handler(**values))
+    async def on_loop(**values: Any) -> Result:
+        return encode(await handler(**values))
 
     @in_turn
     @awaitable
     def run(values: dict[str, Any]) -> object:
         result = handler(**values)
-        return result if inspect.isawaitable(result) else finish(result)
+        return result if inspect.isawaitable(result) else encode(result)
 
-    async def in_thread(**values: Any) -> object:
+    async def in_thread(**values: Any) -> Result:
         result = await run(values=values)
-        return finish(await result) if inspect.isawaitable(result) else result  # from a plain decorator
+        # A plain decorator around an `async def` returns a coroutine, which is still to run.
+        return encode(await result) if inspect.isawaitable(result) else result
 
-    if is_async(handler):
-        return on_loop if limit else handler
-    return in_thread
+    return on_loop if is_async(handler) else in_thread

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any
@@ -26,6 +26,18 @@ def is_async(function: Callable[..., Any]) -> bool:
     while isinstance(function, partial):
         function = function.func
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def layers_of(call: Any) -> Iterator[Any]:
+    """`call` and what is inside it, through decorators, partials and `__call__`, from the outside in."""
+    while call is not None:
+        yield call
+        if hasattr(call, "__wrapped__"):
+            call = call.__wrapped__
+        elif isinstance(call, partial):
+            call = call.func
+        else:
+            call = None if inspect.isroutine(call) or isinstance(call, type) else type(call).__call__
 
 
 def awaitable(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:

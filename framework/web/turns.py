@@ -9,8 +9,8 @@ import inspect
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
 
-from framework.web.binding.graph import Node
-from framework.web.threads import is_async, turns_of_worker, waiting_exchange
+from framework.web.dependencies.graph import Node
+from framework.web.threads import is_async, layers_of, turns_of_worker, waiting_exchange
 
 _SHARE = 0.8  # of the threads; the rest are for requests that take no turn, since they hold nothing
 
@@ -19,11 +19,7 @@ def last_in_thread(nodes: Iterable[Node]) -> Node | None:
     threaded = [
         node
         for node in nodes
-        if not (
-            is_async(node.call)
-            or is_async(node.signature.function)
-            or inspect.isasyncgenfunction(node.signature.function)
-        )
+        if not any(is_async(each) or inspect.isasyncgenfunction(each) for each in layers_of(node.call))
     ]
     return threaded[-1] if threaded else None
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from framework import HTTPException, Response
+from framework import HTTPException
 
 
 @pytest.mark.parametrize(
@@ -18,13 +18,6 @@ def test_a_result_that_cannot_be_sent_names_its_handler(app, start, caplog, make
     assert start(app).get("/").status_code == 500
     assert advice in caplog.text
     assert "careless() returned" in caplog.text
-
-
-def test_a_response_parameter_is_refused(app):
-    def handler(response: Response): ...
-
-    with pytest.raises(TypeError, match="Make one and return it"):
-        app.get("/")(handler)
 
 
 def test_an_http_exception_needs_its_status_first():

@@ -19,7 +19,7 @@ from framework.server.errors import StartupError
 from framework.server.hooks import Hooks
 from framework.server.loader import users_traceback
 from framework.web.app import App
-from framework.web.openapi.routes import has_root_mount
+from framework.web.openapi.routes import add_docs, has_root_mount
 from framework.web.route import Route
 from framework.websocket.messages import RESTARTING
 from framework.websocket.websocket import WebSocket
@@ -36,8 +36,8 @@ class DevApplication:
         self.routes: Sequence[Route] = ()
         if isinstance(app, App):
             self.routes = app.routes
-            if app.docs is None and not has_root_mount(app):
-                app.docs = True
+            if app.docs or (app.docs is None and not has_root_mount(app)):
+                add_docs(app, True, guarded=False)
         self._app, self._own, self._born = app, App(), time.time()
 
         @self._own.websocket(pages.RELOAD_PATH)

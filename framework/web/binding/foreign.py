@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 _OURS = {
     *("BackgroundTasks", "Body", "Cookie", "Depends", "Form", "Header"),
-    *("Path", "Query", "Request", "UploadFile", "WebSocket"),
+    *("Path", "Query", "Request", "Response", "UploadFile", "WebSocket"),
 }
 _INSTEAD = {
     "APIRouter": "Use `from framework import Router`, or mount the FastAPI app that includes it",
@@ -13,7 +13,6 @@ _INSTEAD = {
     "File": "Annotate the parameter as UploadFile, with `from framework import UploadFile`",
     "HTTPConnection": "Use `from framework import Request`, which a WebSocket route is given too",
     "OAuth2PasswordRequestForm": "Take a class of your own, with `from framework import Form`",
-    "Response": "Make a response and return it, with `from framework import Response`",
     "Security": "Use `from framework import Depends`",
     "SecurityBase": "Use `from framework import Bearer`, or its Header, Cookie or Query for an API key",
 }

@@ -11,6 +11,8 @@ from framework.http.media import parse_options
 from framework.http.request import Request
 from framework.typed.annotations import split
 from framework.typed.decoding import Decode, decoder
+from framework.typed.models import ModelError, validator
+from framework.web.binding.fields import invalid
 from framework.web.binding.places import Place, Read, bearer_reader
 from framework.web.binding.signatures import REQUIRED, Parameter, Signature, naming
 
@@ -78,6 +80,23 @@ def _has_mutable_default(parameter: Parameter) -> bool:
 def _default_reader(parameter: Parameter) -> Read:
     """Each request gets a copy, or what one handler added to `tags: list[str] = []` would reach the next."""
     return lambda request, values: values.update({parameter.name: deepcopy(parameter.default)})
+
+
+def model_factory(signature: Signature) -> Callable[..., Any]:
+    """For a Pydantic model that is a dependency. What the model refuses is the client's mistake."""
+    make = validator(signature.function.__pydantic_validator__.validate_python, strict=False, by_name=True)
+    parameters = {each.name: each for each in signature.parameters}
+
+    def call(**values: Any) -> Any:
+        try:
+            return make(values)
+        except ModelError as error:
+            path, message, _ = error.problems[0]
+            if len(path) == 1 and (parameter := parameters.get(str(path[0]))):
+                raise invalid(parameter.marker.noun, parameter.key, message) from None
+            raise HTTPException(422, f"The parameters are invalid: {error}") from None
+
+    return call
 
 
 def is_raw(body: Parameter) -> bool:

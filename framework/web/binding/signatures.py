@@ -17,11 +17,12 @@ from framework.typed.records import class_of
 from framework.web.binding.foreign import refuse_foreign
 from framework.web.binding.markers import Body, Dependency, Form, Marker, Path, Query, is_marker_class
 from framework.web.binding.shapes import is_structured, items_of, options_of, records_in
-from framework.web.binding.tasks import BackgroundTasks
+from framework.web.tasks import BackgroundTasks
 from framework.websocket.websocket import WebSocket
 
 REQUIRED: Any = inspect.Parameter.empty
-GIVEN = (Request, WebSocket, BackgroundTasks)  # the classes whose instances are handed over as they are
+# The classes whose instances are handed over as they are.
+GIVEN = (Request, Response, WebSocket, BackgroundTasks)
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,8 +113,6 @@ class Signature:
             if markers:
                 raise TypeError(f"a {given[0].__name__} is handed over as it is, so it takes no marker")
             self.given[name] = given[0]
-        elif Response in options:
-            raise TypeError("a handler is not given a Response. Make one and return it")
         elif (
             annotation is REQUIRED and name in ("request", "ws", "websocket") and name not in self._path_names
         ):

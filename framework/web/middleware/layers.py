@@ -1,15 +1,13 @@
 """Middleware and exception handlers, composed around each endpoint when they are registered."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from framework.http.errors import ClientDisconnect, HTTPException
 from framework.http.request import Request
-from framework.http.responses import Response, StreamingResponse, error_response
-from framework.typed import decode_json
+from framework.http.responses import JSONResponse, Response, StreamingResponse, error_response
 from framework.web.route import Endpoint, Middleware
 from framework.web.threads import awaitable, is_async, name_of
 
@@ -61,15 +59,16 @@ class Layers:
             raise
 
     async def translate(self, request: Request, error: Exception) -> Exception:
-        """For a gateway, which sends no responses: the status and detail that a handler gives to `error`."""
+        """For a gateway, which sends no responses: the refusal that an exception handler makes of `error`."""
         handler, catch_all = self._handler_for(error)
         if not handler or catch_all or isinstance(error, HTTPException):
             return error
-        response = await _handle(handler, request, error)
-        detail: Any = response.body.decode(errors="replace")
-        with suppress(ValueError, TypeError, KeyError):
-            detail = decode_json(detail)
-            detail = detail["detail"]
+        response = await _finish(await awaitable(handler)(request, error), handler, request)
+        detail = (
+            response.content if isinstance(response, JSONResponse) else response.body.decode(errors="replace")
+        )
+        if isinstance(detail, Mapping):
+            detail = detail.get("detail", detail)
         return HTTPException(response.status_code, detail, response.headers)
 
     def _handler_for(self, error: Exception) -> tuple[Callable[..., Any] | None, bool]:

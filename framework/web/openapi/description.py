@@ -13,7 +13,7 @@ from framework.http.errors import PHRASES
 from framework.http.responses import BODILESS, RedirectResponse, Response
 from framework.http.sse import EventSourceResponse
 from framework.typed.annotations import split
-from framework.web.injection import graph_of
+from framework.web.dependencies.routes import graph_of
 from framework.web.openapi.inputs import BINARY, JSON, Inputs
 from framework.web.openapi.schemas import Schema, Schemas
 from framework.web.route import PLACEHOLDER, WEBSOCKET, Route

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from framework.http.request import Request
 from framework.http.responses import HTMLResponse, JSONResponse, Response
+from framework.web.endpoints import http_endpoint
 from framework.web.route import ANY, Endpoint, Route
 
 _lock = threading.Lock()  # thread workers share an app
@@ -23,8 +24,11 @@ class Documented(Protocol):
     def add_route(self, route: Route) -> None: ...
 
 
-def add_docs(app: Documented, docs: bool | None) -> None:
-    """With `True`, add both routes, and with `None` only the first. A path that the app serves stays its."""
+def add_docs(app: Documented, docs: bool | None, guarded: bool = True) -> None:
+    """With `True`, add both routes, and with `None` only the first. A path that the app serves stays its.
+
+    The dev server adds them unguarded, because the page has to load before a token can be typed into it.
+    """
 
     async def openapi(request: Request) -> Response:
         servers = {"servers": [{"url": request.root_path}]} if request.root_path else {}
@@ -34,8 +38,12 @@ def add_docs(app: Documented, docs: bool | None) -> None:
         return (await asyncio.to_thread(_page)).copy()
 
     def add(path: str, name: str, endpoint: Endpoint) -> None:
-        """The app's dependencies are not called: the page has to load before a token can be typed into it."""
-        app.add_route(Route(path, ("GET",), endpoint, lambda *_: endpoint, name, include_in_schema=False))
+        make_endpoint = http_endpoint if guarded else lambda *_: endpoint
+        try:
+            app.add_route(Route(path, ("GET",), endpoint, make_endpoint, name, include_in_schema=False))
+        except TypeError:  # a guard that needs a socket cannot admit a request, so the path is not served
+            if docs:
+                raise
 
     with _lock:
         taken = {route.path for route in app.routes if "GET" in route.methods}

@@ -22,7 +22,7 @@ class Node:
     call: Call
     signature: Signature
     inputs: dict[str, "Node"] = field(default_factory=dict)  # by the parameter that takes the result
-    brief: bool = False  # whether it ends when the handler returns, even if a stream goes on
+    function_scope: bool = False  # whether it ends when the handler returns, even if a stream goes on
 
 
 class Graph:
@@ -59,7 +59,7 @@ class Graph:
             node = self._add(call)
             self._trail.pop()
             self._shared.setdefault(key, node)
-        node.brief |= marker.scope == "function"
+        node.function_scope |= marker.scope == "function"
         return node
 
     def _add(self, call: Call) -> Node:
@@ -73,7 +73,7 @@ class Graph:
     def _shorten(self) -> None:
         """Nothing may outlive what it was made from."""
         for node in self.nodes:
-            node.brief |= any(each.brief for each in node.inputs.values())
+            node.function_scope |= any(each.function_scope for each in node.inputs.values())
 
 
 def following_overrides(app: Overridable, make: Callable[[Overrides], Plan]) -> Callable[[], Plan]:

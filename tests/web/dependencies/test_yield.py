@@ -164,7 +164,7 @@ def test_it_runs_when_the_client_has_gone(app, serve, held, events, streaming):
 
     with connect(serve(app), request()) as client:
         assert client.recv(99) if streaming else wait_for(lambda: events)
-    wait_for(lambda: events == ["open", "close"])
+    wait_for(lambda: events == ["open", "ClientDisconnect" if streaming else "close"])
 
 
 def test_it_runs_when_a_drain_cancels_the_handler(app, serve, held, events):

@@ -33,6 +33,11 @@ class BackgroundTasks:
             )
         self.tasks.append(partial(function, *args, **kwargs))
 
+    def drop_if_failed(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """An exit callback, so that no task follows a transaction that was rolled back."""
+        if error:
+            self.tasks.clear()
+
 
 def run_after(work: Work, tasks: BackgroundTasks) -> None:
     """Start the tasks as the exits of `work` close, unless it or an exit that is added after this fails."""

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
 from framework.runner import threads
-from framework.web.threads import name_of
+from framework.web.threads import layers_of, name_of
 
 Enter = Callable[[dict[str, Any], AsyncExitStack], Awaitable[Any]]
 
@@ -17,11 +17,14 @@ Enter = Callable[[dict[str, Any], AsyncExitStack], Awaitable[Any]]
 _CLEANERS = ThreadPoolExecutor(32, "framework-cleanup")
 
 
-def entering(call: Callable[..., Any], function: Callable[..., Any]) -> Enter | None:
-    """`None` unless `function`, which is `call` without its decorators, is a generator."""
-    if inspect.isasyncgenfunction(function):
-        return _on_loop(call)
-    return _in_threads(call) if inspect.isgeneratorfunction(function) else None
+def entering(call: Callable[..., Any]) -> Enter | None:
+    """`None` unless `call` yields, be that in the function itself or in a decorator around it."""
+    for layer in layers_of(call):
+        if inspect.isasyncgenfunction(layer):
+            return _on_loop(call)
+        if inspect.isgeneratorfunction(layer):
+            return _in_threads(call)
+    return None
 
 
 def _on_loop(call: Callable[..., Any]) -> Enter:

@@ -147,7 +147,8 @@ def test_lists_of_dependencies_run_from_the_outside_in(start, tmp_path):
     client = start(app)
     for path in ("/", "/files/a", "/docs", "/openapi.json", "/missing"):
         client.get(path)
-    assert calls == ["app", "inclusion", "router", "route", "parameter", "app", "inclusion", "router"]
+    route, files = ["app", "inclusion", "router", "route", "parameter"], ["app", "inclusion", "router"]
+    assert calls == [*route, *files, "app", "app"]
 
 
 async def user(token: Annotated[str, Bearer()]):
@@ -286,7 +287,7 @@ def test_an_app_without_dependencies_does_not_load_them(spawn):
     program = """
 import sys, framework
 framework.App().get("/")(lambda q="": q)
-sys.exit("framework.web.binding.graph" in sys.modules)
+sys.exit("framework.web.dependencies.graph" in sys.modules)
 """
     assert spawn(sys.executable, "-c", program).wait() == 0
 

@@ -1,0 +1,1 @@
+"""Calling a handler with its dependencies. An app that has none never imports this package."""

@@ -1,0 +1,165 @@
+"""The one way to call a handler with its dependencies, for routes, sockets and the gateway.
+
+The caller supplies what differs between those: how a function's arguments are read from the `source` (a
+request, or a gateway's call), and how the handler is called. A run then goes through these steps:
+
+1. The dependencies are called in order. From the first one that yields, effects are held.
+2. The handler is called, and its result is encoded while the dependencies are still open.
+3. The dependencies close, innermost first. This is where a transaction commits.
+4. The held effects happen, unless something has failed. Only then is the client answered.
+
+If the result is a stream, steps 3 and 4 wait for its end.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
+from functools import partial
+from itertools import dropwhile
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from framework.effects import Invocation, current_invocation
+from framework.runner import Work
+from framework.typed.models import is_model
+from framework.web.binding.parameters import model_factory
+from framework.web.binding.signatures import Signature
+from framework.web.dependencies.generators import Enter, entering
+from framework.web.dependencies.graph import Graph, Node, blaming_dependency
+from framework.web.tasks import BackgroundTasks, run_after
+from framework.web.threads import call_any, in_turn, is_async
+from framework.web.turns import last_in_thread, take_turn
+
+Source = TypeVar("Source", contravariant=True)
+Result = TypeVar("Result")
+
+
+class Binder(Protocol[Source]):
+    """Reads one function's own arguments from a source. Those in a request's body have to be waited for."""
+
+    def read(self, source: Source, /) -> dict[str, Any]: ...
+
+    @property
+    def read_body(self) -> Callable[[Source, dict[str, Any]], Awaitable[None]] | None: ...
+
+
+class _Step(NamedTuple):
+    """How to call one function. A plain dependency has `call`, and one that yields has `enter`."""
+
+    read: Callable[[Any], dict[str, Any]]
+    read_body: Callable[[Any, dict[str, Any]], Awaitable[None]] | None
+    inputs: list[tuple[str, Any]]  # each parameter, and the dependency or the class whose value it takes
+    node: Node
+    call: Callable[..., Awaitable[Any]] | None
+    enter: Enter | None
+
+
+class _Exits(NamedTuple):
+    """Where the code after each `yield` waits."""
+
+    function_scope: AsyncExitStack  # closed when the handler returns, even if a stream goes on
+    request_scope: AsyncExitStack
+    invocation: Invocation
+
+
+class Invoker(Generic[Source]):
+    """The plan for one handler, made when it is registered.
+
+    `receive_body` is awaited before the first dependency that yields, so that a slow upload holds no database
+    connection. `holds_effects` is false for a handler that may run for ever, such as a WebSocket's.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        bind: Callable[[Signature], Binder[Source]],
+        receive_body: Callable[[Source], Awaitable[object]] | None = None,
+        holds_effects: bool = True,
+    ) -> None:
+        self._steps = [_step(node, bind, node is graph.handler) for node in graph.nodes]
+        from_first_yield = [step.node for step in dropwhile(lambda step: not step.enter, self._steps)]
+        self._first_to_yield = from_first_yield[0] if from_first_yield else None
+        self._last_in_thread = last_in_thread(from_first_yield)
+        self._outlasts_handler = any(step.enter and not step.node.function_scope for step in self._steps)
+        self._receive_body = receive_body
+        self._holds_effects = holds_effects
+        self.yields = self._first_to_yield is not None
+        # The classes, such as `Request`, of which some function takes an instance.
+        self.given = {cls for node in graph.nodes for cls in node.signature.given.values()}
+
+    async def invoke(
+        self,
+        work: Work,
+        source: Source,
+        given: dict[type, object],
+        handler: Callable[..., Awaitable[Result]],
+        invocation: Invocation | None = None,
+        keep_open: Callable[[Result], AsyncExitStack | None] | None = None,
+    ) -> Result:
+        """Call `handler` with its arguments, and return its result once the dependencies have closed.
+
+        For a result that is a stream, `keep_open` returns a stack to which the open dependencies are moved.
+        The caller closes that stack when the stream ends, and with an error if it was cut short.
+        """
+        tasks = None
+        if BackgroundTasks in self.given:
+            tasks = given[BackgroundTasks] = BackgroundTasks()
+            run_after(work, tasks)
+        if not self.yields:
+            if invocation:
+                current_invocation.set(invocation)
+            return await handler(**await self._arguments(source, given, None))
+        current_invocation.set(invocation := invocation or Invocation())
+        async with AsyncExitStack() as request_scope:
+            async with AsyncExitStack() as function_scope:
+                exits = _Exits(function_scope, request_scope, invocation)
+                result = await handler(**await self._arguments(source, given, exits))
+            if self._outlasts_handler and keep_open and (stack := keep_open(result)):
+                invocation.holding = False  # a stream may never end, so its own effects cannot wait
+                if tasks:
+                    stack.push(tasks.drop_if_failed)
+                stack.push_async_exit(request_scope.pop_all())
+        return result
+
+    async def _arguments(
+        self, source: Source, given: Mapping[type, object], exits: _Exits | None
+    ) -> dict[str, Any]:
+        """A function's own input is checked only after its dependencies have run, so guards answer first."""
+        results: dict[object, Any] = {**given}  # type: ignore[dict-item]
+        turn = None
+        for read, read_body, inputs, node, call, enter in self._steps:
+            values = read(source)
+            if read_body:
+                await read_body(source, values)
+            for name, origin in inputs:
+                if origin in results:
+                    values[name] = results[origin]
+            if call:
+                results[node] = await call(**values)
+            elif enter and exits:
+                if node is self._first_to_yield:
+                    if self._receive_body:
+                        await self._receive_body(source)
+                    if self._last_in_thread:
+                        turn = await take_turn(exits.function_scope)
+                    if self._holds_effects:
+                        exits.invocation.holding = True
+                        exits.request_scope.push_async_exit(exits.invocation.settle)
+                stack = exits.function_scope if node.function_scope else exits.request_scope
+                results[node] = await enter(values, stack)
+            if turn and node is self._last_in_thread and (call or enter):  # a handler's is still to come
+                await turn.aclose()
+        return values
+
+
+def _step(node: Node, bind: Callable[[Signature], Binder[Any]], is_handler: bool) -> _Step:
+    with blaming_dependency(None if is_handler else node.call):
+        binder = bind(node.signature)
+    enter = None if is_handler else entering(node.call)
+    call = None if is_handler or enter else _calling(node)
+    inputs = [*node.inputs.items(), *node.signature.given.items()]
+    return _Step(binder.read, binder.read_body, inputs, node, call, enter)
+
+
+def _calling(node: Node) -> Callable[..., Awaitable[Any]]:
+    if is_async(node.call):
+        return node.call
+    return in_turn(partial(call_any, model_factory(node.signature) if is_model(node.call) else node.call))
