@@ -70,6 +70,8 @@ class App(Router):
         self._background: list[BackgroundTask] = []
         self._checks: list[ReadinessCheck] = []
         self._observers: list[Observer] = []
+        # Parts such as a `Database`, which each worker starts before the lifespan and stops after it.
+        self.services: list[Callable[[Runner], AbstractAsyncContextManager[object]]] = []
         self.pipeline_hooks: list[PipelineHook] = []
         self.setting_defaults: Mapping[str, object] = {}
         if lifespan and (inspect.iscoroutinefunction(lifespan) or inspect.isgeneratorfunction(lifespan)):
@@ -222,6 +224,8 @@ class App(Router):
                 runner.gauges["rooms"] = feeds.__len__
                 runner.gauges["room_members"] = lambda: sum(len(feed.seats) for feed in feeds.values())
                 runner.gauges["backplane_up"] = lambda: backplane.available
+            for service in self.services:
+                await stack.enter_async_context(service(runner))
             state = await stack.enter_async_context(self._lifespan(self)) if self._lifespan else None
             if state is not None and not isinstance(state, Mapping):
                 raise TypeError(f"A lifespan yields a dict or nothing, not a {type(state).__name__}.")
