@@ -14,6 +14,7 @@ SUBPROTOCOL = "framework.v1"
 
 Count = Annotated[int, Meta(gt=0, le=2**53)]
 Since = Annotated[str, Meta(max_length=128)] | None
+Secret = Annotated[str, Meta(min_length=16, max_length=128)]
 Arguments = dict[str, Raw]
 
 
@@ -31,9 +32,13 @@ class Ask(ClientMessage):
 
 
 class Hello(Ask):
-    """`user` and `since` say where the client stood among the messages that are sent to one user."""
+    """`user` and `since` say where the client stood among the messages that are sent to one user.
+
+    `client` is a secret that all the connections of one client have in common.
+    """
 
     auth: Arguments = {}
+    client: Secret | None = None
     user: str | None = None
     since: Since = None
 
@@ -42,7 +47,7 @@ class Call(Ask):
     """`key` is a secret that a repeat has in common with the first attempt. A stream has `credit`."""
 
     name: str
-    key: Annotated[str, Meta(min_length=16, max_length=128)]
+    key: Secret
     args: Arguments = {}
     repeat: bool = False
     credit: Count | None = None

@@ -167,7 +167,7 @@ class Feed:
 
     def receive(self, push: Push) -> None:
         if type(push) is Entry and self.position.epoch:
-            self.broadcast(push.cursor, push.kind, push.data, self.exclusions.by_tag.get(push.exclude))
+            self._broadcast(push.cursor, push.kind, push.data, self.exclusions.by_tag.get(push.exclude))
             return
         match push:
             case pushes.Snapshot(token=self._token):  # any other answers an earlier subscription
@@ -190,9 +190,6 @@ class Feed:
                     self._dismiss(listener, RoomEvent("leave", self.name, cursor, payload=member.encode()))
             case pushes.Ended():
                 self._set_ended(True)
-            case pushes.Renumbered(_, cursor):
-                self.position = cursor
-                self._forget_recent()
 
     def signal(self, kind: str, data: bytes, exclude: Listener | None) -> None:
         event = RoomEvent("message", self.name, None, kind, data)
@@ -204,7 +201,7 @@ class Feed:
         self._changed.set()
         self._changed.clear()
 
-    def broadcast(self, cursor: Cursor, kind: str, data: bytes, excluded: Listener | None) -> None:
+    def _broadcast(self, cursor: Cursor, kind: str, data: bytes, excluded: Listener | None) -> None:
         position = self.position
         if cursor.number != position.number + 1 or cursor.epoch != position.epoch:
             self._move_to(Cursor(cursor.epoch, cursor.number - 1))

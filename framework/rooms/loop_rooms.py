@@ -2,12 +2,12 @@
 
 import asyncio
 import threading
-from collections.abc import Mapping
 
 from framework.rooms.backplane import Backplane, BackplaneUnavailable, Cursor, Push, RoomOptions
 from framework.rooms.feed import Feed
 from framework.rooms.limits import MAX_IN_FLIGHT, MAX_IN_FLIGHT_SIZE
 from framework.rooms.listener import Listener
+from framework.rooms.options import RoomRules
 from framework.rooms.presence import Roster
 
 _THREADS_IN_FLIGHT = 256
@@ -21,10 +21,11 @@ _TURN_SIZE, _MIN_SIZE = 64 * 1024, 1024
 class LoopRooms:
     """The rooms that have listeners on one loop. Any other room costs this loop nothing."""
 
-    def __init__(self, backplane: Backplane, patterns: Mapping[str, RoomOptions]) -> None:
+    def __init__(self, backplane: Backplane, rules: RoomRules) -> None:
         self.loop = asyncio.get_running_loop()
         self.backplane = backplane
-        self.patterns = patterns
+        self.rules = rules
+        self.patterns = rules.patterns
         self.feeds: dict[str, Feed] = {}
         self.thread_slots = threading.Semaphore(_THREADS_IN_FLIGHT)  # for `publish_threadsafe`
         self._fetch_slots = asyncio.Semaphore(_FETCHES_IN_FLIGHT)
@@ -48,10 +49,7 @@ class LoopRooms:
         self, name: str, options: RoomOptions, kind: str, data: bytes, key: bytes, exclude: object
     ) -> str:
         excluded = self.seat(name, exclude) if exclude else None
-        if not key and (cursor := self.backplane.number(name)):
-            self.feeds[name].broadcast(cursor, kind, data, excluded)
-        else:
-            cursor = await self._send(name, options, kind, data, key, excluded)
+        cursor = await self._send(name, options, kind, data, key, excluded)
         self._since_yield += len(data) + _MIN_SIZE
         if self._since_yield > _TURN_SIZE:
             await self._yield_turn()

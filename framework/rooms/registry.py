@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from framework.rooms.backplane import Backplane, RoomOptions
 from framework.rooms.loop_rooms import LoopRooms
+from framework.rooms.options import RoomRules
 
 Result = TypeVar("Result")
 
@@ -32,7 +33,7 @@ class RoomRegistry:
     @asynccontextmanager
     async def connected(self, backplane: Backplane) -> AsyncIterator[None]:
         """Rooms work on the running loop within this block."""
-        rooms = LoopRooms(backplane, self.patterns)
+        rooms = LoopRooms(backplane, RoomRules(self.patterns))
         async with backplane.connect(rooms):
             self._loops[rooms.loop] = [*self._loops.get(rooms.loop, ()), rooms]
             _within.set((rooms, *_within.get()))
