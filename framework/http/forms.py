@@ -6,6 +6,7 @@ import tempfile
 from codecs import BOM_UTF8
 from collections.abc import AsyncIterator
 from io import BytesIO
+from typing import Any, NamedTuple
 
 from multipart import MultipartError, MultipartSegment, ParserLimitReached, PushMultipartParser  # type: ignore[import-untyped]
 
@@ -24,16 +25,50 @@ _DIRECTORIES = re.compile(r"[/\\]")
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f]")
 
 
+class _Text(NamedTuple):
+    """The value of a field that is not a file, as it was sent."""
+
+    data: bytes
+    charset: str | None
+
+
+class FormData(MultiDict[Any]):
+    """A form's values, each a `str` or an `UploadFile`.
+
+    Text is decoded when it is read, so a badly encoded field is an error only to a handler that takes it.
+    """
+
+    __slots__ = ()
+
+    def __getitem__(self, name: str) -> str | UploadFile:
+        return self._decoded(name, super().__getitem__(name))
+
+    def getlist(self, name: str) -> list[str | UploadFile]:
+        return [self._decoded(name, value) for value in super().getlist(name)]
+
+    def multi_items(self) -> list[tuple[str, str | UploadFile]]:
+        return [(name, self._decoded(name, value)) for name, value in self._items]
+
+    def _decoded(self, name: str, value: _Text | UploadFile) -> str | UploadFile:
+        if isinstance(value, UploadFile):
+            return value
+        charset = value.charset
+        # HTML lets a form declare its charset in a field named _charset_ (RFC 7578, section 4.6).
+        if not charset and isinstance(declared := self._values.get("_charset_", [None])[-1], _Text):
+            charset = declared.data[:40].decode("latin-1")
+        return decode_text(value.data, charset, f"The form field {name!r:.80}")
+
+
 class FormReader:
-    """Reads one form, and owns its files until `close`."""
+    """Reads one form. Its uploaded files stay open until `close` is called."""
 
     def __init__(self, max_fields: int, max_files: int, max_text_size: int) -> None:
         self._max_fields, self._max_files, self._max_text_size = max_fields, max_files, max_text_size
-        self._items: list[tuple[str, str | UploadFile]] = []
+        self._items: list[tuple[str, _Text | UploadFile]] = []
         self._uploads: list[UploadFile] = []
         self._fields = self._text_size = self._in_memory = 0
 
-    async def read(self, content_type: str, body: AsyncIterator[bytes]) -> MultiDict[str | UploadFile]:
+    async def read(self, content_type: str, body: AsyncIterator[bytes]) -> FormData:
         media_type, options = parse_options(content_type)
         if media_type == URLENCODED:
             await self._read_urlencoded(body, options.get("charset"))
@@ -46,7 +81,7 @@ class FormReader:
         elif await anext(body, None):
             sent = f"not {media_type:.80}" if media_type else "and the request has no Content-Type"
             raise HTTPException(415, f"The body must be a form, {URLENCODED} or {MULTIPART}, {sent}.")
-        return MultiDict(self._items)
+        return FormData(self._items)
 
     def close(self) -> None:
         for upload in self._uploads:
@@ -60,12 +95,12 @@ class FormReader:
         async for data in body:
             self._count_text(len(data))
             content += data
-        # No encoder leaves these unescaped, so they come from the editor that saved the body.
+        # Encoders escape a byte order mark and trailing whitespace, so bare ones come from a text editor.
         for pair in _PAIR.finditer(bytes(content).removeprefix(BOM_UTF8).rstrip().replace(b"+", b" ")):
             self._count_field()
             key, _, value = pair[0].partition(b"=")
-            name = decode_text(unescape(key), charset, "The name of a form field")
-            self._add_text(name, unescape(value), charset)
+            name = decode_text(unescape(key), charset, "The form", errors="replace")
+            self._items.append((name, _Text(unescape(value), charset)))
 
     async def _read_multipart(self, body: AsyncIterator[bytes], boundary: str | None) -> None:
         if not boundary:
@@ -100,8 +135,8 @@ class FormReader:
 
     async def _end_part(self, part: MultipartSegment, upload: UploadFile | None, rest: bytearray) -> None:
         if not upload:
-            self._add_text(part.name or "", rest, part.charset)
-        elif upload.filename or upload.size or rest:  # a file input that was left empty has none of them
+            self._items.append((part.name or "", _Text(bytes(rest), part.charset)))
+        elif upload.filename or upload.size or rest:  # an unused file input sends no name and no data
             await self._store(upload, rest)
             await upload.seek(0)
             self._items.append((part.name or "", upload))
@@ -116,9 +151,6 @@ class FormReader:
             upload.file = tempfile.TemporaryFile()  # noqa: SIM115 (it has no name, so no crash leaves it)
         await asyncio.to_thread(upload.file.write, data)
 
-    def _add_text(self, name: str, value: bytes | bytearray, charset: str | None) -> None:
-        self._items.append((name, decode_text(value, charset, f"The form field {name!r:.80}")))
-
     def _count_field(self) -> None:
         self._fields += 1
         if self._fields > self._max_fields:
@@ -131,7 +163,7 @@ class FormReader:
 
 
 def _filename(part: MultipartSegment) -> str | None:
-    """The name of a part's file, made so that joining it to a directory cannot lead out of that."""
+    """The part's file name without directories, so that it is safe to join to a directory's path."""
     name = part.filename
     if extended := parse_options(part.header("content-disposition"))[1].get("filename*"):
         charset, _, rest = extended.partition("'")  # RFC 8187, which .NET uses for names beyond ASCII

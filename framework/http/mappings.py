@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, TypeVar
 
+from framework.redaction import REDACTED, redact_headers
+
 Value = TypeVar("Value")
 Fields = list[tuple[bytes, bytes]]
 
@@ -16,26 +18,31 @@ _FIELD = re.compile(f"{TOKEN.pattern}\n[^{_CONTROLS}]*".encode())
 class MultiDict(Mapping[str, Value]):
     """Indexing gives a name's last value, and `getlist` all of them."""
 
-    __slots__ = ("_items", "_last")
+    __slots__ = ("_items", "_values")
 
     def __init__(self, items: Iterable[tuple[str, Value]] = ()) -> None:
         self._items = list(items)
-        self._last = dict(self._items)
+        self._values: dict[str, list[Value]] = {}
+        for name, value in self._items:
+            self._values.setdefault(name, []).append(value)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._items})"
+        return f"{type(self).__name__}({[(name, REDACTED) for name, _ in self._items]})"
 
     def __getitem__(self, name: str) -> Value:
-        return self._last[name]
+        return self._values[name][-1]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._last)
+        return iter(self._values)
 
     def __len__(self) -> int:
-        return len(self._last)
+        return len(self._values)
 
     def getlist(self, name: str) -> list[Value]:
-        return [value for key, value in self._items if key == name]
+        return list(self._values.get(name, ()))
 
     def multi_items(self) -> list[tuple[str, Value]]:
         return list(self._items)
@@ -53,7 +60,7 @@ class Headers(MutableMapping[str, str]):
         self.raw = raw
 
     def __repr__(self) -> str:
-        return f"Headers({self.multi_items()})"
+        return f"Headers({redact_headers(self.multi_items())})"
 
     def __getitem__(self, name: str) -> str:
         if values := self.getlist(name):

@@ -3,11 +3,12 @@ import random
 import socket
 import tempfile
 import zlib
+from typing import Annotated
 from urllib.parse import urlsplit
 
 import pytest
 
-from framework import App, HTTPException, Request, UploadFile
+from framework import App, Form, HTTPException, Request, UploadFile
 from framework.http.forms import FormReader
 from tests.support.input import MULTIPART, URLENCODED, multipart, refusal
 from tests.support.waiting import wait_for
@@ -41,6 +42,11 @@ async def crash(upload: UploadFile):
     raise RuntimeError
 
 
+@app.post("/hook")
+async def hook(sender: Annotated[str, Form()]):
+    return sender
+
+
 @pytest.fixture
 def client(start):
     return start(app)
@@ -60,6 +66,7 @@ def temporary_files(monkeypatch):
         ("\ufeff名=é \r\n".encode(), "", [["名", "é"]]),
         (b"a=100%", "; charset=UTF-8", [["a", "100%"]]),
         (b"a=%E9", "; charset=windows-1252", [["a", "é"]]),
+        (b"a=%E9&_charset_=ISO-8859-1", "", [["a", "é"], ["_charset_", "ISO-8859-1"]]),
         (b"", "", []),
     ],
 )
@@ -90,6 +97,14 @@ def test_a_boundary_is_read_however_it_is_written(client, option):
     body = multipart(("name=a\r\nContent-Type: text/plain; charset=ISO-8859-1", b"\xe9"), boundary=b"==a b==")
     headers = {"content-type": f"Multipart/Form-Data; {option}"}
     assert client.post("/", content=body, headers=headers).json() == [["a", "é"]]
+
+
+def test_badly_encoded_text_matters_only_in_a_field_that_is_read(client):
+    assert client.post("/hook", content=b"text=caf\xe9&\xe9=1&sender=a", headers=URLENCODED).text == "a"
+    unknown = "name=html\r\nContent-Type: text/html; charset=x-unknown"
+    body = multipart(("name=text", b"caf\xe9"), (unknown, b"a"), ("name=sender", b"a"))
+    assert client.post("/hook", content=body, headers=MULTIPART).text == "a"
+    assert "'sender'" in refusal(client.post("/hook", content=b"sender=\xe9", headers=URLENCODED), 400)
 
 
 def test_an_empty_file_is_kept_and_an_unused_input_is_not(client):

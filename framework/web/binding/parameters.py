@@ -5,12 +5,11 @@ from collections.abc import Awaitable, Callable, Hashable, Iterable
 from copy import deepcopy
 from typing import Any
 
-from framework.http.bodies import decode_body
+from framework.http.bodies import read_json_body
 from framework.http.errors import HTTPException
-from framework.http.media import parse_options
 from framework.http.request import Request
 from framework.typed.annotations import split
-from framework.typed.decoding import Decode, decoder
+from framework.typed.decoding import decoder
 from framework.typed.models import ModelError, validator
 from framework.web.binding.fields import invalid
 from framework.web.binding.places import Place, Read, bearer_reader
@@ -55,10 +54,8 @@ class Arguments:
                 raise HTTPException(422, f"The request needs a {'JSON ' if decode else ''}body.")
         elif decode is None:
             values[name] = body
-        elif request.head.has_plain_field(b"content-type", b"application/json"):
-            values[name] = decode_body(body, None, decode)
         else:
-            values[name] = _read_json(request, body, decode)
+            values[name] = read_json_body(request.head, body, decode)
 
 
 def head_readers(
@@ -108,22 +105,3 @@ def both_need_the_body(first: Parameter, second: Parameter) -> TypeError:
         f"{first.name!r} and {second.name!r} both need the body. "
         "Put them in one class, or mark each as Form() or Query()"
     )
-
-
-def _read_json(request: Request, body: bytes, decode: Decode) -> Any:
-    """JSON under another label is read, as `curl -d` sends it, unless another site's page may be behind it.
-
-    Browsers let any page post such a body, with the user's cookies, without asking CORS first.
-    """
-    headers = request.headers
-    media_type, options = parse_options(headers.get("content-type", ""))
-    if media_type.endswith(("/json", "+json")):
-        return decode_body(body, options.get("charset"), decode)
-    if "origin" not in headers or headers.get("sec-fetch-site") == "same-origin":
-        try:
-            return decode_body(body, options.get("charset"), decode)
-        except HTTPException as error:
-            if error.status_code != 400 or body.lstrip().startswith((b"{", b"[")):
-                raise
-    sent = f"not {media_type:.80}" if media_type else "which is missing"
-    raise HTTPException(415, f"The body must be JSON, with the Content-Type application/json, {sent}.")

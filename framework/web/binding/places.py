@@ -47,10 +47,8 @@ class Place:
         return lambda request, values: read(dict(parse_query(request.head.target.partition("?")[2])), values)
 
     def read_pairs(self, given: MultiDict[Any], values: dict[str, Any]) -> None:
-        pairs = given.multi_items()
-        self._read(
-            dict(pairs) | {key: given.getlist(key) for key in self._lists if key in given}, pairs, values
-        )
+        found = {key: given.getlist(key) for key in self._keys if key in given}
+        self._read(found, given.multi_items() if self._groups else (), values)
 
     def _add(self, parameter: Parameter) -> None:
         if parameter.is_group:
