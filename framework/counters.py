@@ -1,14 +1,15 @@
-"""Counts of things that happen in any layer and on any thread, for the metrics to collect.
+"""Counters that any layer and any thread can increment, and that the metrics collect.
 
-A key is a metric's name and its labels' values. None may come from a client, which could make any number.
+A key is a metric's name followed by its label values, as in `count("messages", "sent")`. Never use a value
+that a client chose, since the client could then create any number of keys.
 """
 
 import threading
 from collections import Counter
 
-_lock = threading.RLock()  # a signal handler may log, and so count, while its thread is in here
+_lock = threading.RLock()  # reentrant, because a signal handler may count while its thread holds the lock
 _counts: Counter[tuple[str, ...]] = Counter()
-wanted = False  # a hot path may test this, and save itself the call
+wanted = False  # whether metrics are on; a hot path can test this to avoid calling `count`
 
 
 def count(*key: str, by: int = 1) -> None:
@@ -23,7 +24,7 @@ def start_counting() -> None:
 
 
 def take_counts() -> list[tuple[tuple[str, ...], float]]:
-    """What this process has counted since the last call."""
+    """Return what this process has counted since the last call, and start again from zero."""
     global _counts
     with _lock:
         taken, _counts = _counts, Counter()

@@ -1,4 +1,4 @@
-"""Warnings that clients can cause, and so must not be able to fill the log with."""
+"""Rate-limited warnings, for conditions that a client could otherwise repeat until the log is full."""
 
 import logging
 import math
@@ -8,6 +8,8 @@ _INTERVAL = 10.0
 
 
 class ThrottledWarning:
+    """Call it with the arguments for `message`. It logs at most once every ten seconds."""
+
     def __init__(self, logger: logging.Logger, message: str) -> None:
         self._logger, self._message = logger, message
         self._next = -math.inf

@@ -1,7 +1,7 @@
 """Event loops, their pollers, and groups of them."""
 
-from framework.loop.choosers import FewestConnections, RoundRobin
-from framework.loop.event_loop import EventLoop, RejectedExecutionError
-from framework.loop.group import EventLoopGroup
+from framework.loop.asyncio_base import RejectedExecutionError
+from framework.loop.event_loop import EventLoop
+from framework.loop.group import EventLoopGroup, FewestConnections, RoundRobin
 
 __all__ = ["EventLoop", "EventLoopGroup", "FewestConnections", "RejectedExecutionError", "RoundRobin"]

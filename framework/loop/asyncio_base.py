@@ -1,26 +1,23 @@
-"""All that we need of asyncio's private side. If a new Python breaks the loop, look here first.
+"""Every use of asyncio's private names. If a new version of Python breaks the loop, look here first.
 
-`EventLoop` inherits asyncio's client side: connections, TLS, DNS, subprocesses and signals. That code
-expects a selector to register with, and calls a few private methods of its loop.
+`EventLoop` inherits a great deal from asyncio: starting and stopping, debug checks, async generators, client
+connections, TLS, DNS, subprocesses and signals. This module connects that code to our poller and timers.
 """
 
 import asyncio
 import logging
 import selectors
-import sys
-import weakref
 from abc import abstractmethod
 from asyncio import Task
 from asyncio.format_helpers import _format_callback_source
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import Context, copy_context
 from functools import partial
+from threading import get_ident
 from typing import Any
 
-from framework.loop.poller import BROKEN, READ, WRITE, Poller
-from framework.loop.selector import FROM_SELECTOR
+from framework.loop.poller import BROKEN, FROM_SELECTOR, READ, WRITE, Poller
 from framework.loop.timers import Timers
 
 logger = logging.getLogger("framework.loop")
@@ -29,8 +26,12 @@ logger = logging.getLogger("framework.loop")
 run_handle: Callable[[asyncio.Handle], None] = asyncio.Handle._run
 
 
+class RejectedExecutionError(RuntimeError):
+    """A loop refused work, because its queue is full or it has shut down."""
+
+
 class Handle(asyncio.Handle):
-    """A blank one, which `call_soon` fills in."""
+    """A handle with no constructor. `call_soon` sets its attributes directly."""
 
     __slots__ = ()
     __init__ = object.__init__
@@ -44,7 +45,10 @@ def _report(handle: Any, error: BaseException) -> None:
 
 
 class SelectorAdapter(selectors.SelectSelector):
-    """Mirrors asyncio's registrations onto our poller, level-triggered. The base class keeps the keys."""
+    """The selector that asyncio's code is given. It passes each registration on to our poller.
+
+    The base class only stores the selector keys; its `select` is never called.
+    """
 
     def __init__(self, poller: Poller, loop: "AsyncioBase") -> None:
         super().__init__()
@@ -71,7 +75,8 @@ class SelectorAdapter(selectors.SelectSelector):
         for handle, wanted in ((reader, READ), (writer, WRITE)):
             if handle is None or not events & (wanted | BROKEN) or handle in self._queued:
                 continue
-            if self._loop._tasks:  # in asyncio, what was queued before a poll runs before what it found
+            # asyncio code expects callbacks that are already queued to run before those for new I/O.
+            if self._loop._tasks:
                 self._queued.add(handle)
                 self._loop.call_soon(self._run, handle)
             else:
@@ -84,32 +89,45 @@ class SelectorAdapter(selectors.SelectSelector):
 
 
 class AsyncioBase(asyncio.SelectorEventLoop):
-    """Routes the inherited code to our poller, task queue and timers."""
+    """asyncio's loop with our poller, timers and task runner. A subclass supplies one iteration, `_turn`."""
 
     __slots__ = (
-        "poller", "tasks_run", "survives_exit",
-        "_tasks", "_timers", "_generators", "_checking", "_debugging", "_stop_asked",
+        "poller", "thread_id", "tasks_run", "survives_exit",
+        "_tasks", "_timers", "_checking", "_debug", "_stopping",
     )  # fmt: skip
 
-    _checking: bool  # whether the loop is closed or in debug mode
-    _debugging: bool
-    _stop_asked: bool
+    _checking: bool  # true if the loop is closed or in debug mode, when calls need extra checks
+
+    # These belong to asyncio.
+    _ready: deque[asyncio.Handle]
+    _debug: bool
+    _stopping: bool
+    _check_thread: Callable[[], None]
+    _check_callback: Callable[[object, str], None]
 
     def __init__(self, poller: Poller) -> None:
         self.poller = poller
+        self.thread_id = 0  # of the thread that runs the loop, or last ran it
         self.tasks_run = 0
-        self.survives_exit = False  # whether `sys.exit()` in a task or callback ends only that, not the loop
-        self._tasks: deque[asyncio.Handle] = deque()
+        self.survives_exit = False  # if true, `sys.exit()` in a task or callback does not stop the loop
         self._timers = Timers()
-        self._generators: weakref.WeakSet[AsyncGenerator[Any, Any]] = weakref.WeakSet()
-        # This also makes the socket pair that signals wake the loop through: an eventfd cannot do that.
+        self._run_once = self._turn  # what asyncio's `run_forever` calls for each iteration
         super().__init__(SelectorAdapter(poller, self))
+        self._tasks = self._ready  # the queue of callbacks that are ready to run
 
-    # `nest_asyncio.apply()` puts a copy of asyncio's cycle, which finds no work here and waits for ever, on
-    # our class and on the class that we inherit from. It also swaps in a `Task` that `current_task` cannot
-    # see since Python 3.14. This mark keeps it off our class, and the next three keep what it would replace.
+    @abstractmethod
+    def _turn(self) -> None: ...
+
+    # `nest_asyncio.apply()` replaces methods of asyncio's loop classes with versions that know nothing of our
+    # poller, and would wait for ever. `_nest_patched` makes it skip this class. The other definitions here,
+    # down to `create_task`, hide the replacements that it puts on the class we inherit from.
     _nest_patched = True
     run_until_complete = asyncio.BaseEventLoop.run_until_complete
+
+    def run_forever(self) -> None:
+        self._check_running()
+        self.thread_id = get_ident()
+        asyncio.BaseEventLoop.run_forever(self)
 
     def _check_running(self) -> None:
         if self.is_running():
@@ -133,28 +151,29 @@ class AsyncioBase(asyncio.SelectorEventLoop):
         self, callback: Callable[..., object], *args: Any, context: Context | None = None
     ) -> asyncio.Handle:
         if self._checking:
-            self._check_call(callback)
-            handle: Any = asyncio.Handle(callback, args, self, context)
-        else:
-            # Every step of every task comes here, and filling in a blank handle costs half of its __init__.
-            handle = Handle()
-            handle._callback, handle._args, handle._loop = callback, args, self
-            handle._context = copy_context() if context is None else context
-            handle._cancelled = False
-            handle._repr = handle._source_traceback = None
+            return super().call_soon(callback, *args, context=context)
+        # Every step of every task comes through here. Setting the attributes costs half of `__init__`.
+        handle: Any = Handle()
+        handle._callback, handle._args, handle._loop = callback, args, self
+        handle._context = copy_context() if context is None else context
+        handle._cancelled = False
+        handle._repr = handle._source_traceback = None
         self._tasks.append(handle)
         return handle  # type: ignore[no-any-return]
 
     def _run_tasks(self, deadline: float) -> None:
+        """Run queued callbacks until `deadline`. Those that they queue in turn wait for the next iteration.
+
+        That is why `await asyncio.sleep(0)` always lets the loop poll for I/O.
+        """
         tasks, clock = self._tasks, self.time
-        # Tasks that these tasks add wait for the next turn, so `sleep(0)` always lets I/O in.
         for _ in range(len(tasks)):
             handle: Any = tasks.popleft()
             if handle._cancelled:
                 continue
             self.tasks_run += 1
             try:
-                if self._debugging:
+                if self._debug:
                     self._run_timed(handle)
                 elif handle._args:
                     run_handle(handle)
@@ -168,7 +187,7 @@ class AsyncioBase(asyncio.SelectorEventLoop):
                 if not self.survives_exit:
                     raise
                 logger.warning("A task or callback called sys.exit(), which ends only itself", exc_info=True)
-            if clock() > deadline and not self._stop_asked:
+            if clock() > deadline and not self._stopping:
                 break
 
     def _run_timed(self, handle: asyncio.Handle) -> None:
@@ -177,35 +196,15 @@ class AsyncioBase(asyncio.SelectorEventLoop):
         if (elapsed := self.time() - started) >= self.slow_callback_duration:
             logger.warning("Executing %r took %.3f seconds", handle, elapsed)
 
-    @abstractmethod
-    def _check_call(self, callback: object) -> None: ...
+    def set_debug(self, enabled: bool) -> None:
+        super().set_debug(enabled)
+        # Every new future calls `get_debug` from C, so it is replaced by a method that is also in C.
+        self.get_debug = bool(enabled).__bool__  # type: ignore[method-assign]
+        self._checking = enabled or self.is_closed()
 
-    def _add_callback(self, handle: asyncio.Handle) -> None:
-        self._tasks.append(handle)  # signal handlers arrive this way
+    def _check_closed(self) -> None:
+        if self.is_closed():
+            raise RejectedExecutionError("Event loop is closed")
 
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
         self._timers.note_cancelled()
-
-    @contextmanager
-    def _as_running_loop(self) -> Iterator[None]:
-        hooks = sys.get_asyncgen_hooks()
-        sys.set_asyncgen_hooks(firstiter=self._generators.add, finalizer=self._finalize_generator)
-        asyncio._set_running_loop(self)
-        try:
-            yield
-        finally:
-            asyncio._set_running_loop(None)
-            sys.set_asyncgen_hooks(*hooks)
-
-    def _finalize_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
-        if not self.is_closed():
-            self.call_soon_threadsafe(self.create_task, generator.aclose())
-
-    async def shutdown_asyncgens(self) -> None:
-        generators = list(self._generators)
-        self._generators.clear()
-        results = await asyncio.gather(*(each.aclose() for each in generators), return_exceptions=True)
-        for generator, result in zip(generators, results, strict=True):
-            if isinstance(result, Exception):
-                message = f"Closing {generator!r} failed"
-                self.call_exception_handler({"message": message, "exception": result, "asyncgen": generator})

@@ -1,4 +1,8 @@
-"""Calls that run on a loop and report to another thread through a future."""
+"""The calls behind `EventLoop.submit` and `schedule`, which give their results to another thread.
+
+`asyncio.run_coroutine_threadsafe` is not enough here: it ignores the limit on the loop's queue, and its
+future never completes if the loop closes first.
+"""
 
 import asyncio
 import inspect
@@ -8,8 +12,8 @@ from contextlib import suppress
 from typing import Any
 
 
-class Calls:
-    """A loop's unfinished calls. Every future completes, if only by being cancelled as the loop closes."""
+class SubmittedCalls:
+    """A loop's unfinished calls. Those that remain when the loop closes are cancelled."""
 
     __slots__ = ("_pending",)
 
@@ -19,7 +23,7 @@ class Calls:
     def start(
         self, execute: Callable[..., None], delay: float, function: Callable[..., Any], args: tuple[Any, ...]
     ) -> Future[Any]:
-        """`execute` queues a call on the loop."""
+        """Run `function(*args)` after `delay` seconds. `execute` is the loop's method of that name."""
         future: Future[Any] = Future()
 
         async def call() -> Any:
@@ -32,7 +36,7 @@ class Calls:
 
         def begin() -> None:
             task = asyncio.create_task(call())
-            task.add_done_callback(lambda _: _report(task, future))
+            task.add_done_callback(lambda _: _copy_outcome(task, future))
             future.add_done_callback(lambda _: _cancel(task))
 
         self._pending.add(future)
@@ -51,10 +55,10 @@ class Calls:
     def _forget(self, future: Future[Any]) -> None:
         self._pending.discard(future)
         if future.cancelled():
-            future.set_running_or_notify_cancel()  # `concurrent.futures.wait` hears of it only this way
+            future.set_running_or_notify_cancel()  # without this, `concurrent.futures.wait` would not return
 
 
-def _report(task: asyncio.Task[Any], future: Future[Any]) -> None:
+def _copy_outcome(task: asyncio.Task[Any], future: Future[Any]) -> None:
     with suppress(InvalidStateError):  # the caller has cancelled
         if task.cancelled():
             future.cancel()

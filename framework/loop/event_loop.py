@@ -1,15 +1,19 @@
 """The event loop: one thread's cycle of I/O, timers and tasks.
 
-A turn polls, handles what is ready, runs due timers and queued tasks within a time budget, and ends
-with the calls left for last, which is where channels flush. A request that needs no waiting is
-therefore read, handled and answered in one turn.
+One iteration of that cycle is called a *turn*. A turn does four things:
+
+1. It polls, and calls the watcher of each descriptor that is ready.
+2. It queues the timers that are due.
+3. It runs queued callbacks, which include the steps of asyncio tasks, within a time budget.
+4. It runs the callbacks given to `after_turn`. This is where channels send what was written to them.
+
+A request that awaits nothing is therefore read, handled and answered in one turn.
 
 Other threads may call `call_soon_threadsafe`, `execute`, `submit`, `schedule`, `register` and
 `rebuild_poller`. Everything else belongs to the loop's own thread.
 """
 
 import asyncio
-import inspect
 import logging
 import math
 import select
@@ -21,11 +25,9 @@ from functools import partial
 from threading import RLock, get_ident
 from typing import Any, Literal, Protocol
 
-from framework.loop.asyncio_base import AsyncioBase
-from framework.loop.calls import Calls
-from framework.loop.epoll import EpollPoller
-from framework.loop.poller import Poller
-from framework.loop.selector import SelectorPoller
+from framework.loop.asyncio_base import AsyncioBase, RejectedExecutionError
+from framework.loop.calls import SubmittedCalls
+from framework.loop.poller import EpollPoller, Poller, SelectorPoller
 from framework.loop.timers import Timers
 
 logger = logging.getLogger("framework.loop")
@@ -34,18 +36,17 @@ PollerName = Literal["epoll", "selector"]
 POLLERS: dict[str, Callable[[], Poller]] = {"epoll": EpollPoller, "selector": SelectorPoller}
 DEFAULT_POLLER: PollerName = "epoll" if hasattr(select, "epoll") else "selector"
 
+# The poller is rebuilt after waking this many times in a row with nothing to do. The usual cause is a
+# descriptor that was closed before it was unregistered, which epoll can go on reporting for ever.
 SPIN_LIMIT = 512
-# Without a floor, a loop would poll and flush after every slow task, and lose the gain of batches.
+# The least time, in seconds, that a turn gives to tasks. With less, a busy loop would poll and send after
+# every slow task instead of in batches.
 MIN_TASK_BUDGET = 0.005
 MAX_SLEEP = 86400.0
 
 
-class RejectedExecutionError(RuntimeError):
-    """A loop refused work, because its queue is full or it has shut down."""
-
-
 class Registrable(Protocol):
-    """What a loop needs of a channel."""
+    """What a loop needs of a `Channel`. That class is in the layer above, so it cannot be imported."""
 
     loop: "EventLoop"
 
@@ -64,9 +65,9 @@ class EventLoop(AsyncioBase):
     """
 
     __slots__ = (
-        "channels", "now", "thread_id", "after_turn",
-        "_last_calls", "_task_share", "_max_pending", "_admission", "_admitting", "_calls",
-        "_looping", "_asleep", "_spins",
+        "channels", "now", "after_turn",
+        "_last_calls", "_task_share", "_max_pending", "_execute_lock", "_accepts_work", "_calls",
+        "_asleep", "_spins",
     )  # fmt: skip
 
     time = staticmethod(time.monotonic)
@@ -85,41 +86,29 @@ class EventLoop(AsyncioBase):
         if max_pending_tasks is not None and max_pending_tasks < 1:
             raise ValueError(f"max_pending_tasks must be at least 1, not {max_pending_tasks}")
         self.channels: set[Registrable] = set()
-        self.now = self.time()  # when the latest poll returned: a clock that costs no call
-        self.thread_id = 0
+        self.now = self.time()  # when the latest poll returned; reading it is cheaper than calling `time`
         self._last_calls: list[Callable[[], object]] = []
-        self.after_turn = self._last_calls.append  # run a callback once, when this turn's tasks are done
+        self.after_turn = self._last_calls.append  # `after_turn(callback)` runs it at the end of this turn
         self._task_share = (100 - io_ratio) / io_ratio
         self._max_pending = max_pending_tasks or math.inf
-        self._admission = RLock()  # reentrant, as a signal handler may call `execute`
-        self._admitting = True
-        self._calls = Calls()
-        self._looping = self._stop_asked = self._asleep = False
+        self._execute_lock = RLock()  # reentrant, because a signal handler may call `execute`
+        self._accepts_work = True
+        self._calls = SubmittedCalls()
+        self._asleep = False
         self._spins = 0
         super().__init__(POLLERS[poller]())
 
     # The cycle
-
-    def run_forever(self) -> None:
-        self._check_open()
-        self._check_running()
-        with self._as_running_loop():
-            self._looping, self.thread_id = True, get_ident()
-            try:
-                self._turn()
-                while not self._stop_asked:
-                    self._turn()
-            finally:
-                self._looping = self._stop_asked = self._asleep = False
 
     def next_turn(self, callback: Callable[[], object]) -> None:
         """Run a callback after the next poll. From an I/O watcher, `call_soon` would run it before."""
         self.after_turn(partial(self.call_soon, callback))
 
     def _turn(self) -> None:
-        # Mark first, then look at the queue: a thread that adds a task either sees the mark or is seen.
+        # `_asleep` is set before the queue is checked. So when another thread adds a task, either the
+        # check below finds it, or that thread finds `_asleep` set and wakes the poller.
         self._asleep = True
-        if self._tasks or self._last_calls or self._stop_asked:
+        if self._tasks or self._last_calls or self._stopping:
             self._asleep = False
             timeout = 0.0
         else:
@@ -179,7 +168,8 @@ class EventLoop(AsyncioBase):
         self, callback: Callable[..., object], *args: Any, context: Context | None = None
     ) -> asyncio.Handle:
         if self._checking:
-            self._check_call(callback, any_thread=True)
+            self._check_closed()
+            self._check_callback(callback, "call_soon_threadsafe")
         handle = asyncio.Handle(callback, args, self, context)
         self._tasks.append(handle)
         if self._asleep:
@@ -193,22 +183,12 @@ class EventLoop(AsyncioBase):
         if math.isnan(when):
             raise ValueError("A timer's time must be a number, not NaN")
         if self._checking:
-            self._check_call(callback)
+            self._check_closed()
+            self._check_thread()
+            self._check_callback(callback, "call_at")
         timer = asyncio.TimerHandle(when, callback, args, self, context)
         self._timers.add(when, timer)
         return timer
-
-    def stop(self) -> None:
-        self._stop_asked = True
-
-    def is_running(self) -> bool:
-        return self._looping
-
-    def set_debug(self, enabled: bool) -> None:
-        super().set_debug(enabled)
-        self._debugging = enabled
-        self.get_debug = bool(enabled).__bool__  # type: ignore[method-assign]  # each future calls it, from C
-        self._checking = enabled or self.is_closed()
 
     def close(self) -> None:
         if not self.is_closed():
@@ -216,27 +196,11 @@ class EventLoop(AsyncioBase):
             self.refuse_work()
             self._checking = True
             self._calls.cancel_all()
-            self._tasks.clear()
             self._last_calls.clear()
             self._timers = Timers()
             self.poller.close()
 
-    def _check_open(self) -> None:
-        if self.is_closed():
-            raise RejectedExecutionError("Event loop is closed")
-
-    def _check_call(self, callback: object, any_thread: bool = False) -> None:
-        self._check_open()
-        if not any_thread and self._looping and not self.in_event_loop():
-            raise RuntimeError(
-                "Non-thread-safe operation invoked on an event loop other than the current one"
-            )
-        if inspect.iscoroutinefunction(callback) or inspect.iscoroutine(callback):
-            raise TypeError("coroutines cannot be used as callbacks; use create_task()")
-        if not callable(callback):
-            raise TypeError(f"a callable object was expected, got {callback!r}")
-
-    # The executor interface, for any thread
+    # Methods that any thread may call
 
     @property
     def connections(self) -> int:
@@ -250,8 +214,8 @@ class EventLoop(AsyncioBase):
         if self.in_event_loop():
             self.call_soon_threadsafe(function, *args)
             return
-        with self._admission:
-            if not self._admitting:
+        with self._execute_lock:
+            if not self._accepts_work:
                 raise RejectedExecutionError("The loop has shut down and takes no new work.")
             if len(self._tasks) >= self._max_pending:
                 raise RejectedExecutionError(
@@ -261,9 +225,9 @@ class EventLoop(AsyncioBase):
             self.call_soon_threadsafe(function, *args)
 
     def refuse_work(self) -> None:
-        """From now on, `execute` refuses other threads. What it has accepted is already in the queue."""
-        with self._admission:
-            self._admitting = False
+        """Make `execute` refuse other threads. Every call that it has accepted is in the queue by now."""
+        with self._execute_lock:
+            self._accepts_work = False
 
     def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
         """Run a function or a coroutine function on the loop. Returns a future of its result.
@@ -279,7 +243,7 @@ class EventLoop(AsyncioBase):
     def register(self, channel: Registrable) -> None:
         """Bind a channel to this loop for life. It counts as one of `channels` from this moment."""
         if self.in_event_loop():
-            self._check_open()
+            self._check_closed()
             channel.attach(self)
             return
         self.channels.add(channel)
@@ -288,10 +252,10 @@ class EventLoop(AsyncioBase):
         except RejectedExecutionError:
             self.channels.discard(channel)
             raise
-        channel.loop = self  # so that calls made before it is attached queue up behind that
+        channel.loop = self  # from now on, calls on the channel are queued behind its `attach`
 
     def rebuild_poller(self) -> None:
-        """Replace the kernel's table of descriptors, as the spin guard does."""
+        """Replace the kernel's table of descriptors. The loop also does this itself: see `SPIN_LIMIT`."""
         self.call_soon_threadsafe(self.poller.rebuild)
 
 

@@ -1,35 +1,77 @@
-"""A group of event loops, each on a thread of its own."""
+"""A group of event loops, each on its own thread, and the choosers that spread work among them."""
 
 import asyncio
+import itertools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import Any, Self
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
-from framework.loop.cgroups import cpu_quotas
-from framework.loop.choosers import Chooser, RoundRobin
-from framework.loop.event_loop import (
-    DEFAULT_POLLER,
-    EventLoop,
-    PollerName,
-    Registrable,
-    RejectedExecutionError,
-)
+from framework.loop.asyncio_base import RejectedExecutionError
+from framework.loop.event_loop import DEFAULT_POLLER, EventLoop, PollerName, Registrable
 
 _SHUTDOWN_CHECK_INTERVAL = 0.01
-_CLEANUP_TIME = 1.0
+_CLEANUP_TIME = 1.0  # seconds for cancelled tasks to end as a loop closes, and as many for async generators
+
+# The files that hold a CPU quota and its period, by cgroup controller. The first entry is for cgroups v2.
+_QUOTA_FILES = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
+
+Member = TypeVar("Member")
+_connections = attrgetter("connections")
+
+
+class RoundRobin:
+    """A chooser that picks each member of a sequence, one after another."""
+
+    def __init__(self) -> None:
+        self._counter = itertools.count()
+
+    def __call__(self, members: Sequence[Member]) -> Member:
+        return members[next(self._counter) % len(members)]
+
+
+class FewestConnections(RoundRobin):
+    """A chooser that picks the member whose `connections` attribute is lowest. Ties go round-robin."""
+
+    def __call__(self, members: Sequence[Member]) -> Member:
+        first = next(self._counter) % len(members)
+        return min((*members[first:], *members[:first]), key=_connections)
+
+
+def cpu_quotas(root: Path = Path("/")) -> Iterator[float]:
+    """The CPU quotas, in cores, of this process's Linux control group and of each group above it.
+
+    Containers and systemd set them. Inside a container, only the topmost group's files may be visible.
+    """
+    try:
+        memberships = (root / "proc/self/cgroup").read_text(errors="replace").splitlines()
+    except OSError:
+        return
+    for _, controllers, path in (line.split(":", 2) for line in memberships):
+        for controller in _QUOTA_FILES.keys() & controllers.split(","):
+            own = Path(path.lstrip("/"))
+            for group in (own, *own.parents):
+                folder = root / "sys/fs/cgroup" / controller / group
+                with suppress(OSError, ValueError):  # a group with no quota has "max" in v2, and -1 in v1
+                    text = " ".join((folder / name).read_text() for name in _QUOTA_FILES[controller])
+                    quota, period = map(int, text.split())
+                    if quota > 0:
+                        yield quota / period
 
 
 def usable_cores() -> int:
+    """The number of cores that this process may run on, or its CPU quota rounded up if that is less."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min([cores, *map(math.ceil, cpu_quotas())])
 
 
 class EventLoopGroup:
-    """Starts `size` loops, one per usable core unless told, on threads named `name-0`, `name-1`, ….
+    """Starts `size` loops, by default one per usable core, on threads named `name-0`, `name-1` and so on.
 
     `terminated` completes when every loop has ended. If one crashes the rest shut down, and
     `terminated` fails with its error. Leaving a `with` block shuts the group down and waits.
@@ -40,7 +82,7 @@ class EventLoopGroup:
         size: int | None = None,
         *,
         name: str = "loop",
-        chooser: Chooser[EventLoop] | None = None,
+        chooser: Callable[[Sequence[EventLoop]], EventLoop] | None = None,
         poller: PollerName = DEFAULT_POLLER,
         io_ratio: int = 50,
         max_pending_tasks: int | None = None,
@@ -57,7 +99,8 @@ class EventLoopGroup:
         self._ended = 0
         self._crash: BaseException | None = None
         try:
-            with self._lock:  # a loop that ends at once must not take itself for the last
+            # Without the lock, a loop that ended at once could complete `terminated` before the rest start.
+            with self._lock:
                 for index in range(size or usable_cores()):
                     loop = EventLoop(poller=poller, io_ratio=io_ratio, max_pending_tasks=max_pending_tasks)
                     self._start(loop, f"{name}-{index}")
@@ -149,6 +192,7 @@ class EventLoopGroup:
 
 
 def _stop_when_quiet(loop: EventLoop, quiet_period: float, timeout: float) -> None:
+    """Close the loop's channels, and stop it as `shutdown_gracefully` describes. This runs on the loop."""
     deadline = loop.time() + timeout
     quiet_since = loop.time()
     seen = loop.tasks_run
@@ -157,12 +201,12 @@ def _stop_when_quiet(loop: EventLoop, quiet_period: float, timeout: float) -> No
     def check() -> None:
         nonlocal quiet_since, seen
         now = loop.time()
-        if loop.tasks_run > seen + 1:  # one of them is this check
+        if loop.tasks_run > seen + 1:  # this check counts as one task
             quiet_since = now
         seen = loop.tasks_run
         for channel in loop.channels.copy() - asked:
             asked.add(channel)
-            loop.after_turn(channel.close)  # a handler that raises there must not end these checks
+            loop.after_turn(channel.close)  # not called here, where an error would end the checks
         if now >= deadline or (not loop.channels and now - quiet_since >= quiet_period):
             loop.stop()
         else:
@@ -191,7 +235,7 @@ def dispose(loop: EventLoop) -> None:
     try:
         cleaning = loop.create_task(clean_up())
         cleaning.add_done_callback(lambda _: loop.stop())
-        while not cleaning.done():  # what is left in the queue may stop the loop too
+        while not cleaning.done():  # a callback that was left in the queue may also stop the loop
             loop.run_forever()
         cleaning.result()
     finally:

@@ -1,4 +1,7 @@
-"""The loop's timers, soonest first."""
+"""The loop's timers, in a heap ordered by deadline.
+
+asyncio's own heap compares `TimerHandle` objects in Python. This one holds tuples, which compare in C.
+"""
 
 import heapq
 import itertools
@@ -6,7 +9,7 @@ import math
 from asyncio import TimerHandle
 from collections.abc import Iterator
 
-_SWEEP_FLOOR = 100
+_MIN_CANCELLED_TO_PURGE = 100
 
 
 class Timers:
@@ -23,8 +26,8 @@ class Timers:
         return sum(not timer.cancelled() for _, _, timer in self._heap)
 
     def add(self, when: float, timer: TimerHandle) -> None:
-        # A cancelled timer stays in the heap until it is due, or until such timers are half of it.
-        if self._cancelled > _SWEEP_FLOOR and self._cancelled * 2 > len(self._heap):
+        # A cancelled timer stays in the heap until it is due, or until half of the heap is cancelled.
+        if self._cancelled > _MIN_CANCELLED_TO_PURGE and self._cancelled * 2 > len(self._heap):
             self._heap = [entry for entry in self._heap if not entry[2].cancelled()]
             heapq.heapify(self._heap)
             self._cancelled = 0

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from framework.loop.cgroups import cpu_quotas
+from framework.loop.group import cpu_quotas
 from framework.server.server import Server
 from framework.server.settings import Settings
 from tests.server.support import alive, append, edit, get, traffic, worker_pids
