@@ -8,10 +8,10 @@ from framework.channel.channel import (
     ChannelHandlerContext,
     ChannelPipeline,
 )
-from framework.channel.decoder import Decoder, LineDecoder, LineTooLong
+from framework.channel.decoder import Decoder
 from framework.channel.embedded import EmbeddedChannel
 from framework.channel.group import ChannelGroup
-from framework.channel.idle import IdleHandler
+from framework.channel.handlers import IdleHandler, LineDecoder, LineTooLong
 from framework.channel.listening import ListeningChannel
 from framework.channel.proxy_protocol import ProxyProtocolDecoder
 from framework.channel.stream import StreamChannel

@@ -1,4 +1,7 @@
-"""Putting a server together: a boss that accepts, and workers that serve."""
+"""`ServerBootstrap` builds a server from a boss loop that accepts connections and workers that serve them.
+
+As in Netty, an accepted connection is called a *child* of the listening channel.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ from framework.loop import EventLoop, EventLoopGroup
 
 
 class WorkerGroup(Protocol):
-    """Takes over accepted connections. An `EventLoopGroup` is one."""
+    """Takes over accepted connections. An `EventLoopGroup` is one, and so is the server's `Dispatcher`."""
 
     def register(self, channel: StreamChannel, /) -> None: ...
 
@@ -88,5 +91,5 @@ class ServerBootstrap:
             channel.abort()
             raise
         if channel.loop.is_running() and not channel.loop.in_event_loop():
-            channel.loop.submit(lambda: None).result()  # by then the channel has its pipeline
+            channel.loop.submit(lambda: None).result()  # wait until the loop has attached the channel
         return channel

@@ -1,10 +1,14 @@
 """A channel, its pipeline and the handlers in it. They all refer to each other, so they share a file.
 
+The *head* of a pipeline is next to the socket, and its *tail* is next to the application. Inbound events
+travel from head to tail, and outbound operations (`write`, `flush` and `close`) from tail to head.
+
 A channel's states, and the moves between them:
 
     NEW --attach--> OPEN --close--> CLOSING --queue sent--> LINGERING --peer done or silent--> CLOSED
 
-`abort` leads from any state to CLOSED. CLOSING does too, if there is no reason to linger.
+`abort` leads from any state to CLOSED. A channel skips LINGERING if its peer has already stopped sending,
+or if `linger` is false. `stream.py` explains why it lingers.
 """
 
 from __future__ import annotations
@@ -37,13 +41,13 @@ class ChannelState(Enum):
 class ChannelEvent(Enum):
     """Delivered through `user_event`."""
 
-    INPUT_SHUTDOWN = auto()  # the peer will send no more; unless a handler keeps this, the channel closes
-    READING_RESUMED = auto()  # the last handler that had paused reading has let go
+    INPUT_SHUTDOWN = auto()  # the peer will send no more; if this reaches the tail, the channel closes
+    READING_RESUMED = auto()  # every handler that had paused reading has resumed it
     IDLE = auto()  # from `IdleHandler`
 
 
 class ChannelHandler:
-    """One stage of a pipeline. Override the events you care about; the rest go around the handler.
+    """One stage of a pipeline. Override the events you care about; the rest skip this handler.
 
     Methods are synchronous and run on the channel's loop. What an inbound method raises goes to
     `exception_caught`, starting at the same handler. What an outbound method raises goes to its caller.
@@ -51,8 +55,10 @@ class ChannelHandler:
 
     __slots__ = ()
 
-    overrides: ClassVar[frozenset[str]] = frozenset()
-    only_counts: ClassVar[bool] = False  # if so, it is no encoder, and a group's writes may go around it
+    overrides: ClassVar[frozenset[str]] = frozenset()  # the names of the methods that the subclass overrides
+    # Set this on a handler whose `write` passes every message on unchanged, as one that counts them does.
+    # It is then not treated as an encoder, and a broadcast may bypass it.
+    only_counts: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -106,17 +112,19 @@ BYPASS = ChannelHandler()  # stands in for a handler that has left the pipeline
 
 
 class ChannelHandlerContext:
-    """`fire_*` methods reach the next handler towards the tail; the others, towards the head.
+    """A handler's position in one pipeline, through which it passes events on.
 
-    Any thread may call them: a call from outside the channel's loop is queued to it. Our own stages, which
-    every message passes, use the `*_on_loop` forms and save the test of the thread.
+    The `fire_*` methods call the next handler towards the tail. `write`, `flush` and `close` call the next
+    towards the head. Any thread may use them: a call from another thread is queued to the channel's loop.
+    `read_on_loop` and `write_on_loop` skip that check, for hot paths that are known to run on the loop.
     """
 
     __slots__ = ("name", "handler", "channel", "loop", "_previous", "_next", "_reader", "_writer")
 
     _previous: ChannelHandlerContext
     _next: ChannelHandlerContext
-    # Reads and writes are the hot path, so the pipeline keeps direct links to the handlers that take them.
+    # The next handler that overrides `channel_read`, and the previous one that overrides `write`. These two
+    # are the hot path, so their targets are found when the pipeline changes rather than for each message.
     _reader: ChannelHandlerContext
     _writer: ChannelHandlerContext
 
@@ -218,7 +226,7 @@ class ChannelHandlerContext:
 
 
 class _Tail(ChannelHandler):
-    """Where inbound events end if no handler keeps them."""
+    """Receives the inbound events that every handler has passed on."""
 
     def channel_active(self, ctx: ChannelHandlerContext) -> None:
         pass
@@ -313,7 +321,7 @@ class ChannelPipeline:
         self.channel.call(lambda: self._remove(self._find(name)))
 
     def tear_down(self) -> None:
-        """Let go of every handler. A context that someone still holds leads to the closed transport."""
+        """Remove every handler. A later write through one of their contexts is dropped by the closed head."""
         self._torn_down = True
         contexts = list(self._contexts())
         self._join(self.head, self.tail)
@@ -345,7 +353,7 @@ class ChannelPipeline:
         ctx = self._new_context(name, handler)
         self._join(previous, ctx, previous._next)
         ctx._invoke("handler_added")
-        if self._torn_down:  # nothing else would ever tell it to cancel its timers
+        if self._torn_down:  # the channel has closed, but the new handler still needs `handler_removed`
             self.tear_down()
 
     def _replace(self, name: str, handler: ChannelHandler) -> None:
@@ -360,7 +368,7 @@ class ChannelPipeline:
         self._retire(ctx)
 
     def _retire(self, ctx: ChannelHandlerContext) -> None:
-        """The context keeps its links, so an event that is passing through it still arrives."""
+        """Detach a removed handler. Its context keeps its links, so an event in progress can continue."""
         handler, ctx.handler = ctx.handler, BYPASS
         self.channel.release_input(ctx)
         try:
@@ -369,7 +377,7 @@ class ChannelPipeline:
             logger.exception("Handler %r of %r failed as it was removed", ctx.name, self.channel)
 
     def _join(self, left: ChannelHandlerContext, *rest: ChannelHandlerContext) -> None:
-        """Make the contexts neighbours, and renew the direct links for reads and writes."""
+        """Make the contexts neighbours, and recompute every `_reader` and `_writer`."""
         for right in rest:
             left._next, right._previous = right, left
             left = right
@@ -393,7 +401,7 @@ class ChannelPipeline:
 
 
 class Channel(ABC):
-    """One loop for life, a pipeline, input that can be paused, and output that can fall behind.
+    """A connection and its pipeline. It stays on the event loop that it is first registered with.
 
     It need not have a socket: a channel with a `parent` is one of several streams on that connection.
     `write`, `flush`, `close` and `abort` may be called from any thread once it is registered.
@@ -406,7 +414,7 @@ class Channel(ABC):
     __slots__ = (
         "loop", "pipeline", "parent", "remote_address", "state", "closing", "closed", "reading", "writable",
         "low_water_mark", "high_water_mark", "write_timeout", "linger", "last_read", "last_write",
-        "on_closed", "leave_groups", "sole_encoder", "_initializer", "_holds", "_writers",
+        "on_closed", "leave_groups", "sole_encoder", "_initializer", "_paused_by", "_write_waiters",
     )  # fmt: skip
 
     loop: EventLoop
@@ -420,17 +428,17 @@ class Channel(ABC):
         self.parent = parent
         self.remote_address = remote_address
         self.state = ChannelState.NEW
-        self.closing = self.closed = False  # these repeat the state, as every message tests them
+        self.closing = self.closed = False  # these follow from `state`, but are faster to test
         self.reading = True  # whether handlers want input now
         self.writable = self.linger = True
         self.low_water_mark, self.high_water_mark = 32 * 1024, 64 * 1024
         self.write_timeout = 30.0
-        self.on_closed: Callable[[Any], object] | None = None  # given the channel, after its handlers
-        self.leave_groups: list[Callable[[Channel], None]] | None = None  # one for each of its groups
-        self.sole_encoder: ChannelHandler | None = None  # set while exactly one handler alters writes
+        self.on_closed: Callable[[Any], object] | None = None  # called with the channel, as the last step
+        self.leave_groups: tuple[Callable[[Channel], None], ...] = ()  # the `discard` of each group it is in
+        self.sole_encoder: ChannelHandler | None = None  # set while exactly one handler transforms writes
         self._initializer = initializer
-        self._holds: tuple[object, ...] = ()
-        self._writers: tuple[asyncio.Future[None], ...] = ()
+        self._paused_by: tuple[object, ...] = ()
+        self._write_waiters: tuple[asyncio.Future[None], ...] = ()
 
     @property
     def local_address(self) -> Any:
@@ -442,12 +450,12 @@ class Channel(ABC):
         return 0
 
     def attach(self, loop: EventLoop) -> None:
-        """Come to life on `loop`, in its thread. This is `EventLoop.register`'s to call."""
+        """Build the pipeline and start reading. `EventLoop.register` calls this, on `loop`'s thread."""
         self.loop = loop
         if self.closed:
             loop.channels.discard(self)
             return
-        if self.parent is None:  # a child closes with its parent, and is no load of its own to a chooser
+        if self.parent is None:  # a stream closes with its parent, and does not count as a connection
             loop.channels.add(self)
         self.last_read = self.last_write = loop.now
         self.pipeline = ChannelPipeline(self, self._transport())
@@ -462,7 +470,7 @@ class Channel(ABC):
             self.pipeline.head.fire_channel_active()
 
     def call(self, function: Callable[..., object], *args: Any) -> None:
-        """Call `function` in the channel's thread: at once if this is it."""
+        """Call `function` on the channel's loop: directly if the caller is on it, and otherwise queued."""
         if get_ident() == self.loop.thread_id:
             function(*args)
         else:
@@ -479,7 +487,7 @@ class Channel(ABC):
 
     def close(self) -> None:
         """Send what is queued, then close."""
-        if self.closing or self._queued(self.close):
+        if self.closing or self._sent_to_loop(self.close):
             return
         if self.state is ChannelState.NEW:
             self._abort()
@@ -488,11 +496,11 @@ class Channel(ABC):
 
     def abort(self) -> None:
         """Close at once, dropping what is queued."""
-        if not self.closed and not self._queued(self.abort):
+        if not self.closed and not self._sent_to_loop(self.abort):
             self._abort()
 
     def reset_on_close(self, reset: bool) -> None:  # noqa: B027
-        """While this is set, the peer sees an error if the channel closes, or even if this process dies."""
+        """While `reset` is true, a close or a crash resets the connection, so the peer sees an error."""
 
     async def wait_writable(self) -> None:
         """Wait until the channel is `writable` or closed."""
@@ -501,7 +509,7 @@ class Channel(ABC):
             return
         while not self.writable and not self.closed:
             waiter = self.loop.create_future()
-            self._writers = (*(each for each in self._writers if not each.done()), waiter)
+            self._write_waiters = (*(each for each in self._write_waiters if not each.done()), waiter)
             await waiter
 
     def set_writable(self, writable: bool) -> None:
@@ -511,53 +519,53 @@ class Channel(ABC):
         self.pipeline.head.fire_channel_writability_changed()
 
     def unhandled(self, message: object) -> None:
-        """A message passed every handler."""
+        """Called with an inbound message that reached the tail."""
         logger.debug("No handler of %r took a %s", self, type(message).__name__)
 
     def unencoded(self, message: object) -> bytes:
-        """A written object reached a stage that takes only bytes."""
+        """Called when an object that is not bytes is written to a handler that takes only bytes."""
         raise TypeError(
             f"A {type(message).__name__} reached the socket, which takes bytes. "
             "Encode it, or add a handler that does."
         )
 
     def failed(self, error: Exception) -> None:
-        """An error passed every handler."""
+        """Called with an error that reached the tail."""
         logger.error("Closing %r after an unhandled error", self, exc_info=error)
         self.close()
 
     def hold_input(self, holder: object) -> None:
-        """Pause reading until `holder` lets go."""
-        if holder not in self._holds:
-            self._holds += (holder,)
+        """Pause reading until `release_input` is called with the same `holder`, which can be any object."""
+        if holder not in self._paused_by:
+            self._paused_by += (holder,)
             self.reading = False
 
     def release_input(self, holder: object) -> None:
-        if holder in self._holds:
-            self._holds = tuple(each for each in self._holds if each is not holder)
-            if not self._holds and not self.closing:
+        if holder in self._paused_by:
+            self._paused_by = tuple(each for each in self._paused_by if each is not holder)
+            if not self._paused_by and not self.closing:
                 self.loop.call_soon(self._resume)
 
     def yield_turn(self) -> None:
-        """Carry on reading in the next turn."""
+        """Pause reading until the loop's next turn, so that other channels get to run."""
         self.hold_input(self)
         self.loop.after_turn(lambda: self.release_input(self))
 
     def _wind_down(self, state: ChannelState) -> None:
         self.state, self.closing, self.closed, self.reading = state, True, state is ChannelState.CLOSED, False
 
-    def _queued(self, ending: Callable[[], None]) -> bool:
-        """Pass `close` or `abort` to the channel's loop, if it has one and this is another thread."""
+    def _sent_to_loop(self, ending: Callable[[], None]) -> bool:
+        """If the caller is on another thread, queue `close` or `abort` to the loop and return true."""
         if not hasattr(self, "loop") or self.loop.in_event_loop():
             return False
         with suppress(RejectedExecutionError):  # a loop that has ended has closed its channels
-            self.loop.call_soon_threadsafe(ending)  # not `execute`: a full queue must not keep it open
+            self.loop.call_soon_threadsafe(ending)  # unlike `execute`, this ignores the queue's limit
         return True
 
     def _resume(self) -> None:
-        if self._holds or self.reading or self.closing:
+        if self._paused_by or self.reading or self.closing:
             return
-        # Decoders go first, so that new input is not piled on what they have yet to work through.
+        # Decoders process what they have buffered before more is read. That may pause reading again.
         self.reading = True
         self.pipeline.head.fire_user_event(ChannelEvent.READING_RESUMED)
         if self.reading:
@@ -569,13 +577,13 @@ class Channel(ABC):
         attached = self.state is not ChannelState.NEW
         self._wind_down(ChannelState.CLOSED)
         self._release(attached)
-        if attached:  # handlers hear of it from a clean stack, never from inside their own call to `close`
+        if attached:  # `_finish` is deferred, so that no handler is re-entered from its own call to `close`
             self.loop.call_soon(self._finish)
             self._wake_writers()
 
     def _finish(self) -> None:
         self.loop.channels.discard(self)
-        for leave in list(self.leave_groups or ()):
+        for leave in self.leave_groups:
             leave(self)
         self.pipeline.head.fire_channel_inactive()
         self.pipeline.tear_down()
@@ -583,7 +591,7 @@ class Channel(ABC):
             self.on_closed(self)
 
     def _wake_writers(self) -> None:
-        waiters, self._writers = self._writers, ()
+        waiters, self._write_waiters = self._write_waiters, ()
         for waiter in waiters:
             if not waiter.done():
                 waiter.set_result(None)

@@ -1,14 +1,14 @@
-"""Handlers that cut a stream of bytes into messages."""
+"""The base class of handlers that cut a stream of bytes into messages."""
 
 from abc import ABC, abstractmethod
 from typing import Any, Final
 
 from framework.channel.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext
 
-# What `decode` returns when it used some input, has no message to show for it, and can go on.
+# `decode` returns this when it has consumed input without completing a message, to be called again at once.
 CONTINUE: Final = object()
 
-# One read can hold thousands of tiny messages. After this many, other channels get a turn.
+# One read can hold thousands of tiny messages. After this many, decoding goes on in the loop's next turn.
 _STEPS_PER_TURN = range(64)
 
 
@@ -23,19 +23,24 @@ class Decoder(ChannelHandler, ABC):
 
     def __init__(self) -> None:
         self.buffer = bytearray()
-        self.input_ended = False  # whether the last message has been passed on, and the end after it
-        self._at_eof = self._eof_due = self._stopped = False
+        self.input_ended = False  # whether `INPUT_SHUTDOWN` has been passed on to later handlers
+        self._at_eof = False  # whether `INPUT_SHUTDOWN` has arrived
+        self._eof_due = False  # whether it has arrived and is waiting behind undecoded messages
+        self._stopped = False  # whether `decode` has raised, or this handler has been removed
 
     @abstractmethod
     def decode(self, ctx: ChannelHandlerContext, buffer: bytearray) -> Any:
         """Remove one message from the front of `buffer` and return it, or `None` to wait for more.
 
-        A call that removes or replaces this decoder hands `buffer` on there and then, so it should
-        first send what it has decoded with `ctx.fire_channel_read`, and return `None`.
+        Removing or replacing a decoder passes its buffer to the next handler immediately. So a `decode`
+        that does that must first send its message with `ctx.fire_channel_read`, and then return `None`.
         """
 
     def decode_lone(self, data: bytes) -> Any:
-        """Most reads are exactly one message. Return it if this one is, and it need not pass the buffer."""
+        """An optional fast path, tried while the buffer is empty, since most reads are exactly one message.
+
+        If `data` is one whole message, return that message. Return `None` to have it buffered for `decode`.
+        """
         return None
 
     def channel_read(self, ctx: ChannelHandlerContext, message: bytes) -> None:
@@ -96,34 +101,3 @@ class Decoder(ChannelHandler, ABC):
         if self._eof_due:
             self._eof_due, self.input_ended = False, True
             ctx.fire_user_event(ChannelEvent.INPUT_SHUTDOWN)
-
-
-class LineTooLong(ValueError):
-    """A peer sent more than a `LineDecoder` allows without ending the line."""
-
-
-class LineDecoder(Decoder):
-    """Delivers each line as `bytes`, without its LF or CRLF. A last line with no ending is dropped."""
-
-    __slots__ = ("_max_length", "_searched")
-
-    def __init__(self, max_length: int) -> None:
-        if max_length < 1:
-            raise ValueError(f"max_length must be at least 1, not {max_length}")
-        super().__init__()
-        self._max_length = max_length
-        self._searched = 0
-
-    def decode(self, ctx: ChannelHandlerContext, buffer: bytearray) -> bytes | None:
-        newline = buffer.find(b"\n", self._searched)
-        end = len(buffer) if newline < 0 else newline
-        length = end - buffer.endswith(b"\r", 0, end)
-        if length > self._max_length:
-            raise LineTooLong(f"A line is longer than the limit of {self._max_length} bytes.")
-        if newline < 0:
-            self._searched = end
-            return None
-        line = bytes(buffer[:length])
-        del buffer[: newline + 1]
-        self._searched = 0
-        return line

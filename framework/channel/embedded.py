@@ -26,7 +26,7 @@ class _FakeClockLoop(EventLoop):
         return len(self._timers)
 
     def settle(self) -> None:
-        """Turn until nothing is left to do at the current time."""
+        """Run the loop until nothing is left to do at the current time."""
         while True:
             self.stop()
             self.run_forever()
@@ -46,7 +46,7 @@ class _FakeSocket:
         self.sent = bytearray()
         self.room: float = math.inf
         self.error: OSError | None = None
-        self._anchor = socket.socketpair()  # gives the poller a descriptor, which never becomes readable
+        self._real_pair = socket.socketpair()  # the poller needs a real descriptor; it is never readable
 
     def recv(self, size: int) -> bytes:
         if not self.incoming:
@@ -69,15 +69,15 @@ class _FakeSocket:
         return self.send(b"".join(buffers))
 
     def close(self) -> None:
-        for end in self._anchor:
+        for end in self._real_pair:
             end.close()
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._anchor[0], name)
+        return getattr(self._real_pair[0], name)
 
 
 class EmbeddedChannel(StreamChannel):
-    """Runs handlers with no network and no waiting. Each method returns once the loop has settled.
+    """Runs handlers with no network and no waiting. Each method returns once the loop has nothing to do.
 
     Give it handlers, which are named "0", "1", …, or functions that fill the pipeline. Messages that
     pass every handler collect in `inbound`; written objects that no handler encodes, in `outbound`.
@@ -148,7 +148,7 @@ class EmbeddedChannel(StreamChannel):
         self._arrive(b"")
 
     def reset(self) -> None:
-        """The peer vanishes."""
+        """The peer resets the connection."""
         self._peer.error = ConnectionResetError()
         self._peer.incoming.append(self._peer.error)
         self._run(self._ready, READ | BROKEN)
@@ -198,6 +198,6 @@ class EmbeddedChannel(StreamChannel):
 
     def _ready(self, events: int) -> None:
         super()._ready(events)
-        # Each piece is a read of its own, so unlike in a real socket, a short read may leave more behind.
+        # Each item of `incoming` is a separate read. So here a short read does not mean an empty socket.
         if self._peer.incoming and (self.reading or self.closing) and not (self.closed or self.input_ended):
             self.loop.call_soon(self._ready, READ)

@@ -1,54 +1,48 @@
-"""A set of channels that are written to, or closed, together."""
+"""Writing one message to many channels."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from framework.channel.channel import Channel, ChannelHandler
+from framework.channel.channel import Channel
 from framework.channel.stream import StreamChannel
 
-# A system call leaves the processor's caches cold. A large group's sends follow each other closely anyway,
-# but those of a group up to this size are cheaper at the end of the turn, among everyone else's.
-_FEW = 4
+# Python code runs slower after a system call, which leaves the processor's caches cold, so sends are cheapest
+# back to back. A large broadcast has enough sends to do that by itself. One to at most this many channels is
+# queued instead, and goes out with all the other sends at the end of the turn.
+_SMALL_BROADCAST = 4
 
 
 class ChannelGroup:
-    """A channel leaves its groups as it closes. Add each on its own loop; any thread may write or close."""
+    """A set of channels, from which each is removed when it closes.
 
-    __slots__ = ("_direct", "_others")
+    Call `add` and `discard` on the channel's own loop. Any thread may call `write` and `close`.
+    """
+
+    __slots__ = ("_channels",)
 
     def __init__(self) -> None:
-        # Sockets with one encoder, which `write_encoded` may go around for as long as it stays the only one.
-        self._direct: dict[StreamChannel, ChannelHandler] = {}
-        self._others: dict[Channel, None] = {}
+        self._channels: dict[Channel, None] = {}
 
     def __len__(self) -> int:
-        return len(self._direct) + len(self._others)
+        return len(self._channels)
 
     def __contains__(self, channel: object) -> bool:
-        return channel in self._direct or channel in self._others
+        return channel in self._channels
 
     def __iter__(self) -> Iterator[Channel]:
-        return iter([*self._direct, *self._others])
+        return iter(self._channels.copy())
 
     def add(self, channel: Channel) -> None:
-        if channel.closed or channel in self:
-            return
-        channel.leave_groups = channel.leave_groups or []
-        channel.leave_groups.append(self.discard)
-        if isinstance(channel, StreamChannel) and channel.sole_encoder:
-            self._direct[channel] = channel.sole_encoder
-        else:
-            self._others[channel] = None
+        if not channel.closed and channel not in self:
+            self._channels[channel] = None
+            channel.leave_groups += (self.discard,)
 
     def discard(self, channel: Channel) -> None:
-        if channel.leave_groups and channel in self:
-            channel.leave_groups.remove(self.discard)
-        self._others.pop(channel, None)
-        if isinstance(channel, StreamChannel):
-            self._direct.pop(channel, None)
+        self._channels.pop(channel, None)
+        channel.leave_groups = tuple(leave for leave in channel.leave_groups if leave != self.discard)
 
     def write(self, message: Any, *, exclude: Channel | None = None) -> None:
-        """Write `message` through each pipeline. A stage that fails on it costs only its own channel."""
+        """Write `message` through each pipeline. An error in one pipeline does not affect the others."""
         for channel in self:
             if channel is not exclude:
                 channel.call(_write, channel, message)
@@ -57,34 +51,39 @@ class ChannelGroup:
         for channel in self:
             channel.close()
 
-    def write_encoded(self, data: bytes, now: float, exclude: Channel | None = None) -> list[Channel]:
-        """Give the sockets `data`, which is what each one's encoder would make of a message.
 
-        They must all be on the running loop, whose `now` this takes. In a large group a turn's first
-        write goes to the socket at once, and the rest are gathered as usual. Returns the channels that were
-        left out, since they have a backlog, or a pipeline that the message must pass through.
-        """
-        idle, busy, size, few = [], [], len(data), len(self._direct) <= _FEW
-        left_out = [channel for channel in self._others if channel is not exclude] if self._others else []
-        for channel, encoder in self._direct.items():
-            if channel is exclude:
-                continue
-            if channel.sole_encoder is not encoder or channel.closing or not channel.writable:
-                left_out.append(channel)
-            elif few or channel.last_write == now or channel.outbox.size:
-                busy.append((channel, data))
-            else:
-                channel.last_write = now
-                idle.append(channel)
-        for channel in idle:  # as little as possible runs between two system calls
-            try:
-                if (sent := channel.socket.send(data)) < size:
-                    busy.append((channel, data[sent:]))
-            except OSError:  # the outbox meets the same error, and deals with it
-                busy.append((channel, data))
-        for channel, rest in busy:
-            channel.outbox.write(channel.pipeline.head, rest)
-        return left_out
+def write_encoded(
+    channels: dict[StreamChannel, Any], data: bytes, now: float, exclude: Channel | None = None
+) -> list[Channel]:
+    """Send a message that is already encoded to many sockets, bypassing their pipelines.
+
+    `channels` maps each channel to the handler that would have encoded the message as `data`. They must
+    all be on the running loop, and `now` is that loop's `now`.
+
+    Returns the channels that were skipped, to which the caller must write the message in the usual way.
+    A channel is skipped if it is closing or unwritable, or if that handler is no longer its only encoder.
+    """
+    skipped: list[Channel] = []
+    send_now, queue, size, small = [], [], len(data), len(channels) <= _SMALL_BROADCAST
+    for channel, encoder in channels.items():
+        if channel is exclude:
+            continue
+        if channel.sole_encoder is not encoder or channel.closing or not channel.writable:
+            skipped.append(channel)
+        elif small or channel.last_write == now or channel.write_buffer.size:
+            queue.append((channel, data))  # after a channel's first write in a turn, the rest share one send
+        else:
+            channel.last_write = now
+            send_now.append(channel)
+    for channel in send_now:  # a separate loop, so that little code runs between the system calls
+        try:
+            if (sent := channel.socket.send(data)) < size:
+                queue.append((channel, data[sent:]))
+        except OSError:  # the write buffer will get the same error, and handle it
+            queue.append((channel, data))
+    for channel, rest in queue:
+        channel.write_buffer.write(channel.pipeline.head, rest)
+    return skipped
 
 
 def _write(channel: Channel, message: Any) -> None:

@@ -1,4 +1,4 @@
-"""A channel that carries typed messages between two of our own loops."""
+"""A link is a channel that carries msgspec structs between two of our own loops, such as boss and worker."""
 
 import math
 import socket
@@ -44,11 +44,11 @@ class _Receiver(ChannelHandler):
 
 class _Link(StreamChannel):
     def write_failed(self) -> None:
-        """The other side has closed. Its last words may still be unread, so the end of input closes ours."""
+        """The other side has closed. Read the messages that it sent first, and close at the end of input."""
         if self.closing:
             self.abort()
         else:
-            self.outbox.discard()
+            self.write_buffer.discard()
             with suppress(OSError):
                 self.socket.shutdown(socket.SHUT_RD)
 
@@ -60,7 +60,10 @@ def open_link(
     receive: Callable[[Any], None],
     closed: Callable[[], None],
 ) -> StreamChannel:
-    """Call this on `loop`. `inbound` is the union of the structs to expect; `write` sends any."""
+    """Open a link on `sock`. Call this on `loop`'s thread, and send structs with the channel's `write`.
+
+    `inbound` is the union of the struct types to expect. `receive` is called with each one that arrives.
+    """
 
     def initialize(pipeline: ChannelPipeline) -> None:
         pipeline.add_last("codec", _LinkCodec(inbound))
@@ -68,7 +71,7 @@ def open_link(
 
     channel = _Link(sock, initialize)
     channel.linger = False
-    channel.write_timeout = math.inf  # whether the other side is hung is for the supervisor to say
+    channel.write_timeout = math.inf  # detecting a hung worker is the supervisor's job
     channel.on_closed = lambda _: closed()
     channel.attach(loop)
     return channel

@@ -13,14 +13,14 @@ from framework.channel.channel import Channel, ChannelHandler, ChannelHandlerCon
 from framework.channel.polled import TURN_LIMIT, PolledChannel
 from framework.channel.stream import StreamChannel
 from framework.loop.poller import READ
+from framework.throttle import ThrottledWarning
 
 BACKLOG = 4096
-_ACCEPT_PAUSE = 0.1
-_COMPLAINT_INTERVAL = 5.0
+_ACCEPT_PAUSE = 0.1  # seconds to wait after `accept` fails, as it does when descriptors run out
 
 
 def listen_tcp(host: str, port: int) -> socket.socket:
-    # A name such as localhost may have both kinds of address, and more clients try IPv4.
+    # A name such as localhost may have both an IPv4 and an IPv6 address. More clients try IPv4, so it wins.
     family, _, _, _, address = min(
         socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM), key=lambda found: found[0]
     )
@@ -51,23 +51,23 @@ class _Transport(ChannelHandler):
 class ListeningChannel(PolledChannel):
     """Each accepted connection enters the pipeline as a `StreamChannel` that has no loop yet."""
 
-    __slots__ = ("address", "_child_initializer", "_family", "_quiet_until", "_child")
+    __slots__ = ("address", "_child_initializer", "_family", "_warn", "_child")
 
     def __init__(self, sock: socket.socket, initializer: Initializer, child_initializer: Initializer) -> None:
         super().__init__(sock, initializer)
         self.address: Any = sock.getsockname()
         self._child_initializer = child_initializer
         self._family = sock.family
-        self._quiet_until = 0.0
-        self._child: StreamChannel | None = None  # while it passes through the pipeline
+        self._warn = ThrottledWarning(logger, "Cannot accept connections for now: %s.%s")
+        self._child: StreamChannel | None = None  # the connection that is passing through the pipeline
 
     def __repr__(self) -> str:
         return f"<ListeningChannel on {self.address}>"
 
     def accept(self) -> bool:
-        """Pass one connection to the pipeline, even in a pause. Returns whether more may be waiting."""
+        """Accept one connection, even if reading is paused. Returns whether more may be waiting."""
         try:
-            # `socket.accept` is this and the next call, at twice the cost: it makes enums of family and type.
+            # `socket.accept` costs twice as much, because it converts the family and type to enums.
             fd, address = self.socket._accept()  # type: ignore[attr-defined]
         except BlockingIOError:
             return False
@@ -95,7 +95,7 @@ class ListeningChannel(PolledChannel):
         return _Transport()
 
     def _ready(self, events: int) -> None:
-        self.want(READ, self.reading)
+        self.set_interest(READ, self.reading)
         for _ in range(TURN_LIMIT):
             if not (self.reading and self.accept()):
                 return
@@ -103,11 +103,9 @@ class ListeningChannel(PolledChannel):
             self.yield_turn()
 
     def _back_off(self, error: OSError) -> None:
-        """The connection stays in the kernel's queue, so trying again at once would spin."""
-        if self.loop.now >= self._quiet_until:
-            self._quiet_until = self.loop.now + _COMPLAINT_INTERVAL
-            advice = " Raise the descriptor limit (ulimit -n)." if error.errno == errno.EMFILE else ""
-            logger.warning("Cannot accept connections for now: %s.%s", error.strerror, advice)
+        """Pause briefly. The connection is still in the kernel's queue, so an immediate retry would spin."""
+        advice = " Raise the descriptor limit (ulimit -n)." if error.errno == errno.EMFILE else ""
+        self._warn(error.strerror, advice)
         self.hold_input(error)
         self.loop.call_later(_ACCEPT_PAUSE, self.release_input, error)
 

@@ -1,4 +1,4 @@
-"""What the channels that have a socket share: their place in the loop's poller."""
+"""The base class of channels that own a socket, which registers that socket with the loop's poller."""
 
 import socket
 from abc import abstractmethod
@@ -9,12 +9,12 @@ from framework.loop.poller import EDGE, PEER_DONE, READ
 
 READING = READ | PEER_DONE | EDGE  # what a channel normally asks of the poller
 
-# Reads, writes or accepts that one channel may make in a turn before others get theirs.
+# The most reads, writes or accepts that one channel makes in a turn of the loop, so that others get to run.
 TURN_LIMIT = 16
 
 
 class PolledChannel(Channel):
-    """A pause in reading costs no system call: the poller is told of it only if input does arrive."""
+    """Pausing reads makes no system call. The poller's interest changes only if input arrives meanwhile."""
 
     __slots__ = ("socket", "_interest", "_local_address")
 
@@ -30,7 +30,7 @@ class PolledChannel(Channel):
             self._local_address = self.socket.getsockname()
         return self._local_address
 
-    def want(self, events: int, wanted: bool) -> None:
+    def set_interest(self, events: int, wanted: bool) -> None:
         """Start or stop asking the poller for `events`."""
         interest = self._interest | events if wanted else self._interest & ~events
         if interest != self._interest and not self.closed:
@@ -43,7 +43,7 @@ class PolledChannel(Channel):
         self._interest = READING
 
     def _read_on(self) -> None:
-        self._ready(READ)  # the edge that announced waiting input has passed, and no other will come
+        self._ready(READ)  # an edge-triggered poller will not report the waiting input a second time
 
     def _release(self, attached: bool) -> None:
         if self._interest:

@@ -55,9 +55,9 @@ def _parse_v2(data: bytes | bytearray) -> Header | None:
 
 
 class ProxyProtocolDecoder(Decoder):
-    """Sets the channel's `remote_address` from the header that opens a connection, and then leaves.
+    """Sets the channel's `remote_address` from the header that opens a connection, then removes itself.
 
-    Later handlers hear `channel_active` once the address is known.
+    Later handlers get `channel_active` once the address is known.
     """
 
     __slots__ = ()

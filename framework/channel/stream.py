@@ -1,11 +1,13 @@
-"""A connected socket: TCP or Unix.
+"""The channel for a connected TCP or Unix socket, and its buffer of output that has not been sent yet.
 
-Beside the channel's own state, its input has one:
+Besides the channel's own state, its input has a state:
 
     FLOWING --the poller reports a FIN or an error--> ENDING --a read returns nothing--> ENDED
 
-A read can also find the end before the poller has reported it.
+A read can also find the end of input before the poller has reported it.
 """
+
+from __future__ import annotations
 
 import asyncio
 import os
@@ -16,15 +18,24 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any, BinaryIO
 
-from framework.channel.channel import ChannelEvent, ChannelState, Initializer
-from framework.channel.outbox import Outbox, OutboxChannel
-from framework.channel.polled import READING, TURN_LIMIT
+from framework.channel.channel import (
+    ChannelEvent,
+    ChannelHandler,
+    ChannelHandlerContext,
+    ChannelState,
+    Initializer,
+)
+from framework.channel.outbox import FileRegion
+from framework.channel.polled import READING, TURN_LIMIT, PolledChannel
 from framework.loop.poller import BROKEN, PEER_DONE, READ, WRITE
 
 READ_SIZE = 64 * 1024
+_GATHER_LIMIT = 1024  # IOV_MAX, the most buffers that one `sendmsg` takes
+_SENDFILE_LIMIT = 1 << 20
 
-# Closing a socket that still has input on the way resets it, and a reset can destroy our last words.
-# So we half-close, and discard input until the peer closes, falls silent or has had long enough.
+# Closing a socket that still has input on the way resets the connection, and the peer may then lose the
+# last data that we sent. So a closing channel lingers: it shuts down its sending side, and discards input
+# until the peer closes, is silent for `_LINGER_SILENCE` seconds, or has had `_LINGER_LIMIT` seconds.
 _LINGER_SILENCE = 0.5
 _LINGER_LIMIT = 5.0
 
@@ -35,15 +46,15 @@ class _Input(Enum):
     ENDED = auto()
 
 
-_FLOWING, _ENDING, _ENDED = _Input  # every read tests these, and a global is found faster than a member
+_FLOWING, _ENDING, _ENDED = _Input  # globals are faster than enum attributes, and every read uses them
 
 
-class StreamChannel(OutboxChannel):
+class StreamChannel(PolledChannel):
     """Reads arrive in the pipeline as `bytes`, and writes must leave it as `bytes`."""
 
-    __slots__ = ("outbox", "_input", "_linger_timer")
+    __slots__ = ("write_buffer", "_input", "_linger_timer")
 
-    outbox: Outbox
+    write_buffer: WriteBuffer
 
     def __init__(self, sock: socket.socket, initializer: Initializer, remote_address: Any = None) -> None:
         super().__init__(sock, initializer, remote_address)
@@ -55,7 +66,7 @@ class StreamChannel(OutboxChannel):
 
     @property
     def pending_bytes(self) -> int:
-        return self.outbox.size
+        return self.write_buffer.size
 
     @property
     def input_ended(self) -> bool:
@@ -63,23 +74,27 @@ class StreamChannel(OutboxChannel):
         return self._input is _ENDED
 
     def send_file(self, file: BinaryIO, offset: int, count: int) -> int:
+        """Send part of a file, and return how many bytes the socket took."""
         return os.sendfile(self.socket.fileno(), file.fileno(), offset, count)
 
     def reset_on_close(self, reset: bool) -> None:
-        self.linger = not reset  # lingering begins with an orderly half-close
+        self.linger = not reset  # lingering would send a FIN, which looks like a normal end
         with suppress(OSError):  # it has closed already
             self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
 
     def write_failed(self) -> None:
+        """Called when the socket raises an error on a write."""
         self.abort()
 
     def begin_close(self) -> None:
+        """Called when a `close` has passed through every handler."""
         if not self.closing:
             self._wind_down(ChannelState.CLOSING)
-            self.outbox.send()
+            self.write_buffer.send()
             self._ready(READ)
 
     def finish_close(self) -> None:
+        """Called when the channel is closing and its write buffer is empty."""
         if self.input_ended or not self.linger:
             self._abort()
         elif self.state is ChannelState.CLOSING:
@@ -99,9 +114,9 @@ class StreamChannel(OutboxChannel):
         else:
             self._abort()
 
-    def _transport(self) -> Outbox:
-        self.outbox = Outbox(self)
-        return self.outbox
+    def _transport(self) -> WriteBuffer:
+        self.write_buffer = WriteBuffer(self)
+        return self.write_buffer
 
     def _ready(self, events: int) -> None:
         if events != READ:
@@ -109,12 +124,12 @@ class StreamChannel(OutboxChannel):
             if events == WRITE:
                 return
         if not (self.reading or self.closing):
-            self.want(READ, False)
+            self.set_interest(READ, False)
             return
         if self._input is _ENDED or self.closed:
             return
         if self._interest != READING:
-            self.want(READ, True)
+            self.set_interest(READ, True)
         reads = 0
         while (reads := reads + 1) <= TURN_LIMIT:
             try:
@@ -132,7 +147,8 @@ class StreamChannel(OutboxChannel):
                 self.pipeline.head.read_on_loop(data)
                 if not self.reading:
                     return
-            # A short read has emptied the socket, unless a FIN came in the same edge as the data.
+            # A short read means that the socket is empty. But if the poller has also reported a FIN, it
+            # will not report it again, so we must keep reading until we reach it.
             if len(data) < READ_SIZE and self._input is _FLOWING:
                 return
         if self.closing:
@@ -146,7 +162,7 @@ class StreamChannel(OutboxChannel):
         if events & BROKEN and self.input_ended:
             self._abort()
         if events & (WRITE | BROKEN):
-            self.outbox.send()
+            self.write_buffer.send()
 
     def _end_input(self) -> None:
         self._input = _ENDED
@@ -155,11 +171,166 @@ class StreamChannel(OutboxChannel):
             return
         if not self.closing:
             self.pipeline.head.fire_user_event(ChannelEvent.INPUT_SHUTDOWN)
-        self.want(READ, False)
+        self.set_interest(READ, False)
 
     def _release(self, attached: bool) -> None:
         super()._release(attached)
         if attached:
-            self.outbox.discard()
+            self.write_buffer.discard()
         if self._linger_timer:
             self._linger_timer.cancel()
+
+
+class WriteBuffer(ChannelHandler):
+    """The head of a `StreamChannel`'s pipeline. It queues writes, and sends them at the end of the turn."""
+
+    __slots__ = ("size", "_channel", "_queue", "_regions", "_flush_due", "_stall_timer", "_bound_send")
+
+    def __init__(self, channel: StreamChannel) -> None:
+        self.size = 0
+        self._channel = channel
+        self._queue: list[Any] = []  # bytes, memoryviews and file regions
+        self._regions = 0  # how many of the queue's items are file regions
+        self._flush_due = False  # whether `send` is due, at the end of the turn or when the socket has room
+        self._stall_timer: asyncio.TimerHandle | None = None  # set while the socket has no room
+        # The method is bound once. Otherwise a broadcast would allocate one bound method for each socket,
+        # which is enough to trigger garbage collections.
+        self._bound_send = self.send
+
+    def write(self, ctx: ChannelHandlerContext, message: Any) -> None:
+        channel = self._channel
+        if type(message) is not bytes:
+            message = self._convert(message)
+        if channel.closing or not message:
+            return
+        self._queue.append(message)
+        self.size += len(message)
+        if not self._flush_due:
+            self._flush_due = True
+            channel.loop.after_turn(self._bound_send)
+        if self.size > channel.high_water_mark and channel.writable:
+            channel.set_writable(False)
+
+    def flush(self, ctx: ChannelHandlerContext) -> None:
+        self.send()
+
+    def close(self, ctx: ChannelHandlerContext) -> None:
+        self._channel.begin_close()
+
+    def send(self) -> None:
+        """Send as much as the socket accepts now. The rest is sent when it has room again."""
+        channel, queue = self._channel, self._queue
+        try:
+            if len(queue) == 1 and not self._regions:  # the usual case: one message, which the socket takes
+                sent = channel.socket.send(queue[0])
+                channel.last_write = channel.loop.now
+                if sent == self.size:
+                    self.size = 0
+                    queue.clear()
+                else:
+                    self._advance(sent)
+                    self._send_queue()
+            else:
+                self._send_queue()
+        except BlockingIOError:
+            self._wait_for_socket()
+        except (OSError, ValueError):  # `ValueError` means that someone closed a region's file
+            channel.write_failed()
+            return
+        if not queue:
+            self._flush_due = False
+            if self._stall_timer:
+                self._stop_waiting()
+            if channel.closing:
+                channel.finish_close()
+        if not channel.writable and self.size <= channel.low_water_mark and not channel.closed:
+            channel.set_writable(True)
+
+    def discard(self) -> None:
+        for item in self._queue:
+            if isinstance(item, FileRegion):
+                item.file.close()
+        self._queue.clear()
+        self.size = self._regions = 0
+        self._stop_waiting()
+
+    def _convert(self, message: object) -> bytes | FileRegion:
+        """Turn a message that is not `bytes` into an item for the queue."""
+        if isinstance(message, bytes | bytearray | memoryview):
+            return bytes(message)  # a copy, as the caller may change its buffer before we send
+        if not isinstance(message, FileRegion):
+            # After the close, the handler that would have encoded it may be gone.
+            return b"" if self._channel.closed else self._channel.unencoded(message)
+        if self._channel.closing or not message:
+            message.file.close()
+        else:
+            self._regions += 1
+        return message
+
+    def _send_queue(self) -> None:
+        channel = self._channel
+        for _ in range(TURN_LIMIT):
+            if not self._queue:
+                return
+            self._advance(self._send_gathered())
+            channel.last_write = channel.loop.now
+        if self._queue:
+            self._stop_waiting()
+            channel.loop.next_turn(self.send)
+
+    def _send_gathered(self) -> int:
+        channel, batch = self._channel, self._queue[:_GATHER_LIMIT]
+        if self._regions:
+            if isinstance(region := batch[0], FileRegion):
+                if sent := channel.send_file(region.file, region.offset, min(region.count, _SENDFILE_LIMIT)):
+                    return sent
+                raise OSError("The file shrank while it was being sent")
+            del batch[next((i for i, item in enumerate(batch) if type(item) is FileRegion), len(batch)) :]
+        return channel.socket.sendmsg(batch)
+
+    def _advance(self, sent: int) -> None:
+        """Remove `sent` bytes from the front of the queue."""
+        queue, done = self._queue, 0
+        self.size -= sent
+        if not self.size and not self._regions:
+            queue.clear()
+            return
+        if isinstance(region := queue[0], FileRegion):
+            region.offset += sent
+            region.count -= sent
+            if not region.count:
+                queue.pop(0).file.close()
+                self._regions -= 1
+            return
+        while sent >= len(queue[done]):
+            sent -= len(queue[done])
+            done += 1
+        if sent:
+            queue[done] = memoryview(queue[done])[sent:]
+        del queue[:done]
+
+    def _wait_for_socket(self) -> None:
+        if not self._stall_timer:
+            channel = self._channel
+            channel.set_interest(WRITE, True)
+            self._stall_timer = channel.loop.call_later(channel.write_timeout, self._check_progress)
+
+    def _stop_waiting(self) -> None:
+        if self._stall_timer:
+            self._stall_timer.cancel()
+            self._stall_timer = None
+            self._channel.set_interest(WRITE, False)
+
+    def _check_progress(self) -> None:
+        """Abort the channel if the peer has accepted nothing for `write_timeout` seconds."""
+        # The kernel reports a socket as writable only once much of its buffer is free, so a slow reader can
+        # look stalled. Trying a send first tells the two apart.
+        timer = self._stall_timer
+        self.send()
+        if self._stall_timer is timer:
+            channel = self._channel
+            deadline = channel.last_write + channel.write_timeout
+            if deadline > channel.loop.now:
+                self._stall_timer = channel.loop.call_at(deadline, self._check_progress)
+            else:
+                channel.abort()

@@ -14,7 +14,7 @@ from typing import Any
 
 from framework.channel.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext, logger
 
-# A memory BIO never shrinks, so each is given one record's worth at a time.
+# An `ssl.MemoryBIO` never releases memory, so it is given at most one TLS record's worth at a time.
 _RECORD_SIZE = 16 * 1024
 
 
@@ -30,7 +30,7 @@ _BEFORE_OPEN = (_HANDSHAKING, _CLOSE_WAITING)
 
 
 class TlsHandler(ChannelHandler):
-    """The server's side. Later handlers hear `channel_active` once the handshake is done."""
+    """The server's side of TLS. Later handlers get `channel_active` once the handshake is done."""
 
     __slots__ = ("tls", "_state", "_incoming", "_outgoing", "_timeout", "_timer", "_early", "_input_ended")
 
@@ -39,7 +39,7 @@ class TlsHandler(ChannelHandler):
         self.tls = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
         self._state = _HANDSHAKING
         self._timeout = handshake_timeout
-        self._early = bytearray()  # written during the handshake
+        self._early = bytearray()  # plain text that was written before the handshake finished
         self._input_ended = False
 
     def handler_added(self, ctx: ChannelHandlerContext) -> None:
@@ -88,7 +88,8 @@ class TlsHandler(ChannelHandler):
         elif len(message) <= _RECORD_SIZE:
             ctx.write_on_loop(self._encrypt(message))
         else:
-            # One write for all the records: handlers that hear of a full queue may write or close at once.
+            # All the records go in one write. A write can make the channel unwritable, and a handler may
+            # react to that by writing or closing, which must not happen in the middle of this message.
             view, starts = memoryview(message), range(0, len(message), _RECORD_SIZE)
             ctx.write(b"".join([self._encrypt(view[start : start + _RECORD_SIZE]) for start in starts]))
 

@@ -1,11 +1,11 @@
-"""The `handler` stage of a WebSocket: pings, the closing handshake, and messages that await a reader.
+"""The `handler` stage of a WebSocket. It does pings and closing, and queues messages for the route handler.
 
-None of it depends on what the route handler is doing, except that reading pauses while its inbox is full.
+All of this works whatever the route handler is doing, except that reading pauses while the queue is full.
 
-    OPEN --silence: we ping--> PINGED --anything arrives--> OPEN
+    OPEN --the peer is silent, so we ping--> PINGED --anything arrives--> OPEN
     OPEN or PINGED --we send Close--> CLOSING --the peer's Close, or 5 s--> CLOSED
 
-The peer's Close, a broken rule, an unanswered ping and a lost connection lead from any state to CLOSED.
+The peer's Close, a protocol error, an unanswered ping and a lost connection lead from any state to CLOSED.
 """
 
 from __future__ import annotations
@@ -32,9 +32,9 @@ from framework.websocket.messages import (
     ProtocolError,
 )
 
-_INBOX_LIMIT = 64 * 1024
-_MESSAGE_OVERHEAD = 64  # so that empty messages fill the inbox too
-_CLOSE_TIMEOUT = 5.0  # for the peer to answer our Close
+_INBOX_LIMIT = 64 * 1024  # reading pauses above this many bytes of unread messages, and resumes at half
+_MESSAGE_OVERHEAD = 64  # added to each message's size, so that empty messages also fill the inbox
+_CLOSE_TIMEOUT = 5.0  # seconds that the peer has to answer our Close
 
 OnClose = Callable[["WebSocketConnection"], None]
 
@@ -47,43 +47,46 @@ class _State(Enum):
 
 
 class WebSocketConnection(ChannelHandler):
-    """`outcome` is set by the first Close in either direction, after which nothing more is sent.
+    """`inbox` holds the messages that the route handler has not read. `ended` is true once no more can come.
 
-    Messages that crossed our Close on the wire still reach the inbox. `ended` means that no more will.
+    `outcome` is the first Close frame sent in either direction. Once it is set nothing more is sent, but
+    messages that the peer sent before it saw our Close still reach the inbox.
     """
 
     __slots__ = (
         "ctx", "channel", "inbox", "outcome", "ended", "discarding", "on_close",
-        "_state", "_limits", "_backlog", "_waiters", "_timer", "_silent_since", "_unanswered_ping",
+        "_state", "_limits", "_inbox_size", "_waiters", "_timer", "_last_read_at_ping", "_unanswered_ping",
     )  # fmt: skip
 
     def __init__(self, limits: Limits) -> None:
-        self.inbox: list[str | bytes] = []  # short, and an empty deque would be a tenth of an idle socket
+        self.inbox: list[str | bytes] = []  # not a deque, which would add a tenth to an idle socket's memory
         self.outcome: Close | None = None
-        self.ended = self.discarding = False
+        self.ended = False
+        self.discarding = False  # while true, incoming messages are dropped
         self.on_close: list[OnClose] = []  # called when `outcome` is set
         self._state = _State.OPEN
         self._limits = limits
-        self._backlog = 0
+        self._inbox_size = 0
         self._waiters: tuple[asyncio.Future[None], ...] = ()
         self._timer: asyncio.TimerHandle | None = None  # the time limit of PINGED or CLOSING
-        self._silent_since = 0.0  # the channel's `last_read` when we sent our ping
+        self._last_read_at_ping = 0.0
         self._unanswered_ping: Ping | None = None
 
     # For the route handler
 
     def take(self) -> str | bytes:
+        """Remove and return the oldest message in the inbox."""
         message = self.inbox.pop(0)
-        backlog = self._backlog
-        self._backlog = left = backlog - len(message) - _MESSAGE_OVERHEAD
-        if left <= _INBOX_LIMIT // 2 < backlog:
+        size = self._inbox_size
+        self._inbox_size = left = size - len(message) - _MESSAGE_OVERHEAD
+        if left <= _INBOX_LIMIT // 2 < size:
             self.ctx.resume_reading()
         return message
 
     def changed(self) -> asyncio.Future[None]:
         """Completes when a message arrives or the input ends."""
         waiter: asyncio.Future[None] = asyncio.Future(loop=self.ctx.loop)
-        if self._waiters:  # those that are done were left by timeouts
+        if self._waiters:  # drop the futures of waits that were cancelled, as by a timeout
             self._waiters = tuple(each for each in self._waiters if not each.done())
         self._waiters += (waiter,)
         return waiter
@@ -98,7 +101,7 @@ class WebSocketConnection(ChannelHandler):
             return
         try:
             self.ctx.write(message)
-        except Exception as error:  # from a stage of the user's, which must not cost other sockets theirs
+        except Exception as error:  # a user's stage failed, which must not stop the rest of a broadcast
             self.channel.pipeline.head.fire_exception_caught(error)
 
     def forget_on_close(self, callback: OnClose) -> None:
@@ -109,10 +112,11 @@ class WebSocketConnection(ChannelHandler):
         """Start the closing handshake, unless it has started."""
         if not self.outcome:
             self.ctx.write(Close(code, reason))
-            self._conclude(_State.CLOSING, Close(code, reason))
+            self._enter_closing_state(_State.CLOSING, Close(code, reason))
             self._timer = self.ctx.loop.call_later(_CLOSE_TIMEOUT, self._hang_up)
 
     def end_input(self) -> None:
+        """Drop any further messages, and wake whoever is waiting for one."""
         self.ended = True
         self.ctx.resume_reading()
         self._wake()
@@ -125,7 +129,7 @@ class WebSocketConnection(ChannelHandler):
         self.channel.linger = True
 
     def handler_removed(self, ctx: ChannelHandlerContext) -> None:
-        self._conclude(_State.CLOSED, Close(DROPPED))
+        self._enter_closing_state(_State.CLOSED, Close(DROPPED))
         self.end_input()
 
     def channel_read(self, ctx: ChannelHandlerContext, message: Any) -> None:
@@ -141,11 +145,11 @@ class WebSocketConnection(ChannelHandler):
             pass
         elif self.ended or self.discarding:
             if len(message) > _INBOX_LIMIT:
-                self.channel.yield_turn()  # one read can inflate to dozens of these
+                self.channel.yield_turn()  # one read can inflate to many large messages; let others run
         else:
             self.inbox.append(message)
-            self._backlog += len(message) + _MESSAGE_OVERHEAD
-            if self._backlog > _INBOX_LIMIT:
+            self._inbox_size += len(message) + _MESSAGE_OVERHEAD
+            if self._inbox_size > _INBOX_LIMIT:
                 ctx.pause_reading()
             self._wake()
 
@@ -174,7 +178,7 @@ class WebSocketConnection(ChannelHandler):
     def _is_too_far_behind(self, size: int) -> bool:
         channel, room = self.channel, self._limits.ws_max_backlog - size
         if channel.pending_bytes > room:
-            channel.flush()  # a burst within one turn is no fault of the reader's
+            channel.flush()  # the bytes may be queued only because this turn of the loop has not ended yet
         return not channel.writable and channel.pending_bytes > room
 
     def _answer_ping(self) -> None:
@@ -185,24 +189,24 @@ class WebSocketConnection(ChannelHandler):
 
     def _ping(self) -> None:
         channel = self.channel
-        awaited = self._state is _State.PINGED and channel.last_read == self._silent_since
-        if self.outcome or not channel.writable or awaited:
+        awaiting_reply = self._state is _State.PINGED and channel.last_read == self._last_read_at_ping
+        if self.outcome or not channel.writable or awaiting_reply:
             return
         self.ctx.write(Ping())
         if self._timer:
             self._timer.cancel()
         if timeout := self._limits.ping_timeout:
-            self._state, self._silent_since = _State.PINGED, channel.last_read
-            self._timer = self.ctx.loop.call_later(timeout, self._check_life)
+            self._state, self._last_read_at_ping = _State.PINGED, channel.last_read
+            self._timer = self.ctx.loop.call_later(timeout, self._on_ping_timeout)
 
-    def _check_life(self) -> None:
+    def _on_ping_timeout(self) -> None:
         self._state, self._timer, channel = _State.OPEN, None, self.channel
         # Silence proves nothing while we are not reading, or while the ping may be stuck in our own queue.
-        if channel.last_read == self._silent_since and channel.reading and not channel.pending_bytes:
+        if channel.last_read == self._last_read_at_ping and channel.reading and not channel.pending_bytes:
             self.ctx.write(Close(INTERNAL_ERROR, "ping timeout"))
             self._hang_up("ping timeout")
 
-    def _conclude(self, state: _State, outcome: Close) -> None:
+    def _enter_closing_state(self, state: _State, outcome: Close) -> None:
         self._state = state
         if self._timer:
             self._timer.cancel()
@@ -213,7 +217,7 @@ class WebSocketConnection(ChannelHandler):
                 callback(self)
 
     def _hang_up(self, reason: str = "") -> None:
-        self._conclude(_State.CLOSED, Close(DROPPED, reason))
+        self._enter_closing_state(_State.CLOSED, Close(DROPPED, reason))
         self.end_input()
         self.ctx.close()
 

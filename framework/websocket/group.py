@@ -1,27 +1,30 @@
-"""A set of open WebSockets on one loop, and how one message reaches thousands of them."""
+"""Sending one message to thousands of WebSockets on one loop."""
 
 from framework import counters
-from framework.channel import Channel, ChannelGroup
-from framework.websocket.codecs.codec import compressed_frame, plain_frame, sole_codec
-from framework.websocket.codecs.deflate import MIN_SIZE, Deflate
+from framework.channel import Channel, StreamChannel
+from framework.channel.group import write_encoded
+from framework.websocket.codecs.codec import WebSocketCodec, compressed_frame, plain_frame, sole_codec
+from framework.websocket.codecs.deflate import MIN_SIZE
 from framework.websocket.connection import WebSocketConnection
 from framework.websocket.messages import Broadcast
 
 
 class SocketGroup:
-    """A message is framed once, and those bytes go straight to every socket whose only encoder is our codec.
+    """A set of open WebSockets. Each is removed when its closing handshake starts.
 
-    With TLS, a stage or a codec of the user's, or a backlog, a socket is sent it through its pipeline.
-    A socket leaves as its closing handshake starts.
+    A message is framed once, and those bytes go straight to every socket whose only encoder is our codec.
+    The message goes through the pipeline of any other socket: one with TLS or HTTP/2, one with a stage or
+    codec of the user's, and one that is behind with its reading.
     """
 
-    __slots__ = ("_connections", "_plain", "_compressing", "_deflates", "_piped")
+    __slots__ = ("_connections", "_plain", "_compressing", "_via_pipeline")
 
     def __init__(self) -> None:
         self._connections: dict[Channel, WebSocketConnection] = {}
-        self._plain, self._compressing = ChannelGroup(), ChannelGroup()
-        self._deflates: dict[Channel, Deflate] = {}  # of those that are compressing
-        self._piped: dict[Channel, None] = {}
+        # Each channel is also in exactly one of these three.
+        self._plain: dict[StreamChannel, WebSocketCodec] = {}
+        self._compressing: dict[StreamChannel, WebSocketCodec] = {}
+        self._via_pipeline: dict[Channel, None] = {}
 
     def __len__(self) -> int:
         return len(self._connections)
@@ -32,39 +35,39 @@ class SocketGroup:
             return
         self._connections[channel] = connection
         connection.on_close.append(self.discard)
-        if codec is None:
-            self._piped[channel] = None
-        elif codec.deflate and codec.shares_compression:
-            self._deflates[channel] = codec.deflate
-            self._compressing.add(channel)
+        if codec is None or not isinstance(channel, StreamChannel):
+            self._via_pipeline[channel] = None
         else:
-            self._plain.add(channel)
+            (self._compressing if codec.shares_compression else self._plain)[channel] = codec
 
     def discard(self, connection: WebSocketConnection) -> None:
         channel = connection.channel
         if self._connections.pop(channel, None):
             connection.forget_on_close(self.discard)
-            self._piped.pop(channel, None)
-            (self._compressing if self._deflates.pop(channel, None) else self._plain).discard(channel)
+            self._via_pipeline.pop(channel, None)
+            if isinstance(channel, StreamChannel):
+                self._plain.pop(channel, None)
+                self._compressing.pop(channel, None)
 
     def broadcast(self, message: Broadcast, exclude: WebSocketConnection | None = None) -> None:
-        """It waits for nobody: a socket that is too far behind is closed."""
+        """Send `message` to every socket. This never waits: a socket that is too far behind is closed."""
         if not (connections := self._connections):
             return
         now, excluded = next(iter(connections)).loop.now, exclude.channel if exclude else None
-        piped = [each for each in self._piped if each is not excluded] if self._piped else []
-        if len(connections) > len(self._piped) + len(self._deflates):
-            piped += self._plain.write_encoded(plain_frame(message), now, excluded)
-        if self._deflates:
+        rest = [each for each in self._via_pipeline if each is not excluded] if self._via_pipeline else []
+        if self._plain:
+            rest += write_encoded(self._plain, plain_frame(message), now, excluded)
+        if self._compressing:
             if len(message.data) < MIN_SIZE:
                 frame = plain_frame(message)
             else:
                 frame = compressed_frame(message)
-                for deflate in self._deflates.values():
-                    deflate.forget()
-            piped += self._compressing.write_encoded(frame, now, excluded)
+                for codec in self._compressing.values():
+                    if deflate := codec.deflate:
+                        deflate.reset_context()
+            rest += write_encoded(self._compressing, frame, now, excluded)
         if counters.wanted:  # the rest are counted on their way through the pipeline
-            counters.count("messages", "sent", by=len(connections) - len(piped) - (excluded in connections))
-        for channel in piped:
-            if connection := connections.get(channel):  # it may have just left
+            counters.count("messages", "sent", by=len(connections) - len(rest) - (excluded in connections))
+        for channel in rest:
+            if connection := connections.get(channel):  # an earlier push may have closed it
                 connection.push(message)

@@ -22,7 +22,11 @@ def check_handshake(request: Request) -> None:
 def acceptance(
     request: Request, subprotocol: str | None, opened: Callable[[WebSocketConnection], None]
 ) -> Response:
-    """The response that accepts. Once it has been written, `opened` is given the new `handler` stage."""
+    """Build the response that accepts a handshake.
+
+    Once it has been written, the pipeline's HTTP stages are replaced, and `opened` is called with the
+    new `handler` stage.
+    """
     service, headers = request.exchange.service, {}
     limits = service.limits
     if subprotocol is not None:
@@ -39,7 +43,8 @@ def acceptance(
             pipeline.remove("idle")
         if limits.ping_interval:
             pipeline.add_before("codec", "idle", IdleHandler(limits.ping_interval, count_writes=False))
-        # Last, since the old codec passes on the frames that came with the handshake as it leaves.
+        # This comes last. Replacing the HTTP codec passes on any frames that arrived behind the handshake,
+        # and the other stages must be ready for them.
         pipeline.replace("codec", frame_codec(service.codecs)(limits.ws_max_size, deflate))
 
     return request.exchange.acceptance(headers, switch)
@@ -49,9 +54,9 @@ def acceptance(
 def frame_codec(codecs: str) -> type[WebSocketCodec]:
     """The codec for a value of `--codecs`. Only that one is imported."""
     if codecs == "fast":
-        from framework.websocket.codecs.lean_codec import LeanCodec
+        from framework.websocket.codecs.fast_codec import FastCodec
 
-        return LeanCodec
+        return FastCodec
     from framework.websocket.codecs.wsproto_codec import WsprotoCodec
 
     return WsprotoCodec

@@ -42,7 +42,7 @@ class Close:
 
 
 class Broadcast:
-    """Outbound only: a message for many sockets, which the first codec to see it frames for the rest."""
+    """An outbound message for many sockets. Its frame is built once, and cached here for all of them."""
 
     __slots__ = ("data", "frame", "compressed_frame")
 
@@ -52,7 +52,7 @@ class Broadcast:
 
 
 class ProtocolError(Exception):
-    """The peer broke a rule, and the connection is to be failed with `code`."""
+    """The peer violated the protocol or a limit. The connection is closed with `code`."""
 
     def __init__(self, code: int, reason: str) -> None:
         super().__init__(reason)

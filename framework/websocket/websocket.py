@@ -1,11 +1,12 @@
-"""The WebSocket that a route handler receives, and the work that runs the handler.
+"""The WebSocket that a route handler receives, and `SocketWork`, which runs that handler.
 
     DECIDING --the handler accepts--> SWITCHING --the 101 is written--> SWITCHED
         |                                 |
         +---------------------------------+--another response, or none--> REFUSED
 
-The handler has a task of its own. The request's task waits for its decision, so that middleware sees a
-101 or a refusal like any other response. From SWITCHED on, the state is the `WebSocketConnection`'s.
+The handler runs in a task of its own. The handshake request's task waits until the handler accepts or
+refuses, so middleware sees the 101 or the refusal like any other response. After SWITCHED, the
+`WebSocketConnection` keeps the socket's state.
 """
 
 import asyncio
@@ -37,8 +38,9 @@ from framework.websocket.messages import (
 Value = TypeVar("Value")
 Handler = Callable[["WebSocket"], Awaitable[object]]
 
-# When a worker leaves, a handler that neither reads its socket nor sends will never learn that it closed.
-_UNAWARE_GRACE = 0.5
+# A handler that neither receives nor sends never learns that its socket has closed, and would hold up a
+# worker that is draining. It is cancelled this many seconds after the close.
+_CANCEL_DELAY = 0.5
 _BUFFERS = (bytearray, memoryview)
 
 
@@ -59,21 +61,24 @@ class WebSocketClosed(Exception):
 
 
 class InvalidMessage(ValueError):
-    """`receive_json` got something else. Unless it is caught, the socket closes with 1007 and the cause."""
+    """A message did not fit the type given to `receive_json`. If uncaught, it closes the socket with 1007."""
 
 
 class WebSocket:
-    """Every method accepts the handshake if that is still to do. Until then, `HTTPException` refuses it."""
+    """A route handler's socket.
+
+    The first call of any method accepts the handshake. To refuse it, raise `HTTPException` before that.
+    """
 
     def __init__(self, request: Request) -> None:
         self.request = request
         self._state = _State.DECIDING
         self._connection: WebSocketConnection | None = None  # once SWITCHED
         self._work: SocketWork | None = None  # while the handler runs
-        self._aware = False  # whether the handler will learn, or has learnt, of a close
+        self._sees_close = False  # whether the handler reads the socket, or already knows of the close
 
     def __repr__(self) -> str:
-        return f"<WebSocket {self.request.path} from {self.request.client.host or 'a local peer'}>"
+        return f"<WebSocket {self.request.head.summary} from {self.request.client.host or 'a local peer'}>"
 
     @property
     def subprotocols(self) -> list[str]:
@@ -108,7 +113,7 @@ class WebSocket:
 
     async def __anext__(self) -> str | bytes:
         connection = self._connection or await self._open()
-        self._aware = True
+        self._sees_close = True
         while not connection.inbox:
             if connection.ended:
                 raise StopAsyncIteration
@@ -130,7 +135,10 @@ class WebSocket:
     @overload
     async def receive_json(self, type: Any = Any) -> Any: ...
     async def receive_json(self, type: Any = Any) -> Any:
-        """The next message as a `type`: anything that a JSON body can be. Else raises `InvalidMessage`."""
+        """Parse the next message as JSON of `type`, which can be any type that a request body can have.
+
+        Raises `InvalidMessage` if the message does not fit.
+        """
         message = await self.receive()
         try:
             return decode_json(message, type)
@@ -145,13 +153,13 @@ class WebSocket:
         if not may_be_sent(code):
             raise ValueError(f"{code} is not a close code. Use 1000-1003, 1007-1014 or 3000-4999.")
         connection = self._connection or await self._open()
-        self._aware = True
+        self._sees_close = True
         connection.channel.call(self._finish, code, reason)
 
     async def wait_closed(self) -> None:
         """Wait for the close, discarding what arrives meanwhile. For handlers that only send."""
         connection = self._connection or await self._open()
-        self._aware = connection.discarding = True
+        self._sees_close = connection.discarding = True
         try:
             while connection.inbox:
                 connection.take()
@@ -164,11 +172,11 @@ class WebSocket:
     def _outcome(self) -> Close | None:
         if not (connection := self._connection):
             return None
-        # The connection hears of a lost channel one turn later than a `send` does.
+        # When the channel is lost, `connection.outcome` is not set until the loop's next turn.
         return connection.outcome or (Close(DROPPED) if connection.channel.closing else None)
 
     def _closed(self) -> WebSocketClosed:
-        self._aware = True
+        self._sees_close = True
         return WebSocketClosed(self.close_code or DROPPED, self.close_reason or "")
 
     async def _open(self, subprotocol: str | None = None) -> WebSocketConnection:
@@ -204,25 +212,27 @@ class WebSocket:
 
     def _on_close(self, _: WebSocketConnection) -> None:
         if self._work and (runner := self._work.runner).draining:
-            runner.loop.call_later(_UNAWARE_GRACE, self._cancel_if_unaware)
+            runner.loop.call_later(_CANCEL_DELAY, self._cancel_if_not_listening)
 
-    def _cancel_if_unaware(self) -> None:
-        unaware = not self._aware and not (self._connection and self._connection.inbox)
-        if unaware and self._work and self._work.task:
+    def _cancel_if_not_listening(self) -> None:
+        oblivious = not self._sees_close and not (self._connection and self._connection.inbox)
+        if oblivious and self._work and self._work.task:
             self._work.task.cancel()
 
 
 async def open_connection(ws: WebSocket) -> WebSocketConnection:
-    """Accept `ws` if that is still to do, and return what a `SocketGroup` takes."""
+    """Accept the handshake if it is still pending, and return the socket's `handler` stage."""
     return ws._connection or await ws._open()
 
 
 def serve_websocket(request: Request, handler: Handler) -> Awaitable[Response]:
-    """Start `handler` on a checked handshake, and give its answer: the 101, or a raised refusal."""
+    """Start `handler` for a request that has passed `check_handshake`. Gives the 101, or raises a refusal."""
     return SocketWork(request, handler).start()
 
 
 class SocketWork(Delegate):
+    """One run of a WebSocket route's handler. The way that it ends decides the socket's close code."""
+
     __slots__ = ("_ws", "_handler")
 
     kind = "websocket"
@@ -236,28 +246,28 @@ class SocketWork(Delegate):
 
     def perform(self) -> Awaitable[object]:
         handler = self._handler
-        del self._handler  # and with it its arguments, for as long as the socket lives
+        del self._handler  # or its arguments would stay in memory for as long as the socket is open
         return handler(self._ws)
 
     def fail(self, error: BaseException) -> None:
         if not self.decline(error):
-            code, reason = self._explain(error)
+            code, reason = self._close_code_for(error)
             if code == NORMAL:
                 self.error = None
             self._ws._finish(code, reason)
 
     def finish(self) -> None:
-        if self.error:  # which, unless `fail` has dealt with it, is a cancellation
+        if self.error:  # it was cancelled, or `fail` has already dealt with the error
             self.decline(HTTPException(503))
         elif self.undecided:
             self.decline(HTTPException(403, "The handler returned without accepting the WebSocket."))
         self._ws._work = None
         self._ws._finish(GOING_AWAY if self.error else NORMAL, "")
 
-    def _explain(self, error: BaseException) -> tuple[int, str]:
+    def _close_code_for(self, error: BaseException) -> tuple[int, str]:
         """The close code and reason for a handler that ended with `error`."""
         if isinstance(error, BaseExceptionGroup):  # from a TaskGroup
-            return max(self._explain(each) for each in error.exceptions)
+            return max(self._close_code_for(each) for each in error.exceptions)
         if isinstance(error, WebSocketClosed) and self._ws._is_closed():
             return NORMAL, ""
         if isinstance(error, InvalidMessage):

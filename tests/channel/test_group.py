@@ -2,6 +2,7 @@ import pytest
 
 from framework.channel import Channel, ChannelGroup, ChannelHandler, EmbeddedChannel, IdleHandler
 from framework.channel.channel import ChannelEvent, ChannelState
+from framework.channel.group import write_encoded
 
 
 class Upper(ChannelHandler):
@@ -46,7 +47,7 @@ def test_a_channel_leaves_its_groups_as_it_closes_and_cannot_come_back():
         groups = [group_of(channel), group_of(channel)]
         channel.reset()
         groups[0].add(channel)
-        assert ([list(group) for group in groups], channel.leave_groups) == ([[], []], [])
+        assert ([list(group) for group in groups], channel.leave_groups) == ([[], []], ())
 
 
 def test_closing_a_group_closes_its_members():
@@ -59,9 +60,9 @@ def test_closing_a_group_closes_its_members():
 
 def test_encoded_bytes_skip_only_the_encoder_that_the_channel_joined_with():
     with EmbeddedChannel(Upper()) as same, EmbeddedChannel(Upper()) as changed:
-        group = group_of(same, changed)
+        encoders = {channel: channel.sole_encoder for channel in (same, changed)}
         changed.pipeline.replace("0", Upper())
-        assert group.write_encoded(b"as is", same.loop.now) == [changed]
+        assert write_encoded(encoders, b"as is", same.loop.now) == [changed]
         assert sent(same, changed) == [b"as is", b""]
 
 

@@ -1,7 +1,7 @@
-"""The `codec` stage of a WebSocket, but for the frame parser, which a subclass supplies in `decode`.
+"""The `codec` stage of a WebSocket. A subclass adds the frame parser, as its `decode` method.
 
-A subclass tells `check_frame` about each data frame's header and puts its payload through `expand`,
-so the size limit and inflation are the same whatever the parser. A broken rule is a `ProtocolError`.
+A parser calls `check_frame` with each data frame's header, and passes the payload through `expand`. So the
+size limit and decompression are the same for every parser. Invalid input raises `ProtocolError`.
 """
 
 import logging
@@ -28,7 +28,7 @@ from framework.websocket.messages import (
 )
 
 FIN, COMPRESSED = 0x80, 0x40
-MAX_EMPTY_FRAGMENTS = 1024  # in one message; they never add up to the size limit
+MAX_EMPTY_FRAGMENTS = 1024  # in one message, which the size limit alone would let go on for ever
 
 _warn_too_big = ThrottledWarning(
     logging.getLogger("framework.websocket"),
@@ -58,12 +58,12 @@ class WebSocketCodec(Decoder):
         self.max_size = max_size
         self.deflate = deflate
         self._compressed = False
-        self._size = 0  # of the message so far, inflated
-        self._received = 0  # the same, as it was sent
-        self._empty = 0
+        self._size = 0  # bytes of the current message so far, after decompression
+        self._received = 0  # the same, before decompression
+        self._empty = 0  # empty fragments in the current message
 
     def handler_removed(self, ctx: ChannelHandlerContext) -> None:
-        self.deflate = None  # a parser may hold this codec in a cycle, and zlib's state is large
+        self.deflate = None  # free zlib's large state now, as this codec may be in a reference cycle
         super().handler_removed(ctx)
 
     # Inbound
@@ -77,7 +77,7 @@ class WebSocketCodec(Decoder):
             raise self._too_big()
 
     def expand(self, data: bytes, last: bool) -> bytes:
-        """The next piece of a message's payload, inflated if need be."""
+        """Return the next piece of a message's payload, decompressed if need be. Enforces the size limit."""
         if last:
             self._received = self._empty = 0
         elif data:
@@ -117,17 +117,18 @@ class WebSocketCodec(Decoder):
 
     @property
     def shares_compression(self) -> bool:
+        """Whether the peer can read `compressed_frame`s. It cannot if it asked for a smaller window."""
         return self.deflate is not None and self.deflate.send_bits == WINDOW_BITS
 
     def shared_frame(self, message: Broadcast) -> bytes:
         if self.deflate and len(message.data) >= MIN_SIZE and self.shares_compression:
-            self.deflate.forget()
+            self.deflate.reset_context()
             return compressed_frame(message)
         return plain_frame(message)
 
 
 def sole_codec(channel: Channel) -> WebSocketCodec | None:
-    """Our codec, if it alone encodes what the channel sends, so that a shared frame needs no more work."""
+    """The channel's codec, if it is ours and is the only encoder. A ready-made frame can then bypass it."""
     codec = channel.sole_encoder
     return codec if isinstance(codec, WebSocketCodec) and type(codec).write is WebSocketCodec.write else None
 
@@ -139,7 +140,7 @@ def plain_frame(message: Broadcast) -> bytes:
 
 
 def compressed_frame(message: Broadcast) -> bytes:
-    """Each socket that is sent this must also have its own compressor `forget`."""
+    """Compress a message once for many sockets. Call `Deflate.reset_context` for each that is sent it."""
     if not message.compressed_frame:
         opcode, payload = _payload(message.data)
         message.compressed_frame = encode_frame(opcode | COMPRESSED, compress_alone(payload))

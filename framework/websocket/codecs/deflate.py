@@ -14,8 +14,9 @@ WINDOW_BITS = 11
 MEMORY_LEVEL = 4
 LEVEL = 3
 MIN_SIZE = 128
-MAX_COMPRESSORS = 512  # on one loop
+MAX_COMPRESSORS = 512  # kept on one loop
 
+# Every flushed block ends with these bytes, which are left off on the wire (RFC 7692 section 7.2.1).
 _TAIL = b"\x00\x00\xff\xff"
 _PARAMETER = re.compile(
     r"(?P<flag>(?:server|client)_no_context_takeover|client_max_window_bits)"
@@ -23,14 +24,14 @@ _PARAMETER = re.compile(
 )
 
 
-class _Holders(threading.local):
+class _CompressorOwners(threading.local):
     """The sockets of this loop that have a compressor, oldest first."""
 
     def __init__(self) -> None:
         self.queue: deque[weakref.ref[Deflate]] = deque()
 
 
-_holders = _Holders()
+_owners = _CompressorOwners()
 
 
 def _new_compressor(bits: int, window: bytes = b"") -> "zlib._Compress":
@@ -47,29 +48,23 @@ def _slide(window: bytes, data: bytes, bits: int) -> bytes:
 
 
 def compress_alone(data: bytes) -> bytes:
-    """A message that refers to no earlier one, so any peer with our usual window can read it."""
+    """Compress with no reference to earlier messages, so that any peer with our usual window can read it."""
     return _compress(_new_compressor(WINDOW_BITS), data)
 
 
 class Deflate:
-    """The terms agreed with one peer, and the zlib state, which exists only once it has been used."""
+    """The compression parameters agreed with one peer. zlib's state is created on first use."""
 
     __slots__ = (
-        "send_bits",
-        "_send_context",
-        "_receive_bits",
-        "_receive_context",
-        "_compressor",
-        "_sent",
-        "_inflater",
-        "_received",
-        "__weakref__",
-    )
+        "send_bits", "_send_context", "_compressor", "_sent",
+        "_receive_bits", "_receive_context", "_inflater", "_received", "__weakref__",
+    )  # fmt: skip
 
     def __init__(self, offer: dict[str, int]) -> None:
         self.send_bits = min(offer.get("server_max_window_bits", 15), WINDOW_BITS)
         self._send_context = "server_no_context_takeover" not in offer
-        # A client that cannot shrink its window (Firefox) would make us keep 32 KiB between its messages.
+        # A client that cannot shrink its window (Firefox) would make us keep 32 KiB between its messages,
+        # so it is told to compress each message on its own.
         bits = offer.get("client_max_window_bits")
         self._receive_bits = min(bits, WINDOW_BITS) if bits else None
         self._receive_context = bits is not None and "client_no_context_takeover" not in offer
@@ -98,26 +93,30 @@ class Deflate:
         return _compress(compressor, data)
 
     def _take_compressor(self) -> "zlib._Compress":
-        """A compressor is over ten times the size of its window, so only the latest few are kept."""
-        queue = _holders.queue
+        """A compressor is over ten times the size of its window, so only the newest are kept."""
+        queue = _owners.queue
         if len(queue) >= MAX_COMPRESSORS and (oldest := queue.popleft()()):
-            oldest.rest()
+            oldest.free_compressor()
         queue.append(weakref.ref(self))
         self._compressor = _new_compressor(self.send_bits, self._sent)
         return self._compressor
 
-    def rest(self) -> None:
-        """Free the compressor. The next message can still refer to earlier ones."""
+    def free_compressor(self) -> None:
+        """Free the compressor but keep its window, so that the next message compresses just as well."""
         self._compressor = None
 
-    def forget(self) -> None:
-        """Call this when the peer gets a message from another compressor, which shifts its window."""
+    def reset_context(self) -> None:
+        """Stop referring to earlier messages.
+
+        Call this when the peer is sent a message from another compressor. That message moves the peer's
+        window, so references from this compressor would point at the wrong bytes.
+        """
         self._compressor, self._sent = None, b""
 
     def inflate(self, data: bytes, last: bool, limit: int) -> bytes:
         """Inflate the next piece of a message, stopping one byte past `limit`."""
         bits = max(self._receive_bits or 15, 9)  # zlib, asked to compress with 8 bits, uses 9
-        # An inflater is five times the size of its window, and making one costs about a microsecond.
+        # Only the window is kept between messages. An inflater is five times as large, and cheap to create.
         inflater = self._inflater or zlib.decompressobj(-bits, self._received)
         try:
             inflated = inflater.decompress(data + _TAIL if last else data, limit + 1)

@@ -16,7 +16,7 @@ _COMPRESSION_BIT = RsvBits(True, False, False)
 
 
 class _BoundedDeflate(Extension):
-    """Our permessage-deflate, and our size limit, which needs the same view of each frame.
+    """A wsproto extension that applies our size limit and our permessage-deflate to each frame.
 
     wsproto's own extension inflates without bound, and corrupts a message that a ping interrupts.
     """
@@ -55,7 +55,7 @@ class _BoundedDeflate(Extension):
 class WsprotoCodec(WebSocketCodec):
     """The parser is given one frame at a time, whose bytes stay in `buffer` until it is whole.
 
-    So a successor gets every byte that has not become a message, starting at a frame's header.
+    So if this codec is replaced, the new one is handed the unparsed bytes from the start of a frame.
     """
 
     __slots__ = ("_parser", "_partial", "_fed")
@@ -100,7 +100,7 @@ class WsprotoCodec(WebSocketCodec):
 
 
 def _frame_size(buffer: bytearray) -> int:
-    """That of the first frame, header and mask included. It is past the buffer's end if the header is too."""
+    """The first frame's size, with header and mask. If the header is incomplete, it exceeds `len(buffer)`."""
     length = buffer[1] & 0x7F
     if length < 126:
         return 6 + length

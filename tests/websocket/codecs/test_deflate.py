@@ -181,7 +181,7 @@ def test_any_mix_of_messages_and_broadcasts_reads_back_exactly(connect, offer, b
 
 def test_a_socket_that_lost_its_compressor_still_refers_to_earlier_messages(monkeypatch):
     monkeypatch.setattr("framework.websocket.codecs.deflate.MAX_COMPRESSORS", 0)
-    monkeypatch.setattr("framework.websocket.codecs.deflate._holders.queue", deque([lambda: None]))
+    monkeypatch.setattr("framework.websocket.codecs.deflate._owners.queue", deque([lambda: None]))
     chance = random.Random(1)
     sockets = [(Deflate({}), zlib.decompressobj(-11), chance.randbytes(300)) for _ in range(3)]
     for turn in range(30):

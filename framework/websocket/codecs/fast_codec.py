@@ -30,7 +30,7 @@ _WHOLE_TEXT = FIN | TEXT
 _WHOLE = (_WHOLE_TEXT, FIN | BINARY)  # the first byte of a message that is one plain frame
 
 
-class LeanCodec(WebSocketCodec):
+class FastCodec(WebSocketCodec):
     __slots__ = ("_opcode", "_partial")
 
     def __init__(self, max_size: int, deflate: Deflate | None) -> None:

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from framework.channel import ChannelGroup, ChannelHandler, EmbeddedChannel
+from framework.channel import ChannelHandler, EmbeddedChannel, group
 from framework.channel.outbox import FileRegion
 from tests.support.handlers import Recorder
 from tests.support.loops import spy, turn
@@ -67,9 +67,7 @@ def test_the_writes_of_one_turn_leave_in_one_system_call(channel, monkeypatch):
 
 
 def write_encoded(channel, data):
-    group = ChannelGroup()
-    group.add(channel)
-    return group.write_encoded(data, channel.loop.now)
+    return group.write_encoded({channel: channel.sole_encoder}, data, channel.loop.now)
 
 
 class Encoder(ChannelHandler):
@@ -98,7 +96,7 @@ def test_writing_past_the_pipeline_keeps_the_order_however_little_the_socket_tak
 
 @pytest.mark.parametrize(("few", "expected"), [(0, [b"a", b"bc"]), (1, [b"abc"])], ids=["large", "small"])
 def test_in_a_large_group_a_turns_first_write_is_sent_at_once(stack, monkeypatch, few, expected):
-    monkeypatch.setattr("framework.channel.group._FEW", few)
+    monkeypatch.setattr("framework.channel.group._SMALL_BROADCAST", few)
     channel = stack.enter_context(EmbeddedChannel(Encoder()))
     channel.advance(1)
     sends = spy(monkeypatch, channel.socket, "send")
