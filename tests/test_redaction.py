@@ -4,7 +4,10 @@ import random
 
 import pytest
 
+from framework import App, Request
 from framework.redaction import redact_target, redact_url
+from framework.server.settings import Settings
+from framework.testing import TestClient
 
 
 @pytest.mark.parametrize(
@@ -48,3 +51,21 @@ def test_no_part_of_an_unescaped_password_is_kept(form):
     for _ in range(2000):
         password = "".join(rng.choices([*"QQQ77#/?@:&=%[], \n", "://"], k=rng.randint(1, 8)))
         assert not {"Q", "7"} & set(redact_url(form.format(password))), password
+
+
+def test_a_request_and_its_parts_show_no_secret():
+    app = App()
+
+    @app.post("/")
+    async def show(request: Request):
+        parts = [request, request.head, request.url, request.headers, request.query_params]
+        return f"{[*parts, await request.form()]} {request.headers} {request}"
+
+    with TestClient(app) as client:
+        shown = client.post("/?q=hunter2", data={"f": "hunter2"}, headers={"x-h": "hunter2"}).text
+    assert "hunter2" not in shown
+    assert all(name in shown for name in ("POST /?q=REDACTED", "'f'", "'x-h'", "testserver"))
+
+
+def test_the_settings_show_no_password():
+    assert "hunter2" not in repr(Settings(backplane="redis://:hunter2@host"))

@@ -11,6 +11,8 @@ import stat
 from collections.abc import AsyncGenerator, Mapping
 from email.utils import formatdate
 from io import FileIO
+from itertools import dropwhile
+from pathlib import PurePath
 from urllib.parse import quote
 
 from framework.channel.outbox import FileRegion
@@ -32,7 +34,11 @@ _WEB_TYPES = {
 
 
 class FileResponse(StreamingResponse):
-    """Honours conditions and ranges. With `filename`, browsers save it. A missing file is a 404."""
+    """A file, with conditional requests and ranges. With `filename`, browsers save it under that name.
+
+    With `directory`, `path` is relative to it and may come from a client: nothing outside is ever sent.
+    A missing file is a 404.
+    """
 
     _file: FileIO | None = None
     _part = range(0)
@@ -45,8 +51,9 @@ class FileResponse(StreamingResponse):
         media_type: str | None = None,
         *,
         filename: str | None = None,
+        directory: str | os.PathLike[str] | None = None,
     ) -> None:
-        self.path = os.fspath(path)
+        self.path, self._directory = os.fspath(path), directory
         guess = media_type or guess_type(filename or "") or guess_type(self.path)
         super().__init__((), status_code, headers, guess or "application/octet-stream")
         if filename is not None:
@@ -55,7 +62,7 @@ class FileResponse(StreamingResponse):
     async def prepare(self, request: RequestLike) -> Response:
         if self._file:
             return self
-        file, info, content = await asyncio.to_thread(_open, self.path)
+        file, info, content = await asyncio.to_thread(_open, self.path, self._directory)
         request.work.exits.callback(file.close)
         response, size = self.copy(), info.st_size if content is None else len(content)
         response._file, response._part = file, range(size)
@@ -95,8 +102,25 @@ class FileResponse(StreamingResponse):
             yield data
 
 
-def _open(path: str) -> tuple[FileIO, os.stat_result, bytes | None]:
-    """The file, its status, and its content if it is small."""
+def resolve_inside(directory: str | os.PathLike[str], relative: str) -> str:
+    """Where `relative` leads, through any symbolic links. Raises a 404 unless that is inside `directory`."""
+    try:
+        root = os.path.realpath(directory)  # resolved each time, as a deploy may point a link elsewhere
+        path = os.path.realpath(os.path.join(root, relative), strict=True)
+    except (OSError, ValueError):
+        raise HTTPException(404) from None
+    if os.path.commonpath((root, path)) != root:
+        raise HTTPException(404)
+    return path
+
+
+def _open(path: str, directory: str | os.PathLike[str] | None) -> tuple[FileIO, os.stat_result, bytes | None]:
+    """The open file, its status, and its content if it is small."""
+    # A program may well start a path with `../`. Further on, `..` is how a client's text leaves a folder.
+    if ".." in dropwhile("..".__eq__, PurePath(path).parts):
+        raise HTTPException(404, "The path of a file may have '..' only at its start.")
+    if directory is not None:
+        path = resolve_inside(directory, path)
     try:
         # Without O_NONBLOCK, opening a named pipe would wait for a writer.
         file = FileIO(path, opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK))

@@ -11,71 +11,109 @@ from framework.http.head import check_host
 from framework.http.mappings import Headers
 from framework.http.url import Address
 
-_WITH_PORT = re.compile(r"\[(.+)\](?::\d+)?|([^:]+):\d+")
-_FORWARDED = frozenset({b"x-forwarded-for", b"x-forwarded-proto", b"x-forwarded-host", b"x-forwarded-prefix"})
+_FOR, _PROTO = "x-forwarded-for", "x-forwarded-proto"
+_HOST, _PREFIX = "x-forwarded-host", "x-forwarded-prefix"
+
+_WITH_PORT = re.compile(r"(?:\[(.+)\]|([^:]+))(?::([0-9]{1,5}))?")
 _ROOT_PATH = re.compile(r"(?:/[-\w.~%!$&*+=:@]+)*", re.ASCII)
 _SECURE = {"http": False, "ws": False, "https": True, "wss": True}
 
+_IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
+
 
 class Source(NamedTuple):
+    """Who sent a request, and the scheme, host and prefix at which they addressed the server."""
+
     client: Address
     secure: bool
     host: str
     root_path: str = ""  # the prefix that a proxy has stripped from the path
 
 
-configured_root_path = ContextVar("configured_root_path", default="")  # for code that has no request
+# The `--root-path` setting, for code that has no request to ask, such as `app.url_for`.
+configured_root_path = ContextVar("configured_root_path", default="")
 
 
 def as_root_path(text: str) -> str | None:
-    """Without its last slash. It goes into redirects, so nothing that could name another host is taken."""
+    """`text` without a trailing slash, or `None` if it is not a plain path.
+
+    A root path goes into redirects, so text such as `//other.example`, which names another host, is refused.
+    """
     path = text.removesuffix("/")
     return path if _ROOT_PATH.fullmatch(path) else None
 
 
-def _parse_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    if match := _WITH_PORT.fullmatch(text):
-        text = match[1] or match[2]
-    try:
-        address = ipaddress.ip_address(text.partition("%")[0])
-    except ValueError:
-        return None
-    return getattr(address, "ipv4_mapped", None) or address
-
-
 class TrustedProxies:
-    """Comma-separated addresses or networks. The word `unix` stands for peers on a Unix socket."""
+    """The peers whose `X-Forwarded-For` and `X-Forwarded-Proto` headers are believed.
 
-    def __init__(self, text: str) -> None:
-        entries = {entry.strip().lower() for entry in text.split(",")} - {""}
-        self._unix = "unix" in entries
-        self._networks = [ipaddress.ip_network(entry, strict=False) for entry in entries - {"unix"}]
+    Most proxies pass on whatever `X-Forwarded-Host` and `X-Forwarded-Prefix` a client sends, so those two
+    count only if `headers` names them. Both arguments are comma-separated. `peers` holds addresses and
+    networks, and the word `unix` for peers on a Unix socket. Raises `ValueError` for a mistake in either.
+    """
+
+    def __init__(self, peers: str, headers: str = "") -> None:
+        entries = _entries(peers)
+        self._trusts_unix = "unix" in entries
+        try:
+            self._networks = [ipaddress.ip_network(entry, strict=False) for entry in entries - {"unix"}]
+        except ValueError as error:
+            raise ValueError(f"--trusted-proxy: {error}. Write it like 127.0.0.1,10.0.0.0/8.") from None
+        if unknown := _entries(headers) - {_FOR, _PROTO, _HOST, _PREFIX}:
+            raise ValueError(
+                f"--trusted-header takes X-Forwarded-Host and X-Forwarded-Prefix, not {min(unknown)!r}."
+            )
+        self._header_names = {name.encode() for name in (_FOR, _PROTO, *_entries(headers))}
 
     def resolve(self, direct: Source, headers: Headers) -> Source:
-        for name, _ in headers.raw:
-            if name in _FORWARDED:
-                return self._follow(direct, headers)
-        return direct
-
-    def _follow(self, direct: Source, headers: Headers) -> Source:
-        client, secure, host, root_path = direct
-        if not (self._trusts(_parse_address(client.host)) if client.host else self._unix):
+        """`direct` describes the connection itself, and is returned unless a trusted proxy corrects it."""
+        trusted = [field for field in headers.raw if field[0] in self._header_names]
+        if not trusted:
             return direct
-        # Each proxy appends its peer, so only the right end can be believed: up to the first stranger.
-        for hop in reversed(headers.split("x-forwarded-for")):
-            if (address := _parse_address(hop)) is None:
-                break
-            client = Address(str(address), 0)
+        peer = direct.client.host
+        if not (self._trusts(_parse_address(peer)[0]) if peer else self._trusts_unix):
+            return direct
+        return self._apply(Headers(trusted), direct)
+
+    def _apply(self, headers: Headers, direct: Source) -> Source:
+        """Each proxy appends to a header, after whatever the client wrote. So lists are read from the right.
+
+        The client is the first address that is not itself a trusted proxy. In the other headers, no more
+        entries are believed than there were trusted proxies.
+        """
+        client, secure, host, root_path = direct
+        proxies = 0
+        for entry in reversed(headers.split(_FOR)):
+            proxies += 1
+            address, port = _parse_address(entry)
+            # A client that has no address must not be taken for the proxy, which a guard may let in.
+            client = Address(str(address or "unknown"), port)
             if not self._trusts(address):
                 break
-        if schemes := headers.split("x-forwarded-proto"):
+        believed = slice(-max(proxies, 1), None)
+        if schemes := headers.split(_PROTO)[believed]:
             secure = _SECURE.get(schemes[0].lower(), secure)
-        if hosts := headers.split("x-forwarded-host"):
+        if hosts := headers.split(_HOST)[believed]:
             with suppress(HTTPException):
                 host = check_host(hosts[0].encode())
-        if not root_path and (prefixes := headers.split("x-forwarded-prefix")):
+        if not root_path and (prefixes := headers.split(_PREFIX)[believed]):
             root_path = as_root_path(prefixes[0]) or ""
         return Source(client, secure, host, root_path)
 
-    def _trusts(self, address: ipaddress.IPv4Address | ipaddress.IPv6Address | None) -> bool:
+    def _trusts(self, address: _IpAddress | None) -> bool:
         return address is not None and any(address in network for network in self._networks)
+
+
+def _entries(text: str) -> set[str]:
+    return {entry.strip().lower() for entry in text.split(",")} - {""}
+
+
+def _parse_address(text: str) -> tuple[_IpAddress | None, int]:
+    """The address and port in text such as `192.0.2.1`, `2001:db8::1` or `[2001:db8::1]:4711`."""
+    port = 0
+    if match := _WITH_PORT.fullmatch(text):
+        text, port = match[1] or match[2], int(match[3] or 0)
+    try:
+        address = ipaddress.ip_address(text.partition("%")[0])
+    except ValueError:
+        return None, 0
+    return getattr(address, "ipv4_mapped", None) or address, port

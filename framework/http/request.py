@@ -10,14 +10,13 @@ from types import SimpleNamespace
 from typing import Any
 
 from framework.channel import Channel
-from framework.http.bodies import decode_body
+from framework.http.bodies import read_json_body
 from framework.http.cookies import parse_cookies
 from framework.http.exchange import Body, Exchange
 from framework.http.forwarded import configured_root_path
 from framework.http.mappings import Headers, MultiDict
-from framework.http.media import parse_options
 from framework.http.uploads import UploadFile
-from framework.http.url import URL, Address, parse_query
+from framework.http.url import URL, Address, decode_path, parse_query
 from framework.runner import Work
 from framework.typed import decode_json
 
@@ -88,22 +87,27 @@ class Request:
             return f"{own.removesuffix('/{path:path}')}{inner}"
         return own
 
-    @property
+    @cached_property
     def path(self) -> str:
-        """As it was sent, with its percent escapes."""
-        return self.head.target.partition("?")[0]
+        """The decoded path that routing matched, which is what a guard should read. See `decode_path`."""
+        return decode_path(self.head.target.partition("?")[0])
+
+    @property
+    def raw_path(self) -> bytes:
+        """The path as it was sent, with its percent escapes."""
+        return self.head.target.partition("?")[0].encode()
 
     @property
     def root_path(self) -> str:
-        """The prefix that a proxy has stripped from `path`. `url` and `url_for` put it back."""
+        """The prefix that a proxy has stripped from `path`. `str(url)` and `url_for` put it back."""
         return self.exchange.source.root_path
 
     @property
     def url(self) -> URL:
         _, secure, host, root_path = self.exchange.source
-        path, _, query = self.head.target.partition("?")
+        raw_path, _, query = self.head.target.partition("?")
         scheme = ("ws" if self.head.offers_websocket else "http") + ("s" if secure else "")
-        return URL(scheme, host or "localhost", root_path + path, query)
+        return URL(scheme, host or "localhost", self.path, query, root_path + raw_path)
 
     @property
     def client(self) -> Address:
@@ -165,9 +169,8 @@ class Request:
         return self._content
 
     async def json(self, kind: Any = Any) -> Any:
-        """The body as a `kind`. Answers 400 if it is not JSON, and 422 if it does not fit."""
-        charset = parse_options(self.headers.get("content-type", ""))[1].get("charset")
-        return decode_body(await self.body(), charset, partial(decode_json, kind=kind))
+        """The body as a `kind`. Answers 415 for a wrong type, 400 for bad JSON, 422 if it does not fit."""
+        return read_json_body(self.head, await self.body(), partial(decode_json, kind=kind))
 
     async def form(
         self, *, max_fields: int = 1000, max_files: int = 100, max_text_size: int = 1024**2

@@ -1,11 +1,15 @@
-"""A request's URL, and the text formats inside it."""
+"""A request's URL, and the decoding of its path and query."""
 
 import re
+from dataclasses import dataclass
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
+
+from framework.redaction import redact_target
 
 _ESCAPE = re.compile(rb"%(?=[0-9A-Fa-f]{2})")
-_STRETCH = re.compile(rb".{1,4096}[^%]{0,2}", re.DOTALL)  # it never ends inside an escape
+_BLOCK = re.compile(rb".{1,4096}[^%]{0,2}", re.DOTALL)  # the last part keeps an escape from being split
+_AMBIGUOUS_PERCENT = re.compile("%(?=2F|25)")
 
 
 class Address(NamedTuple):
@@ -13,16 +17,21 @@ class Address(NamedTuple):
     port: int
 
 
-class URL(NamedTuple):
-    """`path` and `query` are as they were sent, with their percent escapes."""
+@dataclass(frozen=True, slots=True)
+class URL:
+    """`path` is the request's `path`, so a guard may read either. `str(url)` is what the client asked for."""
 
     scheme: str
     netloc: str
     path: str
     query: str
+    public_path: str  # as the client wrote it: with its percent escapes, and with the root path before it
 
     def __str__(self) -> str:
-        return f"{self.scheme}://{self.netloc}{self.path}{'?' if self.query else ''}{self.query}"
+        return f"{self.scheme}://{self.netloc}{self.public_path}{'?' if self.query else ''}{self.query}"
+
+    def __repr__(self) -> str:
+        return f"URL({redact_target(str(self))!r})"
 
     @property
     def hostname(self) -> str | None:
@@ -31,6 +40,24 @@ class URL(NamedTuple):
     @property
     def port(self) -> int | None:
         return urlsplit(f"//{self.netloc}").port
+
+
+def decode_path(raw: str) -> str:
+    """The one form of a path that routing and guards both read, however the client spelled it.
+
+    Every escape is decoded once, so `/%61dmin` is `/admin`. Two exceptions keep different paths apart: a
+    slash inside a segment stays `%2F`, and a percent sign stays `%25` if `2F` or `25` follows it.
+    Bytes that are not UTF-8 become U+FFFD.
+    """
+    if "%" not in raw:
+        return raw
+    segments = (_AMBIGUOUS_PERCENT.sub("%25", unquote(segment)) for segment in raw.split("/"))
+    return "/".join([segment.replace("/", "%2F") for segment in segments])
+
+
+def path_value(text: str) -> str:
+    """A part of a decoded path, without the two escapes that `decode_path` keeps."""
+    return text.replace("%2F", "/").replace("%25", "%")
 
 
 def parse_query(query: str) -> list[tuple[str, str]]:
@@ -46,14 +73,14 @@ def parse_query(query: str) -> list[tuple[str, str]]:
 
 
 def unescape(data: bytes) -> bytes:
-    """Like `unquote_to_bytes`, which takes 200 times the input's size in memory if it is all percent signs.
+    r"""Like `unquote_to_bytes`, which takes 200 times the input's size in memory if it is all percent signs.
 
-    Percent escapes are rewritten as Python's, a stretch at a time, so that a codec in C can read them.
+    One block at a time, `%41` is rewritten as `\x41`, which the `unicode_escape` codec then decodes in C.
     """
     if b"%" not in data:
         return data
-    stretches = (rb"\x".join(_ESCAPE.split(each.replace(b"\\", b"\\\\"))) for each in _STRETCH.findall(data))
-    return b"".join(each.decode("unicode_escape").encode("latin-1") for each in stretches)
+    blocks = (rb"\x".join(_ESCAPE.split(each.replace(b"\\", b"\\\\"))) for each in _BLOCK.findall(data))
+    return b"".join(each.decode("unicode_escape").encode("latin-1") for each in blocks)
 
 
 def _unescape_text(text: str) -> str:

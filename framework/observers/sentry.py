@@ -4,25 +4,36 @@ from collections.abc import AsyncGenerator
 from functools import partial
 
 import sentry_sdk
+from sentry_sdk.scope import add_global_event_processor
 from sentry_sdk.types import Event, Hint
 
 from framework.http.request import Request
-from framework.observers.conventions import redacted, request_attributes, response_attributes
+from framework.observers.conventions import request_attributes, response_attributes
+from framework.redaction import HARMLESS_HEADERS, redact_query
 from framework.runner import Work
 
-_HARMLESS_HEADERS = ("accept", "content-length", "content-type", "host", "origin", "user-agent")
 _OPERATIONS = {"request": "http.server", "websocket": "websocket.server"}
 
 
 class Sentry:
-    """It reports to the client that `sentry_sdk.init` has made."""
+    """Reports to the client that `sentry_sdk.init` has made.
+
+    The local variables of a traceback's frames hold whatever the request did, such as a password, so they
+    are removed from every event of the process. `variables=True` leaves them in.
+    """
+
+    def __init__(self, *, variables: bool = False) -> None:
+        if not variables:
+            add_global_event_processor(_remove_variables)
 
     async def __call__(self, work: Work) -> AsyncGenerator[None, None]:
         request = work.subject if isinstance(work.subject, Request) else None
         attributes = {"sentry.op": _OPERATIONS.get(work.kind, work.kind)}
         with sentry_sdk.isolation_scope() as scope:
             scope.clear_breadcrumbs()
-            scope.add_event_processor(partial(_describe, work))
+            # The current scope's processors run last, so ours can replace the request, with its cookies and
+            # body, that the SDK's own integration attaches for a mounted application.
+            sentry_sdk.get_current_scope().add_event_processor(partial(_describe, work))
             sentry_sdk.continue_trace(dict(request.headers) if request else {})
             with sentry_sdk.start_span(name=work.name, attributes=attributes, parent_span=None) as span:
                 try:
@@ -40,6 +51,16 @@ class Sentry:
                             span.status = "error"
 
 
+def _remove_variables(event: Event, hint: Hint) -> Event:
+    for source in (
+        *event.get("exception", {}).get("values", ()),
+        *event.get("threads", {}).get("values", ()),
+    ):
+        for frame in (source.get("stacktrace") or {}).get("frames", ()):
+            frame.pop("vars", None)
+    return event
+
+
 def _describe(work: Work, event: Event, hint: Hint) -> Event:
     if work.task is None:  # a task that the work started has outlived it
         return event
@@ -49,9 +70,9 @@ def _describe(work: Work, event: Event, hint: Hint) -> Event:
         url, headers = request.url, request.headers
         event["request"] = {
             "method": request.method,
-            "url": f"{url.scheme}://{url.netloc}{url.path}",
-            "query_string": redacted(url.query),
-            "headers": {name: headers[name] for name in _HARMLESS_HEADERS if name in headers},
+            "url": f"{url.scheme}://{url.netloc}{url.public_path}",
+            "query_string": redact_query(url.query),
+            "headers": {name: headers[name] for name in headers if name in HARMLESS_HEADERS},
         }
     if work.crash and hint.get("exc_info", (None, None))[1] is work.crash:
         for exception in event["exception"]["values"]:

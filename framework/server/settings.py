@@ -40,7 +40,12 @@ class Settings(Limits):
     http2: Annotated[bool, "Also serve HTTP/2: by ALPN with TLS, and by prior knowledge without."] = False
     certfile: Annotated[str | None, "Serve TLS with this PEM certificate chain."] = None
     keyfile: Annotated[str | None, "The PEM private key, unless it is in the certfile."] = None
-    trusted_proxy: Annotated[str | None, "Addresses, networks or 'unix' whose X-Forwarded-* count."] = None
+    trusted_proxy: Annotated[
+        str | None, "Addresses, networks or 'unix' whose X-Forwarded-For and -Proto are believed."
+    ] = None
+    trusted_header: Annotated[
+        str | None, "Also believe these from a trusted proxy: X-Forwarded-Host, X-Forwarded-Prefix."
+    ] = None
     root_path: Annotated[str | None, "The prefix that a proxy strips from paths, such as /desk."] = None
     proxy_protocol: Annotated[bool, "Expect a PROXY protocol header on every connection."] = False
     max_connections: Annotated[int | None, "Most connections per worker; unset, what descriptors allow."] = (
@@ -55,7 +60,10 @@ class Settings(Limits):
     worker_timeout: Annotated[float, "Seconds before a hung worker is replaced; 0 for never."] = 30.0
     drain_delay: Annotated[float, "Seconds to go on serving after SIGTERM, while /ready fails."] = 0.0
     drain_timeout: Annotated[float, "Seconds that a worker has to finish when it stops or reloads."] = 30.0
-    backplane: Annotated[str | None, "A redis:// URL, through which rooms span hosts."] = None
+    backplane: Annotated[str | None, "A redis:// URL, through which rooms span hosts."] = field(
+        default=None,
+        repr=False,  # it may hold a password
+    )
     room_history_size: Annotated[int, "Most bytes of history in all rooms together."] = HISTORY_SIZE
     metrics_port: Annotated[int | None, "Serve /metrics, /health and /ready on this port."] = None
     access_log: Annotated[bool, "Log every request."] = True
@@ -103,6 +111,14 @@ class Settings(Limits):
     def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
         return replace(self, **{name: value for name, value in defaults.items() if name not in self.given})
 
+    def trusted_proxies(self) -> TrustedProxies | None:
+        """Call this after `with_defaults`, since an ASGI application trusts loopback without being told."""
+        if self.trusted_header and not self.trusted_proxy:
+            raise StartupError(
+                "--trusted-header needs --trusted-proxy, the address of the proxy that sets it."
+            )
+        return TrustedProxies(self.trusted_proxy, self.trusted_header or "") if self.trusted_proxy else None
+
     def __post_init__(self) -> None:
         if self.keyfile and not self.certfile:
             raise StartupError("--keyfile needs --certfile, the certificate that the key belongs to.")
@@ -113,9 +129,9 @@ class Settings(Limits):
         if as_root_path(self.root_path or "") is None:
             raise StartupError(f"--root-path must be a URL's path, such as /desk, not {self.root_path!r}.")
         try:
-            TrustedProxies(self.trusted_proxy or "")
+            TrustedProxies(self.trusted_proxy or "", self.trusted_header or "")
         except ValueError as error:
-            raise StartupError(f"--trusted-proxy: {error}. Write it like 127.0.0.1,10.0.0.0/8.") from None
+            raise StartupError(str(error)) from None
 
 
 class Option(NamedTuple):
@@ -142,12 +158,19 @@ class Option(NamedTuple):
         return str if self.choices else (get_args(self.type) or (self.type,))[0]
 
     @property
+    def is_list(self) -> bool:
+        """Whether its value is comma-separated. Its flag may then be repeated, and its keyword be a list."""
+        return self.name in ("trusted_proxy", "trusted_header")
+
+    @property
     def metavar(self) -> str:
         return "|".join(self.choices) or {int: "N", float: "SECONDS", str: "TEXT"}[self.kind]
 
     def parse(self, value: Any, source: str) -> Any:
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
+        if self.is_list and isinstance(value, list | tuple):
+            value = ",".join(map(str, value))
         if isinstance(value, str) and (self.choices or self.kind is not str):
             value = value.strip().lower()
         if self.kind is bool and isinstance(value, str):

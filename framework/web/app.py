@@ -14,6 +14,7 @@ from framework.http.errors import HTTPException
 from framework.http.forwarded import configured_root_path
 from framework.http.request import Request
 from framework.http.responses import RedirectResponse, Response
+from framework.http.url import decode_path
 from framework.rooms.backplane import HISTORY_SIZE, Backplane, RoomOptions
 from framework.rooms.limits import check_public_name
 from framework.rooms.registry import RoomRegistry, redis_backplane
@@ -26,7 +27,7 @@ from framework.web.middleware.layers import Layers, check_arguments, check_obser
 from framework.web.openapi.routes import add_docs
 from framework.web.origins import OriginPolicy
 from framework.web.readiness import ReadinessCheck
-from framework.web.route import ANY, WEBSOCKET, Endpoint, Middleware, Route
+from framework.web.route import ANY, WEBSOCKET, Endpoint, Middleware, Route, is_rest_value
 from framework.web.route_table import RouteTable
 from framework.web.router import Handler, Router, as_prefix, check_body_size
 from framework.web.threads import name_of
@@ -239,11 +240,16 @@ class App(Router):
         request.app = self
         head = request.head
         path = head.target.partition("?")[0] if "?" in head.target else head.target
+        if "%" in path:
+            path = request.path
         found = self._table.match(WEBSOCKET, path) if head.offers_websocket else None
         if found is None and (found := self._table.match(head.method, path)) is None:
             request.path_params = {}
             return self._fallback(request)
         route, request.path_params = found
+        if "%2F" in path and (restored := route.restore_slashes(path)) != path:
+            request.path = restored
+            return self.respond(request)
         request.route = route
         return route.endpoint(request)
 
@@ -276,13 +282,19 @@ class App(Router):
             route.endpoint = self._layers.wrap(endpoint, route.middleware)
 
     async def _unmatched(self, request: Request) -> Response:
-        path, mark, query = request.head.target.partition("?")
+        path = request.path
         methods = self._table.methods(path)
         if WEBSOCKET in methods and (request.method == "GET" or len(methods) == 1):
             raise HTTPException(426, "This path serves WebSockets only.", {"upgrade": "websocket"})
         if methods:
             raise HTTPException(405, headers={"allow": ", ".join(sorted(methods - {WEBSOCKET}))})
-        other = path.removesuffix("/") if path.endswith("/") else path + "/"
-        if self._table.methods(other) and not other.startswith(("//", "/\\")):  # that would name another host
+        raw_path, mark, query = request.head.target.partition("?")
+        other = raw_path.removesuffix("/") if raw_path.endswith("/") else raw_path + "/"
+        # A browser would take a location that starts with `//` or `/\` for another host.
+        if self._table.methods(decode_path(other)) and not other.startswith(("//", "/\\")):
             return RedirectResponse(request.root_path + other + mark + query, 308)
+        if not is_rest_value(path[1:]):
+            raise HTTPException(
+                404, "The path has a '.', '..' or empty segment, a control character, or invalid UTF-8."
+            )
         raise HTTPException(404)

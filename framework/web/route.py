@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, TypeGuard
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, unquote, urlencode
 
 from framework.http.request import Request
 from framework.http.responses import Response
@@ -23,6 +23,11 @@ WEBSOCKET = "<websocket>"
 ANY = "<any>"
 
 PLACEHOLDER = re.compile(r"\{([^\W\d]\w*)(:path)?\}")
+
+# U+FFFD stands for bytes that were not UTF-8, so it has many spellings and no one meaning.
+_DOT_SEGMENT_OR_NOT_UTF8 = re.compile(r"(?:\A|/)\.\.?(?:/|\Z)|\ufffd")
+# The two slashes of a URL, as in `/proxy/https://example.com`, do not count as an empty segment.
+_EMPTY_SEGMENT_OR_CONTROL = re.compile(r"\A/|(?<!:)//|[\x00-\x1f]")
 
 
 @dataclass(slots=True, eq=False)
@@ -47,6 +52,17 @@ class Route:
         self.name = self.name or getattr(self.handler, "__name__", "")
         self.names = placeholders(self.path or "/")
 
+    def restore_slashes(self, path: str) -> str:
+        """`path`, which this route matches, with a slash for each `%2F` in its `{name:path}` part.
+
+        The handler gets `a/b` for both `a%2Fb` and `a/b`. So guards must see `a/b` in both cases, and the
+        path must be routed again, as `a/b` may have a more specific route with guards of its own.
+        """
+        if not self.path.endswith(":path}"):
+            return path
+        *start, rest = path.split("/", self.path.count("/"))
+        return "/".join([*start, rest.replace("%2F", "/")])
+
     def url(self, values: Mapping[str, object]) -> str:
         """The path with `values` filled in. Those it has no place for make the query."""
 
@@ -54,13 +70,12 @@ class Route:
             if not (match := PLACEHOLDER.fullmatch(segment)):
                 return quote(segment, safe="!$&'()*+,;=:@")
             text = quote(_as_text(values[match[1]]), safe="/" if match[2] else "")
-            if not (text or match[2]) or {".", ".."} & set(text.split("/")):
-                raise ValueError(f"{text!r} cannot stand for {segment} in a URL: it would lead elsewhere.")
+            value = unquote(text)
+            if not (is_rest_value(value) if match[2] else is_segment_value(value)):
+                raise ValueError(f"{value!r} cannot stand for {segment} in a URL: it would lead elsewhere.")
             return text
 
         path = "/".join(map(fill, self.path.split("/")))
-        if path.startswith("//"):  # that would name another host
-            path = "/%2F" + path[2:]
         query = [
             (name, _as_text(each))
             for name, value in values.items()
@@ -68,6 +83,21 @@ class Route:
             for each in (value if _is_several(value) else [value])
         ]
         return f"{path}?{urlencode(query)}" if query else path
+
+
+def is_segment_value(value: str) -> bool:
+    """Whether `{name}` may match this text. It never holds `..`, which a file system would resolve."""
+    return bool(value) and not _DOT_SEGMENT_OR_NOT_UTF8.search(value)
+
+
+def is_rest_value(value: str) -> bool:
+    """Whether `{name:path}` may match this text.
+
+    The text is usually read as a path again, by a file system or a mounted application. Those take
+    `a//b`, `a/./b` and `a/x/../b` for `a/b`, and some ignore a newline at the end, while a guard on `a/b`
+    would see another path. So none of these spellings match.
+    """
+    return not (_DOT_SEGMENT_OR_NOT_UTF8.search(value) or _EMPTY_SEGMENT_OR_CONTROL.search(value))
 
 
 def _is_several(value: object) -> TypeGuard[Collection[object]]:

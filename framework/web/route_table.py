@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import unquote
 
-from framework.web.route import ANY, PLACEHOLDER, Route
+from framework.http.url import path_value
+from framework.web.route import ANY, PLACEHOLDER, Route, is_rest_value, is_segment_value
 from framework.web.threads import name_of
 
 
@@ -20,13 +20,16 @@ class _Node:
 
 
 class RouteTable:
-    """A tree of path segments. A literal beats `{name}`, which beats `{name:path}`, whatever their order."""
+    """A tree of path segments. A literal beats `{name}`, which beats `{name:path}`, whatever their order.
+
+    The paths that it looks up are those that `decode_path` returns.
+    """
 
     def __init__(self) -> None:
         self._root = _Node()
-        # Short cuts into the tree for the two commonest shapes: `/users`, and `/users/{id}` by its stem.
+        # Shortcuts into the tree for the two commonest shapes: `/users`, and `/users/{id}` under `/users`.
         self._plain: dict[str, dict[str, Route]] = {}
-        self._stems: dict[str, dict[str, Route]] = {}
+        self._by_parent: dict[str, dict[str, Route]] = {}
 
     def add(self, route: Route) -> None:
         node = self._root
@@ -49,15 +52,21 @@ class RouteTable:
         if not route.names:
             self._plain[route.path] = node.routes
         elif len(route.names) == 1 and route.path.endswith(last := f"/{{{route.names[0]}}}"):
-            self._stems[route.path.removesuffix(last)] = node.routes
+            self._by_parent[route.path.removesuffix(last)] = node.routes
 
     def match(self, method: str, path: str) -> tuple[Route, dict[str, Any]] | None:
         if (routes := self._plain.get(path)) and (route := routes.get(method) or routes.get(ANY)):
             return route, {}
-        stem, slash, last = path.rpartition("/")
+        parent, slash, last = path.rpartition("/")
         if not slash:  # the target of `OPTIONS *` is not a path
             return None
-        if (routes := self._stems.get(stem)) and last and "%" not in last and (route := routes.get(method)):
+        routes = self._by_parent.get(parent)
+        if (
+            routes
+            and (route := routes.get(method))
+            and "%" not in last
+            and (last.isalnum() or is_segment_value(last))
+        ):
             return route, {route.names[0]: last}
         for routes, values in self._candidates(path):
             if route := routes.get(method) or routes.get(ANY):
@@ -71,7 +80,7 @@ class RouteTable:
         """Every place in the tree that the path leads to, best first, with the values of its parameters."""
         segments = path.split("/")
         if "%" in path:
-            segments = [unquote(segment) for segment in segments]
+            segments = [path_value(segment) for segment in segments]
         end = len(segments)
         pending: list[tuple[_Node, int, tuple[str, ...]]] = [(self._root, 0, ())]
         while pending:
@@ -80,9 +89,9 @@ class RouteTable:
                 yield node.routes, values
                 continue
             segment = segments[depth]
-            if node.rest:
-                pending.append((node.rest, end, (*values, "/".join(segments[depth:]))))
-            if node.parameter and segment:
+            if node.rest and is_rest_value(rest := "/".join(segments[depth:])):
+                pending.append((node.rest, end, (*values, rest)))
+            if node.parameter and is_segment_value(segment):
                 pending.append((node.parameter, depth + 1, (*values, segment)))
             if segment in node.literals:
                 pending.append((node.literals[segment], depth + 1, values))

@@ -4,7 +4,7 @@ import asyncio
 import os
 
 from framework.http.errors import HTTPException
-from framework.http.files import FileResponse, guess_type
+from framework.http.files import FileResponse, resolve_inside
 from framework.http.mappings import encode_field
 from framework.http.request import Request
 from framework.http.responses import RedirectResponse, Response
@@ -18,7 +18,7 @@ class StaticFiles:
         encode_field("cache-control", cache_control)
         self._headers = {"cache-control": cache_control, "x-content-type-options": "nosniff"}
         self._fallback = fallback
-        if fallback is not None and not self._holds(fallback):
+        if fallback is not None and not self._is_file(fallback):
             raise ValueError(f"The fallback {fallback!r} must be a file in {self._directory}, and is not.")
 
     def __repr__(self) -> str:
@@ -34,34 +34,27 @@ class StaticFiles:
         except HTTPException as error:
             if error.status_code != 404 or not (self._fallback and _wants_page(request, name)):
                 raise
-        # It answers for paths that may later be files, so it is never kept as long as files are.
+        # The fallback answers for paths that may later be files, so browsers must not cache it as long.
         headers = self._headers | {"cache-control": "no-cache", "vary": "accept"}
-        path, _ = await asyncio.to_thread(self._locate, self._fallback)
-        return await FileResponse(path, 200, headers, guess_type(self._fallback)).prepare(request)
+        return await FileResponse(self._fallback, 200, headers, directory=self._directory).prepare(request)
 
     async def _serve(self, request: Request, relative: str, lacks_slash: bool) -> Response:
-        path, has_index = await asyncio.to_thread(self._locate, relative)
-        if has_index and lacks_slash:  # the page's relative links need the slash
-            _, mark, query = request.head.target.partition("?")
-            return RedirectResponse(f"./{request.path.rpartition('/')[2]}/{mark}{query}", 308)
-        return await FileResponse(path, 200, self._headers, guess_type(relative)).prepare(request)
-
-    def _holds(self, relative: str) -> bool:
         try:
-            return os.path.isfile(self._locate(relative)[0])
+            return await FileResponse(relative, 200, self._headers, directory=self._directory).prepare(
+                request
+            )
+        except HTTPException:
+            if not (lacks_slash and await asyncio.to_thread(self._is_file, f"{relative}/index.html")):
+                raise
+        # It is a directory with an index page, whose relative links need the trailing slash.
+        raw_path, mark, query = request.head.target.partition("?")
+        return RedirectResponse(f"./{raw_path.rpartition('/')[2]}/{mark}{query}", 308)
+
+    def _is_file(self, relative: str) -> bool:
+        try:
+            return os.path.isfile(resolve_inside(self._directory, relative))
         except HTTPException:
             return False
-
-    def _locate(self, relative: str) -> tuple[str, bool]:
-        """Where the links lead, and whether that is a directory with an index."""
-        try:
-            root = os.path.realpath(self._directory)  # each time, as a deploy may point a link elsewhere
-            path = os.path.realpath(os.path.join(root, relative), strict=True)
-        except (OSError, ValueError):
-            raise HTTPException(404) from None
-        if os.path.commonpath((root, path)) != root:
-            raise HTTPException(404)
-        return path, os.path.isfile(os.path.join(path, "index.html"))
 
 
 def _wants_page(request: Request, name: str) -> bool:
@@ -70,5 +63,5 @@ def _wants_page(request: Request, name: str) -> bool:
 
 
 def _is_public(name: str) -> bool:
-    """Not `..`, nor `.git` or `.env`."""
+    """Names that start with a dot, such as `.git` and `.env`, are never served."""
     return name == ".well-known" or (bool(name) and not name.startswith("."))

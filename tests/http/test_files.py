@@ -11,6 +11,7 @@ import pytest
 import trustme
 
 from framework import App, FileResponse, Response
+from framework.testing import TestClient
 from tests.support.waiting import wait_for
 
 SMALL, LARGE = 100, 700_000
@@ -189,3 +190,18 @@ def test_pipelined_files_arrive_in_order(client, file):
             received, content = stream.read(), file.read_bytes()
     assert content[:100] + b"HTTP/1.1 206" in received
     assert received.endswith(content[100:200])
+
+
+@pytest.mark.parametrize("name", ["../data.txt", "sub/../../data.txt", "{outside}", "link"])
+def test_a_name_from_a_client_cannot_leave_its_directory(file, name):
+    (folder := file.parent / "uploads").mkdir()
+    (folder / "sub").mkdir()
+    (folder / "own.txt").write_text("own")
+    (folder / "link").symlink_to(file)
+    app = App()
+    app.get("/confined")(lambda name: FileResponse(name, directory=folder))
+    app.get("/joined")(lambda name: FileResponse(f"{folder}/{name}"))
+    with TestClient(app) as client:
+        for path in ("/confined", "/joined")[: 1 if name == "link" else 2]:
+            assert client.get(path, params={"name": "own.txt"}).text == "own"
+            assert client.get(path, params={"name": name.format(outside=file)}).status_code == 404

@@ -76,3 +76,14 @@ def test_a_form_of_escapes_takes_a_small_multiple_of_its_size(piece):
         assert tracemalloc.get_traced_memory()[1] < 10 * 200_000
     finally:
         tracemalloc.stop()
+
+
+def test_json_is_not_read_from_a_plain_text_post_of_another_site(client_for):
+    async def handler(request: Request):
+        return await request.json()
+
+    client, plain = client_for(handler), {"content-type": "text/plain"}
+    assert client.post("/", content="[1]", headers=plain).json() == [1]
+    assert (
+        client.post("/", content="[1]", headers=plain | {"origin": "https://other.test"}).status_code == 415
+    )

@@ -8,14 +8,17 @@ import pytest
 from websockets.exceptions import ConnectionClosedError
 from websockets.sync.client import connect
 
-SECRETS = {"authorization": "Bearer abc", "cookie": "id=abc"}
+SECRET = "hunter2"
+SECRETS = {"authorization": f"Bearer {SECRET}", "cookie": f"id={SECRET}", "x-pin": SECRET}
 APP = """
-import json, os, fastapi, sentry_sdk
+import dataclasses, json, os, fastapi, sentry_sdk
 from framework import App, BackgroundTasks, HTTPException, StreamingResponse, WebSocket
 from framework.observers import Sentry
 
 class Printer(sentry_sdk.transport.Transport):
     def capture_envelope(self, envelope):
+        with open("everything", "ab") as everything:
+            everything.write(envelope.serialize())
         if event := envelope.get_event():
             with open("events", "a") as events:
                 print(json.dumps(event, default=str), file=events)
@@ -34,6 +37,14 @@ def crash(user):
 def plain(user: str):
     crash(user)
 
+@dataclasses.dataclass
+class Login:
+    pin: str
+
+@app.post("/login")
+async def login(login: Login, jwt: str):
+    crash("login")
+
 @app.get("/refuse")
 async def refuse():
     raise HTTPException(404)
@@ -50,20 +61,25 @@ async def later(tasks: BackgroundTasks):
 async def talk(ws: WebSocket):
     crash(await ws.receive())
 
-@inner.get("/{user}")
-async def mounted(user: str):
+@inner.post("/{user}")
+async def mounted(user: str, login: Login):
     crash(user)
 """
 
 
 @pytest.mark.parametrize("logs", ["on", ""])
-def test_each_crash_is_one_event_with_its_own_scope(cli, tmp_path, logs):
+def test_each_crash_is_one_event_with_its_own_scope_and_no_secret(cli, tmp_path, logs):
     (tmp_path / "main.py").write_text("import sentry_sdk.integrations.logging\n" + APP)
     server = cli("run", "main:app", "--port", 0, cwd=tmp_path, env={"LOGS": logs})
-    for path in ("/plain/ann?token=abc", "/refuse", "/stream", "/later", "/inner/mounted"):
+    options = {"params": {"jwt": SECRET}, "headers": SECRETS, "verify": False, "timeout": 20}
+    for path in ("/plain/ann", "/refuse", "/stream", "/later"):
         with suppress(httpx.RemoteProtocolError):
-            httpx.get(server.url + path, headers=SECRETS, verify=False, timeout=20)
-    with connect(server.ws_url + "/ws") as ws:
+            httpx.get(server.url + path, **options)
+    httpx.post(server.url + "/login", json={"pin": SECRET}, **options)
+    # Not sampled: the SDK's FastAPI integration would add a span of its own, which we have no say in.
+    options["headers"] = SECRETS | {"sentry-trace": f"{'a' * 32}-{'b' * 16}-0"}
+    httpx.post(server.url + "/inner/mounted", json={"pin": SECRET}, **options)
+    with connect(f"{server.ws_url}/ws?sid={SECRET}") as ws:
         ws.send("socket")
         with pytest.raises(ConnectionClosedError):
             ws.recv(20)
@@ -73,10 +89,12 @@ def test_each_crash_is_one_event_with_its_own_scope(cli, tmp_path, logs):
     events = [json.loads(line) for line in (tmp_path / "events").read_text().splitlines()]
     by_user = {event["exception"]["values"][-1]["value"]: event for event in events}
     assert len(events) == len(by_user)
-    assert sorted(by_user) == ["ann", "later", "mounted", "socket", "stream"]
+    assert sorted(by_user) == ["ann", "later", "login", "mounted", "socket", "stream"]
     for user, event in by_user.items():
         assert event["tags"].keys() & by_user.keys() == {user}
         assert event["exception"]["values"][-1]["mechanism"]["handled"] is False
     assert by_user["ann"]["transaction"] == "GET /plain/{user}"
     assert by_user["ann"]["request"]["url"].endswith("/plain/ann")
-    assert "abc" not in str(by_user["ann"]["request"])
+    assert by_user["ann"]["request"]["query_string"] == "jwt=REDACTED"
+    assert SECRET not in json.dumps(events) + server.output
+    assert SECRET not in (tmp_path / "everything").read_text()

@@ -7,13 +7,15 @@ from framework import App, Request
 from framework.server.errors import StartupError
 from framework.testing import TestClient
 
+TRUST = {"trusted_proxy": "127.0.0.1", "trusted_header": ["X-Forwarded-Prefix"]}
+
 app, inner = App(), fastapi.FastAPI()
 app.mount("/inner", inner)
 
 
 @app.get("/tickets")
 def tickets(request: Request):
-    return [str(request.url), request.url_for("tickets"), request.path]
+    return [str(request.url), request.url_for("tickets"), request.url.path]
 
 
 @app.get("/path")
@@ -30,11 +32,12 @@ async def where(request: fastapi.Request):
     ("options", "root"),
     [
         ({"root_path": "/desk/"}, "/desk"),
-        ({"trusted_proxy": "127.0.0.1", "headers": {"x-forwarded-prefix": "/desk"}}, "/desk"),
+        ({**TRUST, "headers": {"x-forwarded-prefix": "/desk"}}, "/desk"),
+        ({"trusted_proxy": "127.0.0.1", "headers": {"x-forwarded-prefix": "/desk"}}, ""),
         ({"headers": {"x-forwarded-prefix": "/desk"}}, ""),
-        ({"trusted_proxy": "127.0.0.1", "headers": {"x-forwarded-prefix": "//other.test"}}, ""),
+        ({**TRUST, "headers": {"x-forwarded-prefix": "//other.test"}}, ""),
         (
-            {"trusted_proxy": "127.0.0.1", "headers": {"x-forwarded-prefix": "/a"}, "root_path": "/desk"},
+            {**TRUST, "headers": {"x-forwarded-prefix": "/a"}, "root_path": "/desk"},
             "/desk",
         ),
     ],

@@ -5,6 +5,7 @@ from urllib.parse import quote, unquote
 
 import pytest
 
+from framework.http.url import decode_path
 from framework.web.route import Route
 from framework.web.route_table import RouteTable
 
@@ -28,7 +29,8 @@ def model_match(pattern, path):
         if index == len(given):
             return None
         if segment.endswith(":path}"):
-            return [*rank, 2], values | {segment[1:-6]: "/".join(given[index:])}
+            rest = given[index:]
+            return None if "" in rest[:-1] else ([*rank, 2], values | {segment[1:-6]: "/".join(rest)})
         if segment.startswith("{") and given[index]:
             values[segment[1:-1]] = given[index]
         elif segment != given[index]:
@@ -51,8 +53,8 @@ def test_the_most_specific_route_for_the_method_wins(seed):
         path, method = "/" + "/".join(rng.choices(pieces, k=rng.randint(1, 4))), rng.choice("AB")
         fits = [(fit, each) for each in routes if (fit := model_match(each.path, path))]
         best = min((pair for pair in fits if method in pair[1].methods), key=lambda p: p[0][0], default=None)
-        assert routing.match(method, path) == (best and (best[1], best[0][1]))
-        assert routing.methods(path) == {each.methods[0] for _, each in fits}
+        assert routing.match(method, decode_path(path)) == (best and (best[1], best[0][1]))
+        assert routing.methods(decode_path(path)) == {each.methods[0] for _, each in fits}
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -60,10 +62,12 @@ def test_a_built_url_leads_back_to_its_values(seed):
     rng = random.Random(seed)
     target = route("/été/{name}/{rest:path}")
     for _ in range(200):
-        values = {key: "".join(rng.choices("a/%?# é+\\\n日", k=rng.randint(1, 6))) for key in target.names}
+        pieces = [*"a%?# é+\\日", "2F", "25", "a/"]
+        values = {"name": rng.choices([*pieces, "/", "\n"], k=4), "rest": rng.choices(pieces, k=4)}
+        values = {name: "".join(value) for name, value in values.items()}
         url = target.url(values)
         assert url == quote(url, safe="/%")
-        assert table(target).match("GET", url) == (target, values)
+        assert table(target).match("GET", decode_path(url)) == (target, values)
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -121,7 +121,8 @@ def test_url_for_explains_what_it_cannot_build(app, name, values, message):
 
 def test_url_for_never_names_another_host(app, tmp_path):
     app.static("/", tmp_path)
-    assert app.url_for("static", path="/example.com") == "/%2Fexample.com"
+    with pytest.raises(ValueError, match="would lead elsewhere"):
+        app.url_for("static", path="/example.com")
 
 
 def test_a_colon_inside_a_segment_is_plain_text(app, start):

@@ -20,6 +20,9 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs all of 12
 
 CLIENT = "127.0.0.2"
 STREAM_MODULE = Path("/usr/lib/nginx/modules/ngx_stream_module.so")
+TEMP_PATHS = "".join(
+    f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+)
 
 
 @pytest.fixture
@@ -44,10 +47,7 @@ def documented_proxy(upstream):
     """The configuration in the deployment page, aimed at `upstream`."""
     config = re.search(r"```nginx\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.DOTALL)[1]
     config = config.replace("listen 80", "listen PORT").replace("127.0.0.1:8000", upstream)
-    paths = "".join(
-        f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    )
-    return f"http {{ access_log off; {paths} {config} }}"
+    return f"http {{ access_log off; {TEMP_PATHS} {config} }}"
 
 
 def who(sock, headers=""):
@@ -139,3 +139,70 @@ def test_the_documented_proxy_passes_large_cookies_and_old_clients(serve, nginx)
     assert who(through(), "X-Forwarded-Prefix: /forged\r\n") == "http://shop.test:81/who"
     (old := through()).sendall(b"GET /who HTTP/1.0\r\n\r\n")
     assert read_response(old)[0] == 200
+
+
+GUARDED = """
+from fastapi import FastAPI, Request, Response
+
+app = FastAPI()
+
+
+@app.middleware("http")
+async def guard(request: Request, call_next):
+    if request.url.path.startswith("/admin"):
+        return Response(status_code=401)
+    if request.url.path == "/local" and request.client.host != "127.0.0.1":
+        return Response(status_code=403)
+    return await call_next(request)
+
+
+@app.get("/admin/users")
+@app.get("/local")
+async def private():
+    return "private"
+
+
+@app.get("/who")
+async def who(request: Request):
+    return [str(request.url), str(request.url_for("who")), request.scope["root_path"], request.client.host]
+"""
+FORGERIES = [
+    "",
+    "X-Forwarded-Prefix: /x",
+    "X-Forwarded-Prefix: /admin",
+    "X-Forwarded-Host: other.test",
+    "X-Forwarded-Host: other.test/x?",
+    "X-Forwarded-Port: 1\r\nX-Forwarded-Server: other.test\r\nX-Forwarded-Ssl: on\r\nX-Forwarded-Uri: /x",
+    "X-Forwarded-Proto: https",
+    "X-Forwarded-Proto: https, http",
+    "X-Forwarded-Proto: https\r\nX-Forwarded-Proto: http",
+    "X-Forwarded-Proto: x://a/b?",
+    "X-Forwarded-For: 192.0.2.1:4711, 127.0.0.1",
+    "X-Forwarded-For: 127.0.0.1, unknown",
+    "X-Forwarded-For: 192.0.2.1\r\nX-Forwarded-Proto: https\r\nX-Forwarded-Host: a\r\nX-Forwarded-Prefix: /x",
+]
+
+
+def test_behind_a_plain_proxy_pass_a_guarded_fastapi_app_answers_as_on_uvicorn(cli, spawn, nginx, tmp_path):
+    (tmp_path / "guarded.py").write_text(GUARDED)
+    ours = cli("run", "guarded:app", "--port", 0, cwd=tmp_path)
+    theirs = spawn(sys.executable, "-m", "uvicorn", "guarded:app", "--port", 0, cwd=tmp_path)
+    ports = {"ours": ours.port, "theirs": theirs.expect(r"running on \S+:(\d+)")[1]}
+    servers = "".join(
+        f"upstream {name} {{ server 127.0.0.1:{port}; }}"
+        f"server {{ listen PORT; server_name {name}; location / {{ proxy_pass http://{name}; }} }}"
+        for name, port in ports.items()
+    )
+    through = nginx(f"http {{ access_log off; {TEMP_PATHS} {servers} }}")
+
+    def ask(server, path, headers):
+        with through() as sock:
+            sock.sendall(f"GET {path} HTTP/1.1\r\nHost: {server}\r\n{headers}\r\n\r\n".encode())
+            status, text = read_response(sock)
+        return status, text.replace(f"//{server}/", "//app/")
+
+    for headers in FORGERIES:
+        for path in ("/admin/users", "/%61dmin/users", "/x/admin/users", "/local", "/who"):
+            assert ask("ours", path, headers) == ask("theirs", path, headers), (path, headers)
+        assert ask("ours", "/admin/users", headers)[0] == 401
+        assert ask("ours", "/who", headers)[0] == 200
