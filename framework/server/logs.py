@@ -61,7 +61,7 @@ def _entry(created: float, level: str, name: str, pid: int | None, message: str)
 
 
 def _encode_extra(value: object) -> msgspec.Raw | str:
-    """A value that JSON cannot hold must not cost us the rest of the line."""
+    """A value that JSON cannot hold is written as text, so that the rest of the record is not lost."""
     try:
         return msgspec.Raw(_encode(value))
     except Exception:
@@ -69,7 +69,8 @@ def _encode_extra(value: object) -> msgspec.Raw | str:
 
 
 def valid_text(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()  # UTF-8 cannot hold a lone surrogate
+    """`text` with any lone surrogate escaped, since UTF-8 cannot encode one."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def configure_logging(settings: Settings) -> None:
@@ -82,16 +83,21 @@ def configure_logging(settings: Settings) -> None:
 
 
 def mend_logging() -> None:
-    """Call this after code of the app's that may have configured logging."""
-    if _handler.formatter:  # or this process is somebody else's, such as a test runner's
-        _unblock_handlers()
-    _revive_loggers()
+    """Call this after any of the app's code that may have configured logging: its import and its lifespan.
 
-
-def _unblock_handlers() -> None:
-    """The app's own handlers keep their format and their stream, but write to it through a queue."""
-    for each in (logging.root, *list(logging.root.manager.loggerDict.values())):
-        for handler in getattr(each, "handlers", ()):
+    Every handler that writes to standard error or output is given a `LogStream`, since a reader that stalls
+    would otherwise stop the event loop. And by default `dictConfig` and `fileConfig` disable all loggers that
+    exist, which would hide the server's tracebacks, so those are enabled again.
+    """
+    loggers = [
+        each for each in list(logging.root.manager.loggerDict.values()) if isinstance(each, logging.Logger)
+    ]
+    if _parent_logger.disabled:  # otherwise, the app has disabled a logger by name, and means it
+        for each in loggers:
+            if each.name.partition(".")[0] in ("framework", "asyncio"):
+                each.disabled = False
+    if _handler.formatter:  # otherwise this process belongs to another program, such as a test runner
+        for handler in [handler for each in (logging.root, *loggers) for handler in each.handlers]:
             stream = vars(handler).get("stream")
             if (
                 isinstance(handler, logging.StreamHandler)
@@ -106,21 +112,10 @@ def _queued(stream: TextIO) -> LogStream:
     return LogStream(stream.fileno(), stream.encoding)
 
 
-def _revive_loggers() -> None:
-    """By default `dictConfig` and `fileConfig` disable every logger that exists, and ours always do by then.
-
-    That shows in the parent of ours being disabled too. One that the app has disabled by name stays so.
-    """
-    if _parent_logger.disabled:
-        for name, each in list(logging.root.manager.loggerDict.items()):
-            if name.partition(".")[0] in ("framework", "asyncio") and isinstance(each, logging.Logger):
-                each.disabled = False
-
-
 def log_access(request: Request, status: int) -> None:
     if not access_logger.isEnabledFor(logging.INFO):
         return
-    # The codec admits only visible ASCII in a method or target, so neither can forge a line.
+    # The codecs admit only visible ASCII in a method or target, so a client cannot forge a line of the log.
     exchange = request.exchange
     client, method, target = exchange.client_host or "-", exchange.head.method, exchange.head.target
     if "?" in target or "#" in target:
@@ -137,13 +132,14 @@ def log_access(request: Request, status: int) -> None:
         entry = _entry(time.time(), "info", access_logger.name, os.getpid(), _ACCESS_FORMAT % fields)
         stream.write(_encode(entry | fields).decode() + "\n")
         return
-    # As `info` would, less its search of the stack for the caller.
-    name = access_logger.name
-    access_logger.handle(access_logger.makeRecord(name, logging.INFO, "", 0, _ACCESS_FORMAT, (fields,), None))
+    access_logger.info(_ACCESS_FORMAT, fields)
 
 
 def _sole_stream() -> LogStream | None:
-    """Ours, if nothing else would see an access record. Making a `LogRecord` is most of the cost."""
+    """The server's own stream, if no handler or filter of the app's would see an access record.
+
+    The line can then be written directly. Going through `logging` costs about as much as the whole request.
+    """
     access, parent, stream = access_logger, _parent_logger, _handler.stream
     if access.handlers or access.filters or parent.handlers or _handler.filters or _handler.level:
         return None

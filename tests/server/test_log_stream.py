@@ -68,7 +68,7 @@ def test_a_log_that_nobody_reads_stops_neither_serving_nor_the_exit(
     process, port = piped("--codecs", "fast")
     for _ in range(10):
         with connect(port) as sock:
-            sock.sendall(request("/?" + "x" * padding) * (requests // 10))
+            sock.sendall(request("/?" + "x=1&" * (padding // 10)) * (requests // 10))
             sock.shutdown(socket.SHUT_WR)
             assert read_to_end(sock).count(b"200 OK") == requests // 10
     process.send_signal(signal.SIGTERM)
