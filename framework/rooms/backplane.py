@@ -1,32 +1,26 @@
-"""What rooms need of whatever joins the workers: the boss's hub, or Redis.
+"""What rooms need from a backplane, which is whatever joins the workers: the boss's hub, or Redis.
 
-The backplane alone orders a room's messages. It numbers them from 1 within an epoch, which changes
-whenever it may have forgotten that count, so a reader can always tell whether it has missed something.
+The backplane alone orders a room's messages. It numbers them from 1 within an epoch. The epoch changes
+whenever the backplane may have forgotten that count, so a reader can always tell if it has missed something.
 """
 
-import fnmatch
 import re
-from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 from typing import Protocol, Self
 
 from msgspec import Struct
 
 from framework.http.errors import HTTPException
+from framework.rooms.options import RoomOptions as RoomOptions
+from framework.rooms.options import RoomRules
 
-TEXT, BINARY, JSON = "t", "b", "j"
+TEXT, BINARY, JSON = "t", "b", "j"  # the kinds of message
 
-HISTORY_SIZE = 64 * 1024**2  # the default, for all rooms together
+HISTORY_SIZE = 64 * 1024**2  # the default of --room-history-size
 PAGE_COUNT, PAGE_SIZE = 256, 256 * 1024  # a page of history ends at whichever comes first
-# What a stored message, a room that has any, and a key count for against that size, besides their text.
-ENTRY_OVERHEAD, ROOM_OVERHEAD, KEY_COST = 200, 1200, 400
-KEY_LIFE = 300.0
-MIN_KEYS = 1000
-SIGNAL_BACKLOG = 1024**2  # signals are dropped while this many bytes wait between a worker and the backplane
-EMPTY_ROOM_LIFE = 30.0  # so that a quiet room keeps its epoch while its only members reconnect
+KEY_LIFE = 300.0  # seconds for which a publish's key is remembered
+RETRY_TIME = KEY_LIFE - 60  # seconds for which a publish or a call is tried again, relying on its key
 
-_LONGEST = 10**9  # seconds
 _CURSOR = re.compile(r"1\.([0-9a-f]{1,32})\.([0-9]{1,15})")  # 1 is the version of the format
 
 
@@ -37,38 +31,22 @@ class BackplaneUnavailable(HTTPException):
         super().__init__(503, detail, {"retry-after": "1"})
 
 
+class OutcomeUnknown(HTTPException):
+    """A publish was repeated, but its key may have been forgotten. The repeat has published nothing."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            503,
+            "The first attempt may or may not have published this message, since its key may have been "
+            "forgotten. A larger --room-history-size keeps more keys.",
+        )
+
+
 class RoomEnded(HTTPException):
     """A publish came after `room.end()`. Uncaught, it is a 410, or closes a WebSocket with 1008."""
 
     def __init__(self) -> None:
         super().__init__(410, "The room has ended, and takes no more messages.")
-
-
-@dataclass(frozen=True, kw_only=True, slots=True)
-class RoomOptions:
-    """Keep the last `history` messages, each for up to `ttl` seconds.
-
-    A member whose last socket closes still counts as present for `leave_grace` seconds.
-    Without `announce`, nobody is sent joins, leaves or changes of meta.
-    """
-
-    history: int = 0
-    ttl: float = 3600.0
-    leave_grace: float = 0.0
-    announce: bool = True
-
-    def __post_init__(self) -> None:
-        if type(self.history) is not int or not 0 <= self.history < 2**53:
-            raise ValueError(f"history is a number of messages, 0 or more, not {self.history!r}.")
-        if not (isinstance(self.ttl, int | float) and 0 < self.ttl <= _LONGEST):
-            raise ValueError(f"ttl is a number of seconds, above 0 and up to {_LONGEST:,}, not {self.ttl!r}.")
-        if not (isinstance(self.leave_grace, int | float) and 0 <= self.leave_grace <= _LONGEST):
-            raise ValueError(f"leave_grace is from 0 to {_LONGEST:,} seconds, not {self.leave_grace!r}.")
-        if not isinstance(self.announce, bool):
-            raise ValueError(f"announce is True or False, not {self.announce!r}.")
-
-
-_DEFAULT_OPTIONS = RoomOptions()
 
 
 class Cursor(Struct, frozen=True, order=True, array_like=True, gc=False):
@@ -82,29 +60,31 @@ class Cursor(Struct, frozen=True, order=True, array_like=True, gc=False):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Text that is no cursor gives one from no epoch, which is a gap like any other."""
+        """Text that is not a cursor gives one with no epoch. A reader who resumes from that gets a gap."""
         match = _CURSOR.fullmatch(text)
         return cls(match[1], int(match[2])) if match else cls("", 0)
 
 
 class Tagged(Struct, tag=True, array_like=True, gc=False):
-    pass
+    """A message that is encoded as an array whose first item is the name of its class."""
 
 
-# What a backplane pushes to the workers that have subscribed to a room.
-# A member is JSON text. So is its meta, which is empty if it has none.
+# A push is what a backplane sends to the workers that have subscribed to a room.
+# A member is JSON text. So is its meta, which is empty if the member has none.
 
 
 class Entry(Tagged):
+    """A message that has its place in the room's order."""
+
     room: str
     cursor: Cursor
     kind: str
     data: bytes = b""
-    exclude: str = ""  # names a listener on the worker that published it
+    exclude: str = ""  # the tag of a listener, on the publishing worker, that is not to get it
 
 
 class Signal(Tagged):
-    """A message from another worker that has no place in the room's order."""
+    """A message that another worker published with `history=False`. It has no place in the room's order."""
 
     room: str
     kind: str
@@ -121,29 +101,32 @@ class Presence(Tagged):
 
 
 class Removal(Tagged):
+    """A member was removed. Every worker gets this, since a handler may be just about to join the room."""
+
     room: str
     member: str
+
+
+class Refresh(Tagged):
+    """`room.refresh()` has now been called `count` times in this epoch."""
+
+    room: str
+    count: int
 
 
 class Ended(Tagged):
     room: str
 
 
-class Renumbered(Tagged):
-    """The room goes on from `cursor`, in a new epoch, and this worker has missed nothing."""
-
-    room: str
-    cursor: Cursor
-
-
 class Snapshot(Tagged):
-    """Where a room stands. It opens a subscription, and comes again whenever pushes may have been lost."""
+    """A room's present state. It opens a subscription, and comes again whenever pushes may have been lost."""
 
     room: str
-    token: int
+    token: int  # as given to `subscribe`
     cursor: Cursor
     members: list[tuple[str, str]]  # each with its meta
     ended: bool = False
+    refreshes: int = 0  # the `count` of the latest `Refresh`
 
 
 class Refusal(Tagged):
@@ -152,37 +135,52 @@ class Refusal(Tagged):
     room: str
 
 
-Push = Entry | Signal | Presence | Removal | Ended | Renumbered | Snapshot | Refusal
+Push = Entry | Signal | Presence | Removal | Refresh | Ended | Snapshot | Refusal
 
 
 class Page(Tagged):
-    """Messages that follow `start`. If that is not the cursor asked for, history does not reach it."""
+    """Messages that follow `start`. If that is not the cursor asked for, history does not reach so far."""
 
     start: Cursor
-    messages: list[tuple[str, bytes]]
+    messages: list[tuple[str, bytes]]  # each is a kind and its data
 
 
 class Receiver(Protocol):
-    patterns: Mapping[str, RoomOptions]  # the app's `rooms=`
+    """What a backplane needs from the rooms of its loop."""
+
+    rules: RoomRules
 
     def receive(self, push: Push) -> None:
-        """Called for each subscribed room's pushes, in the backplane's order."""
+        """Called for each push, in the backplane's order."""
 
     def interrupted(self) -> None:
-        """The backplane is out of reach. When it is back, each subscription gets a new `Snapshot`."""
+        """The backplane is out of reach.
+
+        When it is back, the receiver gets each `Removal` that it missed, and then a new `Snapshot` for each
+        subscription.
+        """
+
+    def removals_lost(self) -> None:
+        """So many members were removed during an interruption that the backplane cannot name them all."""
 
 
 class Backplane(Protocol):
-    """One per loop. Coroutines raise `BackplaneUnavailable`; the other methods take effect when they can."""
+    """One per loop. Coroutines raise `BackplaneUnavailable`; the other methods take effect when they can.
+
+    `once` is a digest that names an operation for the outbox, whose rows several workers may relay. If it is
+    among the last `MAX_ONCE` that the backplane has seen, however long ago, the operation does nothing.
+    """
 
     @property
     def available(self) -> bool: ...
 
     def connect(self, receiver: Receiver) -> AbstractAsyncContextManager[None]: ...
 
-    def subscribe(self, room: str, options: RoomOptions, token: int) -> None: ...
+    def subscribe(self, room: str, options: RoomOptions, token: int) -> None:
+        """Ask for a room's pushes, starting with a `Snapshot` that has this `token`."""
 
-    def unsubscribe(self, room: str) -> None: ...
+    def unsubscribe(self, room: str, resumable: bool = True) -> None:
+        """If a client may come back with a cursor, an empty room keeps its epoch for a little while."""
 
     def enter(self, room: str, member: str, meta: str, grace: float) -> None:
         """A member is present while any worker has entered it, with the meta that was entered last.
@@ -190,45 +188,65 @@ class Backplane(Protocol):
         It stays for `grace` seconds if this worker dies.
         """
 
-    def exit(self, room: str, member: str, grace: float) -> None: ...
+    def exit(self, room: str, member: str, grace: float) -> None:
+        """Undo `enter`. If no other worker has the member, it leaves after `grace` seconds."""
 
     def signal(self, room: str, kind: str, data: bytes) -> None:
         """Send the other workers a `Signal`, unless the way to them is congested."""
 
-    def number(self, room: str) -> Cursor | None:
-        """The place of a room's next message, if this loop may decide it alone.
+    async def publish(
+        self,
+        room: str,
+        options: RoomOptions,
+        kind: str,
+        data: bytes,
+        key: bytes,
+        exclude: str,
+        once: bytes = b"",
+        retry_age: float | None = None,
+    ) -> Cursor:
+        """Give a message its place, or raise `RoomEnded`. `key` is a digest, or empty.
 
-        Then nobody else listens and nothing is kept, so the caller only has to deliver the message, at once.
+        For a repeat, `retry_age` is the most seconds that can have passed since the first attempt. If the key
+        is absent, and a key of that age may have been forgotten, this raises `OutcomeUnknown`.
         """
 
-    async def publish(
-        self, room: str, options: RoomOptions, kind: str, data: bytes, key: bytes, exclude: str
-    ) -> Cursor:
-        """`key` is a digest, or empty. Raises `RoomEnded` if the room has."""
-
     async def history(self, room: str, after: Cursor, count: int) -> Page: ...
+
+    async def cursor_at(self, room: str, moment: float) -> Cursor:
+        """The cursor from which to read all that was published since `moment`, a `time.monotonic()`.
+
+        It is for a room that keeps history. If some of those messages may have been dropped, the cursor has
+        no epoch, and so leads to a gap.
+        """
 
     async def members(self, room: str) -> list[tuple[str, str]]: ...
 
     async def sync(self) -> None:
-        """Wait until the receiver has had the pushes of all that the backplane has done so far."""
+        """Wait until the receiver has had the pushes for all that the backplane has done so far."""
 
-    async def remove(self, room: str, member: str) -> None: ...
+    async def remove(self, room: str, member: str, once: bytes = b"") -> None:
+        """End a member's presence, delete what `remember` has under its name, and push a `Removal`."""
 
-    async def end(self, room: str, options: RoomOptions) -> None: ...
+    async def refresh(self, room: str, once: bytes = b"") -> None: ...
+
+    async def end(self, room: str, options: RoomOptions, once: bytes = b"") -> None: ...
+
+    async def remember(self, room: str, key: str, value: str, replace: bool) -> str:
+        """Store a value with a room, if `replace` is true or `key` has none. Returns the value it has now.
+
+        An empty value means none. Values last until the room's epoch ends, or their space is needed.
+        """
+
+    async def count_call(self, counter: bytes, calls: int, seconds: float) -> float:
+        """Count a call against a rate. Returns 0, or else the seconds to wait, without counting the call.
+
+        It also raises `BackplaneUnavailable` if `counter` is new and there is no space for it.
+        """
 
     def lease(self, name: str) -> AbstractAsyncContextManager[None]:
         """Waits to be the only holder of `name`. Losing it cancels the block and raises `TimeoutError`."""
 
 
-def max_keys(history_size: int) -> int:
-    """Keys may take half of the history's size, and work even if that is tiny."""
-    return max(history_size // 2 // KEY_COST, MIN_KEYS)
-
-
-def options_for(name: str, patterns: Mapping[str, RoomOptions]) -> RoomOptions:
-    """The patterns are shell-style, and the first that matches counts."""
-    for pattern, options in patterns.items():
-        if fnmatch.fnmatchcase(name, pattern):
-            return options
-    return _DEFAULT_OPTIONS
+def options_for(name: str, patterns: dict[str, RoomOptions]) -> RoomOptions:
+    return RoomRules(patterns).options_for(name)

@@ -190,14 +190,6 @@ def test_beyond_the_age_there_is_a_gap(cluster):
     wait_for(lambda: cluster.join("brief:1", since=cursors[0]).next() == ("gap", None))
 
 
-def test_beyond_the_total_size_the_quietest_room_loses_its_history(start_cluster, backplane):
-    cluster = start_cluster(backplane, room_history_size=100_000)
-    quiet = cluster.publish_bulk("kept:quiet", 3, 20_000)
-    busy = cluster.publish_bulk("kept:busy", 4, 20_000)
-    assert cluster.join("kept:quiet", since=quiet[0]).next() == ("gap", None)
-    assert numbers(cluster.join("kept:busy", since=busy[0]).messages(3)) == [1, 2, 3]
-
-
 def test_without_history_only_a_client_that_missed_something_gets_a_gap(cluster):
     witness = cluster.join("lobby")
     cursors = cluster.publish("lobby", "a", "b")

@@ -31,7 +31,7 @@ def test_a_key_counts_only_in_its_room_and_outlasts_a_room_that_keeps_nothing(cl
 
 
 def test_a_key_is_forgotten_in_time(start_cluster, backplane, monkeypatch):
-    monkeypatch.setattr("framework.rooms.backplanes.hub.expiring.KEY_LIFE", 0.1)
+    monkeypatch.setattr("framework.rooms.backplanes.hub.stores.KEY_LIFE", 0.1)
     monkeypatch.setattr("framework.rooms.backplane.KEY_LIFE", 0.1)
     monkeypatch.setattr(f"{SCRIPT}.source", pytest.importorskip(SCRIPT).source.__wrapped__)
     cluster = start_cluster(backplane)
@@ -40,7 +40,7 @@ def test_a_key_is_forgotten_in_time(start_cluster, backplane, monkeypatch):
 
 
 def test_past_their_bound_the_oldest_keys_are_forgotten(start_cluster, backplane, monkeypatch):
-    monkeypatch.setattr("framework.rooms.backplane.MIN_KEYS", 3)
+    monkeypatch.setattr("framework.rooms.backplanes.bounds.MIN_KEYS", 3)
     cluster = start_cluster(backplane, room_history_size=1000)
     cursors = [cluster.call("publish", "kept:1", key, key=key) for key in "abcd"]
     assert cluster.call("publish", "kept:1", "b", key="b") == cursors[1]

@@ -3,7 +3,8 @@ import random
 import pytest
 
 from framework import RoomOptions
-from framework.rooms.backplane import ENTRY_OVERHEAD, PAGE_COUNT, TEXT, Cursor
+from framework.rooms.backplane import PAGE_COUNT, TEXT, Cursor
+from framework.rooms.backplanes.bounds import MESSAGE_OVERHEAD
 from framework.rooms.backplanes.hub.history import History, Log
 
 
@@ -16,7 +17,7 @@ def test_history_is_always_a_bounded_suffix_of_what_was_published(seed):
     for now in range(500):
         name, data = rng.choice("aaabbcd"), rng.randbytes(rng.choice([0, 10, 900, 900, 6000]))
         history.append(logs[name], 6, now + 40, TEXT, data)
-        history.shrink(reserved=0)
+        list(history.shrink())
         published[name].append((now, data))
         size = 0
         for name, log in logs.items():
@@ -25,7 +26,7 @@ def test_history_is_always_a_bounded_suffix_of_what_was_published(seed):
             kept = published[name][page.start.number :]
             assert [data for _, data in page.messages] == [data for _, data in kept]
             assert len(kept) <= 6 and all(now - when < 40 for when, _ in kept)
-            size += sum(len(data) + ENTRY_OVERHEAD for _, data in kept) + (log.overhead if kept else 0)
+            size += sum(len(data) + MESSAGE_OVERHEAD for _, data in kept) + (log.overhead if kept else 0)
         assert history.size == size <= 7000
 
 

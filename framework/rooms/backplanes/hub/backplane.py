@@ -1,42 +1,40 @@
-"""The backplane that needs no set-up: a socket to the hub in the boss. `loans.py` explains loans."""
+"""The backplane that needs no set-up: a worker's socket to the hub in the boss."""
 
 import asyncio
 import itertools
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from time import monotonic
 
 from framework.loop import EventLoop
 from framework.rooms.backplane import (
-    SIGNAL_BACKLOG,
     BackplaneUnavailable,
     Cursor,
+    OutcomeUnknown,
     Page,
     Receiver,
-    Renumbered,
     RoomEnded,
-    RoomOptions,
     Signal,
 )
+from framework.rooms.backplanes.bounds import SIGNAL_BACKLOG
 from framework.rooms.backplanes.hub import messages as hub
-from framework.rooms.backplanes.hub.link import BatchLink
+from framework.rooms.options import RoomOptions
+
+_ERRORS = {"ended": RoomEnded, "unknown": OutcomeUnknown, "full": BackplaneUnavailable}
 
 
 class HubBackplane:
-    _receiver: Receiver  # from `connect` on
+    """`Backplane` explains the methods."""
 
     def __init__(self, sock: socket.socket) -> None:
         loop = asyncio.get_running_loop()
         if not isinstance(loop, EventLoop):
             raise TypeError("The hub can be reached only from a worker's loop.")
         self._loop = loop
-        self._link = BatchLink(loop, sock, hub.FromHub, self._receive, self._closed)
-        self._number = itertools.count(1).__next__
-        self._calls: dict[int, asyncio.Future[hub.Reply]] = {}
-        self._latest: dict[str, int] = {}  # for each subscribed room, the last call that was about it
-        self._loans: dict[str, Cursor] = {}
-        self._lent_until = self._renew_at = 0.0
+        self._link = hub.BatchLink(loop, sock, hub.FromHub, self._receive, self._closed)
+        self._receiver: Receiver | None = None
+        self._next_id = itertools.count(1).__next__
+        self._replies: dict[int, asyncio.Future[hub.Reply]] = {}
 
     @property
     def available(self) -> bool:
@@ -51,112 +49,97 @@ class HubBackplane:
             self._link.close()
 
     def subscribe(self, room: str, options: RoomOptions, token: int) -> None:
-        self._latest[room] = 0
-        self._link.send(hub.Subscribe(room, options.history > 0, token))
+        self._link.send(hub.Subscribe(room, token, options.history > 0, getattr(options, "pattern", "")))
 
-    def unsubscribe(self, room: str) -> None:
-        self._give_back(room)
-        del self._latest[room]
-        self._link.send(hub.Unsubscribe(room))
+    def unsubscribe(self, room: str, resumable: bool = True) -> None:
+        self._link.send(hub.Unsubscribe(room, resumable))
 
     def enter(self, room: str, member: str, meta: str, grace: float) -> None:
-        self._link.send(hub.Enter(room, member, meta, grace))
+        self._link.send(hub.Enter(room, member, meta, grace), len(meta))
 
     def exit(self, room: str, member: str, grace: float) -> None:
         self._link.send(hub.Exit(room, member, grace))
 
     def signal(self, room: str, kind: str, data: bytes) -> None:
-        alone = room in self._loans and monotonic() < self._lent_until
-        if not alone and self._link.channel.pending_bytes < SIGNAL_BACKLOG:
+        if self._link.channel.pending_bytes < SIGNAL_BACKLOG:
             self._link.send(Signal(room, kind, data), len(data))
 
-    def number(self, room: str) -> Cursor | None:
-        if (last := self._loans.get(room)) is None:
-            return None
-        if (now := monotonic()) >= self._renew_at:
-            if now >= self._lent_until:
-                return None
-            self._renew_at = self._lent_until
-            self._link.send(hub.Renew())
-        cursor = self._loans[room] = Cursor(last.epoch, last.number + 1)
-        return cursor
-
     async def publish(
-        self, room: str, options: RoomOptions, kind: str, data: bytes, key: bytes, exclude: str
+        self,
+        room: str,
+        options: RoomOptions,
+        kind: str,
+        data: bytes,
+        key: bytes,
+        exclude: str,
+        once: bytes = b"",
+        retry_age: float | None = None,
     ) -> Cursor:
-        # A reply is held back while the room's readers lag, so awaiting it is what paces a publisher.
-        call = hub.Publish(
-            self._call_about(room), room, options.history, options.ttl, kind, data, key, exclude
-        )
-        if placed := (await self._call(call, len(data))).cursor:
-            return placed
-        raise RoomEnded
+        # The hub delays the reply while the room's workers lag, so awaiting it is what paces a publisher.
+        request = hub.Publish(
+            self._next_id(), room, once, options.history, options.ttl, getattr(options, "pattern", ""),
+            kind, data, key, exclude, retry_age,
+        )  # fmt: skip
+        return (await self._ask(request, len(data))).cursor or Cursor("", 0)
 
     async def history(self, room: str, after: Cursor, count: int) -> Page:
-        reply = await self._call(hub.Fetch(self._call_about(room), room, after, count))
-        return reply.page or Page(after, [])
+        return (await self._ask(hub.Fetch(self._next_id(), room, after, count))).page or Page(after, [])
+
+    async def cursor_at(self, room: str, moment: float) -> Cursor:
+        return (await self._ask(hub.FindCursor(self._next_id(), room, moment))).cursor or Cursor("", 0)
 
     async def members(self, room: str) -> list[tuple[str, str]]:
-        return (await self._call(hub.ListMembers(self._number(), room))).members or []
+        return (await self._ask(hub.ListMembers(self._next_id(), room))).members or []
 
     async def sync(self) -> None:
-        await self._call(hub.Sync(self._number()))
+        await self._ask(hub.Sync(self._next_id()))
 
-    async def remove(self, room: str, member: str) -> None:
-        await self._call(hub.Remove(self._call_about(room), room, member))
+    async def remove(self, room: str, member: str, once: bytes = b"") -> None:
+        await self._ask(hub.Remove(self._next_id(), room, once, member))
 
-    async def end(self, room: str, options: RoomOptions) -> None:
-        await self._call(hub.End(self._call_about(room), room, options.ttl))
+    async def refresh(self, room: str, once: bytes = b"") -> None:
+        await self._ask(hub.RefreshRoom(self._next_id(), room, once))
+
+    async def end(self, room: str, options: RoomOptions, once: bytes = b"") -> None:
+        await self._ask(hub.End(self._next_id(), room, once, options.ttl))
+
+    async def remember(self, room: str, key: str, value: str, replace: bool) -> str:
+        return (await self._ask(hub.Remember(self._next_id(), room, key, value, replace), len(value))).value
+
+    async def count_call(self, counter: bytes, calls: int, seconds: float) -> float:
+        return (await self._ask(hub.CountCall(self._next_id(), counter, calls, seconds))).wait
 
     @asynccontextmanager
     async def lease(self, name: str) -> AsyncIterator[None]:
-        # It is lost only with the boss, and then this worker is on its way out.
+        # A lease is lost only when the boss has gone, and then this worker is shutting down anyway.
         try:
-            await self._call(hub.Acquire(self._number(), name))
+            await self._ask(hub.Acquire(self._next_id(), name))
             yield
         finally:
             self._link.send(hub.Release(name))
 
-    def _call_about(self, room: str) -> int:
-        """Number a call for which the hub must know where the room stands."""
-        call = self._number()
-        if room in self._latest:
-            self._latest[room] = call
-            self._give_back(room)
-        return call
-
-    def _give_back(self, room: str) -> None:
-        if cursor := self._loans.pop(room, None):
-            self._link.send(hub.GiveBack(room, cursor))
-
-    def _call(self, call: hub.Call, size: int = 0) -> asyncio.Future[hub.Reply]:
+    def _ask(self, request: hub.Request, size: int = 0) -> asyncio.Future[hub.Reply]:
         if self._link.channel.closing:
             raise BackplaneUnavailable
-        self._link.send(call, size)
-        reply = self._calls[call.call] = asyncio.Future(loop=self._loop)
+        self._link.send(request, size)
+        reply = self._replies[request.id] = asyncio.Future(loop=self._loop)
         return reply
 
     def _receive(self, message: hub.FromHub) -> None:
-        if isinstance(message, hub.Reply):
-            if not (reply := self._calls.pop(message.call)).done():
-                reply.set_result(message)
-        elif isinstance(message, hub.Renewal):
-            self._lent_until, self._renew_at = message.until, message.until - hub.PATIENCE / 2
-        elif isinstance(message, hub.Offer):
-            if self._latest.get(message.room) == message.call:  # or else a later call has ended the loan
-                self._loans[message.room] = message.cursor
-        elif isinstance(message, hub.Recall):
-            self._give_back(message.room)
+        if not isinstance(message, hub.Reply):
+            if self._receiver:  # a `Removal` goes to every worker, even one whose app has yet to start
+                self._receiver.receive(message)
+        elif (reply := self._replies.pop(message.id)).done():
+            pass  # its caller was cancelled
+        elif message.error:
+            reply.set_exception(_ERRORS[message.error]())
         else:
-            if isinstance(message, Renumbered):
-                self._loans.pop(message.room, None)
-            self._receiver.receive(message)
+            reply.set_result(message)
 
     def _closed(self) -> None:
-        self._loans.clear()
-        calls, self._calls = self._calls, {}
-        for reply in calls.values():
+        replies, self._replies = self._replies, {}
+        for reply in replies.values():
             if not reply.done():
                 reply.set_exception(BackplaneUnavailable())
-        if self._latest:
+        if self._receiver:
             self._receiver.interrupted()

@@ -1,27 +1,28 @@
-"""The hub, on the boss loop: it orders every room's messages, and holds history, presence and leases.
+"""The hub, on the boss loop. It orders every room's messages, and holds history, presence, rates and leases.
 
-It lives as long as the boss, so all of that outlasts a worker's crash and a reload. Whatever outlasts a
-room's sockets counts against `history_size`: keys may take half, notes a quarter, and messages the rest.
+It lives as long as the boss, so all of that outlasts a worker's crash and a reload.
 """
 
 import itertools
 import socket
+from asyncio import TimerHandle
 from functools import partial
 
 from framework.loop import EventLoop
-from framework.rooms.backplane import EMPTY_ROOM_LIFE, Ended, Entry, Signal, Snapshot, max_keys
+from framework.rooms.backplane import Ended, Entry, Refresh, Removal, Signal, Snapshot
+from framework.rooms.backplanes import bounds
 from framework.rooms.backplanes.hub import messages as ask
-from framework.rooms.backplanes.hub.expiring import Keys, Notes
 from framework.rooms.backplanes.hub.history import History
-from framework.rooms.backplanes.hub.leases import Leases
-from framework.rooms.backplanes.hub.loans import Loans
-from framework.rooms.backplanes.hub.members import Members
 from framework.rooms.backplanes.hub.messages import Reply
-from framework.rooms.backplanes.hub.room import HubRoom
+from framework.rooms.backplanes.hub.room import HubRoom, Members
+from framework.rooms.backplanes.hub.shares import FairStore
+from framework.rooms.backplanes.hub.stores import ExpiringStore, Keys, RecentOperations
 from framework.rooms.backplanes.hub.worker import Worker
+from framework.rooms.backplanes.rates import RateCounters
 
-_MIN_EXPIRY_INTERVAL = 1.0
-_MIN_NOTES_SIZE = 1024**2  # so that `leave_grace` and `end` work even if history is given next to nothing
+_MIN_EXPIRY_INTERVAL = 1.0  # between two looks at one room's messages
+_SWEEP_INTERVAL = 5.0  # between two looks at all keys and rates
+_MIN_EXPIRING_SIZE = 1024**2  # so that `leave_grace` and `end` work even with a tiny --room-history-size
 
 
 class Hub:
@@ -29,139 +30,180 @@ class Hub:
         self.loop = loop
         self.rooms: dict[str, HubRoom] = {}
         self.history = History(history_size)
-        self._keys = Keys(loop, max_keys(history_size))
-        self._notes = Notes(loop, max(history_size // 4, _MIN_NOTES_SIZE))
-        self._members = Members(self._notes, self._tidy)
-        self._loans = Loans(loop, self.rooms, self._receive_about_room)
+        self._keys = Keys(bounds.max_keys(history_size))
+        self._operations = RecentOperations()
+        self._values: FairStore[HubRoom, str, str] = FairStore(
+            bounds.max_values_size(history_size), _size_of_value
+        )
+        self._rates = RateCounters()
+        self._expiring = ExpiringStore(loop, max(history_size // 4, _MIN_EXPIRING_SIZE))
+        self._members = Members(self._expiring, self._tidy)
         self._leases = Leases()
+        self._workers: set[Worker] = set()
         self._serials = itertools.count(1)
+        self._sweep_timer: TimerHandle | None = None
 
     def connect(self) -> socket.socket:
         """A socket for one worker's `HubBackplane`."""
         ours, theirs = socket.socketpair()
-        Worker(self, ours, next(self._serials))
+        serial = next(self._serials)
+        self._workers.add(Worker(self.loop, ours, serial, self._receive, self.send_snapshot, self._lost))
         return theirs
 
-    def receive(self, worker: Worker, message: ask.ToHub) -> None:
-        if isinstance(message, ask.AboutRoom):
-            self._receive_about_room(worker, message)
-            return
+    def send_snapshot(self, worker: Worker, name: str) -> None:
+        worker.push_held_metas()  # they are older, so they must not follow it
+        room = self.rooms[name]
+        token, ended = worker.subscriptions[name], room.ended_until > self.loop.now
+        worker.send(Snapshot(name, token, room.cursor, room.roster(), ended, room.refreshes))
+
+    def _receive(self, worker: Worker, message: ask.ToHub) -> None:
         match message:
-            case ask.GiveBack():
-                self._loans.take_back(worker, message)
-            case ask.Renew():
-                self._loans.renew(worker)
+            case ask.Change(id, _, once) if once and self._operations.is_repeat(once):
+                worker.send(Reply(id))
+            case ask.Publish():
+                room = self._open(message.room)
+                self._publish(worker, room, message)
+                self._tidy(room)
+                for name in self.history.shrink():
+                    self._tidy(self.rooms[name])
             case Signal(name) if name in self.rooms:
                 for other in self.rooms[name].subscribers - {worker}:
                     other.signal(message)
+            case ask.Subscribe():
+                self._subscribe(worker, self._open(message.room), message)
+            case ask.Unsubscribe(name, resumable):
+                self._unsubscribe(worker, self.rooms[name], resumable)
             case ask.Enter(name, member, meta, grace):
                 self._members.enter(worker, self._open(name), member, meta, grace)
+                self._note_use()
             case ask.Exit(name, member, grace) if (name, member) in worker.entered:  # unless it was removed
                 self._members.exit(worker, self.rooms[name], member, grace)
-                self._make_space()
-            case ask.ListMembers(call, name):
-                worker.send(Reply(call, members=self.rooms[name].roster() if name in self.rooms else []))
-            case ask.Sync(call):
-                worker.send(Reply(call))
-            case ask.Acquire(call, name):
-                self._leases.acquire(worker, name, call)
-            case ask.Release(name):
-                self._leases.release(worker, name)
+            case ask.Acquire(id, lease):
+                self._leases.acquire(worker, lease, id)
+            case ask.Release(lease):
+                self._leases.release(worker, lease)
+            case ask.Sync(id):
+                worker.push_held_metas()
+                worker.send(Reply(id))
+            case ask.Request():
+                reply = self._answer(message)
+                worker.send(reply, sum(len(data) for _, data in reply.page.messages) if reply.page else 0)
 
-    def forget(self, worker: Worker) -> None:
-        """The worker has gone, in good order or not."""
-        self._loans.seize_all(worker)
+    def _answer(self, request: ask.Request) -> Reply:
+        """Deal with one of the requests that are answered at once."""
+        reply = Reply(request.id)
+        match request:
+            case ask.Fetch(_, name, after, count):
+                self.history.expire(room := self._open(name), self.loop.now)
+                reply.page = room.page(after, count)
+                self._tidy(room)
+            case ask.FindCursor(_, name, moment) if name in self.rooms:
+                reply.cursor = self.history.cursor_at(self.rooms[name], moment)
+            case ask.ListMembers(_, name) if name in self.rooms:
+                reply.members = self.rooms[name].roster()
+            case ask.Remember(_, name, key, value, replace) if name in self.rooms:
+                reply.value = self._remember(self.rooms[name], key, value, replace)
+            case ask.Remove(_, name, _, member):
+                self._remove(name, member)
+            case ask.RefreshRoom(_, name) if name in self.rooms:
+                self.rooms[name].refreshes += 1
+                self.rooms[name].push(Refresh(name, self.rooms[name].refreshes))
+            case ask.End(_, name, _, ttl):
+                self._end(self._open(name), ttl)
+            case ask.CountCall(_, counter, calls, seconds):
+                wait = self._rates.count(counter, self.loop.now, calls, seconds)
+                reply.wait, reply.error = wait or 0.0, "full" if wait is None else None
+                self._sweep_later()
+        return reply
+
+    def _lost(self, worker: Worker) -> None:
+        """The worker has exited or crashed."""
+        self._workers.remove(worker)
         for name in list(worker.subscriptions):
-            self._unsubscribe(worker, self.rooms[name])
+            self._unsubscribe(worker, self.rooms[name], resumable=True)
         for (name, member), grace in list(worker.entered.items()):
             self._members.exit(worker, self.rooms[name], member, grace)
         self._leases.release_all(worker)
-        self._make_space()
-
-    def send_snapshot(self, worker: Worker, name: str) -> None:
-        room = self.rooms[name]
-        worker.send(Snapshot(name, worker.subscriptions[name], room.cursor, room.roster(), room.ended))
-
-    def _receive_about_room(self, worker: Worker, message: ask.AboutRoom) -> None:
-        room = self._open(message.room)
-        if room.borrower:
-            self._loans.defer(worker, room, room.borrower, message)
-            return
-        match message:
-            case ask.Publish():
-                self._publish(worker, room, message)
-            case ask.Subscribe(name, has_history, token):
-                room.subscribers.add(worker)
-                room.has_history, worker.subscriptions[name] = has_history, token
-                self.send_snapshot(worker, name)
-            case ask.Unsubscribe():
-                self._unsubscribe(worker, room)
-            case ask.Fetch(call, _, after, count):
-                self.history.expire(room, self.loop.now)
-                page = room.page(after, count)
-                worker.send(Reply(call, page=page), sum(len(data) for _, data in page.messages))
-            case ask.Remove(call, _, member):
-                self._members.remove(room, member)
-                worker.send(Reply(call))
-            case ask.End(call, _, ttl):
-                self._end(room, ttl)
-                worker.send(Reply(call))
-        if room.length or not room.subscribers:
-            self._tidy(room.name)
-        self._make_space()
 
     def _publish(self, publisher: Worker, room: HubRoom, message: ask.Publish) -> None:
-        if (first := message.key and self._keys.get(message.key)) or room.ended:
-            publisher.send(Reply(message.call, first or None))
+        now = self.loop.time()
+        if reply := self._reply_without_publishing(room, message, now):
+            publisher.send(reply)
             return
-        if publisher.serial >= room.author:  # in a reload, a worker with the former options shrinks nothing
-            room.keep, room.ttl, room.author = message.history, message.ttl, publisher.serial
-        self.history.append(room, room.keep, self.loop.now + room.ttl, message.kind, message.data)
+        if publisher.serial >= room.options_from:  # in a reload, an old worker's options no longer count
+            room.keep, room.ttl, room.options_from = message.history, message.ttl, publisher.serial
+        self.history.append(room, room.keep, now + room.ttl, message.kind, message.data, message.pattern)
+        if message.key:
+            self._keys.add(room.bucket, message.key, room.cursor, now)
+            self._sweep_later()
         entry = Entry(room.name, room.cursor, message.kind, message.data, message.exclude)
         slowest = None
         for worker in room.subscribers:
             worker.push(entry, len(entry.data))
             if worker.lagging and (not slowest or worker.backlog > slowest.backlog):
                 slowest = worker
-        if message.key:
-            self._keys.add(message.key, room.cursor)
-        else:
-            self._loans.offer(publisher, room, message.call)
         if slowest:
-            slowest.delay(publisher, Reply(message.call, room.cursor))
+            slowest.delay(publisher, Reply(message.id, room.cursor))
         else:
-            publisher.send(Reply(message.call, room.cursor))
+            publisher.send(Reply(message.id, room.cursor))
 
-    def _unsubscribe(self, worker: Worker, room: HubRoom) -> None:
-        del worker.subscriptions[room.name]
-        room.subscribers.remove(worker)
-        if room.has_history and not room.subscribers and not room.ended:
-            self._notes.keep(room, room.overhead, EMPTY_ROOM_LIFE, partial(self._tidy, room.name))
-        self._tidy(room.name)
+    def _reply_without_publishing(self, room: HubRoom, message: ask.Publish, now: float) -> Reply | None:
+        if message.key:
+            if first := self._keys.get(room.bucket, message.key, now):
+                return Reply(message.id, first)
+            age = message.retry_age
+            if age is not None and self._keys.may_have_forgotten(room.bucket, age, now):
+                return Reply(message.id, error="unknown")
+        return Reply(message.id, error="ended") if room.ended_until > now else None
+
+    def _remember(self, room: HubRoom, key: str, value: str, replace: bool) -> str:
+        stored = self._values.pop(room, key)
+        if stored and not replace:
+            value = stored
+        if value:
+            self._values.put(room, key, value)  # even an unchanged value is now the most recently used
+        return value
+
+    def _remove(self, name: str, member: str) -> None:
+        for worker in self._workers:
+            worker.send(Removal(name, member))  # unlike a push it is never dropped: no snapshot replaces it
+        if room := self.rooms.get(name):
+            self._values.pop(room, member)
+            self._members.remove(room, member)
 
     def _end(self, room: HubRoom, ttl: float) -> None:
-        if not room.ended:
-            room.ended = True
+        if room.ended_until <= self.loop.now:
+            room.ended_until = self.loop.now + ttl
             room.push(Ended(room.name))
-            self._notes.keep(room, room.overhead, ttl, partial(self._reopen, room))
+        self._tidy(room)
 
-    def _reopen(self, room: HubRoom) -> None:
-        room.ended = False
-        self._tidy(room.name)
+    def _subscribe(self, worker: Worker, room: HubRoom, message: ask.Subscribe) -> None:
+        room.subscribers.add(worker)
+        room.has_history, worker.subscriptions[room.name] = message.has_history, message.token
+        if not room.length:
+            room.pattern = message.pattern
+        self._note_use()
+        self.send_snapshot(worker, room.name)
+
+    def _unsubscribe(self, worker: Worker, room: HubRoom, resumable: bool) -> None:
+        del worker.subscriptions[room.name]
+        room.subscribers.remove(worker)
+        if resumable and room.has_history:
+            room.kept_until = self.loop.now + bounds.EMPTY_ROOM_LIFE
+        self._tidy(room)
+
+    # When rooms, keys and rates are forgotten
 
     def _open(self, name: str) -> HubRoom:
-        if name not in self.rooms:
-            self.rooms[name] = HubRoom(name)
-        return self.rooms[name]
-
-    def _make_space(self) -> None:
-        for name in self.history.shrink(reserved=self._keys.size + self._notes.size):
-            self._tidy(name)
-
-    def _tidy(self, name: str) -> None:
-        """Forget a room if nothing is left of it. Only one that holds messages has a timer."""
+        """Find or make a room. The caller must then put something in it, or call `_tidy`."""
         if not (room := self.rooms.get(name)):
-            return
+            room = self.rooms[name] = HubRoom(name)
+        elif not (room.subscribers or room.length):
+            self._expiring.discard(_owner_when_empty(room), room)
+        return room
+
+    def _tidy(self, room: HubRoom) -> None:
+        """Make sure that the room's messages will expire, and that it is forgotten once it is empty."""
         if room.length:
             if not room.timer:
                 due = max(room.next_expiry, self.loop.now + _MIN_EXPIRY_INTERVAL)
@@ -170,10 +212,65 @@ class Hub:
         if room.timer:
             room.timer.cancel()
             room.timer = None
-        if not (room.subscribers or room.members or room in self._notes):
-            del self.rooms[name]
+        if room.subscribers or room.members:
+            return
+        if (seconds := max(room.kept_until, room.ended_until) - self.loop.now) > 0:
+            forget = partial(self._forget, room)
+            self._expiring.keep(_owner_when_empty(room), room, room.overhead, seconds, forget)
+        else:
+            self._forget(room)
 
     def _expire(self, room: HubRoom) -> None:
         room.timer = None
         self.history.expire(room, self.loop.time())
-        self._tidy(room.name)
+        self._tidy(room)
+
+    def _forget(self, room: HubRoom) -> None:
+        del self.rooms[room.name]
+        self._values.clear(room)
+
+    def _note_use(self) -> None:
+        self._expiring.allow_for(sum(len(each.subscriptions) + len(each.entered) for each in self._workers))
+
+    def _sweep_later(self) -> None:
+        self._sweep_timer = self._sweep_timer or self.loop.call_later(_SWEEP_INTERVAL, self._sweep)
+
+    def _sweep(self) -> None:
+        self._sweep_timer = None
+        self._keys.expire(self.loop.now)
+        self._rates.expire(self.loop.now)
+        if self._keys or self._rates:
+            self._sweep_later()
+
+
+class Leases:
+    """Decides which worker runs each singleton. Workers queue for a lease, and the first in line holds it."""
+
+    def __init__(self) -> None:
+        self._queues: dict[str, list[tuple[Worker, int]]] = {}  # each worker with the id of its request
+
+    def acquire(self, worker: Worker, name: str, id: int) -> None:
+        self._queues.setdefault(name, []).append((worker, id))
+        if len(self._queues[name]) == 1:
+            worker.send(Reply(id))
+
+    def release(self, worker: Worker, name: str) -> None:
+        queue = self._queues.pop(name, [])
+        if rest := [place for place in queue if place[0] is not worker]:
+            self._queues[name] = rest
+            if rest[0] is not queue[0]:
+                next_holder, id = rest[0]
+                next_holder.send(Reply(id))
+
+    def release_all(self, worker: Worker) -> None:
+        for name in list(self._queues):
+            self.release(worker, name)
+
+
+def _owner_when_empty(room: HubRoom) -> tuple[str, bool]:
+    """Whose share an empty room counts against. Ended rooms have their own, apart from those just left."""
+    return room.pattern, room.ended_until > 0
+
+
+def _size_of_value(key: str, value: str) -> int:
+    return len(key.encode()) + len(value.encode()) + bounds.VALUE_OVERHEAD

@@ -1,21 +1,33 @@
-"""What a worker and the hub say to each other. The hub never looks inside a message's data.
+"""What a worker and the hub say to each other, and the link that carries it.
 
-These are part of the protocol between boss and worker, whose version is in `framework.server.ipc.link`.
+These messages are part of the protocol between boss and worker, whose version is in
+`framework.server.ipc.link`. The hub never looks inside the data of a room's message.
 """
 
+import socket
+from collections.abc import Callable
+from typing import Any, Literal
+
+from framework.channel.link import open_link
+from framework.loop import EventLoop
 from framework.rooms.backplane import Cursor, Page, Push, Signal, Tagged
 
-PATIENCE = 1.0  # seconds for which the hub waits for a worker, before it goes on without it
+_BATCH_COUNT, _BATCH_SIZE = 64, 32 * 1024
+
+
+# From a worker. Each stands for a method of `Backplane`, which explains its fields.
 
 
 class Subscribe(Tagged):
     room: str
-    has_history: bool
     token: int
+    has_history: bool
+    pattern: str
 
 
 class Unsubscribe(Tagged):
     room: str
+    resumable: bool
 
 
 class Enter(Tagged):
@@ -32,92 +44,146 @@ class Exit(Tagged):
 
 
 class Release(Tagged):
-    name: str
+    lease: str
 
 
-class GiveBack(Tagged):
-    """Ends a loan, and tells how far the worker has counted."""
+class Request(Tagged):
+    """A message that gets a `Reply` with the same `id`."""
+
+    id: int
+
+
+class Change(Request):
+    """A request that changes a room, and that the outbox may send more than once."""
 
     room: str
-    cursor: Cursor
+    once: bytes
 
 
-class Renew(Tagged):
-    """Asks for a `Renewal`."""
-
-
-class Call(Tagged):
-    """Gets a reply with the same `call`."""
-
-    call: int
-
-
-class Publish(Call):
-    room: str
+class Publish(Change):
     history: int
     ttl: float
+    pattern: str
     kind: str
     data: bytes
     key: bytes
     exclude: str
+    retry_age: float | None
 
 
-class Fetch(Call):
+class Remove(Change):
+    member: str
+
+
+class RefreshRoom(Change):
+    pass
+
+
+class End(Change):
+    ttl: float
+
+
+class Fetch(Request):
     room: str
     after: Cursor
     count: int
 
 
-class Remove(Call):
+class FindCursor(Request):
     room: str
-    member: str
+    moment: float
 
 
-class End(Call):
-    room: str
-    ttl: float
-
-
-class ListMembers(Call):
+class ListMembers(Request):
     room: str
 
 
-class Sync(Call):
+class Remember(Request):
+    room: str
+    key: str
+    value: str
+    replace: bool
+
+
+class CountCall(Request):
+    counter: bytes
+    calls: int
+    seconds: float
+
+
+class Sync(Request):
     pass
 
 
-class Acquire(Call):
-    name: str
+class Acquire(Request):
+    lease: str
 
 
-# From the hub
+# From the hub, besides pushes
 
 
 class Reply(Tagged):
-    call: int
-    cursor: Cursor | None = None  # of a message; none if its room has ended
+    """Only the field that answers the request is set."""
+
+    id: int
+    cursor: Cursor | None = None
+    error: Literal["ended", "unknown", "full"] | None = None
     page: Page | None = None
     members: list[tuple[str, str]] | None = None
+    value: str = ""
+    wait: float = 0.0
 
 
-class Offer(Tagged):
-    """Of a loan, after the publish numbered `call`."""
-
-    room: str
-    call: int
-    cursor: Cursor
-
-
-class Renewal(Tagged):
-    """The worker may use its loans until this time, by the host's monotonic clock."""
-
-    until: float
+ToHub = (
+    Subscribe | Unsubscribe | Enter | Exit | Signal | Release | Publish | Remove | RefreshRoom | End
+    | Fetch | FindCursor | ListMembers | Remember | CountCall | Sync | Acquire
+)  # fmt: skip
+FromHub = Push | Reply
 
 
-class Recall(Tagged):
-    room: str
+class BatchLink:
+    """Sends the messages of one loop iteration together, since a batch costs little more than one message."""
 
+    def __init__(
+        self,
+        loop: EventLoop,
+        sock: socket.socket,
+        inbound: Any,
+        receive: Callable[[Any], None],
+        closed: Callable[[], None],
+    ) -> None:
+        self._receive = receive
+        self._batch: list[object] = []
+        self._size = 0
+        self._flush_due = False
+        self.channel = open_link(loop, sock, list[inbound], self._receive_batch, closed)
 
-AboutRoom = Publish | Subscribe | Unsubscribe | Fetch | Remove | End  # these need to know where it stands
-ToHub = AboutRoom | Signal | Enter | Exit | GiveBack | Renew | ListMembers | Sync | Acquire | Release
-FromHub = Push | Reply | Offer | Renewal | Recall
+    def send(self, message: object, size: int = 0) -> None:
+        """`size` is that of any data in the message, so that the channel soon knows how much is waiting."""
+        self._batch.append(message)
+        self._size += size
+        if len(self._batch) == _BATCH_COUNT or self._size > _BATCH_SIZE:
+            self._write()
+        elif not self._flush_due:
+            self._flush_due = True
+            self.channel.loop.after_turn(self._flush)
+
+    def close(self) -> None:
+        self._write()
+        self.channel.close()
+
+    def _write(self) -> None:
+        if self._batch:
+            batch, self._batch, self._size = self._batch, [], 0
+            self.channel.write(batch)
+
+    def _flush(self) -> None:
+        self._flush_due = False
+        self._write()
+        self.channel.flush()
+
+    def _receive_batch(self, batch: list[Any]) -> None:
+        for message in batch:
+            self._receive(message)
+        if len(batch) == _BATCH_COUNT:  # more may be waiting, so let other channels be read first
+            self.channel.yield_turn()

@@ -4,49 +4,48 @@ from __future__ import annotations
 
 import socket
 from asyncio import TimerHandle
+from collections.abc import Callable
 from functools import partial
-from typing import Protocol
 
 from framework.channel import ChannelHandler, ChannelHandlerContext
 from framework.loop import EventLoop
-from framework.rooms.backplane import SIGNAL_BACKLOG, Push, Signal
-from framework.rooms.backplanes.hub.link import BatchLink
-from framework.rooms.backplanes.hub.messages import PATIENCE, Reply, ToHub
+from framework.rooms.backplane import Presence, Push, Signal
+from framework.rooms.backplanes.bounds import SIGNAL_BACKLOG
+from framework.rooms.backplanes.hub.messages import BatchLink, Reply, ToHub
 
+HUNG_AFTER = 1.0  # seconds without reading
 BACKLOG_LIMIT = 16 * 1024**2
 
 
-class WorkerOwner(Protocol):
-    """What a `Worker` needs of the hub."""
-
-    loop: EventLoop
-
-    def receive(self, worker: Worker, message: ToHub) -> None: ...
-
-    def send_snapshot(self, worker: Worker, name: str) -> None: ...
-
-    def forget(self, worker: Worker) -> None: ...
-
-
 class Worker(ChannelHandler):
-    """A worker that lags delays the replies to those who publish to it, which slows them to its pace.
+    """While a worker lags, the replies to those who publish to it are delayed, which slows them to its pace.
 
-    One that takes nothing for `PATIENCE` seconds is hung, and delays nobody. Past `BACKLOG_LIMIT` its
-    pushes are dropped; when it reads again it gets snapshots, and its members catch up from history.
+    A worker that reads nothing for `HUNG_AFTER` seconds counts as hung, and delays nobody. Past
+    `BACKLOG_LIMIT` its pushes are dropped. When it reads again, it gets a new snapshot of each room that it
+    missed something of, and its clients catch up from history.
     """
 
-    def __init__(self, hub: WorkerOwner, sock: socket.socket, serial: int) -> None:
+    def __init__(
+        self,
+        loop: EventLoop,
+        sock: socket.socket,
+        serial: int,
+        receive: Callable[[Worker, ToHub], None],
+        send_snapshot: Callable[[Worker, str], None],
+        closed: Callable[[Worker], None],
+    ) -> None:
         self.serial = serial  # higher for a worker that started later
-        self.gone = False
-        self.lent_until = 0.0
-        self.subscriptions: dict[str, int] = {}  # with their tokens
+        self.subscriptions: dict[str, int] = {}  # rooms, with their tokens
         self.entered: dict[tuple[str, str], float] = {}  # rooms and members, with their grace
-        self._hub = hub
-        self._missed: set[str] = set()
-        self._delayed: list[tuple[Worker, Reply]] = []
+        self._loop = loop
+        self._send_snapshot = send_snapshot
+        self._on_closed = closed
+        self._missed: set[str] = set()  # rooms whose pushes are being dropped
+        self._held_metas: dict[tuple[str, str], Presence] = {}  # by room and member
+        self._delayed: list[tuple[Worker, Reply]] = []  # each with the publisher that it is for
         self._timer: TimerHandle | None = None
         self._hung = False
-        link = BatchLink(hub.loop, sock, ToHub, partial(hub.receive, self), self._closed)
+        link = BatchLink(loop, sock, ToHub, partial(receive, self), self._closed)
         self.send, self._channel = link.send, link.channel
         self._channel.pipeline.add_last("flow", self)
 
@@ -58,40 +57,50 @@ class Worker(ChannelHandler):
     def lagging(self) -> bool:
         return not self._channel.writable and not self._hung
 
-    @property
-    def up_to_date(self) -> bool:
-        return self._channel.writable and not self._missed
-
     def push(self, push: Push, size: int = 0) -> None:
         if push.room in self._missed or (self._hung and self.backlog > BACKLOG_LIMIT):
             self._missed.add(push.room)
         else:
             self.send(push, size)
 
+    def push_presence(self, presence: Presence, only_meta: bool) -> None:
+        """While the worker is behind, a change of meta is held, and a later one replaces it."""
+        if only_meta and not self._channel.writable:
+            self._held_metas[presence.room, presence.member] = presence
+        else:
+            self._held_metas.pop((presence.room, presence.member), None)
+            self.push(presence, len(presence.meta))
+
+    def push_held_metas(self) -> None:
+        held, self._held_metas = self._held_metas, {}
+        for presence in held.values():
+            self.push(presence, len(presence.meta))
+
     def signal(self, signal: Signal) -> None:
         if self.backlog < SIGNAL_BACKLOG:
             self.send(signal, len(signal.data))
 
     def delay(self, publisher: Worker, reply: Reply) -> None:
+        """Send `publisher` its reply once this worker has caught up, or is found to be hung."""
         self._delayed.append((publisher, reply))
 
     def channel_writability_changed(self, ctx: ChannelHandlerContext) -> None:
         if not self._channel.writable:
-            self._timer = ctx.loop.call_later(PATIENCE, self._check_progress)
+            self._timer = self._loop.call_later(HUNG_AFTER, self._check_progress)
             return
-        self._release(hung=False)
+        self._release_publishers(hung=False)
+        self.push_held_metas()
         missed, self._missed = self._missed, set()
         for room in missed & self.subscriptions.keys():
-            self._hub.send_snapshot(self, room)
+            self._send_snapshot(self, room)
 
     def _check_progress(self) -> None:
-        loop = self._hub.loop
-        if loop.time() < (deadline := self._channel.last_write + PATIENCE):
-            self._timer = loop.call_at(deadline, self._check_progress)
+        if self._loop.time() < (deadline := self._channel.last_write + HUNG_AFTER):
+            self._timer = self._loop.call_at(deadline, self._check_progress)
         else:
-            self._release(hung=True)
+            self._release_publishers(hung=True)
 
-    def _release(self, hung: bool) -> None:
+    def _release_publishers(self, hung: bool) -> None:
         self._hung = hung
         if self._timer:
             self._timer.cancel()
@@ -100,6 +109,5 @@ class Worker(ChannelHandler):
             publisher.send(reply)
 
     def _closed(self) -> None:
-        self.gone = True
-        self._release(hung=True)
-        self._hub.forget(self)
+        self._release_publishers(hung=True)
+        self._on_closed(self)

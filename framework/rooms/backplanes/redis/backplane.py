@@ -47,7 +47,7 @@ class RedisBackplane:
     @asynccontextmanager
     async def connect(self, receiver: Receiver) -> AsyncIterator[None]:
         self._receiver = receiver
-        self._retention = Retention(self._history_size, receiver.patterns, self._serving)
+        self._retention = Retention(self._history_size, receiver.rules.patterns, self._serving)
         first_attempt: asyncio.Future[Exception | None] = asyncio.Future()
         task = asyncio.create_task(self._stay_connected(first_attempt))
         try:
@@ -69,7 +69,7 @@ class RedisBackplane:
     def subscribe(self, room: str, options: RoomOptions, token: int) -> None:
         self._interests.subscribe(room, options.history > 0, token)
 
-    def unsubscribe(self, room: str) -> None:
+    def unsubscribe(self, room: str, resumable: bool = True) -> None:
         self._interests.unsubscribe(room)
 
     def enter(self, room: str, member: str, meta: str, grace: float) -> None:
@@ -83,11 +83,16 @@ class RedisBackplane:
             payload = encode_signal(Signal(room, kind, data), session.worker)
             session.calls.signal(session.pushes.channel(room), payload)
 
-    def number(self, room: str) -> None:
-        return None
-
     async def publish(
-        self, room: str, options: RoomOptions, kind: str, data: bytes, key: bytes, exclude: str
+        self,
+        room: str,
+        options: RoomOptions,
+        kind: str,
+        data: bytes,
+        key: bytes,
+        exclude: str,
+        once: bytes = b"",
+        retry_age: float | None = None,
     ) -> Cursor:
         limits = self._retention.limits(room, options)
         reply = await self._session.calls.publish(room, *limits, key, exclude, kind, data)

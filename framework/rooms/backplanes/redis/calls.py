@@ -9,7 +9,8 @@ from typing import Any
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import OutOfMemoryError
 
-from framework.rooms.backplane import SIGNAL_BACKLOG, BackplaneUnavailable
+from framework.rooms.backplane import BackplaneUnavailable
+from framework.rooms.backplanes.bounds import SIGNAL_BACKLOG
 from framework.rooms.backplanes.redis import script
 
 logger = logging.getLogger("framework.rooms")

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 
 import msgspec
 
-from framework.rooms.backplane import RoomOptions, max_keys, options_for
+from framework.rooms.backplane import RoomOptions, options_for
+from framework.rooms.backplanes.bounds import max_keys
 from framework.rooms.backplanes.redis.script import milliseconds
 
 

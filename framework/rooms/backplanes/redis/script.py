@@ -8,6 +8,7 @@ import msgspec
 
 from framework.rooms import backplane
 from framework.rooms.backplane import Cursor, Entry, Presence, Push, RoomEnded, Signal
+from framework.rooms.backplanes import bounds
 
 # A worker gives up its leases before the others give up on it, so a lease never has two holders.
 LEASE_LIFE, WORKER_LIFE = 5.0, 6.0
@@ -33,11 +34,11 @@ def source(database: int, when_full: bool) -> str:
         "CHANNELS": channel_prefix(database),
         "WORKER_LIFE": milliseconds(WORKER_LIFE),
         "POLICY_LIFE": milliseconds(POLICY_LIFE),
-        "EMPTY_ROOM_LIFE": milliseconds(backplane.EMPTY_ROOM_LIFE),
+        "EMPTY_ROOM_LIFE": milliseconds(bounds.EMPTY_ROOM_LIFE),
         "KEY_LIFE": milliseconds(backplane.KEY_LIFE),
-        "ENTRY_OVERHEAD": backplane.ENTRY_OVERHEAD,
-        "ROOM_OVERHEAD": backplane.ROOM_OVERHEAD,
-        "KEY_COST": backplane.KEY_COST,
+        "ENTRY_OVERHEAD": bounds.MESSAGE_OVERHEAD,
+        "ROOM_OVERHEAD": bounds.ROOM_OVERHEAD,
+        "KEY_COST": bounds.KEY_COST,
         "PAGE_SIZE": backplane.PAGE_SIZE,
     }
     lines = [
