@@ -28,6 +28,7 @@ from framework.websocket.messages import POLICY_VIOLATION, RESTARTING, TRY_AGAIN
 HELLO_TIMEOUT = 10.0
 _WAITING_LIMIT = 1024**2  # while more characters than this wait for their turn, the socket is not read
 _HEARTBEAT = 1.0
+_LARGE = 64 * 1024  # a message of more characters than this is announced
 _PONG = wire.encode(wire.Pong())
 
 
@@ -90,6 +91,8 @@ class GatewayProtocol(ChannelHandler):
 
     def send(self, text: str) -> None:
         if self._state is not _State.CLOSED:
+            if len(text) > _LARGE:  # a browser sees nothing of it until its end, which may look like silence
+                self.connection.ctx.write(wire.encode(wire.Pong(len(text))))
             self.connection.ctx.write(text)
 
     def answer(self, id: int, text: str) -> None:
@@ -110,6 +113,8 @@ class GatewayProtocol(ChannelHandler):
         if self._state in (_State.NEW, _State.OPEN):
             self._state = _State.FINISHING
             self._forget_waiting()
+            if self._turn:  # `leaving` has to wait for it, but the client's events need not
+                self.send(wire.encode(wire.Moving()))
             self._advance()
 
     def goodbye(self, error: HTTPException) -> None:

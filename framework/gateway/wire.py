@@ -151,6 +151,10 @@ class Direct(ServerMessage):
 
 
 class Pong(ServerMessage):
+    next_size: int = 0
+
+
+class Moving(ServerMessage):
     pass
 
 

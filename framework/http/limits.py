@@ -20,3 +20,4 @@ class Limits:
     ws_compression: Annotated[bool, "Compress WebSocket messages for clients that offer it."] = True
     ping_interval: Annotated[float, "Seconds of silence before a WebSocket is pinged; 0 for never."] = 20.0
     ping_timeout: Annotated[float, "Seconds that a pinged WebSocket has to send anything; 0 for ever."] = 20.0
+    drain_timeout: Annotated[float, "Seconds that a worker has to finish when it stops or reloads."] = 30.0

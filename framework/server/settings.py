@@ -59,7 +59,6 @@ class Settings(Limits):
     startup_timeout: Annotated[float, "Seconds that a worker has to start; 0 for ever."] = 300.0
     worker_timeout: Annotated[float, "Seconds before a hung worker is replaced; 0 for never."] = 30.0
     drain_delay: Annotated[float, "Seconds to go on serving after SIGTERM, while /ready fails."] = 0.0
-    drain_timeout: Annotated[float, "Seconds that a worker has to finish when it stops or reloads."] = 30.0
     backplane: Annotated[str | None, "A redis:// URL, through which rooms span hosts."] = field(
         default=None,
         repr=False,  # it may hold a password

@@ -99,7 +99,7 @@ def test_a_leaving_server_finishes_the_turn_and_names_what_still_runs(socket):
     first, beside, _ = socket.call(), socket.call("beside"), socket.call()
     socket.go_away()
     socket.call("beside")
-    assert socket.heard() == []
+    assert socket.heard() == [{"type": "moving"}]
     socket.finish(first)
     assert socket.heard()[1:] == [{"type": "leaving", "running": [beside]}]
     socket.finish(beside)
