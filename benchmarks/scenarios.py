@@ -28,7 +28,7 @@ async def firehose(ws: WebSocket) -> None:
         await ws.send(f"{number:<16384}")
 
 
-app.rooms.patterns |= {"quiet": RoomOptions(announce=False), "kept:*": RoomOptions(history=1_000_000)}
+app.rooms.rules.patterns |= {"quiet": RoomOptions(announce=False), "kept:*": RoomOptions(history=1_000_000)}
 
 
 @app.websocket("/crowd/{name}")

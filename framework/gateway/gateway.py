@@ -2,10 +2,9 @@
 
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from importlib.resources import files
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
-from msgspec import Raw
+from msgspec import UNSET, Raw, UnsetType
 
 from framework.gateway import operations
 from framework.gateway.directory import CallRoute, Directory, RoomRoute
@@ -15,14 +14,15 @@ from framework.gateway.patterns import RoomPattern
 from framework.gateway.session import Session
 from framework.gateway.wire import SUBPROTOCOL
 from framework.http.errors import HTTPException
-from framework.http.files import FileResponse
 from framework.http.request import Request
 from framework.http.responses import Response
-from framework.rooms.backplane import KEY_LIFE, RoomOptions
+from framework.javascript import gateway_client
+from framework.rooms.backplane import KEY_LIFE
 from framework.rooms.limits import RESERVED
+from framework.rooms.options import HandlerRule, RoomOptions
 from framework.rooms.registry import RoomRegistry
 from framework.rooms.room import Room
-from framework.typed import encode_json
+from framework.typed import Adapter, encode_json
 from framework.web.binding.markers import Dependency, Overridable
 from framework.web.route import WEBSOCKET, Endpoint, Route, placeholders
 from framework.web.router import as_guards
@@ -35,8 +35,6 @@ if TYPE_CHECKING:
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Without history, every message that fell between two connections would be a gap.
-_ROOM_OPTIONS = RoomOptions(history=1000)
 _INBOX_OPTIONS = RoomOptions(history=1000, ttl=KEY_LIFE, announce=False)
 
 
@@ -74,7 +72,7 @@ class Gateway:
             translate=translate,
             connect=Handler(_admit_anyone, "connect", (), app),
         )
-        app.rooms.patterns = {f"{RESERVED}*": _INBOX_OPTIONS} | app.rooms.patterns
+        app.rooms.rules.patterns = {f"{RESERVED}*": _INBOX_OPTIONS} | app.rooms.rules.patterns
         app.add_route(
             Route(path, (WEBSOCKET,), self._serve, self._endpoint, "gateway", include_in_schema=False)
         )
@@ -94,12 +92,26 @@ class Gateway:
         return function
 
     def room(
-        self, pattern: str, *, events: Any = Any, dependencies: Iterable[Dependency] = ()
+        self,
+        pattern: str,
+        *,
+        events: Any = Any,
+        dependencies: Iterable[Dependency] = (),
+        history: int | UnsetType = UNSET,
+        ttl: float | UnsetType = UNSET,
+        leave_grace: float | UnsetType = UNSET,
+        announce: bool | UnsetType = UNSET,
     ) -> Callable[[Function], Function]:
         """Decide who may subscribe to the rooms that match. The handler joins, and returns the room's state.
 
-        `events` is the type of what is published there, for the schema.
+        `events` is the type of what is published there. It limits each message as an annotation limits a
+        result. The other options are those of `RoomOptions`, and come before any from `App(rooms=)`.
         """
+        options = RoomOptions(history=history, ttl=ttl, leave_grace=leave_grace, announce=announce)
+        try:
+            write_event = None if events is Any else Adapter(events).write_json
+        except TypeError as error:
+            raise TypeError(f"events= cannot describe the messages of {pattern!r}: {error}.") from None
         parsed, rooms = RoomPattern(pattern), self.directory.rooms
 
         def register(function: Function) -> Function:
@@ -111,7 +123,7 @@ class Gateway:
                 raise TypeError(f"{name_of(function)} has to await room.join, so it must be an async def.")
             rooms.append(RoomRoute(handler, parsed, events))
             rooms.sort(key=lambda route: route.pattern.rank)
-            self._app.rooms.patterns.setdefault(parsed.glob, _ROOM_OPTIONS)
+            self._app.rooms.add_handler(HandlerRule(parsed.regex, parsed.rank, options), write_event)
             return function
 
         return register
@@ -203,7 +215,7 @@ class Gateway:
         await ws.accept(SUBPROTOCOL)
         if (connection := await open_connection(ws)).outcome:
             return
-        session = Session(ws, connection, self.directory, operations.prepare, operations.refresh)
+        session = Session(ws, connection, self.directory, operations.prepare, operations.run_again)
         connection.channel.pipeline.add_before("handler", "gateway", session.protocol)
         try:
             await ws.wait_closed()
@@ -216,8 +228,7 @@ async def _admit_anyone() -> None:
 
 
 async def _script(request: Request) -> Response:
-    path = str(files("framework") / "client" / "client.js")
-    return FileResponse(path, headers={"cache-control": "no-cache"})
+    return Response(gateway_client(), media_type="text/javascript", headers={"cache-control": "no-cache"})
 
 
 def _single(handler: Handler) -> Handler:

@@ -7,10 +7,9 @@ from framework.gateway import wire
 from framework.gateway.protocol import GatewayProtocol
 from framework.http.errors import HTTPException
 from framework.rooms.backplane import Backplane, Cursor
-from framework.rooms.events import Announcements, RoomEvent
+from framework.rooms.events import RoomEvent
 from framework.rooms.feed import Feed
-from framework.rooms.listener import Departure
-from framework.websocket.connection import WebSocketConnection
+from framework.rooms.subscriber import Subscriber
 from framework.websocket.messages import Broadcast
 
 
@@ -27,15 +26,10 @@ _RECENT = 8  # letters among which one may have come while the connect handler r
 _decode = msgspec.json.Decoder(Letter).decode
 
 
-class Inbox:
+class Inbox(Subscriber):
     """One socket's listener in that room."""
 
     __slots__ = ("_feed", "_protocol")
-
-    member: str | None = None
-    meta = ""
-    envelope = True
-    connection: WebSocketConnection | None = None  # without one it is given each event, and can read it first
 
     def __init__(self, feed: Feed, protocol: GatewayProtocol) -> None:
         self._feed = feed
@@ -66,12 +60,6 @@ class Inbox:
                 self._push(wire.Direct(str(event.position), letter.data))
             else:
                 self._protocol.goodbye(HTTPException(403, letter.disconnect))
-
-    def announce(self, announcements: Announcements) -> None:
-        pass
-
-    def departed(self, why: Departure) -> None:
-        pass
 
     async def wait_until_ready(self) -> None:
         await self._protocol.connection.channel.wait_writable()

@@ -17,7 +17,8 @@ from framework.gateway.directory import CallRoute
 from framework.gateway.handlers import Handler, Input
 from framework.gateway.peer import Call, Peer
 from framework.gateway.protocol import Operation
-from framework.gateway.session import REMOVED, Session, Subscription
+from framework.gateway.session import Session
+from framework.gateway.subscriptions import PeerSubscription
 from framework.http.errors import ClientDisconnect, HTTPException
 from framework.http.request import Request
 from framework.rooms.room import Room
@@ -45,8 +46,10 @@ def prepare(session: Session, ask: wire.Ask) -> Operation:
     return _Unsubscribe(session, ask)
 
 
-def refresh(session: Session, subscription: Subscription) -> None:
-    _Refresh(session, subscription).start()
+async def run_again(session: Session, subscription: PeerSubscription) -> None:
+    """Run a room's handler again, and wait until that is over."""
+    work = _Recheck(session, subscription)
+    await asyncio.wait([work.runner.start(work)])
 
 
 class _HandlerWork(Work):
@@ -243,47 +246,39 @@ class _Subscribe(_HandlerWork):
         route, self._parts = session.directory.find_room(request.room)
         super().__init__(session, request.id, route.handler)
         self._request = request
-        self._subscription: Subscription | None = None
+        self._subscription: PeerSubscription | None = None
 
     async def _serve(self) -> None:
-        self._subscription = subscription = self._session.subscribe(self._request)
-        state = await self._read_state(subscription)
+        self._subscription = subscription = self._session.subscriptions.add(self._request)
+        state = await subscription.check(self._run_handler)
         self._answer(None)
-        self._session.send_state(subscription, state)
+        subscription.send_state(state)
 
-    async def _read_state(self, subscription: Subscription) -> bytes:
-        subscription.admitted = False
-        state = await self._run(self._request.args, subscription.room, self._parts)
-        if not (subscription.admitted and subscription.seat):
-            raise HTTPException(403, f"You may not subscribe to {self._request.room!r:.80}.")
-        if subscription.seat.member is not None and subscription.seat.announces:
-            # After this round trip to the backplane, the peer itself is among those who are present.
-            await self._session.directory.registry.here().roster(self._request.room)
-        if not self._session.is_current(subscription):
-            raise HTTPException(REMOVED.status_code, REMOVED.detail)
-        return state
+    def _run_handler(self, room: Room) -> Awaitable[bytes]:
+        return self._run(self._request.args, room, self._parts)
 
     def _refuse(self, error: HTTPException) -> None:
-        self._session.unsubscribe(self._subscription)
+        if self._subscription:
+            self._session.subscriptions.end(self._subscription, error)
         super()._refuse(error)
 
 
-class _Refresh(_Subscribe):
-    """After a gap, the room's handler runs again for a state that the events can go on from."""
+class _Recheck(_Subscribe):
+    """After a refresh or a gap. No request waits for it, so a refusal ends the subscription instead."""
 
     __slots__ = ()
 
-    _subscription: Subscription
+    _subscription: PeerSubscription
 
-    def __init__(self, session: Session, subscription: Subscription) -> None:
+    def __init__(self, session: Session, subscription: PeerSubscription) -> None:
         super().__init__(session, subscription.request)
         self._subscription = subscription
 
     async def _serve(self) -> None:
-        self._session.send_state(self._subscription, await self._read_state(self._subscription))
+        self._subscription.send_state(await self._subscription.check(self._run_handler))
 
     def _refuse(self, error: HTTPException) -> None:
-        self._session.unsubscribe(self._subscription, error)
+        self._session.subscriptions.end(self._subscription, error)
 
 
 class _Unsubscribe:
@@ -299,7 +294,7 @@ class _Unsubscribe:
 
     def _leave(self) -> None:
         session, id = self._session, self._request.id
-        session.unsubscribe(session.subscriptions.get(self._request.room))
+        session.subscriptions.cancel(self._request.room)
         session.protocol.answer(id, wire.encode(wire.Result(id, None)))
 
     def allow(self, count: int) -> None:

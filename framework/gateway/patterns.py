@@ -1,6 +1,5 @@
 """Patterns of rooms' names, such as `ticket:{id}`."""
 
-import glob
 import re
 
 from framework.web.route import PLACEHOLDER
@@ -22,9 +21,9 @@ class RoomPattern:
         self.rank: list[tuple[int, int]] = []  # of two patterns that match, the lower is more specific
         parts = _COLON_OUTSIDE_BRACES.split(text)
         regexes = [self._add(part, is_last=index == len(parts)) for index, part in enumerate(parts, 1)]
-        self._regex = re.compile(":".join(regexes), re.DOTALL)
+        self.regex = "(?s)" + ":".join(regexes)
+        self._regex = re.compile(self.regex)
         self.shape = PLACEHOLDER.sub(r"{\2}", text)
-        self.glob = PLACEHOLDER.sub("*", glob.escape(text))
 
     def match(self, name: str) -> dict[str, str] | None:
         return match.groupdict() if (match := self._regex.fullmatch(name)) else None

@@ -1,16 +1,16 @@
 """What a gateway's handlers are given: the client at the other end, and the call in hand."""
 
 import hashlib
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from datetime import datetime
 from typing import Any
 
 from framework.http.request import Request
-from framework.rooms.guest import Guest
+from framework.rooms.membership import SocketOwner
 from framework.rooms.room import Room
 
 
-class Peer(Guest):
+class Peer(SocketOwner, ABC):
     """One socket of a gateway. It stands for that socket in `room.join`, `update` and `publish(exclude=)`."""
 
     __slots__ = ("id", "user")

@@ -1,8 +1,6 @@
 """Rooms: ordered broadcast, presence and history, across workers and hosts."""
 
-from pathlib import Path
-
 # Holds rooms.js, the browser client: app.static("/client", CLIENT_DIRECTORY)
-CLIENT_DIRECTORY = Path(__file__).with_name("client")
+from framework.javascript import DIRECTORY as CLIENT_DIRECTORY
 
 __all__ = ["CLIENT_DIRECTORY"]

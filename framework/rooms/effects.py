@@ -1,6 +1,7 @@
 """What can be done to a room, as plain data, so that it can be held until a commit or stored in an outbox."""
 
 import asyncio
+import hashlib
 import logging
 import secrets
 import time
@@ -10,24 +11,29 @@ from dataclasses import dataclass
 from typing import Literal
 
 from framework.effects import Effect, current_invocation
-from framework.rooms.backplane import JSON, KEY_LIFE, BackplaneUnavailable, RoomEnded, RoomOptions
-from framework.rooms.limits import digest_key
+from framework.rooms.backplane import JSON, RETRY_TIME, BackplaneUnavailable, OutcomeUnknown, RoomEnded
+from framework.rooms.limits import digest_key, spellings
 from framework.rooms.loop_rooms import LoopRooms
+from framework.rooms.options import RoomOptions
 from framework.rooms.registry import RoomRegistry
 
 logger = logging.getLogger("framework.rooms")
 
-Action = Literal["publish", "end", "remove"]
+Action = Literal["publish", "end", "remove", "refresh"]
 
 _RETRY_PAUSE = 0.25
-_RETRY_TIME = KEY_LIFE - 60  # a retry is harmless only for as long as the backplane remembers its key
 
 
 @dataclass(slots=True)
 class RoomEffect(Effect):
     """For a publish, `kind` and `data` are the message. For a removal, `data` is the member's JSON.
 
-    `key` is a digest, or empty. `exclude` is a socket of `loop`, so those two cannot be stored.
+    - `key` is the digest of a publisher's key, or empty.
+    - `exclude` is the tag of a membership that does not get the message, or empty.
+    - `once` is a digest that makes any action happen only once, however often it is applied.
+    - `retry_age` is set if this publish may have been tried before, up to that many seconds ago.
+    - `revokes` says that it takes someone's access away.
+    - `loop` is that of the excluded socket. It is a preference, and need not be stored.
     """
 
     registry: RoomRegistry
@@ -37,7 +43,10 @@ class RoomEffect(Effect):
     kind: str = JSON
     data: bytes = b""
     key: bytes = b""
-    exclude: object = None
+    exclude: str = ""
+    once: bytes = b""
+    retry_age: float | None = None
+    revokes: bool = False
     loop: asyncio.AbstractEventLoop | None = None
 
     @property
@@ -50,31 +59,45 @@ class RoomEffect(Effect):
 
     async def apply_to(self, rooms: LoopRooms) -> str | None:
         """As `apply`, for code that already runs on the loop of `rooms`."""
-        options = self.options
+        room, options, once = self.room, self.options, self.once
         match self.action:
             case "publish":
-                return await rooms.publish(self.room, options, self.kind, self.data, self.key, self.exclude)
+                message = self.kind, self.data, self.key, self.exclude
+                return str(await rooms.publish(room, options, *message, once, self.retry_age))
             case "end":
-                await rooms.backplane.end(self.room, options)
+                await rooms.backplane.end(room, options, once)
+            case "refresh":
+                await rooms.backplane.refresh(room, once)
             case "remove":
-                await rooms.backplane.remove(self.room, self.data.decode())
+                for member in spellings(self.data.decode()):
+                    await rooms.backplane.remove(room, member, once and _digest(once, member))
         return None
 
     async def release(self) -> None:
         """The commit cannot be undone, so the answer waits for a backplane that is out of reach."""
         self.key = self.key or secrets.token_bytes(16)
-        deadline = time.monotonic() + _RETRY_TIME
+        began, first_age = time.monotonic(), self.retry_age
         while True:
             try:
                 await self.apply()
                 return
-            except (BackplaneUnavailable, RoomEnded) as error:
-                if isinstance(error, RoomEnded) or time.monotonic() > deadline:
-                    logger.error(
-                        "A committed %s in %r did not happen: %s", self.action, self.room, error.detail
-                    )
+            except (BackplaneUnavailable, RoomEnded, OutcomeUnknown) as error:
+                if isinstance(error, OutcomeUnknown) and first_age is not None:
+                    raise  # whoever repeats a call must learn that its message may be missing
+                if not isinstance(error, BackplaneUnavailable) or time.monotonic() > began + RETRY_TIME:
+                    logger.error("A committed %s in %r failed: %s", self.action, self.room, error.detail)
                     return
             await asyncio.sleep(_RETRY_PAUSE)
+            self.retry_age = (first_age or 0.0) + time.monotonic() - began
+
+
+def _digest(once: bytes, member: str) -> bytes:
+    return hashlib.blake2b(once + member.encode(), digest_size=16).digest()
+
+
+def is_repeated_call() -> bool:
+    invocation = current_invocation.get()
+    return invocation is not None and invocation.repeat
 
 
 def publish_key(room: str, key: str | None) -> bytes:

@@ -19,6 +19,7 @@ _NEVER = 2**31 - 1  # ms: the longest that browsers wait before they open an eve
 
 
 def encode_data(data: Any) -> tuple[str, bytes]:
+    """A message's kind and its bytes."""
     if isinstance(data, str):
         return TEXT, data.encode()
     if isinstance(data, bytes | bytearray | memoryview):
@@ -60,6 +61,9 @@ class RoomEvent:
     def data(self) -> Any:
         return msgspec.json.decode(self._payload) if self._kind == JSON else self.bare.data
 
+    def at(self, cursor: Cursor) -> "RoomEvent":
+        return RoomEvent(self.type, self.room, cursor, self._kind, self._payload)
+
     def server_sent_event(self) -> ServerSentEvent:
         """How `EventSourceResponse` sends it."""
         name, retry = None if self.type == "message" else self.type, _NEVER if self.type == "end" else None
@@ -86,11 +90,22 @@ class RoomEvent:
         return (base64.b64encode(self._payload) if self._kind == BINARY else self._payload).decode()
 
 
+def cursor_event(room: str, cursor: Cursor) -> RoomEvent:
+    """How a client or the app's own code is given a cursor alone: as a `join` with no data."""
+    return RoomEvent("join", room, cursor)
+
+
 class Announcements:
     """Joins, leaves and updates that are sent together, and framed once for all the sockets that get them."""
 
     def __init__(self, events: list[RoomEvent]) -> None:
         self.events = events
+
+    def at(self, cursor: Cursor) -> "Announcements":
+        """The same announcements, for a subscriber that has moved on to `cursor` since they were made."""
+        if cursor == self.events[0].position:
+            return self
+        return Announcements([event.at(cursor) for event in self.events])
 
     @cached_property
     def with_updates(self) -> Burst:

@@ -1,45 +1,45 @@
-"""Which messages were published with `exclude=`, and for which of this loop's listeners."""
+"""Which messages were published with `exclude=`, and for which of this loop's subscribers."""
 
 import secrets
 from collections import OrderedDict
 
 from framework.rooms.backplane import Cursor
-from framework.rooms.listener import Listener
+from framework.rooms.subscriber import Subscriber
 
-_MAX_SKIPS = 10_000  # for one listener that is behind
+_MAX_SKIPS = 10_000  # for one subscriber that is behind
 
 
 class Exclusions:
-    """A message carries its listener's tag through the backplane, but not into history.
+    """A message carries its subscriber's tag through the backplane, but not into history.
 
-    So for a listener that is behind, the cursors that it is to skip are noted here.
+    So for a subscriber that is behind, the cursors that it is to skip are noted here.
     """
 
     __slots__ = ("by_tag", "_tags", "_skips")
 
     def __init__(self) -> None:
-        self.by_tag: dict[str, Listener] = {}
-        self._tags: dict[Listener, str] = {}
-        self._skips: dict[Listener, OrderedDict[Cursor, None]] = {}
+        self.by_tag: dict[str, Subscriber] = {}
+        self._tags: dict[Subscriber, str] = {}
+        self._skips: dict[Subscriber, OrderedDict[Cursor, None]] = {}
 
-    def tag(self, listener: Listener) -> str:
-        if listener not in self._tags:
-            tag = self._tags[listener] = secrets.token_hex(8)
-            self.by_tag[tag] = listener
-        return self._tags[listener]
+    def tag(self, subscriber: Subscriber) -> str:
+        if subscriber not in self._tags:
+            tag = self._tags[subscriber] = secrets.token_hex(8)
+            self.by_tag[tag] = subscriber
+        return self._tags[subscriber]
 
-    def note(self, listener: Listener, cursor: Cursor) -> None:
-        skips = self._skips.setdefault(listener, OrderedDict())
+    def note(self, subscriber: Subscriber, cursor: Cursor) -> None:
+        skips = self._skips.setdefault(subscriber, OrderedDict())
         skips[cursor] = None
         if len(skips) > _MAX_SKIPS:
             skips.popitem(last=False)
 
-    def take(self, listener: Listener, cursor: Cursor) -> bool:
-        """Whether the listener is to skip this message. It is asked only once."""
-        if found := cursor in self._skips.get(listener, ()):
-            del self._skips[listener][cursor]
+    def take(self, subscriber: Subscriber, cursor: Cursor) -> bool:
+        """Whether the subscriber is to skip this message. It is asked only once."""
+        if found := cursor in self._skips.get(subscriber, ()):
+            del self._skips[subscriber][cursor]
         return found
 
-    def forget(self, listener: Listener) -> None:
-        self.by_tag.pop(self._tags.pop(listener, ""), None)
-        self._skips.pop(listener, None)
+    def forget(self, subscriber: Subscriber) -> None:
+        self.by_tag.pop(self._tags.pop(subscriber, ""), None)
+        self._skips.pop(subscriber, None)

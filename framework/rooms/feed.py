@@ -1,8 +1,15 @@
-"""One room on one loop: takes the backplane's pushes and gives each listener every message once, in order.
+"""One room on one loop: takes the backplane's pushes and gives each subscriber every message once, in order.
 
-A listener is arriving until the feed knows where the room stands. It is live when it stands where the feed
-does, and then gets each message as it comes. Otherwise it is behind: once started, a task of its own gives
-it what it lacks, as fast as it takes it. Resuming, a lost push and a slow subscriber are all that same state.
+A subscriber is in one of three states:
+
+- *Waiting*: it keeps the feed open, but has no place in the room yet, and gets no events.
+- *Live*: it stands where the feed does, and gets each message as it comes.
+- *Behind*: it stands at a cursor of its own. A task gives it what it lacks, as fast as it takes it.
+
+Resuming, a lost push, a slow reader and a pause for a refresh all just leave a subscriber behind.
+
+While the backplane is out of reach, a removal or a refresh may be missed. So nothing is delivered from then
+until the room's next snapshot, by which time the backplane has made up for those.
 """
 
 import asyncio
@@ -13,27 +20,29 @@ from contextvars import Context
 from urllib.parse import parse_qsl
 
 from framework.rooms import backplane as pushes
-from framework.rooms.audience import Audience
-from framework.rooms.backplane import Backplane, BackplaneUnavailable, Cursor, Entry, Push, RoomOptions
+from framework.rooms.backplane import Backplane, BackplaneUnavailable, Cursor, Entry, Push
 from framework.rooms.events import RoomEvent
 from framework.rooms.exclusions import Exclusions
-from framework.rooms.listener import Departure, Listener
-from framework.rooms.presence import Announcer, Change, Roster, Tabs
+from framework.rooms.options import RoomOptions
+from framework.rooms.presence import Announcer, Change, LocalPresence, Roster
 from framework.rooms.replay import Replay
+from framework.rooms.subscriber import Departure, LiveSubscribers, Subscriber
 
 START, NOW = "start", "now"
+NOWHERE = Cursor("", 0)
 
-_NOWHERE = Cursor("", 0)
 _RETRY_DELAY = 0.2
 
 _tokens = itertools.count()
 
 
 class Feed:
+    """`position` is the cursor of the latest message that this loop has heard of."""
+
     __slots__ = (
-        "name", "options", "position", "seats", "roster", "exclusions", "_tabs", "_backplane", "_fetch_slots",
-        "_on_empty", "_token", "_ended", "_refused", "_arriving", "_behind", "_live", "_catching_up",
-        "_replay", "_announcer", "_changed",
+        "name", "options", "position", "backplane", "memberships", "roster", "exclusions", "_presence",
+        "_by_user", "_fetch_slots", "_on_empty", "_token", "_in_sync", "_refreshes", "_ended", "_refused",
+        "_was_used", "_waiting", "_behind", "_live", "_catching_up", "_replay", "_announcer", "_changed",
     )  # fmt: skip
 
     def __init__(
@@ -46,188 +55,269 @@ class Feed:
     ) -> None:
         self.name = name
         self.options = options
-        self.position = _NOWHERE
-        self.seats: dict[object, Listener] = {}  # by the socket, or the guest, that joined
+        self.position = NOWHERE
+        self.backplane = backplane
+        self.memberships: dict[object, Subscriber] = {}  # by the socket or the peer that has joined
         self.roster = Roster()
-        self._tabs = Tabs(name, backplane, options.leave_grace)
         self.exclusions = Exclusions()
-        self._backplane = backplane
+        self._presence = LocalPresence(name, backplane, options.leave_grace)
+        self._by_user: dict[str, list[Subscriber]] = {}  # only those whose member is not their user
         self._fetch_slots = fetch_slots
         self._on_empty = on_empty
         self._token = next(_tokens)
-        self._ended = self._refused = False
-        self._arriving: dict[Listener, None] = {}
-        self._behind: dict[Listener, Cursor] = {}
-        self._live = Audience()
-        self._catching_up: dict[Listener, asyncio.Task[None]] = {}
+        self._in_sync = False  # whether a snapshot has come since the backplane was last out of reach
+        self._refreshes = 0  # how many the room has had in this epoch
+        self._ended = self._refused = self._was_used = False
+        self._waiting: dict[Subscriber, None] = {}
+        self._behind: dict[Subscriber, Cursor] = {}
+        self._live = LiveSubscribers()
+        self._catching_up: dict[Subscriber, asyncio.Task[None]] = {}
         self._replay: Replay | None = None  # only while someone is not live
         self._announcer = Announcer(name, self._places) if options.announce else None
         self._changed = asyncio.Event()
         backplane.subscribe(name, options, self._token)
 
-    def __contains__(self, listener: Listener) -> bool:
-        return listener in self._live.listeners or listener in self._behind or listener in self._arriving
+    def __contains__(self, subscriber: Subscriber) -> bool:
+        return subscriber in self._live.all or subscriber in self._behind or subscriber in self._waiting
 
-    # Listeners
+    # Taking a subscriber in
 
-    async def add(self, listener: Listener, since: str | None) -> Cursor:
-        """Take a listener in, and return where it stands. It gets no message before `start`.
+    async def add(self, subscriber: Subscriber, since: str | None) -> Cursor:
+        """Give a subscriber its place in one step, and return that. It gets no message before `start`.
 
         It may have been removed again by the time that this returns.
         """
-        if since and "=" in since:  # cursors by room, and under no name what to do in any other
-            cursors = dict(parse_qsl(since))
-            since = cursors.get(self.name) or cursors.get("", NOW)
-        self._arriving[listener] = None
+        since = self.since_for(since)
+        self.attach(subscriber)
         try:
-            while not self.position.epoch and listener in self._arriving:
-                if self._refused or not self._backplane.available:
-                    raise BackplaneUnavailable
-                await self._changed.wait()
-            if since == START:
-                cursor = (await self._backplane.history(self.name, _NOWHERE, 0)).start
-            else:
-                cursor = Cursor.parse(since) if since and since != NOW else self.position
+            await self.wait_in_sync(subscriber)
+            cursor = await self.locate(since)
         except BaseException:
-            self.remove(listener)
+            self.remove(subscriber)
             raise
-        if listener in self._arriving:
-            del self._arriving[listener]
-            self._behind[listener] = cursor
-            if since in (START, NOW):
-                listener.deliver(RoomEvent("join", self.name, cursor))
-            self._tabs.put(listener)
+        if self.place(subscriber, cursor) and since in (START, NOW):
+            subscriber.moved_to(self.name, cursor)
         return cursor
 
-    def start(self, listener: Listener) -> None:
-        if listener in self._catching_up:
-            return
-        if (cursor := self._behind.get(listener)) == self.position:
-            self._go_live(listener)
-        elif cursor:
-            self.hold_back(listener, cursor)
+    def attach(self, subscriber: Subscriber) -> None:
+        """Keep the feed open for a subscriber that has no place yet."""
+        self._waiting[subscriber] = None
 
-    def hold_back(self, listener: Listener, cursor: Cursor) -> None:
-        """Let a listener go on from `cursor` at its own pace."""
-        if listener in self and listener not in self._catching_up:
-            self._live.discard(listener)
-            self._behind[listener] = cursor
-            self._catching_up[listener] = asyncio.create_task(self._catch_up(listener), context=Context())
+    async def wait_in_sync(self, subscriber: Subscriber) -> None:
+        """For a subscriber that has no place yet, wait until the room's pushes are known to arrive."""
+        while not self._in_sync and subscriber in self._waiting:
+            if self._refused or not self.backplane.available:
+                raise BackplaneUnavailable
+            await self._changed.wait()
 
-    def remove(self, listener: Listener, why: Departure = "left", min_grace: float = 0.0) -> None:
-        if listener not in self:
+    def since_for(self, since: str | None) -> str | None:
+        """A socket in several rooms sends `room=cursor&...`, with what to do in any other under no name."""
+        if since and "=" in since:
+            cursors = dict(parse_qsl(since))
+            return cursors.get(self.name) or cursors.get("", NOW)
+        return since
+
+    async def locate(self, since: str | None) -> Cursor:
+        if since == START:
+            return (await self.backplane.history(self.name, NOWHERE, 0)).start
+        return Cursor.parse(since) if since and since != NOW else self.position
+
+    def place(self, subscriber: Subscriber, cursor: Cursor) -> bool:
+        """Put a waiting subscriber in the room. Returns False if it has been removed meanwhile."""
+        if subscriber not in self._waiting:
+            return False
+        del self._waiting[subscriber]
+        self._behind[subscriber] = cursor
+        self._was_used = True
+        self._presence.put(subscriber)
+        if subscriber.user is not None and subscriber.user != subscriber.member:
+            self._by_user.setdefault(subscriber.user, []).append(subscriber)
+        return True
+
+    # Subscribers
+
+    def start(self, subscriber: Subscriber) -> None:
+        """Let messages flow to a subscriber, as far as its `paused_at` allows."""
+        if subscriber in self._catching_up or not (cursor := self._behind.get(subscriber)):
             return
-        self._arriving.pop(listener, None)
-        self._behind.pop(listener, None)
-        self._live.discard(listener)
-        if task := self._catching_up.pop(listener, None):
+        if cursor == self.position:
+            self._go_live(subscriber)
+        else:
+            self.hold_back(subscriber, cursor)
+
+    def pause(self, subscriber: Subscriber) -> None:
+        """Call this when a subscriber has set its `paused_at`."""
+        if subscriber in self._live.all:
+            self._live.discard(subscriber)
+            self._behind[subscriber] = self.position
+
+    def hold_back(self, subscriber: Subscriber, cursor: Cursor) -> None:
+        """Let a subscriber go on from `cursor` at its own pace."""
+        if subscriber in self and subscriber not in self._catching_up:
+            self._live.discard(subscriber)
+            self._behind[subscriber] = cursor
+            self._catching_up[subscriber] = asyncio.create_task(self._catch_up(subscriber), context=Context())
+
+    def remove(self, subscriber: Subscriber, why: Departure = "left", min_grace: float = 0.0) -> None:
+        if subscriber not in self:
+            return
+        self._waiting.pop(subscriber, None)
+        self._behind.pop(subscriber, None)
+        self._live.discard(subscriber)
+        if task := self._catching_up.pop(subscriber, None):
             task.cancel()
-        self.exclusions.forget(listener)
-        self._tabs.discard(listener, 0.0 if why == "removed" else max(self.options.leave_grace, min_grace))
-        if not (self._live.listeners or self._behind or self._arriving):
-            self._backplane.unsubscribe(self.name)
+        self.exclusions.forget(subscriber)
+        if subscriber.user and subscriber in (others := self._by_user.get(subscriber.user, [])):
+            others.remove(subscriber)
+            if not others:
+                del self._by_user[subscriber.user]
+        grace = 0.0 if why == "removed" else max(self.options.leave_grace, min_grace)
+        self._presence.discard(subscriber, grace)
+        if not (self._live.all or self._behind or self._waiting):
+            self.backplane.unsubscribe(self.name, self._was_used)
             self._on_empty()
-            self.wake()  # an `add` may be waiting for a snapshot, which will now never come
-        listener.departed(why)
+            self._wake()  # someone may be waiting for a snapshot, which will now never come
+        subscriber.departed(why)
+
+    def expel(self, subscriber: Subscriber) -> None:
+        """Carry out a `room.remove`. A subscriber that has a member is sent that member's `leave`."""
+        if subscriber.member is not None:
+            payload = subscriber.member.encode()
+            subscriber.deliver(RoomEvent("leave", self.name, self.cursor_of(subscriber), payload=payload))
+        self.remove(subscriber, "removed")
 
     def close(self) -> None:
-        for listener in [*self._arriving, *self._behind, *self._live.listeners]:
-            self.remove(listener)
+        for subscriber in self._everyone():
+            self.remove(subscriber)
 
-    def newest_for(self, listener: Listener) -> Cursor:
-        """A listener may know of more than the feed does, from history or from another worker."""
-        place = self._behind.get(listener, self.position)
-        return max(place, self.position) if place.epoch == self.position.epoch else self.position
+    def cursor_of(self, subscriber: Subscriber) -> Cursor:
+        return self._behind.get(subscriber, self.position)
 
-    def update(self, listener: Listener, meta: str) -> None:
-        listener.meta = meta
-        if listener not in self._arriving:
-            self._tabs.put(listener)
+    def newest_for(self, subscriber: Subscriber) -> Cursor:
+        """Where the room stands. A subscriber may know of more than the feed does, from another worker."""
+        cursor = self.cursor_of(subscriber)
+        return max(cursor, self.position) if cursor.epoch == self.position.epoch else self.position
 
-    def skip(self, listener: Listener, cursor: Cursor) -> None:
-        """The message at `cursor` excludes `listener`, which matters if it must get that from history."""
-        place = self.position if listener in self._live.listeners else self._behind.get(listener)
+    def meta_changed(self, subscriber: Subscriber) -> None:
+        if subscriber not in self._waiting:
+            self._presence.put(subscriber)
+
+    def skip(self, subscriber: Subscriber, cursor: Cursor) -> None:
+        """The message at `cursor` excludes `subscriber`, which matters if it must get that from history."""
+        place = self.position if subscriber in self._live.all else self._behind.get(subscriber)
         if place and (place.epoch != cursor.epoch or place.number < cursor.number):
-            self.exclusions.note(listener, cursor)
+            self.exclusions.note(subscriber, cursor)
 
-    def _go_live(self, listener: Listener) -> None:
-        del self._behind[listener]
-        self._live.add(listener)
-        if self._ended:
-            self._dismiss(listener, RoomEvent("end", self.name, self.position))
+    def _go_live(self, subscriber: Subscriber) -> None:
+        if subscriber.paused_at is None:
+            del self._behind[subscriber]
+            self._live.add(subscriber)
+            if self._ended:
+                self._end_for([subscriber])
 
-    def _dismiss(self, listener: Listener, last: RoomEvent) -> None:
-        listener.deliver(last)
-        self.remove(listener, "ended" if last.type == "end" else "removed")
+    def _everyone(self) -> list[Subscriber]:
+        return [*self._waiting, *self._behind, *self._live.all]
 
-    def _places(self) -> list[tuple[Listener, Cursor]]:
-        return [*zip(self._live.listeners, itertools.repeat(self.position)), *self._behind.items()]
+    def _places(self) -> list[tuple[Subscriber, Cursor]]:
+        return [*zip(self._live.all, itertools.repeat(self.position)), *self._behind.items()]
 
     # Pushes
 
     def receive(self, push: Push) -> None:
         if type(push) is Entry and self.position.epoch:
-            self._broadcast(push.cursor, push.kind, push.data, self.exclusions.by_tag.get(push.exclude))
+            self._broadcast(push)
             return
         match push:
             case pushes.Snapshot(token=self._token):  # any other answers an earlier subscription
-                self._move_to(push.cursor)
-                self._announce(self.roster.replace(push.members))
-                self._set_ended(push.ended)
-                self.wake()
+                self._catch_up_with(push)
             case pushes.Refusal():
                 self._refused = True
-                self.wake()
-            case _ if not self.position.epoch:
-                pass  # it is older than the snapshot that is on its way
+                self._wake()
+            case pushes.Removal(_, member):
+                for subscriber in self._presence.of(member) + self._by_user.get(member, []):
+                    self.expel(subscriber)
+            case _ if not self._in_sync:
+                pass  # the snapshot that is on its way covers it
+            case pushes.Refresh(_, count):
+                self._refreshes = count
+                self._refresh()
             case pushes.Presence(_, member, present, meta):
                 self._announce(self.roster.set(member, meta) if present else self.roster.discard(member))
             case pushes.Signal(_, kind, data):
                 self.signal(kind, data, exclude=None)
-            case pushes.Removal(_, member):
-                for listener in self._tabs.of(member):
-                    cursor = self._behind.get(listener, self.position)
-                    self._dismiss(listener, RoomEvent("leave", self.name, cursor, payload=member.encode()))
             case pushes.Ended():
                 self._set_ended(True)
 
-    def signal(self, kind: str, data: bytes, exclude: Listener | None) -> None:
-        event = RoomEvent("message", self.name, None, kind, data)
-        for listener in [*self._live.listeners, *self._behind]:
-            if listener is not exclude:
-                listener.deliver(event)
+    def interrupted(self) -> None:
+        self._in_sync = False
+        self._wake()
 
-    def wake(self) -> None:
-        self._changed.set()
-        self._changed.clear()
+    def removals_lost(self) -> None:
+        for subscriber in self._everyone():
+            subscriber.removals_lost(self.cursor_of(subscriber))
 
-    def _broadcast(self, cursor: Cursor, kind: str, data: bytes, excluded: Listener | None) -> None:
-        position = self.position
+    def _refresh(self) -> None:
+        """A refresh that was missed may lie anywhere past a subscriber's own cursor."""
+        for subscriber in self._everyone():
+            subscriber.refresh(self.position if self._in_sync else self.cursor_of(subscriber))
+
+    def signal(self, kind: str, data: bytes, exclude: Subscriber | None) -> None:
+        if self._in_sync:
+            event = RoomEvent("message", self.name, None, kind, data)
+            for subscriber in [*self._live.all, *self._behind]:
+                if subscriber is not exclude:
+                    subscriber.deliver(event)
+
+    def _catch_up_with(self, snapshot: pushes.Snapshot) -> None:
+        self._in_sync = False
+        if snapshot.cursor.epoch == self.position.epoch and snapshot.refreshes != self._refreshes:
+            self._refresh()
+        self._move_to(snapshot.cursor)
+        self._in_sync, self._refused, self._refreshes = True, False, snapshot.refreshes
+        self._announce(self.roster.replace(snapshot.members))
+        self._set_ended(snapshot.ended)
+        self._wake()
+
+    def _broadcast(self, entry: Entry) -> None:
+        cursor, position = entry.cursor, self.position
         if cursor.number != position.number + 1 or cursor.epoch != position.epoch:
             self._move_to(Cursor(cursor.epoch, cursor.number - 1))
+        if not self._in_sync:
+            self._hold_back_all()
         if self._announcer and self._announcer.pending:
             self._announcer.send_some()  # so that a member is seen to join before it speaks
-        event = RoomEvent("message", self.name, cursor, kind, data)
+        event = RoomEvent("message", self.name, cursor, entry.kind, entry.data)
+        excluded = self.exclusions.by_tag.get(entry.exclude)
         self.position, self._ended = cursor, False
         self._live.deliver(event, excluded)
-        if excluded and excluded in self._live.listeners:
+        if excluded and excluded in self._live.all:
             self.exclusions.take(excluded, cursor)
-            excluded.deliver(RoomEvent("join", self.name, cursor))  # which only brings the cursor
+            excluded.moved_to(self.name, cursor)
         elif excluded:
             self.skip(excluded, cursor)
-        if self._behind or self._arriving:
+        if self._behind or self._waiting:
             self._open_replay().remember(event)
-            self.wake()
+            self._wake()
         else:
             self._replay = None
 
     def _move_to(self, cursor: Cursor) -> None:
-        """If that is not where we stand, pushes were lost, and everyone has catching up to do."""
-        if cursor != self.position:
-            for listener in list(self._live.listeners):
-                self.hold_back(listener, self.position)
-            self.position = cursor
-            self._forget_recent()
+        """If that is not where the feed stands, pushes were lost, and everyone has catching up to do."""
+        if cursor == self.position:
+            return
+        if cursor.epoch != self.position.epoch:
+            # The backplane has lost its data, and perhaps a refresh with it. Those in the room get a gap.
+            self._refreshes = 0
+            for subscriber in list(self._waiting):
+                subscriber.refresh(self.position)
+        self._hold_back_all()
+        self.position = cursor
+        if self._replay:
+            self._replay.forget_recent()
+
+    def _hold_back_all(self) -> None:
+        for subscriber in list(self._live.all):
+            self.hold_back(subscriber, self.position)
 
     def _announce(self, changes: list[Change]) -> None:
         if self._announcer:
@@ -236,46 +326,61 @@ class Feed:
     def _set_ended(self, ended: bool) -> None:
         self._ended = ended
         if ended:
-            last = RoomEvent("end", self.name, self.position)
-            for listener in list(self._live.listeners):
-                self._dismiss(listener, last)
+            self._end_for(list(self._live.all))
+
+    def _end_for(self, subscribers: list[Subscriber]) -> None:
+        event = RoomEvent("end", self.name, self.position)
+        for subscriber in subscribers:
+            subscriber.deliver(event)
+            self.remove(subscriber, "ended")
+
+    def _wake(self) -> None:
+        self._changed.set()
+        self._changed.clear()
 
     # Catching up
 
     def _open_replay(self) -> Replay:
-        self._replay = self._replay or Replay(self.name, self._backplane, self._fetch_slots)
+        self._replay = self._replay or Replay(self.name, self.backplane, self._fetch_slots)
         return self._replay
 
-    def _forget_recent(self) -> None:
-        if self._replay:
-            self._replay.forget_recent()
-
-    async def _catch_up(self, listener: Listener) -> None:
-        await listener.wait_until_ready()
-        while (start := self._behind.get(listener)) and start != self.position:
+    async def _catch_up(self, subscriber: Subscriber) -> None:
+        await subscriber.wait_until_ready()
+        while start := self._lacks_after(subscriber):
+            if not self._in_sync:
+                await self._changed.wait()
+                continue
             for event in await self._open_replay().after(start):
-                if not self._give(listener, event):
+                if not self._give(subscriber, event):
                     break
-                await listener.wait_until_ready()
-            if self._behind.get(listener) == start != self.position:  # wait for pushes, or for the backplane
+                await subscriber.wait_until_ready()
+            if self._lacks_after(subscriber) == start:  # wait for pushes, or for the backplane
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_RETRY_DELAY):
                         await self._changed.wait()
-                await listener.wait_until_ready()
-        if self._catching_up.pop(listener, None):
-            self._go_live(listener)
-        if not (self._behind or self._arriving):
+                await subscriber.wait_until_ready()
+        if self._catching_up.pop(subscriber, None):
+            self._go_live(subscriber)
+        if not (self._behind or self._waiting):
             self._replay = None
 
-    def _give(self, listener: Listener, event: RoomEvent) -> bool:
-        """History may be ahead of our pushes. A listener waits for those, as one of them may remove it."""
-        if not (cursor := event.position) or listener not in self._behind:
+    def _lacks_after(self, subscriber: Subscriber) -> Cursor | None:
+        """The subscriber's cursor, unless it has reached the feed's position or its own pause."""
+        cursor, pause = self.cursor_of(subscriber), subscriber.paused_at
+        is_paused = pause and pause.epoch == cursor.epoch and pause.number <= cursor.number
+        return None if is_paused or cursor == self.position else cursor
+
+    def _give(self, subscriber: Subscriber, event: RoomEvent) -> bool:
+        """History may be ahead of the pushes. A subscriber waits for those, as one of them may remove it."""
+        if not (cursor := event.position) or subscriber not in self._behind or not self._in_sync:
             return False
         if event.type == "message":
-            if cursor.epoch != self.position.epoch or cursor.number > self.position.number:
-                return False
-            if self.exclusions.take(listener, cursor):
-                event = RoomEvent("join", self.name, cursor)
-        self._behind[listener] = cursor
-        listener.deliver(event)
+            for limit in self.position, subscriber.paused_at:
+                if limit and (cursor.epoch != limit.epoch or cursor.number > limit.number):
+                    return False
+        self._behind[subscriber] = cursor
+        if event.type == "message" and self.exclusions.take(subscriber, cursor):
+            subscriber.moved_to(self.name, cursor)
+        else:
+            subscriber.deliver(event)
         return True

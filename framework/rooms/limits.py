@@ -1,6 +1,7 @@
 """The limits on what users hand to a room, checked before it reaches a backplane that others share."""
 
 import hashlib
+import re
 from typing import Any
 
 import msgspec
@@ -11,6 +12,8 @@ from framework.typed import encode_json
 RESERVED = "$gateway:"  # the rooms of single users, which no name from a client may lead to
 MAX_SIZE = 8192  # bytes in a room's name, a member, its meta or a key
 MAX_IN_FLIGHT, MAX_IN_FLIGHT_SIZE = 100_000, 256 * 1024**2  # publishes on one loop that await their place
+
+_INTEGER = re.compile("0|-?[1-9][0-9]*")
 
 
 class Unacceptable(HTTPException, ValueError):
@@ -52,6 +55,20 @@ def canonical_json(what: str, value: Any) -> str:
         raise _not_unicode(what) from None
     _encode(what, text)
     return text
+
+
+def id_json(id: Any) -> str:
+    """A user's id as a member. An id that JSON cannot express, such as an ObjectId, counts as its text."""
+    try:
+        return canonical_json("A member", id)
+    except TypeError:
+        return canonical_json("A member", str(id))
+
+
+def spellings(member: str) -> list[str]:
+    """The JSON of each id that is the same as `member`. 7 and "7" are one user, as for `live.send`."""
+    digits = member.strip('"')
+    return [digits, f'"{digits}"'] if _INTEGER.fullmatch(digits) else [member]
 
 
 def _encode(what: str, text: str) -> bytes:

@@ -3,8 +3,9 @@
 import fnmatch
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from framework.rooms.limits import RESERVED
 
@@ -27,20 +28,22 @@ class RoomOptions:
     ttl: float
     leave_grace: float
     announce: bool
-    given: tuple[str, ...] = field(init=False, repr=False, compare=False)  # the names of those given
+    # The names of the options that were given, and the pattern that chose them for a room.
+    given: tuple[str, ...] = field(init=False, repr=False, compare=False)
+    pattern: str = field(init=False, repr=False, compare=False)
 
     def __init__(
         self,
         *,
-        history: int | None = None,
-        ttl: float | None = None,
-        leave_grace: float | None = None,
-        announce: bool | None = None,
+        history: int | UnsetType = UNSET,
+        ttl: float | UnsetType = UNSET,
+        leave_grace: float | UnsetType = UNSET,
+        announce: bool | UnsetType = UNSET,
     ) -> None:
         values = {"history": history, "ttl": ttl, "leave_grace": leave_grace, "announce": announce}
-        given = {name: value for name, value in values.items() if value is not None}
+        given = {name: value for name, value in values.items() if value is not UNSET}
         defaults = {"history": 0, "ttl": 3600.0, "leave_grace": 0.0, "announce": True}
-        for name, value in (defaults | given | {"given": tuple(given)}).items():
+        for name, value in (defaults | given | {"given": tuple(given), "pattern": ""}).items():
             object.__setattr__(self, name, value)
         if type(self.history) is not int or not 0 <= self.history < 2**53:
             raise ValueError(f"history is a number of messages, 0 or more, not {self.history!r}.")
@@ -57,9 +60,6 @@ class RoomOptions:
         return self.history > 0 and "history" not in self.given
 
 
-_DEFAULTS = RoomOptions()
-
-
 class HandlerRule(Struct, frozen=True):
     """The rooms of one `@live.room` handler. Of two rules that match a name, the lower `rank` counts."""
 
@@ -68,7 +68,7 @@ class HandlerRule(Struct, frozen=True):
     options: RoomOptions
 
 
-class RoomRules(Struct):
+class RoomRules(Struct, dict=True):
     """All that an app says about its rooms' options. It is plain data, so a backplane can share it."""
 
     patterns: dict[str, RoomOptions] = {}  # from `App(rooms=)`: shell-style, and the first match counts
@@ -82,16 +82,21 @@ class RoomRules(Struct):
 
     def options_for(self, name: str) -> RoomOptions:
         """Each option comes from the room's handler, or else from `App(rooms=)`, or else is the default."""
-        matches = (each for pattern, each in self.patterns.items() if fnmatch.fnmatchcase(name, pattern))
-        general = next(matches, _DEFAULTS)
+        pattern = next((each for each in self.patterns if fnmatch.fnmatchcase(name, each)), None)
         rule = self.handler_for(name)
-        return _for_gateway(general, rule.options) if rule else general
+        if (options := self._resolved.get(key := (pattern, rule.regex if rule else None))) is None:
+            options = self._resolved[key] = self._resolve(pattern, rule)
+        return options
 
+    @cached_property
+    def _resolved(self) -> dict[tuple[str | None, str | None], RoomOptions]:
+        return {}
 
-def _for_gateway(general: RoomOptions, specific: RoomOptions) -> RoomOptions:
-    options = RoomOptions(
-        **{name: getattr(each, name) for each in (general, specific) for name in each.given}
-    )
-    if "history" not in options.given:
-        object.__setattr__(options, "history", _RESUME_HISTORY)
-    return options
+    def _resolve(self, pattern: str | None, rule: HandlerRule | None) -> RoomOptions:
+        layers = [] if pattern is None else [self.patterns[pattern]]
+        layers += [rule.options] if rule else []
+        options = RoomOptions(**{option: getattr(each, option) for each in layers for option in each.given})
+        object.__setattr__(options, "pattern", rule.regex if rule else pattern or "")
+        if rule and "history" not in options.given:
+            object.__setattr__(options, "history", _RESUME_HISTORY)
+        return options

@@ -1,22 +1,25 @@
-"""Who is in a room, as one loop knows it, and how its listeners are told."""
+"""Who is in a room, as one loop knows it, and how its subscribers are told."""
 
 import asyncio
 import bisect
-from collections import deque
+import itertools
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable
 from contextvars import Context
 
 from framework.rooms.backplane import Backplane, Cursor
 from framework.rooms.events import Announcements, EventType, RoomEvent
-from framework.rooms.listener import Listener
+from framework.rooms.subscriber import Subscriber
 
-_CROWD = 32  # listeners on one loop
+_CROWD = 32  # subscribers on one loop
 _ROUND_SIZE = 24 * 1024  # the most bytes of announcements that a crowd is sent at once
 _ENVELOPE_SIZE = 80  # about
-_MIN_PAUSE, _PAUSE_PER_LISTENER = 0.02, 0.000_075  # a write costs about a third of the latter
+_MIN_PAUSE, _PAUSE_PER_SUBSCRIBER = 0.02, 0.000_075  # a write costs about a third of the latter
 _MAX_PENDING = 50_000
 
-Change = tuple[EventType, str]  # with the event's data, as JSON
+_serials = itertools.count()
+
+Change = tuple[EventType, str, str]  # the member that it concerns, and the event's data, both as JSON
 
 
 class Roster:
@@ -45,9 +48,9 @@ class Roster:
         if member not in self._metas:
             bisect.insort(self._sorted, member)
             self._json = ""
-            changes.append(("join", member))
+            changes.append(("join", member, member))
         if meta != self._metas.get(member, ""):
-            changes.append(("update", f'{{"member":{member},"meta":{meta or "null"}}}'))
+            changes.append(("update", member, f'{{"member":{member},"meta":{meta or "null"}}}'))
         self._metas[member] = meta
         if changes:
             self._presence_json = ""
@@ -58,7 +61,7 @@ class Roster:
             return []
         del self._sorted[bisect.bisect_left(self._sorted, member)]
         self._json = self._presence_json = ""
-        return [("leave", member)]
+        return [("leave", member, member)]
 
     def replace(self, members: Iterable[tuple[str, str]]) -> list[Change]:
         metas = dict(sorted(members))  # in order, each is inserted at the end of the sorted list
@@ -66,8 +69,11 @@ class Roster:
         return changes + [change for member, meta in metas.items() for change in self.set(member, meta)]
 
 
-class Tabs:
-    """This loop's listeners for each member. The backplane hears of the first, the last and their meta."""
+class LocalPresence:
+    """This loop's subscribers for each member, such as a user's tabs.
+
+    The backplane is told only of a member's first and last subscriber, and of changes to its meta.
+    """
 
     __slots__ = ("_room", "_backplane", "_grace", "_tabs")
 
@@ -75,27 +81,27 @@ class Tabs:
         self._room = room
         self._backplane = backplane
         self._grace = grace
-        self._tabs: dict[str, dict[Listener, None]] = {}  # the one whose meta was set last comes last
+        self._tabs: dict[str, dict[Subscriber, None]] = {}  # the one whose meta was set last comes last
 
-    def of(self, member: str) -> list[Listener]:
+    def of(self, member: str) -> list[Subscriber]:
         return list(self._tabs.get(member, ()))
 
-    def put(self, listener: Listener) -> None:
-        """Count a listener, or note that its meta has changed."""
-        if (member := listener.member) is None:
+    def put(self, subscriber: Subscriber) -> None:
+        """Count a subscriber, or note that its meta has changed."""
+        if (member := subscriber.member) is None:
             return
         tabs = self._tabs.setdefault(member, {})
-        is_news = not tabs or listener.meta or listener in tabs
-        tabs.pop(listener, None)
-        tabs[listener] = None
+        is_news = not tabs or subscriber.meta or subscriber in tabs
+        tabs.pop(subscriber, None)
+        tabs[subscriber] = None
         if is_news:
             self._backplane.enter(self._room, member, self._meta(member), self._grace)
 
-    def discard(self, listener: Listener, grace: float) -> None:
-        if (member := listener.member) is None or listener not in self._tabs.get(member, ()):
+    def discard(self, subscriber: Subscriber, grace: float) -> None:
+        if (member := subscriber.member) is None or subscriber not in self._tabs.get(member, ()):
             return
-        tabs, before = self._tabs[member], listener.meta and self._meta(member)
-        del tabs[listener]
+        tabs, before = self._tabs[member], subscriber.meta and self._meta(member)
+        del tabs[subscriber]
         if not tabs:
             del self._tabs[member]
             self._backplane.exit(self._room, member, grace)
@@ -107,51 +113,59 @@ class Tabs:
 
 
 class Announcer:
-    """Tells listeners of each change at once, unless they are a crowd, which it tells in rounds.
+    """Tells subscribers of each change at once, unless they are a crowd, which it tells in rounds.
 
-    A round costs one write to each listener however many changes it holds. It is bounded in size, and the
-    pause after it grows with the crowd, so other rooms always get their turn.
+    A round costs one write to each subscriber however many changes it holds. It is bounded in size, and the
+    pause after it grows with the crowd, so other rooms are always served too. Of the updates that wait for
+    a round, only each member's latest is kept.
     """
 
     __slots__ = ("pending", "_room", "_places")
 
-    def __init__(self, room: str, places: Callable[[], Collection[tuple[Listener, Cursor]]]) -> None:
-        self.pending: deque[Change] | None = None  # only while it pauses
+    def __init__(self, room: str, places: Callable[[], Collection[tuple[Subscriber, Cursor]]]) -> None:
+        # Only between rounds. An update's key is its member, and any other change has a serial number.
+        self.pending: OrderedDict[str | int, Change] | None = None
         self._room = room
         self._places = places
 
     def add(self, changes: list[Change]) -> None:
+        if not changes:
+            return
+        was_idle = self.pending is None
         if self.pending is None:
-            if changes:
-                self.pending = deque(changes)
-                self._round()
-        elif len(self.pending) < _MAX_PENDING:
-            self.pending.extend(changes)
-        else:  # a gap tells clients to fetch the list afresh
-            self.pending = deque([("gap", "null"), *changes])
+            self.pending = OrderedDict()
+        elif len(self.pending) >= _MAX_PENDING:  # a gap tells clients to fetch the list afresh
+            self.pending = OrderedDict({next(_serials): ("gap", "", "null")})
+        for change in changes:
+            type, member, _ = change
+            if type == "leave":
+                self.pending.pop(member, None)
+            self.pending[member if type == "update" else next(_serials)] = change
+        if was_idle:
+            self._round()
 
     def send_some(self) -> int:
-        """Returns how many listeners there are."""
+        """Returns how many subscribers there are."""
         changes, size = [], 0
         while self.pending and size < _ROUND_SIZE:
-            changes.append(change := self.pending.popleft())
-            size += len(change[1]) + len(self._room) + _ENVELOPE_SIZE
+            changes.append(change := self.pending.popitem(last=False)[1])
+            size += len(change[2]) + len(self._room) + _ENVELOPE_SIZE
         places = self._places()
         # Each is told its own cursor: a later one would make it skip messages if it resumed from there.
         by_cursor: dict[Cursor, Announcements] = {}
-        for listener, cursor in places:
+        for subscriber, cursor in places:
             if cursor not in by_cursor:
                 events = [
-                    RoomEvent(type, self._room, cursor, payload=data.encode()) for type, data in changes
+                    RoomEvent(type, self._room, cursor, payload=data.encode()) for type, _, data in changes
                 ]
                 by_cursor[cursor] = Announcements(events)
-            listener.announce(by_cursor[cursor])
+            subscriber.announce(by_cursor[cursor])
         return len(places)
 
     def _round(self) -> None:
         while self.pending:
-            if (listeners := self.send_some()) > _CROWD:
-                pause = max(listeners * _PAUSE_PER_LISTENER, _MIN_PAUSE)
+            if (subscribers := self.send_some()) > _CROWD:
+                pause = max(subscribers * _PAUSE_PER_SUBSCRIBER, _MIN_PAUSE)
                 asyncio.get_running_loop().call_later(pause, self._round, context=Context())
                 return
         self.pending = None

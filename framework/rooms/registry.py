@@ -1,16 +1,18 @@
 """An app's rooms: their options, and their state on each loop that serves the app."""
 
 import asyncio
+import bisect
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from framework.rooms.backplane import Backplane, RoomOptions
+from framework.rooms.backplane import Backplane
 from framework.rooms.loop_rooms import LoopRooms
-from framework.rooms.options import RoomRules
+from framework.rooms.options import HandlerRule, RoomOptions, RoomRules
 
 Result = TypeVar("Result")
+WriteJSON = Callable[[Any], bytes]
 
 # The `connected` blocks that the running code is within, innermost first.
 _within: ContextVar[tuple[LoopRooms, ...]] = ContextVar("rooms", default=())
@@ -27,13 +29,24 @@ class RoomRegistry:
         for pattern, value in patterns.items():
             if not isinstance(value, RoomOptions):
                 raise TypeError(f"rooms[{pattern!r}] must be a RoomOptions(...), not {value!r}.")
-        self.patterns = dict(patterns)
+        self.rules = RoomRules(dict(patterns))
+        self._event_writers: dict[str, WriteJSON] = {}  # by the regex of a handler that has `events=`
         self._loops: dict[asyncio.AbstractEventLoop, list[LoopRooms]] = {}  # several, if blocks overlap
+
+    def add_handler(self, rule: HandlerRule, write_event: WriteJSON | None) -> None:
+        """A gateway has a handler for these rooms. `write_event` limits what is published to them."""
+        bisect.insort(self.rules.handlers, rule, key=lambda each: each.rank)
+        if write_event:
+            self._event_writers.setdefault(rule.regex, write_event)
+
+    def event_writer(self, name: str) -> WriteJSON | None:
+        rule = self.rules.handler_for(name) if self._event_writers else None
+        return self._event_writers.get(rule.regex) if rule else None
 
     @asynccontextmanager
     async def connected(self, backplane: Backplane) -> AsyncIterator[None]:
         """Rooms work on the running loop within this block."""
-        rooms = LoopRooms(backplane, RoomRules(self.patterns))
+        rooms = LoopRooms(backplane, self.rules)
         async with backplane.connect(rooms):
             self._loops[rooms.loop] = [*self._loops.get(rooms.loop, ()), rooms]
             _within.set((rooms, *_within.get()))
@@ -60,6 +73,11 @@ class RoomRegistry:
             return rooms
         self.anywhere()
         raise RuntimeError("A room can be subscribed to only on a worker's loop, as in a handler.")
+
+    def on(self, loop: asyncio.AbstractEventLoop) -> LoopRooms:
+        """Those of `loop`, from any thread."""
+        candidates = self._loops.get(loop, ())
+        return next(filter(candidates.__contains__, _within.get()), None) or self.anywhere(loop)
 
     async def run(
         self,

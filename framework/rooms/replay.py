@@ -1,4 +1,4 @@
-"""Where a listener that is behind finds what it lacks: among a room's recent messages, or in its history."""
+"""Where a subscriber that is behind finds what it lacks: among recent messages, or in history."""
 
 import asyncio
 import itertools

@@ -1,6 +1,7 @@
 """The handle through which users reach a room."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from functools import partial
@@ -9,18 +10,26 @@ from typing import Any
 import msgspec
 
 from framework.effects import hold
-from framework.rooms.backplane import RoomOptions, options_for
-from framework.rooms.effects import Action, RoomEffect, give_back_key, publish_key
+from framework.rooms.backplane import JSON, RETRY_TIME
+from framework.rooms.effects import (
+    Action,
+    RoomEffect,
+    give_back_key,
+    is_repeated_call,
+    publish_key,
+)
 from framework.rooms.events import encode_data
-from framework.rooms.guest import Guest, GuestSeat
-from framework.rooms.limits import canonical_json, check_name
+from framework.rooms.limits import canonical_json, check_name, id_json
 from framework.rooms.loop_rooms import LoopRooms
-from framework.rooms.registry import RoomRegistry
-from framework.rooms.seat import Seat
-from framework.rooms.subscription import Subscription
+from framework.rooms.membership import Membership, SocketOwner, deciding
+from framework.rooms.options import RoomOptions
+from framework.rooms.reader import RoomReader
+from framework.rooms.registry import RoomRegistry, WriteJSON
 from framework.websocket.websocket import WebSocket
 
-Socket = WebSocket | Guest
+logger = logging.getLogger("framework.rooms")
+
+Socket = WebSocket | SocketOwner
 
 
 class Room:
@@ -28,17 +37,27 @@ class Room:
 
     `since` is the cursor of the last event that a client saw, or "start" for all that history holds.
     With "start" or "now", the first event is a `join` with no data, which gives the client a cursor.
+
+    While a handler has a dependency open that yields, such as a transaction, `publish`, `refresh`, `remove`
+    and `end` are held until that has closed, and never happen if it fails. `now=True` acts at once.
     """
 
-    __slots__ = ("name", "_registry", "_known_options")
+    __slots__ = ("name", "_registry", "_options", "_write_event")
 
     def __init__(self, name: str, registry: RoomRegistry) -> None:
         self.name = check_name(name)
         self._registry = registry
-        self._known_options: RoomOptions | None = None
+        # Looked up at first use, since a handle may be made before a gateway has added its handlers.
+        self._options: RoomOptions | None = None
+        self._write_event: WriteJSON | None = None
 
     def __repr__(self) -> str:
         return f"<Room {self.name!r}>"
+
+    @property
+    def options(self) -> RoomOptions:
+        """The options that apply to this room, from its handler, `App(rooms=)` and the defaults."""
+        return self._options or self._look_up()
 
     async def join(
         self,
@@ -55,14 +74,22 @@ class Room:
         `envelope`, the socket gets JSON events with cursors instead of bare data.
         """
         identity = None if member is None else canonical_json("A member", member)
-        join = partial(self._join, ws, identity, _encode_meta(meta), since, envelope)
+        if not isinstance(ws, SocketOwner):
+            join = partial(self._join_socket, ws, identity, _encode_meta(meta), since, envelope)
+        elif since is None:
+            join = partial(self._join_peer, ws, identity, _encode_meta(meta))
+        else:
+            raise TypeError("A peer's client says where it stands in a room, so join takes no since=.")
         await self._registry.run(join, _loop_of(ws))
 
     async def leave(self, ws: Socket) -> None:
         await self._registry.run(partial(self._leave, ws), _loop_of(ws))
 
     async def update(self, ws: Socket, meta: Any) -> None:
-        """Replace the meta of the member that `ws` joined as. It does nothing if `ws` is not in the room."""
+        """Replace the meta of the member that `ws` joined as. It does nothing if `ws` is not in the room.
+
+        The new meta outlasts a reconnect: a client that resumes keeps it, whatever meta `join` then gives.
+        """
         await self._registry.run(partial(self._update, ws, _encode_meta(meta)), _loop_of(ws))
 
     async def publish(
@@ -73,19 +100,19 @@ class Room:
         exclude: Socket | None = None,
         history: bool = True,
         now: bool = False,
+        repeat: bool = False,
     ) -> str | None:
-        """Send text, bytes or any JSON value to every member. Returns its cursor once it has its place.
+        """Send text, bytes or any JSON value to every member. Returns its cursor, or `None` if it is held.
 
-        While the handler has a dependency open that yields, such as a transaction, the message is held until
-        that has closed, and this returns `None`. `now=True` sends it at once.
+        A repeat of a `key` within five minutes publishes nothing, and returns the first cursor. Pass `repeat`
+        when you try a key again: if the key may have been forgotten, this then raises `OutcomeUnknown`.
 
-        A repeat of a `key` within five minutes publishes nothing, and returns the first cursor. Without
-        `history`, the message has no cursor and no place in the order, and a slow member misses it.
+        Without `history`, the message has no cursor and no place in the order, and a slow member misses it.
         """
         if not history:
             await self._registry.run(self._signal(data, key, exclude), _loop_of_any(exclude))
             return None
-        effect = self._publishing(data, key, exclude)
+        effect = self.publishing(data, key, exclude, repeat)
         if not now and hold(effect):
             return None
         try:
@@ -102,11 +129,15 @@ class Room:
         exclude: Socket | None = None,
         history: bool = True,
         now: bool = False,
+        repeat: bool = False,
     ) -> Future[Any]:
-        """`publish` from any thread. It blocks a thread that is far ahead; the future gives the cursor."""
+        """`publish` from any thread. It blocks a thread that is far ahead; the future gives the cursor.
+
+        A failure is logged, as well as being set on the future, since few callers read that.
+        """
         rooms = self._registry.anywhere(_loop_of_any(exclude))
         if history:
-            effect = self._publishing(data, key, exclude)
+            effect = self.publishing(data, key, exclude, repeat)
             if not now and hold(effect):
                 held = Future[None]()
                 held.set_result(None)
@@ -116,6 +147,7 @@ class Room:
         future = asyncio.run_coroutine_threadsafe(publishing, rooms.loop)
         if has_slot:
             future.add_done_callback(lambda _: rooms.thread_slots.release())
+        future.add_done_callback(self._log_failure)
         return future
 
     async def members(self) -> list[Any]:
@@ -126,36 +158,68 @@ class Room:
         """The same, as pairs of member and meta."""
         return await self._registry.run(self._presence)
 
+    async def refresh(self, *, now: bool = False) -> None:
+        """Run the room's handler again for each of a gateway's subscribers, on every worker.
+
+        A subscriber is sent its state if that has changed. One that the handler refuses is unsubscribed, and
+        hears nothing that is published after this returns. It does not wait for the handlers.
+        """
+        await self._cause("refresh", now)
+
     async def remove(self, member: Any, *, now: bool = False) -> None:
-        """Take a member's sockets out of the room, on every worker. They stay open."""
-        await self._cause("remove", now, canonical_json("A member", member).encode())
+        """Take out the sockets that have this member or this `peer.id`, on every worker. They stay open.
+
+        They hear nothing that is published after this returns.
+        """
+        if member is None:
+            raise TypeError("None is no member, and the id of no user. Use room.leave to take out a socket.")
+        await self._cause("remove", now, id_json(member).encode())
 
     async def end(self, *, now: bool = False) -> None:
-        """Each listener gets an `end` event after the last message, and leaves. So do late ones."""
+        """Each subscriber gets an `end` event after the last message, and leaves. So do late ones."""
         await self._cause("end", now)
 
-    def subscribe(self, since: str | None = None) -> Subscription:
+    def subscribe(self, since: str | None = None) -> RoomReader:
         """`async with room.subscribe() as events: async for event in events: ...`"""
-        return Subscription(lambda: self._registry.here().open_feed(self.name, self._options), since)
+        return RoomReader(lambda: self._registry.here().open_feed(self.name, self.options), since)
 
-    @property
-    def _options(self) -> RoomOptions:
-        """Looked up at first use, since a handle may be made before a gateway has added its patterns."""
-        if not self._known_options:
-            self._known_options = options_for(self.name, self._registry.patterns)
-        return self._known_options
+    def publishing(
+        self, data: Any, key: str | None = None, exclude: Socket | None = None, repeat: bool = False
+    ) -> RoomEffect:
+        """A publish that has yet to happen, with its message encoded and limited by the room's `events`."""
+        effect = RoomEffect(self._registry, "publish", self.name, self.options, *self._encode(data))
+        if exclude is not None:
+            effect.loop = _loop_of(exclude)
+            effect.exclude = self._registry.on(effect.loop).exclusion_tag(self.name, exclude)
+        if key is not None:
+            effect.key = publish_key(self.name, key)
+            effect.retry_age = RETRY_TIME if repeat or is_repeated_call() else None
+        return effect
+
+    def _look_up(self) -> RoomOptions:
+        self._write_event = self._registry.event_writer(self.name)
+        self._options = self._registry.rules.options_for(self.name)
+        return self._options
+
+    def _encode(self, data: Any) -> tuple[str, bytes]:
+        if not self._options:
+            self._look_up()
+        if not self._write_event:
+            return encode_data(data)
+        try:
+            limited = self._write_event(data)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"This message does not fit the events= of {self.name!r}: {error}") from error
+        return (
+            encode_data(data) if isinstance(data, str | bytes | bytearray | memoryview) else (JSON, limited)
+        )
 
     async def _cause(self, action: Action, now: bool, data: bytes = b"") -> None:
-        effect = RoomEffect(self._registry, action, self.name, self._options, data=data)
+        effect = RoomEffect(
+            self._registry, action, self.name, self.options, data=data, revokes=action != "end"
+        )
         if now or not hold(effect):
             await effect.apply()
-
-    def _publishing(self, data: Any, key: str | None, exclude: Socket | None) -> RoomEffect:
-        kind, payload = encode_data(data)
-        digest, loop = publish_key(self.name, key), _loop_of_any(exclude)
-        return RoomEffect(
-            self._registry, "publish", self.name, self._options, kind, payload, digest, exclude, loop
-        )
 
     def _signal(
         self, data: Any, key: str | None, exclude: Socket | None
@@ -164,46 +228,48 @@ class Room:
             raise ValueError(
                 "A message with history=False has no cursor for a key to return. Drop one of them."
             )
-        kind, payload = encode_data(data)
+        kind, payload = self._encode(data)
         return lambda rooms: rooms.signal(self.name, kind, payload, exclude)
+
+    def _log_failure(self, future: Future[Any]) -> None:
+        if not future.cancelled() and (error := future.exception()):
+            logger.error("publish_threadsafe to %r failed: %r", self.name, error)
 
     # These run on the loop that `rooms` belongs to.
 
-    async def _join(
+    def _membership(self, ws: Socket, rooms: LoopRooms) -> Membership | None:
+        membership = rooms.member(self.name, ws)
+        return membership if isinstance(membership, Membership) else None
+
+    async def _join_socket(
         self,
-        ws: Socket,
+        ws: WebSocket,
         member: str | None,
         meta: str,
         since: str | None,
         envelope: bool,
         rooms: LoopRooms,
     ) -> None:
-        if isinstance(ws, Guest):
-            if since is not None:
-                raise TypeError("A peer's client says where it stands in a room, so join takes no since=.")
-            since = ws.since(self.name)
-        if rooms.seat(self.name, ws):
-            return
-        feed = rooms.open_feed(self.name, self._options)
-        if isinstance(ws, Guest):
-            await GuestSeat(feed, ws, member, meta).join(since)
-        elif await (seat := Seat(feed, ws, member, meta, envelope)).take(ws, since):
-            seat.start()
+        if not self._membership(ws, rooms):
+            membership = Membership(rooms, self.name, self.options, ws, since, envelope=envelope)
+            await membership.join_socket(ws, member, meta)
+
+    async def _join_peer(self, peer: SocketOwner, member: str | None, meta: str, rooms: LoopRooms) -> None:
+        if (membership := deciding.get()) and membership.holder is peer and membership.feed.name == self.name:
+            await membership.admit(member, meta)
+        elif not self._membership(peer, rooms):
+            raise RuntimeError(
+                f"A peer joins only the room that its client has asked for, and not {self.name!r}. "
+                "Join in that room's handler, and have the client subscribe to it."
+            )
 
     async def _leave(self, ws: Socket, rooms: LoopRooms) -> None:
-        if listener := rooms.seat(self.name, ws):
-            rooms.feeds[self.name].remove(listener)
+        if membership := self._membership(ws, rooms):
+            membership.leave()
 
     async def _update(self, ws: Socket, meta: str, rooms: LoopRooms) -> None:
-        if not (listener := rooms.seat(self.name, ws)):
-            return
-        if listener.member is None:
-            raise RuntimeError(
-                "Meta belongs to a member, and this socket joined as none. Pass member= to join."
-            )
-        rooms.feeds[self.name].update(listener, meta)
-        if rooms.backplane.available:
-            await rooms.backplane.sync()  # which also paces a client that sends nothing but updates
+        if membership := self._membership(ws, rooms):
+            await membership.update(meta)
 
     async def _members(self, rooms: LoopRooms) -> list[Any]:
         return msgspec.json.decode((await rooms.roster(self.name)).members_json(), type=list)
@@ -220,7 +286,7 @@ def _encode_meta(meta: Any) -> str:
 
 def _loop_of(ws: Socket) -> asyncio.AbstractEventLoop:
     """With thread workers, a handler may hold a socket of another loop."""
-    if isinstance(ws, Guest):
+    if isinstance(ws, SocketOwner):
         ws = ws.socket
     elif not isinstance(ws, WebSocket):
         raise TypeError(f"Expected the WebSocket that a handler was given, not {ws!r:.60}.")

@@ -223,7 +223,7 @@ class App(Router):
                 await stack.enter_async_context(self.rooms.connected(backplane))
                 feeds = self.rooms.here().feeds
                 runner.gauges["rooms"] = feeds.__len__
-                runner.gauges["room_members"] = lambda: sum(len(feed.seats) for feed in feeds.values())
+                runner.gauges["room_members"] = lambda: sum(len(feed.memberships) for feed in feeds.values())
                 runner.gauges["backplane_up"] = lambda: backplane.available
             for service in self.services:
                 await stack.enter_async_context(service(runner))

@@ -1,5 +1,5 @@
-import fnmatch
 import random
+import re
 
 import pytest
 
@@ -39,4 +39,4 @@ def test_whatever_fills_a_pattern_is_read_back_and_fits_its_options():
         pattern = RoomPattern(":".join(f"{text(0)}{{{name}}}{text(0)}" for name in values))
         name = pattern.text.format(**values)
         assert pattern.match(name) == values
-        assert fnmatch.fnmatchcase(name, pattern.glob)
+        assert re.fullmatch(pattern.regex, name)

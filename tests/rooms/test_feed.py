@@ -10,6 +10,7 @@ from framework import BackplaneUnavailable, RoomOptions
 from framework.rooms.backplane import TEXT, Cursor, Entry, Snapshot
 from framework.rooms.backplanes.hub.history import History, Log
 from framework.rooms.feed import Feed
+from framework.rooms.subscriber import Subscriber
 
 
 class UnreliableBackplane:
@@ -54,12 +55,12 @@ class UnreliableBackplane:
         return page
 
 
-class Reader:
-    member, meta, connection = None, "", None
-
+class Reader(Subscriber):
     def __init__(self, rng):
         self.rng, self.events = rng, []
-        self.deliver = self.events.append
+
+    def deliver(self, event):
+        self.events.append(event)
 
     async def wait_until_ready(self):
         await pause(self.rng)
@@ -92,7 +93,7 @@ async def simulate(rng, history, restarts):
         feed.receive(backplane.pushes.popleft())
     async with asyncio.timeout(20):
         while len(asyncio.all_tasks()) > 1:
-            feed.wake()
+            feed._wake()
             await asyncio.sleep(0)
     return backplane, readers
 

@@ -1,25 +1,20 @@
-"""A room's events for code to iterate."""
+"""What `room.subscribe()` returns: a room's events, for the app's own code to iterate."""
 
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from typing import Self
 
-from framework.rooms.events import Announcements, RoomEvent
+from framework.rooms.backplane import Cursor
+from framework.rooms.events import Announcements, RoomEvent, cursor_event
 from framework.rooms.feed import Feed
-from framework.rooms.listener import Departure
-from framework.websocket.connection import WebSocketConnection
+from framework.rooms.subscriber import Departure, Subscriber
 
-_SUBSCRIPTION_LIMIT = 1024**2
+_MAX_UNREAD = 1024**2  # bytes. Past this a reader is held back, and past half of it gets no unordered message
 
 
-class Subscription:
+class RoomReader(Subscriber):
     """A room's events, as an async iterator. A reader that falls behind is served from history."""
-
-    member: str | None = None
-    meta = ""
-    envelope = True
-    connection: WebSocketConnection | None = None
 
     def __init__(self, open_feed: Callable[[], Feed], since: str | None) -> None:
         self._open_feed = open_feed
@@ -54,23 +49,26 @@ class Subscription:
             await self._arrived.wait()
         event = self._events.popleft()
         self._size -= event.size
-        if self._size <= _SUBSCRIPTION_LIMIT // 2:
+        if self._size <= _MAX_UNREAD // 2:
             self._has_space.set()
         return event
 
     def deliver(self, event: RoomEvent) -> None:
-        if not event.position and self._size + event.size > _SUBSCRIPTION_LIMIT // 2 and self._events:
+        if not event.position and self._size + event.size > _MAX_UNREAD // 2 and self._events:
             return
         self._events.append(event)
         self._size += event.size
         self._arrived.set()
-        if self._size > _SUBSCRIPTION_LIMIT and self._feed and event.position:
+        if self._size > _MAX_UNREAD and self._feed and event.position:
             self._has_space.clear()
             self._feed.hold_back(self, event.position)
 
+    def moved_to(self, room: str, cursor: Cursor) -> None:
+        self.deliver(cursor_event(room, cursor))
+
     def announce(self, announcements: Announcements) -> None:
         for event in announcements.events:
-            if self._size <= 2 * _SUBSCRIPTION_LIMIT:
+            if self._size <= 2 * _MAX_UNREAD:
                 self.deliver(event)
             elif self._events[-1].type != "gap":  # presence has no history to fall back on
                 self.deliver(RoomEvent("gap", event.room, event.position))

@@ -1,0 +1,356 @@
+"""A socket's membership of a room, be it a plain WebSocket or a gateway's peer.
+
+A membership is *paused* whenever it is not known that the socket may hear what comes next. It begins paused,
+until a plain socket's handshake is done or a gateway's room handler has returned. A gateway's is paused again
+by each refresh and each gap, until the handler has run once more. Messages wait in the feed meanwhile.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from framework.http.errors import HTTPException
+from framework.rooms.backplane import BackplaneUnavailable, Cursor
+from framework.rooms.events import Announcements, RoomEvent, cursor_event
+from framework.rooms.feed import NOW, NOWHERE, START
+from framework.rooms.loop_rooms import LoopRooms
+from framework.rooms.options import RoomOptions
+from framework.rooms.subscriber import Departure, Subscriber
+from framework.websocket.connection import WebSocketConnection
+from framework.websocket.messages import RESTARTING, TRY_AGAIN_LATER
+from framework.websocket.websocket import WebSocket, open_connection
+
+REMOVED = "You have been removed from the room."
+
+_RELOAD_GRACE = 5.0  # a client that a reload sends away is expected back, whatever `leave_grace` is
+# One pause keeps this many bytes of messages without history, and this many events in all.
+_MAX_HELD_SIZE, _MAX_HELD = 64 * 1024, 512
+
+# The membership that the running room handler decides on. That handler's `room.join(peer)` admits it.
+deciding: ContextVar["Membership | None"] = ContextVar("deciding", default=None)
+
+
+class SocketOwner:
+    """Stands for its `socket` in `room.join`, `leave`, `update` and `publish(exclude=)`, as a `Peer` does."""
+
+    __slots__ = ()
+
+    socket: WebSocket
+
+
+@dataclass(slots=True)
+class _Pause:
+    """No message after `cursor` is sent until a check that began after this pause has passed.
+
+    `held` has the events that history does not keep. It is `None` if they are not being kept, in which case
+    the client needs the whole state and the list of who is present.
+    """
+
+    cursor: Cursor
+    held: list[RoomEvent | Announcements] | None
+    held_size: int = 0
+    is_checking: bool = False
+
+
+class Membership(Subscriber):
+    """Its backlog is the connection's own write queue, so a broadcast never waits for anyone.
+
+    `holder` is what the app passes to `room.join`. A gateway also gives:
+
+    - `user` and `client`, which identify the peer and its tab across connections;
+    - `on_pause`, called when the room's handler has to run again. It calls `begin_check`, runs the handler,
+      and then calls `resume` or `leave`;
+    - `on_end`, called when the app has ended the membership, as opposed to the socket closing.
+    """
+
+    __slots__ = (
+        "holder", "feed", "member", "meta", "user", "envelope", "connection", "has_joined", "is_admitted",
+        "checked_at", "_removals", "_since", "_client", "_on_pause", "_on_end", "_pauses", "_opening",
+        "_check_began", "_takes_updates", "_is_updated", "was_dismissed",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        rooms: LoopRooms,
+        name: str,
+        options: RoomOptions,
+        holder: WebSocket | SocketOwner,
+        since: str | None,
+        *,
+        envelope: bool = True,
+        user: str | None = None,
+        client: str = "",
+        on_pause: Callable[[], None] | None = None,
+        on_end: Callable[[Departure], None] | None = None,
+    ) -> None:
+        self.holder, self.user, self.envelope = holder, user, envelope
+        self.feed = rooms.open_feed(name, options)
+        self.member, self.meta, self.connection = None, "", None
+        self.has_joined = False
+        self.is_admitted = False  # whether the latest check has called `join`
+        self.was_dismissed = False  # whether the app has ended it, by `remove` or `leave`
+        self.checked_at = NOWHERE  # where the room stood when the latest check could first read its state
+        self._removals, self._since, self._client = rooms.removals, self.feed.since_for(since), client
+        self._on_pause, self._on_end = on_pause, on_end
+        # There are at most two: one that is being checked, and one for whatever has happened since.
+        self._pauses = [_Pause(NOWHERE, None if on_pause else [])]
+        self._opening: list[RoomEvent] | None = []  # events to send first, until the first `resume`
+        self._check_began = 0.0
+        self.feed.attach(self)
+        self._takes_updates = bool(on_pause)  # a plain client that has no meta may not know that event
+        self._is_updated = False  # whether its meta is from `update`, and not from `join`
+
+    @property
+    def is_active(self) -> bool:
+        return self in self.feed
+
+    # Joining
+
+    async def join_socket(self, ws: WebSocket, member: str | None, meta: str) -> None:
+        """Put a plain socket in the room, and then accept it, so that an open socket is a member."""
+        self._check_began = time.monotonic()
+        self.feed.memberships[ws] = self
+        try:
+            await self.feed.wait_in_sync(self)
+            await self._enter(member, meta)
+            self.watch(await open_connection(ws))
+        except BaseException:
+            self.leave()
+            raise
+        self.resume()
+
+    async def admit(self, member: str | None, meta: str) -> None:
+        """A gateway's room handler has called `room.join(peer)`."""
+        if not self.is_active:
+            pass
+        elif not self.has_joined:
+            self.feed.memberships[self.holder] = self
+            await self._enter(member, meta)
+        elif self.needs_state:
+            with suppress(BackplaneUnavailable):
+                await self._remember_again()
+        if self.was_dismissed:
+            raise HTTPException(403, REMOVED)
+        self.is_admitted = True
+
+    def watch(self, connection: WebSocketConnection) -> None:
+        """Send events to this connection, and leave when it closes."""
+        self.connection = connection
+        if connection.outcome:
+            self._closed(connection)
+        elif self.is_active:
+            connection.on_close.append(self._closed)
+
+    async def _enter(self, member: str | None, meta: str) -> None:
+        feed, since = self.feed, self._since
+        self.member, self.meta = member, meta
+        if feed.options.private_history:
+            (cursor, is_gap), _ = await asyncio.gather(self._locate_privately(), self._restore_meta())
+        else:
+            await self._restore_meta()
+            cursor, is_gap = await feed.locate(since), False
+        if self._removals.include(feed.name, (member, self.user), since=self._check_began):
+            feed.expel(self)
+        elif feed.place(self, cursor):
+            self.has_joined, self.checked_at = True, feed.newest_for(self)
+            if is_gap:
+                self.deliver(RoomEvent("gap", feed.name, cursor))
+            elif since in (START, NOW):
+                self.moved_to(feed.name, cursor)
+
+    # What the backplane remembers of a member between connections
+
+    async def _locate_privately(self) -> tuple[Cursor, bool]:
+        """Where to begin, which is never before the first admission, and whether that leaves a gap."""
+        feed, since = self.feed, self._since
+        earliest = await self._first_admission(feed.position)
+        cursor = await feed.locate(since)
+        if not since or since == NOW:
+            return cursor, False
+        if since == START:
+            return (max(cursor, earliest) if cursor.epoch == earliest.epoch else earliest), False
+        if cursor.epoch == feed.position.epoch and cursor > feed.position:
+            await feed.backplane.sync()  # the cursor is either made up, or from a worker that is ahead
+        is_genuine = cursor.epoch == earliest.epoch and earliest <= cursor <= feed.position
+        return (cursor, False) if is_genuine else (earliest, True)
+
+    async def _first_admission(self, now: Cursor) -> Cursor:
+        """Where the room stood when this user was first admitted. That is `now`, if it is the first time."""
+        # The peers of a gateway may share a member, so an anonymous one is known by its client's secret.
+        tab = self._client and f"client {self._client}"
+        who = (self.user or tab) if self._on_pause else self.member
+        if not who:
+            return now
+        stored = Cursor.parse(await self.feed.backplane.remember(self.feed.name, who, str(now), False))
+        return stored if stored.epoch == now.epoch else now
+
+    async def _restore_meta(self) -> None:
+        """A client that resumes gets back what `update` last set. One that begins afresh forgets that."""
+        if key := self._meta_key():
+            is_afresh = self._since in (None, "", START, NOW)
+            if stored := await self.feed.backplane.remember(self.feed.name, key, "", is_afresh):
+                self.meta, self._is_updated = "" if stored == "null" else stored, True
+
+    async def _store_meta(self) -> None:
+        if key := self._meta_key():
+            await self.feed.backplane.remember(self.feed.name, key, self.meta or "null", True)
+        else:
+            await self.feed.backplane.sync()
+
+    def _meta_key(self) -> str | None:
+        """A plain socket whose handler passes no `since` cannot resume, so nothing is stored for it."""
+        can_resume = self._on_pause or self._since is not None
+        return f"meta {self._client} {self.user} {self.member}" if can_resume and self.member else None
+
+    async def _remember_again(self) -> None:
+        """A gap may mean that the backplane has lost its data."""
+        if self.feed.options.private_history:
+            await self._first_admission(self.feed.cursor_of(self))
+        if self._is_updated:
+            await self._store_meta()
+
+    # While it is in the room
+
+    async def update(self, meta: str) -> None:
+        if self.member is None:
+            raise RuntimeError(
+                "Meta belongs to a member, and this socket joined as none. Pass member= to join."
+            )
+        self.meta, self._is_updated = meta, True
+        self.feed.meta_changed(self)
+        if self.feed.backplane.available:
+            await self._store_meta()  # the round trip also paces a client that sends nothing but updates
+
+    def leave(self) -> None:
+        self.feed.remove(self)
+
+    def disconnect(self, returning: bool) -> None:
+        """The socket is going. A member who is `returning` on another connection stays present."""
+        self._on_end = None
+        self.feed.remove(self, min_grace=_RELOAD_GRACE if returning else 0.0)
+
+    def _closed(self, connection: WebSocketConnection) -> None:
+        self.disconnect(returning=connection.outcome is not None and connection.outcome.code == RESTARTING)
+
+    # Pauses
+
+    @property
+    def paused_at(self) -> Cursor | None:
+        return self._pauses[0].cursor if self._pauses else None
+
+    @property
+    def needs_state(self) -> bool:
+        """Whether the client must be sent the state after this check, even if it has not changed."""
+        return self._pauses[0].held is None
+
+    def refresh(self, cursor: Cursor) -> None:
+        """Refreshes are merged: a check that has yet to begin covers them all."""
+        if self._on_pause and (not self._pauses or self._pauses[-1].is_checking):
+            self._pauses.append(_Pause(cursor, []))
+            self.feed.pause(self)
+            if len(self._pauses) == 1:
+                self._on_pause()
+
+    async def begin_check(self) -> None:
+        """Call this before the handler runs. From then on, no removal or refresh can be missed."""
+        await self.feed.wait_in_sync(self)
+        self._pauses[0].is_checking, self.is_admitted = True, False
+        self._check_began, self.checked_at = time.monotonic(), self.feed.newest_for(self)
+
+    def send_held(self) -> None:
+        """The check has passed. Send the events that the pause has kept."""
+        pause = self._pauses[0]
+        held, pause.held = pause.held, []
+        for each in held or ():
+            if isinstance(each, RoomEvent):
+                self._send(each)
+            else:  # a client resumes from an event's cursor, so that must not be older than its last message
+                self._send_announcements(each.at(self.feed.cursor_of(self)))
+
+    def resume(self) -> None:
+        """The check has passed. Let messages flow, as far as the next pause if there is one."""
+        opening, self._opening = self._opening, None
+        for event in opening or ():
+            self.deliver(event)
+        self.send_held()
+        del self._pauses[0]
+        self.feed.start(self)
+        if self._pauses and self._on_pause and self.is_active:
+            self._on_pause()
+
+    def removals_lost(self, cursor: Cursor) -> None:
+        """The handler has to decide again. A plain socket's does that only on a new connection."""
+        if self._on_pause:
+            self.refresh(cursor)
+        elif self.member is not None and self.connection:
+            self.connection.send_close(TRY_AGAIN_LATER, "the room could not be followed")
+
+    # As a subscriber
+
+    def deliver(self, event: RoomEvent) -> None:
+        if not event.position:
+            if not self._pauses:
+                self._send(event)
+            elif (pause := self._pauses[-1]).held is not None and pause.held_size < _MAX_HELD_SIZE:
+                pause.held.append(event)
+                pause.held_size += event.size
+        elif self._opening is not None:
+            self._opening.append(event)
+        else:
+            self._send(event)
+            if event.type == "gap" and self._on_pause:
+                self._pause_after_gap(event.position)
+
+    def moved_to(self, room: str, cursor: Cursor) -> None:
+        self.deliver(cursor_event(room, cursor))
+
+    def announce(self, announcements: Announcements) -> None:
+        if not self.envelope:
+            pass
+        elif not self._pauses:
+            self._send_announcements(announcements)
+        elif (pause := self._pauses[-1]).held is None:
+            pass
+        elif len(pause.held) < _MAX_HELD or not self._on_pause:  # a plain socket's handshake is brief
+            pause.held.append(announcements)
+        else:
+            pause.held = None
+
+    def departed(self, why: Departure) -> None:
+        self.feed.memberships.pop(self.holder, None)
+        if self.connection:
+            self.connection.forget_on_close(self._closed)
+        if on_end := self._on_end:
+            self._on_end, self.was_dismissed = None, why != "ended"
+            on_end(why)
+
+    async def wait_until_ready(self) -> None:
+        if self.connection:
+            await self.connection.channel.wait_writable()
+
+    def _pause_after_gap(self, cursor: Cursor) -> None:
+        self.refresh(cursor)
+        for pause in self._pauses:
+            pause.cursor = cursor
+        self._pauses[-1].held = None
+
+    def _send(self, event: RoomEvent) -> None:
+        if not (connection := self.connection) or not (event.position or connection.channel.writable):
+            pass
+        elif self.envelope:
+            connection.push(event.envelope)
+        elif event.type == "message":
+            connection.push(event.bare)
+        elif event.type == "gap":  # without envelopes, closing is the only way to say so
+            connection.send_close(TRY_AGAIN_LATER, "messages were missed")
+
+    def _send_announcements(self, announcements: Announcements) -> None:
+        self._takes_updates |= bool(self.meta)
+        if self._on_pause and announcements.events[0].type == "gap":
+            self.deliver(announcements.events[0])
+        elif self.connection:
+            burst = announcements.with_updates if self._takes_updates else announcements.without_updates
+            burst.push_to(self.connection)
