@@ -12,17 +12,20 @@ from framework.server.run import run
 from framework.server.settings import Option, Settings, options
 from framework.web.app import App
 
-# A thread cannot load new code, and a worker in a debugger is not hung.
+# `framework dev` needs processes, since a thread cannot load new code. It has no worker timeout, since that
+# would kill a worker that is paused in a debugger.
 _FIXED_IN_DEV = {"worker_type": "process", "worker_timeout": 0}
 
 
 def _flag(option: Option) -> Callable[[Any], Any]:
-    """Flags arrive as text or not at all: `Settings.load` converts them and knows the defaults."""
+    """The click option for a setting. It has no type or default, because `Settings.load` applies both."""
     if option.kind is bool:
         names = f"{option.flag}/--no-{option.flag[2:]}"
         return click.option(names, default=None, help=f"{option.help} [{'on' if option.default else 'off'}]")
     default = "" if option.default is None else f" [{option.default}]"
-    return click.option(option.flag, metavar=option.metavar, help=option.help + default)
+    return click.option(
+        option.flag, metavar=option.metavar, help=option.help + default, multiple=option.is_list
+    )
 
 
 def _with_settings(without: Container[str] = ()) -> Callable[[Any], Any]:
@@ -36,7 +39,7 @@ def _with_settings(without: Container[str] = ()) -> Callable[[Any], Any]:
 
 
 def _given(flags: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value is not None}
+    return {name: value for name, value in flags.items() if value not in (None, ())}
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -67,7 +70,7 @@ def run_command(app: str, reload: bool, **flags: Any) -> None:
 def dev_command(app: str | None, watch: tuple[str, ...], ignore: tuple[str, ...], **flags: Any) -> None:
     """Serve an app while you work on it.
 
-    It reloads when you save, and shows errors in the browser. Unless told, it serves app:app or main:app.
+    It reloads when you save, and shows errors in the browser. By default it serves app:app or main:app.
     """
     from framework.server.dev.boss import develop
 

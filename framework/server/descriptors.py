@@ -1,4 +1,4 @@
-"""How a process's file descriptors are shared out, so that clients can never take the last of them."""
+"""File descriptors: how many connections each process may hold, so that clients never take the last one."""
 
 import resource
 from contextlib import suppress
@@ -6,12 +6,12 @@ from contextlib import suppress
 from framework.server.settings import Settings
 
 _MACOS_MAXIMUM = 10240
-_BOSS_RESERVE = 32  # for its loop, its listeners, health checks, and a batch that it takes back
-_PER_WORKER = 16  # for the links to a worker, and for starting its successor
+_BOSS_RESERVE = 32  # for the boss's loop, its listeners, health checks, and a batch recalled from a worker
+_PER_WORKER = 16  # in the boss, for the links to one worker and for starting its successor
 
 
 def raise_limit() -> None:
-    """macOS reports a hard limit that it does not grant, so smaller ones are tried in turn."""
+    """Raise the soft limit to the hard one. macOS refuses its own hard limit, so smaller ones are tried."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for wanted in (hard, 2**20, 2**16, _MACOS_MAXIMUM):
         with suppress(ValueError, OSError):
@@ -21,20 +21,20 @@ def raise_limit() -> None:
 
 
 def worker_capacity(settings: Settings) -> int:
-    """The connections that a worker serves: the limit, less some for the app's files and for saying 503."""
+    """How many connections a worker serves. The rest of its limit is for the app's files and for refusals."""
     limit = _limit()
     return (limit - min(limit // 4, 1024)) // _sharers(settings)
 
 
 def worker_ceiling(settings: Settings) -> int:
-    """The connections that a worker is given, with those that are owed a 503."""
+    """How many connections the boss gives a worker. Those beyond `worker_capacity` are answered with 503."""
     limit = _limit()
     kept = limit // 8 if settings.worker_type == "process" else limit * 7 // 32
     return (limit - min(kept, 512)) // _sharers(settings)
 
 
 def boss_capacity(settings: Settings) -> int:
-    """The connections that the boss may hold on their way to workers."""
+    """How many connections the boss may hold while they are on their way to workers."""
     free = _limit() - _BOSS_RESERVE - _PER_WORKER * settings.workers
     if settings.worker_type == "thread":
         free -= worker_ceiling(settings) * settings.workers

@@ -6,4 +6,4 @@ class StartupError(Exception):
 
     def __init__(self, message: str, details: str = "") -> None:
         super().__init__(message)
-        self.details = details  # the same as HTML, if `framework dev` met an error in the app's code
+        self.details = details  # under `framework dev`, the traceback as HTML if the app's code raised

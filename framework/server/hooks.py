@@ -1,4 +1,4 @@
-"""Where the dev server, metrics and the test clients change what a worker does."""
+"""The callbacks and options through which the dev server, metrics and test clients customise a worker."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,18 +13,20 @@ from framework.server.ipc.link import Counts, Readings
 
 @dataclass(frozen=True, kw_only=True)
 class Hooks:
-    """They are called on the worker's loop. The text that two of them return goes to the boss."""
+    """The callbacks run on the worker's loop."""
 
+    # Called when the app has started. The result goes to the boss, as `Ready.details`.
     on_ready: Callable[[Application, Runner], str] = lambda application, runner: ""
-    on_failure: Callable[[BaseException], str] = lambda error: ""  # the app failed to start or to shut down
-    on_connection: tuple[PipelineHook, ...] = ()  # before the application's own
-    on_response: tuple[Callable[[Request, int], None], ...] = ()
-    on_crash: Callable[[Request, BaseException], Response] = report_crash
-    take_counts: Callable[[], Counts] = list  # what the metrics have gained since the last call
-    take_readings: Callable[[Runner], Readings] | None = None
+    # Called when the app fails to start or to shut down. For a start, the result becomes `Failed.details`.
+    on_failure: Callable[[BaseException], str] = lambda error: ""
+    on_connection: tuple[PipelineHook, ...] = ()  # these run before the application's own pipeline hooks
+    on_response: tuple[Callable[[Request, int], None], ...] = ()  # given the request and the status sent
+    on_crash: Callable[[Request, BaseException], Response] = report_crash  # answers when a handler raises
+    take_counts: Callable[[], Counts] = list  # gives the metrics' increments since its last call
+    take_readings: Callable[[Runner], Readings] | None = None  # gives the current values of the gauges
 
-    head_delay: float = 0.0  # see `Responder`
+    head_delay: float = 0.0  # seconds for which a stream's head waits for the first piece of its body
     secure: bool = False  # whether requests count as HTTPS even without TLS
     keep_alive: bool = True
-    allow_loopback_origins: bool = False
-    restart_grace: float | None = None  # after this many seconds, a restart is hurried like a shutdown
+    allow_loopback_origins: bool = False  # whether pages on any local port may open WebSockets
+    restart_grace: float | None = None  # seconds after which a reload closes connections as a shutdown does

@@ -15,7 +15,7 @@ from framework.server.errors import StartupError
 from framework.server.settings import Settings
 from framework.web.app import App
 
-importing = ContextVar("importing", default=False)
+importing = ContextVar("importing", default=False)  # true while the app's module is being imported
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -23,9 +23,9 @@ _IMPORTLIB = "<frozen importlib"
 
 
 def load_app(target: object, settings: Settings) -> Application:
-    """The app that `module:attribute` names, or `target` itself if it is no name.
+    """Import the app that `target` names as `module:attribute`. If `target` is not a string, it is the app.
 
-    A wrong name is a `StartupError`; the module's own errors pass through.
+    A wrong name raises `StartupError`. Errors in the module's own code are not caught.
     """
     for name, value in settings.file_variables().items():
         os.environ.setdefault(name, value)
@@ -88,12 +88,14 @@ def describe_failure(error: BaseException) -> str:
 
 
 def users_traceback(error: BaseException) -> TracebackException:
-    """Without the frames that led to the user's code, those of imports, and ours after the user's last.
+    """The traceback of `error`, trimmed to what concerns the user.
 
-    If no frame is the user's, the fault is ours and all are kept. A `SyntaxError` needs none.
+    The frames before the user's first, our frames after the user's last, and those of `importlib` are left
+    out. If no frame is the user's, the bug is ours and all are kept. A `SyntaxError` is the exception: it
+    names its own file and line.
     """
     summary = TracebackException.from_exception(error)
-    frames = list(dropwhile(lambda frame: is_machinery(frame.filename), summary.stack))
+    frames = list(dropwhile(lambda frame: is_framework_or_stdlib(frame.filename), summary.stack))
     while frames and frames[-1].filename.startswith((_PACKAGE, _IMPORTLIB)):
         frames.pop()
     if frames or isinstance(error, SyntaxError):
@@ -101,14 +103,15 @@ def users_traceback(error: BaseException) -> TracebackException:
     return summary
 
 
-def is_machinery(filename: str) -> bool:
+def is_framework_or_stdlib(filename: str) -> bool:
     """Whether a file is ours or the standard library's."""
     standard = filename.startswith(_STANDARD_LIBRARY) and "-packages" not in filename
     return standard or filename.startswith((_PACKAGE, "<frozen "))
 
 
 def is_library(filename: str) -> bool:
-    return is_machinery(filename) or "-packages" + os.sep in filename
+    """Whether a file is ours, the standard library's or an installed package's, rather than the user's."""
+    return is_framework_or_stdlib(filename) or "-packages" + os.sep in filename
 
 
 class _FreshLoader(machinery.SourceFileLoader):
@@ -121,7 +124,11 @@ class _FreshLoader(machinery.SourceFileLoader):
 
 
 def distrust_stale_bytecode() -> None:
-    """A .pyc records its source's time in whole seconds, so it hides an edit of the same size and second."""
+    """Make imports ignore a .pyc file if its source was edited later within the same second.
+
+    A .pyc records its source's size, and its time in whole seconds. Python would therefore miss a quick edit
+    that keeps the size, and a reload would run the old code.
+    """
     loaders = [
         (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
         (_FreshLoader, machinery.SOURCE_SUFFIXES),

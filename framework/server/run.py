@@ -23,7 +23,7 @@ _SIGNAL_CHECK_INTERVAL = 0.2
 def run(app: str | App | AsgiApp, **settings: Any) -> None:
     """Serve `"module:app"` until SIGINT or SIGTERM. The keywords are the flags of `framework run`.
 
-    The app itself can be given instead with `worker_type="thread"`. A failure to start is a `SystemExit`.
+    With `worker_type="thread"`, `app` can also be the app object. A failure to start raises `SystemExit`.
     """
     try:
         if importing.get():
@@ -36,6 +36,7 @@ def run(app: str | App | AsgiApp, **settings: Any) -> None:
 
 
 def serve(server: Server) -> None:
+    """Run `server` until it has stopped. In the main thread, signals stop and reload it."""
     raise_limit()
     server.start()
     configure_logging(server.settings)
@@ -54,7 +55,10 @@ def serve(server: Server) -> None:
 
 
 def _wait_for(future: Future[None]) -> None:
-    """Only this thread runs signal handlers, and a signal that lands on another does not wake it."""
+    """Wait in short steps, so that signal handlers get to run.
+
+    Python runs them only in the main thread, and a signal delivered to another thread does not wake it.
+    """
     while not future.done():
         wait([future], _SIGNAL_CHECK_INTERVAL)
     future.result()

@@ -14,10 +14,9 @@ from framework.channel import ListeningChannel, ServerBootstrap
 from framework.loop import EventLoop, EventLoopGroup
 from framework.runner import Runner
 from framework.server.backplanes import check_backplane
-from framework.server.boss.handle import WorkerHandle
+from framework.server.boss.handle import ThreadHandle, WorkerHandle
 from framework.server.boss.process_handle import ProcessHandle, Program
 from framework.server.boss.supervisor import Supervisor
-from framework.server.boss.thread_handle import ThreadHandle
 from framework.server.errors import StartupError
 from framework.server.forks import close_in_forks
 from framework.server.hooks import Hooks
@@ -38,9 +37,9 @@ _BIND_ADVICE = {
 class Server:
     """Serves on threads of its own from `start` until `stop`. Any thread may call its methods.
 
-    `started` completes when it is serving, and `stopped` when all is over. If it cannot start, both
-    fail with a `StartupError`; if it is stopped first, `started` is cancelled.
-    In a `with` block it waits for both.
+    The future `started` completes when it is serving, and `stopped` when every worker has exited. If it
+    cannot start, both fail with a `StartupError`. If it is stopped while starting, `started` is cancelled.
+    Entering a `with` block waits for `started`. Leaving it stops the server and waits for `stopped`.
     """
 
     supervisor_class = Supervisor
@@ -52,7 +51,7 @@ class Server:
     def __init__(
         self, app: str | Application | AsgiApp, settings: Settings, hooks: Hooks | None = None
     ) -> None:
-        """`hooks` are for thread workers. A process gets its own from the module that it runs."""
+        """`hooks` apply only to thread workers. A process gets its hooks from its `Program`'s module."""
         self.settings = settings
         self.started: Future[None] = Future()
         self._app = app
@@ -85,21 +84,21 @@ class Server:
 
     def start(self) -> None:
         try:
-            launch = self._launcher()
+            new_handle = self._handle_factory()
             self._boss = self._group(1, "boss").next()
         except BaseException:
             self.close()
             raise
-        close_in_forks(self._boss)  # which shares a process with thread workers
-        self.stopped = self._boss.submit(self._serve, launch)
+        close_in_forks(self._boss)  # with thread workers, the app can fork the boss's process
+        self.stopped = self._boss.submit(self._serve, new_handle)
 
     @property
     def failed(self) -> bool:
-        """Once it has `stopped`, whether the app's shutdown failed."""
+        """Whether the app's shutdown failed. Read it after `stopped` has completed."""
         return self.supervisor.failed
 
     def stop(self, delayed: bool = False) -> None:
-        """Stop accepting, and drain the workers. If that is `delayed`, `drain_delay` passes first."""
+        """Stop accepting, and drain the workers. With `delayed`, serve for --drain-delay first."""
         if not delayed:
             self._on_boss(self._delay_over.set)
         self._on_boss(self._stop_asked.set)
@@ -110,8 +109,16 @@ class Server:
         self._on_boss(lambda: self.supervisor.kill())
 
     def reload(self) -> None:
-        """Replace the workers. If they are still starting, they may have read the old code already."""
+        """Replace the workers. During the first start, this waits for that start to finish."""
         self.started.add_done_callback(lambda _: self._on_boss(self.supervisor.reload))
+
+    def replace_thread_workers(self) -> Future[None]:
+        """Do for threads what `reload` does for processes, but with the same app. The test clients use it.
+
+        The future completes once the new workers are serving and the old ones have been told to drain.
+        """
+        self._loops = list(self._group(self.settings.workers, "worker"))
+        return self._boss.submit(self.supervisor.start)
 
     def close(self) -> None:
         """End the loops' threads, once the server has `stopped`."""
@@ -129,24 +136,26 @@ class Server:
         self._groups.callback(_end_threads, group)
         return group
 
-    def _launcher(self) -> Callable[[Supervisor, int], WorkerHandle]:
+    def _handle_factory(self) -> Callable[[int], WorkerHandle]:
+        """A function that makes the handle for the worker with a given number."""
         target = self._app
         if self.settings.worker_type == "process":
             if not isinstance(target, str):
                 raise StartupError("Worker processes import the app, so pass its name, such as 'main:app'.")
-            program = Program(target)
-            return lambda supervisor, number: ProcessHandle(supervisor, number, program)
+            program = Program(target, self.settings)
+            return lambda number: ProcessHandle(number, program)
         try:
             app = load_app(target, self.settings)
         except Exception as error:
             raise StartupError(describe_failure(error)) from None
-        loops = list(self._group(self.settings.workers, "worker"))
-        return lambda supervisor, number: thread_worker(
-            supervisor, number, loops[number - 1], app, self._hooks
-        )
+        self._loops = list(self._group(self.settings.workers, "worker"))
+        return lambda number: self._thread_handle(number, self._loops[number - 1], app, self._hooks)
 
-    async def _serve(self, launch: Callable[[Supervisor, int], WorkerHandle]) -> None:
-        self.supervisor = supervisor = self.supervisor_class(self.settings, launch)
+    def _thread_handle(self, number: int, loop: EventLoop, app: Application, hooks: Hooks) -> ThreadHandle:
+        return ThreadHandle(number, loop, lambda *links: Worker(self.settings, hooks, *links).run(app))
+
+    async def _serve(self, new_handle: Callable[[int], WorkerHandle]) -> None:
+        self.supervisor = supervisor = self.supervisor_class(self.settings, new_handle)
         stop = asyncio.ensure_future(self._stop_asked.wait())
         try:
             self._listen()
@@ -159,7 +168,7 @@ class Server:
             start.result()
             self.started.set_result(None)
             await stop
-            await self._serve_out_the_delay()
+            await self._wait_drain_delay()
             logger.info(
                 "Draining, for up to %gs. A second signal exits at once.", self.settings.drain_timeout
             )
@@ -171,8 +180,8 @@ class Server:
             supervisor.dispatcher.stop_accepting()
             await supervisor.drain()
 
-    async def _serve_out_the_delay(self) -> None:
-        """A balancer needs time to see `/ready` fail, and sends us connections until it has."""
+    async def _wait_drain_delay(self) -> None:
+        """Keep serving for --drain-delay. A balancer sends connections until it has seen `/ready` fail."""
         if (delay := self.settings.drain_delay) and not self._delay_over.is_set():
             logger.info("Leaving: /ready fails, and serving goes on for %gs.", delay)
             self.supervisor.announce_leaving()
@@ -206,15 +215,8 @@ class Server:
             raise StartupError(f"Cannot listen on {path or f'{host}:{port}'}: {advice or error}") from None
 
 
-def thread_worker(
-    supervisor: Supervisor, number: int, loop: EventLoop, app: Application, hooks: Hooks
-) -> ThreadHandle:
-    settings = supervisor.settings
-    return ThreadHandle(supervisor, number, loop, lambda *links: Worker(settings, hooks, *links).run(app))
-
-
 def _end_threads(group: EventLoopGroup) -> None:
-    """A loop that a handler has blocked is left behind, as a thread cannot be killed."""
+    """Shut a group down. If a handler has blocked a loop, it is left running: a thread cannot be killed."""
     if wait([group.shutdown_gracefully(timeout=_CLOSE_TIME)], 3 * _CLOSE_TIME).done:
         group.__exit__()
 

@@ -55,7 +55,8 @@ class WebSocketConnection(ChannelHandler):
 
     __slots__ = (
         "ctx", "channel", "inbox", "outcome", "ended", "discarding", "on_close",
-        "_state", "_limits", "_inbox_size", "_waiters", "_timer", "_last_read_at_ping", "_unanswered_ping",
+        "_state", "_limits", "_inbox_size", "_pushed",
+        "_waiters", "_timer", "_last_read_at_ping", "_unanswered_ping",
     )  # fmt: skip
 
     def __init__(self, limits: Limits) -> None:
@@ -67,6 +68,7 @@ class WebSocketConnection(ChannelHandler):
         self._state = _State.OPEN
         self._limits = limits
         self._inbox_size = 0
+        self._pushed = 0  # bytes given to `push` since the channel was last writable
         self._waiters: tuple[asyncio.Future[None], ...] = ()
         self._timer: asyncio.TimerHandle | None = None  # the time limit of PINGED or CLOSING
         self._last_read_at_ping = 0.0
@@ -92,7 +94,11 @@ class WebSocketConnection(ChannelHandler):
         return waiter
 
     def push(self, message: Broadcast) -> None:
-        """Send without waiting. A socket whose queue would pass `ws_max_backlog` is closed instead."""
+        """Send without waiting, or close the socket if it is more than `ws_max_backlog` bytes behind.
+
+        Only pushed bytes count. Other writers, such as `WebSocket.send`, wait for the peer themselves, and a
+        large message of theirs does not mean that the peer is too slow.
+        """
         if self.outcome:
             return
         if not self.channel.writable and self._is_too_far_behind(len(message.data)):
@@ -103,6 +109,8 @@ class WebSocketConnection(ChannelHandler):
             self.ctx.write(message)
         except Exception as error:  # a user's stage failed, which must not stop the rest of a broadcast
             self.channel.pipeline.head.fire_exception_caught(error)
+        if not self.channel.writable:
+            self._pushed += len(message.data)
 
     def forget_on_close(self, callback: OnClose) -> None:
         if callback in self.on_close:
@@ -154,6 +162,7 @@ class WebSocketConnection(ChannelHandler):
             self._wake()
 
     def channel_writability_changed(self, ctx: ChannelHandlerContext) -> None:
+        self._pushed = 0
         self._answer_ping()
         ctx.fire_channel_writability_changed()
 
@@ -177,9 +186,9 @@ class WebSocketConnection(ChannelHandler):
 
     def _is_too_far_behind(self, size: int) -> bool:
         channel, room = self.channel, self._limits.ws_max_backlog - size
-        if channel.pending_bytes > room:
+        if min(self._pushed, channel.pending_bytes) > room:
             channel.flush()  # the bytes may be queued only because this turn of the loop has not ended yet
-        return not channel.writable and channel.pending_bytes > room
+        return not channel.writable and min(self._pushed, channel.pending_bytes) > room
 
     def _answer_ping(self) -> None:
         # A peer that is not reading gets one pong, for its latest ping (RFC 6455 section 5.5.3).

@@ -10,6 +10,7 @@ refuses, so middleware sees the 101 or the refusal like any other response. Afte
 """
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 from typing import Any, Self, TypeVar, overload
@@ -73,6 +74,7 @@ class WebSocket:
     def __init__(self, request: Request) -> None:
         self.request = request
         self._state = _State.DECIDING
+        self._created = time.monotonic()
         self._connection: WebSocketConnection | None = None  # once SWITCHED
         self._work: SocketWork | None = None  # while the handler runs
         self._sees_close = False  # whether the handler reads the socket, or already knows of the close
@@ -223,6 +225,11 @@ class WebSocket:
 async def open_connection(ws: WebSocket) -> WebSocketConnection:
     """Accept the handshake if it is still pending, and return the socket's `handler` stage."""
     return ws._connection or await ws._open()
+
+
+def deciding_since(ws: WebSocket) -> float | None:
+    """When the handler of `ws` began, by `time.monotonic`, or `None` once it has answered the handshake."""
+    return ws._created if ws._state is _State.DECIDING else None
 
 
 def serve_websocket(request: Request, handler: Handler) -> Awaitable[Response]:

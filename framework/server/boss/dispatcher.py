@@ -1,7 +1,7 @@
-"""The worker group behind the acceptor: gives each connection to the worker that has the fewest."""
+"""Giving each accepted connection to the worker that has the fewest."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from framework.channel import ListeningChannel, StreamChannel
 from framework.channel.listening import BACKLOG
@@ -12,16 +12,19 @@ _WAITING_LIMIT = 128
 
 
 class Dispatcher:
-    """While no worker can take them, connections wait here, and past a limit in the kernel's backlog.
+    """The boss's `WorkerGroup`. It can pause the listener, which leaves connections in the kernel's backlog.
 
-    They also stay in the backlog while every worker has a batch to pick up. They would get no further
-    here, and waking for each costs the boss far more than accepting them together afterwards.
+    While no worker can take connections, up to `_WAITING_LIMIT` of them wait here, and then it pauses.
+
+    It also pauses while every worker has a batch that it has not picked up. New connections could not be
+    delivered yet anyway, and accepting them together later costs far less than waking for each.
     """
 
-    def __init__(self, capacity: int) -> None:
-        """`capacity` is for all the connections that the boss holds, each of which takes a descriptor."""
+    def __init__(self, capacity: int, worker_limit: int) -> None:
+        """The boss holds at most `capacity` connections, and gives one worker at most `worker_limit`."""
         self._capacity = capacity
-        self.workers: Sequence[WorkerHandle] = ()
+        self._worker_limit = worker_limit
+        self.workers: Sequence[WorkerHandle] = ()  # those that are serving, not starting or draining
         self.listener: ListeningChannel | None = None
         self._choose = FewestConnections()
         self._waiting: deque[StreamChannel] = deque()
@@ -29,7 +32,7 @@ class Dispatcher:
 
     @property
     def available(self) -> list[WorkerHandle]:
-        return [worker for worker in self.workers if worker.can_take]
+        return [each for each in self.workers if each.can_take and each.connections < self._worker_limit]
 
     @property
     def busy(self) -> bool:
@@ -55,14 +58,15 @@ class Dispatcher:
             self._pacing_due = True
             self.listener.loop.after_turn(self._pace)
 
-    def retry(self) -> None:
-        """A worker may have become able to take connections."""
+    def retry(self, returned: Iterable[StreamChannel] = ()) -> None:
+        """Try again to deliver the waiting connections, and any that a worker has `returned`."""
+        self._waiting += returned
         while self._waiting and (available := self.available):
             self._choose(available).take(self._waiting.popleft())
         self._pace()
 
     def stop_accepting(self) -> None:
-        """Closing the listener resets the connections in its backlog, so those are taken first."""
+        """Closing the listener resets the connections in its backlog, so those are accepted first."""
         if self.listener:
             for _ in range(BACKLOG):
                 if self._held() >= self._capacity or not self.listener.accept():
@@ -74,6 +78,7 @@ class Dispatcher:
             self._waiting.pop().abort()
 
     def _pace(self) -> None:
+        """Pause or resume the listener, by the rules in the class's docstring."""
         self._pacing_due = False
         if self.listener:
             available = self.available

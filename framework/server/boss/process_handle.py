@@ -1,7 +1,5 @@
 """A worker that is a child process. The boss never imports the app, so it outlives the app's faults."""
 
-from __future__ import annotations
-
 import asyncio
 import dataclasses
 import json
@@ -15,27 +13,31 @@ from pathlib import Path
 from typing import Any
 
 from framework.channel import StreamChannel
-from framework.server.boss.handle import Overseer, WorkerHandle
+from framework.server.boss.handle import WorkerHandle
 from framework.server.ipc import handoff, link
-from framework.server.ipc.launch import BOSS_SIGNALS, ORDERS_VARIABLE, STACK_SIGNAL
 from framework.server.logs import logger
+from framework.server.settings import Settings
 
-_PATIENCE = 0.2  # for a worker to pick up a connection
-_PENDING_LIMIT = 256  # connections on their way to one worker
-_STACK_WAIT = 0.2
+_PICKUP_TIMEOUT = 0.2  # seconds that a connection waits for this worker before it is given to another
+_PENDING_LIMIT = 256  # the most connections that may be on their way to one worker
+_STACK_WAIT = 0.2  # seconds for a worker to write its stack
 _REAP_INTERVAL = 0.005
 
 
 class Program:
-    """What a worker process runs, and where. `module` has the `main` function."""
+    """How to start a worker process. It runs `main()` of `module`, and serves the app that `target` names."""
 
-    def __init__(self, target: str, module: str = "framework.server.worker_process") -> None:
+    def __init__(
+        self, target: str, settings: Settings, module: str = "framework.server.worker_process"
+    ) -> None:
         self.target = target
+        self.settings = settings
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
         # With -P, a file of the app's cannot stand in for a module of ours or of the standard library.
         self.arguments = [sys.executable, *flags, "-P", "-c", f"from {module} import main; main()"]
-        # A deploy may point a symbolic link at a new release and delete the old one. So the directory
-        # goes by the name that the shell knows it by, and paths inside it are relative.
+        # A deploy may point a symbolic link at a new release and delete the old one. For new workers to
+        # follow the link, the directory is taken from $PWD, which keeps links unresolved, and the entries of
+        # `sys.path` that are inside it are made relative.
         here, named = Path.cwd(), Path(os.environ.get("PWD", ""))
         self.directory = named if named.is_absolute() and named.resolve() == here else here
         entries = (Path(entry).absolute() for entry in sys.path)
@@ -43,10 +45,16 @@ class Program:
 
 
 class ProcessHandle(WorkerHandle):
-    def __init__(self, supervisor: Overseer, number: int, program: Program) -> None:
+    """Four sockets lead to the process: the control link, the hub's link, the hand-off and the *lifeline*.
+
+    The lifeline works even when the worker's loop is blocked. The worker writes its stack to it on
+    `STACK_SIGNAL`, and a thread in the worker watches it to learn that the boss has died.
+    """
+
+    def __init__(self, number: int, program: Program) -> None:
+        super().__init__(number)
         self._program = program
         self._out_of_descriptors = self._killed = False
-        super().__init__(supervisor, number)
 
     def __str__(self) -> str:
         return f"Worker {self.number} (pid {self._process.pid})"
@@ -65,13 +73,15 @@ class ProcessHandle(WorkerHandle):
     def check(self) -> None:
         if self._process.poll() is not None:
             self._lifeline.close()
-            with suppress(OSError):  # a forked child may hold the link open; what was sent is still read
+            # A process that the worker forked may still hold the link open. Shutting down our reading side
+            # ends the link anyway, once the messages that were already sent have been read.
+            with suppress(OSError):
                 self._link.socket.shutdown(socket.SHUT_RD)
-        elif self._sender.pending and self.loop.now - self._sender.waiting_since > _PATIENCE:
+        elif self._sender.pending and self.loop.now - self._sender.waiting_since > _PICKUP_TIMEOUT:
             self.stall()
 
     async def stack(self) -> str:
-        self._process.send_signal(STACK_SIGNAL)
+        self._process.send_signal(link.STACK_SIGNAL)
         await asyncio.sleep(_STACK_WAIT)
         try:
             return self._lifeline.recv(1 << 16, socket.MSG_DONTWAIT).decode(errors="replace")
@@ -86,20 +96,20 @@ class ProcessHandle(WorkerHandle):
         self._sender = handoff.Sender(self.loop)
         self._lifeline, lifeline = socket.socketpair()
         sockets = [sock.fileno() for sock in (control, hub, self._sender.worker_end, lifeline)]
-        orders = {
+        config = {
             "version": link.PROTOCOL_VERSION,
             "sockets": sockets,
             "target": self._program.target,
             "path": self._program.path,
-            "settings": dataclasses.asdict(self.supervisor.settings),
+            "settings": dataclasses.asdict(self._program.settings),
         }
         # The child inherits the mask, so Ctrl-C cannot reach it before it has its handlers.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, BOSS_SIGNALS)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, link.BOSS_SIGNALS)
         try:
             self._process = subprocess.Popen(
                 self._program.arguments,
                 cwd=self._program.directory,
-                env={**os.environ, ORDERS_VARIABLE: json.dumps(orders)},
+                env={**os.environ, link.CONFIG_VARIABLE: json.dumps(config)},
                 pass_fds=sockets,
             )
         except BaseException:
@@ -120,9 +130,8 @@ class ProcessHandle(WorkerHandle):
             refused = self._sender.acknowledge(message.count)
             if refused and not self._out_of_descriptors:
                 logger.warning("%s is out of file descriptors. Raise the limit (ulimit -n).", self)
-            self.stalled = self._out_of_descriptors = bool(refused)  # until we next hear from it
+            self.stalled = self._out_of_descriptors = bool(refused)  # its next message clears `stalled`
             self._give_back(refused)
-            self.supervisor.worker_available()
 
     def _link_closed(self) -> None:
         self.stalled = True
@@ -142,5 +151,4 @@ class ProcessHandle(WorkerHandle):
 
     def _give_back(self, children: list[StreamChannel]) -> None:
         self.connections -= len(children)
-        for child in children:
-            self.supervisor.dispatch(child)
+        self._retry_dispatch(children)

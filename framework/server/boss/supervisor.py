@@ -2,46 +2,51 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any
 
-from framework.channel import StreamChannel
 from framework.loop.event_loop import running_loop
 from framework.rooms.backplanes.hub.hub import Hub
 from framework.server.boss.dispatcher import Dispatcher
 from framework.server.boss.handle import WorkerHandle
-from framework.server.boss.recycling import why_replace
-from framework.server.boss.starting import wait_for_start
 from framework.server.descriptors import boss_capacity, worker_ceiling
 from framework.server.errors import StartupError
-from framework.server.ipc.link import Tally, Unready
+from framework.server.ipc.link import Drain, Overdue, Tally, Unready
 from framework.server.logs import logger
 from framework.server.settings import Settings
+from framework.throttle import ThrottledWarning
 
-_TICK = 0.05
-_KILL_MARGIN = 0.5  # beyond --drain-timeout, which a worker keeps to by itself unless it is stuck
-_ABANDON_TIME = 1.0  # for a lifespan that is cancelled as it starts
+# All of these are in seconds.
+_TICK = 0.05  # between checks on the workers
+_SLOW_START = 15.0  # until a worker that is still starting gets a warning
+_OVERDUE_REPLY_TIME = 0.5  # for a worker to answer `Overdue`
+_KILL_MARGIN = 0.5  # past --drain-timeout, until a worker is killed; unless it is stuck, it exits by itself
+_ABANDON_TIME = 1.0  # for a lifespan to clean up when it is cancelled during its start
 _HANDOVER_TIME = 1.0  # at a shutdown, for accepted connections to reach a worker
-_FIRST_BACKOFF, _MAX_BACKOFF = 0.1, 10.0
-_STABLE_AGE = 10.0  # a worker that lived this long did not crash because of how it started
+_FIRST_BACKOFF, _MAX_BACKOFF = 0.1, 10.0  # between attempts to replace a worker
+_STABLE_AGE = 10.0  # a worker that has lived this long is replaced without a backoff
+
+_warn_of_low_limit = ThrottledWarning(
+    logger, "%s took %d bytes just to start, so it cannot keep to --max-worker-memory. Raise the limit."
+)
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, launch: Callable[["Supervisor", int], WorkerHandle]) -> None:
+    def __init__(self, settings: Settings, new_handle: Callable[[int], WorkerHandle]) -> None:
+        """`new_handle` makes the handle for the worker with a given number. Numbers start at 1."""
         self.settings = settings
         self.loop = running_loop()
-        self.dispatcher = Dispatcher(boss_capacity(settings))
-        self.ceiling = worker_ceiling(settings)
+        self.dispatcher = Dispatcher(boss_capacity(settings), worker_ceiling(settings))
         self.hub = Hub(self.loop, settings.room_history_size)
         self.workers: set[WorkerHandle] = set()  # all that are alive: starting, serving and draining
-        self.tally: Tally = defaultdict(float)
-        self.leaving = False  # from SIGTERM on, though it may go on serving for a while
-        self.stopping = False
-        self.failed = False  # whether a worker's shutdown did
+        self.tally: Tally = defaultdict(float)  # the totals of the metrics' counters
+        self.leaving = False  # true from SIGTERM on, including --drain-delay, when it still serves
+        self.stopping = False  # true once the workers are being drained
+        self.failed = False  # whether any worker's shutdown failed
         self.on_exit: Callable[[WorkerHandle], None] = lambda worker: None
         self._recycling: asyncio.Task[None] | None = None
-        self._launch = launch
-        self._backoff: dict[int, float] = {}
+        self._new_handle = new_handle
+        self._backoff: dict[int, float] = {}  # by worker number, the delay before the next replacement
         self._replacing: dict[int, asyncio.Task[None]] = {}
         self._reloading: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -54,12 +59,13 @@ class Supervisor:
         self._take_over(await self._start(range(1, self.settings.workers + 1)))
 
     def _take_over(self, fresh: list[WorkerHandle]) -> None:
+        """Send all new connections to the `fresh` workers, and drain those that were serving."""
         for task in self._replacing.values():
             task.cancel()
         former = self.dispatcher.workers
         self.dispatcher.use(fresh)
         for worker in former:
-            self.dismiss(worker, restart=True)
+            self._dismiss(worker, restart=True)
 
     def reload(self) -> None:
         if self.settings.worker_type == "thread":
@@ -69,34 +75,31 @@ class Supervisor:
                 self._reloading.cancel()  # it may have loaded older code than there is now
             self._reloading = self._spawn(self._reload())
 
-    def dispatch(self, child: StreamChannel) -> None:
-        self.dispatcher.register(child)
-
-    def worker_available(self) -> None:
-        self.dispatcher.retry()
-
-    def retire(self, worker: WorkerHandle) -> None:
+    def _retire(self, worker: WorkerHandle) -> None:
         if not self.leaving and self._withdraw(worker):
             logger.info("%s was asked to stop; replacing it.", worker)
-            self.dismiss(worker, restart=True)
+            self._dismiss(worker, restart=True)
             self._replace(worker, "retired")
 
-    def dismiss(self, worker: WorkerHandle, restart: bool) -> None:
-        worker.drain(restart)
+    def _dismiss(self, worker: WorkerHandle, restart: bool) -> None:
+        """Tell a worker to drain and exit, and kill it if that takes too long."""
+        worker.send(Drain(restart))
         if worker.started.done():
             timer = self.loop.call_later(
                 self.settings.drain_timeout + _KILL_MARGIN, self._end_overdue, worker
             )
         else:  # a lifespan can be asked to stop, but an import cannot
-            timer = self.loop.call_later(_ABANDON_TIME if worker.heard else 0, worker.kill)
+            timer = self.loop.call_later(_ABANDON_TIME if worker.has_reported else 0, worker.kill)
         worker.exited.add_done_callback(lambda _: timer.cancel())
 
     def announce_leaving(self) -> None:
+        """Make `/ready` fail and turn keep-alive off, but go on serving."""
         self.leaving = True
         for worker in self.dispatcher.workers:
             worker.send(Unready())
 
     async def drain(self) -> None:
+        """Shut every worker down, and wait until all have exited."""
         self.leaving = self.stopping = True
         for task in (self._reloading, self._recycling, *self._replacing.values()):
             if task:
@@ -106,7 +109,7 @@ class Supervisor:
             await asyncio.sleep(0.001)
         self.dispatcher.use(())
         for worker in self.workers:
-            self.dismiss(worker, restart=False)
+            self._dismiss(worker, restart=False)
         while self.workers:
             await asyncio.wait([worker.exited for worker in self.workers])
         self.dispatcher.close()
@@ -123,23 +126,24 @@ class Supervisor:
         worker.kill()
 
     async def _start(self, numbers: Iterable[int]) -> list[WorkerHandle]:
-        """All of these workers start, or none is left. Raises `StartupError`."""
+        """Start workers and wait until they are ready. If one fails, stop all and raise `StartupError`."""
         fresh: list[WorkerHandle] = []
         try:
             for number in numbers:
                 fresh.append(self._create(number))
-            await wait_for_start(fresh, self.settings.startup_timeout)
+            await _wait_for_start(fresh, self.settings.startup_timeout)
             if dead := next((worker for worker in fresh if worker.exited.done()), None):
                 raise StartupError(f"{dead} {dead.exited.result()} just after it started.")
         except BaseException:
             for worker in fresh:
-                self.dismiss(worker, restart=False)
+                self._dismiss(worker, restart=False)
             raise
         return fresh
 
     def _create(self, number: int) -> WorkerHandle:
         try:
-            worker = self._launch(self, number)
+            worker = self._new_handle(number)
+            worker.start(self.hub.connect(), self.tally, self.dispatcher.retry, self._retire)
         except (OSError, RuntimeError) as error:
             raise StartupError(f"Cannot start a worker: {error}") from None
         self.workers.add(worker)
@@ -166,7 +170,7 @@ class Supervisor:
             self._replace(worker, "crashed")
 
     def _withdraw(self, worker: WorkerHandle) -> bool:
-        """Send a worker no more connections. Returns whether that leaves a place to fill."""
+        """Send a worker no more connections. Returns whether it needs a replacement."""
         serving = self.dispatcher.workers
         self.dispatcher.use([each for each in serving if each is not worker])
         return worker in serving and not self.stopping
@@ -175,9 +179,9 @@ class Supervisor:
         self.tally["restarts", why] += 1
         if self.loop.time() - worker.born > _STABLE_AGE:
             self._backoff.pop(worker.number, None)
-        self._replacing[worker.number] = self._spawn(self._fill(worker.number))
+        self._replacing[worker.number] = self._spawn(self._start_replacement(worker.number))
 
-    async def _fill(self, number: int) -> None:
+    async def _start_replacement(self, number: int) -> None:
         while True:
             delay = self._backoff.get(number, 0.0)
             self._backoff[number] = min(delay * 2 or _FIRST_BACKOFF, _MAX_BACKOFF)
@@ -193,15 +197,29 @@ class Supervisor:
                 return
 
     async def _recycle(self) -> None:
-        """One at a time, and the successor first, so that neither capacity nor memory moves by much."""
+        """Replace workers that pass --max-worker-age or --max-worker-memory.
+
+        They go one at a time, each once its successor is ready. So the server loses no capacity, and needs
+        memory for only one extra worker.
+        """
         while True:
             await asyncio.sleep(_TICK)
             for worker in sorted(self.dispatcher.workers, key=lambda each: each.born):
-                if reason := why_replace(worker, self.settings):
-                    await self._succeed(worker, reason)
+                if reason := self._limit_passed(worker):
+                    await self._recycle_one(worker, reason)
                     break
 
-    async def _succeed(self, worker: WorkerHandle, reason: str) -> None:
+    def _limit_passed(self, worker: WorkerHandle) -> str | None:
+        max_age, max_memory = self.settings.max_worker_age, self.settings.max_worker_memory
+        if max_age and self.loop.time() - worker.born > max_age:
+            return "age"
+        if max_memory and worker.memory > max_memory:
+            if worker.memory_at_start <= max_memory:
+                return "memory"
+            _warn_of_low_limit(worker, worker.memory_at_start)  # its successor would be just as large
+        return None
+
+    async def _recycle_one(self, worker: WorkerHandle, reason: str) -> None:
         logger.info("%s has passed --max-worker-%s; replacing it.", worker, reason)
         try:
             [fresh] = await self._start([worker.number])
@@ -212,12 +230,13 @@ class Supervisor:
         if worker in (serving := self.dispatcher.workers):
             self.tally["restarts", reason] += 1
             self.dispatcher.use([fresh if each is worker else each for each in serving])
-        else:  # a crash or a reload has had it replaced meanwhile
+        else:  # a crash or a reload has replaced it meanwhile, so the successor is not needed
             worker = fresh
-        self.dismiss(worker, restart=True)
+        self._dismiss(worker, restart=True)
         await asyncio.wait([worker.exited])
 
     async def _watch(self) -> None:
+        """Find workers that have stopped answering."""
         timeout = self.settings.worker_timeout
         while True:
             await asyncio.sleep(_TICK)
@@ -245,3 +264,39 @@ class Supervisor:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+
+async def _wait_for_start(workers: Sequence[WorkerHandle], timeout: float) -> None:
+    """Wait until all are ready, or raise the first one's `StartupError`. A `timeout` of 0 means no limit."""
+    warning_time = min(timeout / 2 or _SLOW_START, _SLOW_START)
+    if not (slow := await _slow_after(workers, warning_time)):
+        return
+    logger.warning("%s is still starting after %gs: its import or its lifespan is slow.", slow, warning_time)
+    if slow := await _slow_after(workers, timeout - warning_time if timeout else None):
+        where = await _startup_stack(slow)
+        raise StartupError(
+            f"{slow} did not start within {timeout:g}s (--startup-timeout). It was at:\n{where}"
+        )
+
+
+async def _slow_after(workers: Sequence[WorkerHandle], seconds: float | None) -> WorkerHandle | None:
+    """Wait up to `seconds` for the workers to start, and return one that has not, if there is any."""
+    try:
+        for started in asyncio.as_completed([worker.started for worker in workers], timeout=seconds):
+            if error := await started:
+                raise error
+    except TimeoutError:
+        pass
+    return next((worker for worker in workers if not worker.started.done() or worker.started.result()), None)
+
+
+async def _startup_stack(worker: WorkerHandle) -> str:
+    """Where a slow worker has got to.
+
+    A lifespan that is awaiting is on no thread's stack, so the worker is asked for it. A worker that is
+    blocked cannot answer, and then its thread's stack is the one that matters.
+    """
+    worker.send(Overdue())
+    await asyncio.wait([worker.started], timeout=_OVERDUE_REPLY_TIME)
+    answer = worker.started.result() if worker.started.done() else None
+    return (str(answer) if answer else await worker.stack()).rstrip()

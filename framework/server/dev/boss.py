@@ -1,4 +1,4 @@
-"""The dev server's boss. It keeps the port, and answers for an app that cannot start."""
+"""The dev server's boss. It keeps the port open, and serves an error page while the app cannot start."""
 
 import os
 import re
@@ -12,13 +12,12 @@ from framework.server.boss.handle import WorkerHandle
 from framework.server.boss.process_handle import ProcessHandle, Program
 from framework.server.boss.supervisor import Supervisor
 from framework.server.dev import pages
-from framework.server.dev.files import ProjectFiles
-from framework.server.dev.watcher import Watcher
+from framework.server.dev.watcher import ProjectFiles, Watcher
 from framework.server.dev.worker import HOOKS, DevApplication
 from framework.server.errors import StartupError
 from framework.server.logs import logger
 from framework.server.run import serve
-from framework.server.server import Server, thread_worker
+from framework.server.server import Server
 from framework.server.settings import Settings
 from framework.web.app import App
 
@@ -29,6 +28,8 @@ _BINDS_APP = re.compile(rb"^(?:app\s*[:=]|from .* import .*\bapp\b)", re.MULTILI
 def develop(
     target: str | None, watch: Sequence[str] = (), ignore: Sequence[str] = (), **settings: Any
 ) -> None:
+    """Run `framework dev` until it is stopped."""
+
     def changed(paths: list[str]) -> None:
         others = f" and {len(paths) - 1} more" if paths[1:] else ""
         logger.info("%s%s changed.", os.path.relpath(paths[0]), others)
@@ -44,7 +45,7 @@ def develop(
 
 
 def find_app() -> str:
-    """By reading, since the boss imports none of the user's code."""
+    """Find the module that defines `app`. This searches text, since the boss never imports the app."""
     if present := [path for path in _USUAL_PLACES if os.path.isfile(path)]:
         return _USUAL_PLACES[max(present, key=lambda path: bool(_BINDS_APP.search(Path(path).read_bytes())))]
     raise StartupError(
@@ -53,9 +54,9 @@ def find_app() -> str:
 
 
 class DevSupervisor(Supervisor):
-    """The old workers leave first, so that no request gets the old code: it waits for the new."""
+    """Drains the old workers before it starts new ones, so that requests wait for the new code."""
 
-    failure: StartupError | None = None  # while set, the worker is a stand-in that shows it
+    failure: StartupError | None = None  # while this is set, the worker serves an `_ErrorApp`
     _routes = ""
 
     async def start(self, again: bool = False) -> None:
@@ -88,19 +89,19 @@ class DevServer(Server):
     supervisor_class = DevSupervisor
     supervisor: DevSupervisor
 
-    def _launcher(self) -> Callable[[Supervisor, int], WorkerHandle]:
-        program = Program(str(self._app), "framework.server.dev.worker")
-        loop = self._group(1, "stand-in").next()
+    def _handle_factory(self) -> Callable[[int], WorkerHandle]:
+        program = Program(str(self._app), self.settings, "framework.server.dev.worker")
+        loop = self._group(1, "error-page").next()
 
-        def launch(supervisor: Supervisor, number: int) -> WorkerHandle:
+        def new_handle(number: int) -> WorkerHandle:
             if failure := self.supervisor.failure:
-                return thread_worker(supervisor, number, loop, DevApplication(_StandIn(failure)), HOOKS)
-            return ProcessHandle(supervisor, number, program)
+                return self._thread_handle(number, loop, DevApplication(_ErrorApp(failure)), HOOKS)
+            return ProcessHandle(number, program)
 
-        return launch
+        return new_handle
 
 
-class _StandIn(App):
+class _ErrorApp(App):
     """Answers every request with the reason why the app cannot start."""
 
     def __init__(self, failure: StartupError) -> None:

@@ -1,16 +1,13 @@
 """Tracebacks as web pages."""
 
-import dis
 import inspect
 import linecache
 import os
-import sys
 import time
 from collections.abc import Callable, Iterator
 from html import escape
 from importlib import resources
 from string import Template
-from types import CodeType
 
 from framework.http.request import Request
 from framework.http.responses import HTMLResponse, Response
@@ -30,28 +27,24 @@ def error_page(request: Request, title: str, text: str, details: str) -> Respons
     headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
     if "text/html" not in request.headers.get("accept", "").lower():
         return Response(valid_text(text).rstrip() + "\n", 500, headers)
-    began = time.time() - (request.channel.loop.time() - request.started)  # a fix may have been saved since
-    # Reloading the answer to a POST would repeat it.
+    # The page reloads itself once there is a worker that is newer than the request. It does that only for a
+    # GET, because reloading the answer to a POST would repeat the POST.
+    began = time.time() - (request.channel.loop.time() - request.started)
     watch = f"{RELOAD_PATH}?since={began}" if request.method == "GET" else ""
     page = _PAGE.substitute(title=escape(title), details=details, text=escape(text), watch=watch)
     return HTMLResponse(valid_text(page), 500, headers)
 
 
-def pin_sources() -> None:
-    """Have tracebacks show the user's code as it was loaded, and not as it may have been saved since."""
-    for module in list(sys.modules.values()):
-        name = inspect.getattr_static(module, "__file__", None)  # a lazy module would load if it were asked
-        if isinstance(name, str) and not is_library(name) and (lines := linecache.getlines(name)):
-            linecache.cache[name] = (0, None, lines, name)  # an entry with no time is never checked
-
-
 def explain(message: str) -> str:
-    """A failure that has no traceback."""
+    """The HTML for a failure that has no traceback."""
     return f'<section><p class="message">{escape(message)}</p></section>'
 
 
 def render(error: BaseException, handler: Callable[..., object] | None = None) -> str:
-    """The error, and then those that led to it. If no line of the user's raised it, `handler` is shown."""
+    """The HTML for an error, followed by the errors that led to it.
+
+    If the traceback has no frame of the user's, as when a result cannot be encoded, `handler` is shown.
+    """
     sections: list[str] = []
     pending = [("", error)]
     while pending and len(sections) < _MAX_ERRORS:
@@ -79,23 +72,13 @@ def _section(relation: str, error: BaseException, handler: Callable[..., object]
         yield _frame(error.filename, error.lineno, "")
     code = handler and getattr(inspect.unwrap(handler), "__code__", None)
     if code and not is_library(code.co_filename) and all(is_library(each.filename) for each in summary.stack):
-        yield _frame(code.co_filename, _sole_return(code), code.co_name)
+        yield _frame(code.co_filename, code.co_firstlineno, code.co_name)
     for frame in summary.stack[::-1][:_MAX_FRAMES]:
         yield _frame(frame.filename, frame.lineno or 0, frame.name)
 
 
-def _sole_return(code: CodeType) -> int:
-    """The line where a function returns, or its first if there are several: we cannot tell which ran."""
-    returns = {
-        step.positions.lineno
-        for step in dis.get_instructions(code)
-        if step.opname in ("RETURN_VALUE", "RETURN_CONST") and step.positions and step.positions.lineno
-    }
-    return returns.pop() if len(returns) == 1 else code.co_firstlineno
-
-
 def _frame(filename: str, number: int, function: str) -> str:
-    """The user's own frames start open."""
+    """The HTML for one frame and the source around it. Only the user's own frames start expanded."""
     first = max(number - _CONTEXT, 1)
     lines = "".join(
         f'<span class="line{" failed" * (at == number)}" data-number="{at}">{escape(line.rstrip())}\n</span>'

@@ -1,4 +1,4 @@
-"""Naming the code that blocks a worker's loop."""
+"""A thread that warns when code blocks the worker's event loop, and says which line it is on."""
 
 import inspect
 import signal
@@ -11,7 +11,7 @@ from contextlib import suppress
 from types import FrameType
 
 from framework.loop import EventLoop
-from framework.server.loader import is_library, is_machinery
+from framework.server.loader import is_framework_or_stdlib, is_library
 from framework.server.logs import logger
 from framework.web.route import Route
 
@@ -21,7 +21,7 @@ _DEBUGGERS = ("bdb", "pdb", "pydevd", "_pydevd")
 
 
 class Watchdog(threading.Thread):
-    """Asks the loop to answer, again and again, and looks at its stack when it does not."""
+    """Keeps queueing a callback on the loop, and logs the loop's stack if one has not run within `_LIMIT`."""
 
     def __init__(self, loop: EventLoop, routes: Iterable[Route]) -> None:
         super().__init__(name="watchdog", daemon=True)
@@ -41,12 +41,15 @@ class Watchdog(threading.Thread):
 
     def _answer(self, answered: threading.Event) -> None:
         answered.set()
+        # pdb leaves its own SIGINT handler in place after `continue`. Ctrl-C would then enter the debugger
+        # instead of stopping the server, so ours is put back.
         if type(getattr(signal.getsignal(signal.SIGINT), "__self__", None)).__module__.startswith(_DEBUGGERS):
-            signal.signal(signal.SIGINT, self._on_interrupt)  # pdb keeps Ctrl-C after `continue`
+            signal.signal(signal.SIGINT, self._on_interrupt)
 
     def _report(self, innermost: FrameType) -> None:
-        stack = [frame for frame, _ in traceback.walk_stack(innermost)][:-1]  # less the worker's `-c`
-        frames = [frame for frame in stack if not is_machinery(frame.f_code.co_filename)]
+        # The outermost frame is the worker's `python -c` command, which would pass for the user's code.
+        stack = [frame for frame, _ in traceback.walk_stack(innermost)][:-1]
+        frames = [frame for frame in stack if not is_framework_or_stdlib(frame.f_code.co_filename)]
         if not frames or any(frame.f_globals.get("__name__", "").startswith(_DEBUGGERS) for frame in stack):
             return
         culprit = next((frame for frame in frames if frame.f_code in self._handlers), frames[-1])

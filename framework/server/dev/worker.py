@@ -26,11 +26,15 @@ from framework.websocket.websocket import WebSocket
 
 
 def main() -> None:
-    worker_process.main(replace(HOOKS, on_ready=_watch), DevApplication)
+    worker_process.main(replace(HOOKS, on_ready=_on_ready), DevApplication)
 
 
 class DevApplication:
-    """An application with its `/docs` on, and the WebSocket on which an error page waits for new code."""
+    """Wraps an application to turn `/docs` on and to add the WebSocket at `RELOAD_PATH`.
+
+    An error page connects to that socket, and reloads itself when it is closed by a reload. It is closed at
+    once if this worker started after the time that the page gives as `since`.
+    """
 
     def __init__(self, app: Application) -> None:
         self.routes: Sequence[Route] = ()
@@ -38,11 +42,11 @@ class DevApplication:
             self.routes = app.routes
             if app.docs or (app.docs is None and not has_root_mount(app)):
                 add_docs(app, True, guarded=False)
-        self._app, self._own, self._born = app, App(), time.time()
+        self._app, self._reload_app, self._started_at = app, App(), time.time()
 
-        @self._own.websocket(pages.RELOAD_PATH)
+        @self._reload_app.websocket(pages.RELOAD_PATH)
         async def await_reload(ws: WebSocket, since: float) -> None:
-            await (ws.close(RESTARTING) if since < self._born else ws.wait_closed())
+            await (ws.close(RESTARTING) if since < self._started_at else ws.wait_closed())
 
     @property
     def pipeline_hooks(self) -> Sequence[PipelineHook]:
@@ -57,20 +61,20 @@ class DevApplication:
 
     def respond(self, request: Request) -> Awaitable[Response]:
         if request.path == "/openapi.json":
-            return self._name_reload_socket(request)
+            return self._advertise_reload_socket(request)
         is_ours = request.head.offers_websocket and request.path == pages.RELOAD_PATH
-        return (self._own if is_ours else self._app).respond(request)
+        return (self._reload_app if is_ours else self._app).respond(request)
 
-    async def _name_reload_socket(self, request: Request) -> Response:
-        """The docs page waits on that socket too, and fetches the new description."""
+    async def _advertise_reload_socket(self, request: Request) -> Response:
+        """Tell the `/docs` page where the reload socket is, so that it can follow edits too."""
         response = await self._app.respond(request)
-        response.headers["x-framework-reload"] = f"{pages.RELOAD_PATH}?since={self._born}"
+        response.headers["x-framework-reload"] = f"{pages.RELOAD_PATH}?since={self._started_at}"
         return response
 
 
-def _watch(app: Application, runner: Runner) -> str:
+def _on_ready(app: Application, runner: Runner) -> str:
+    """Start the watchdog, and return the list of routes for the boss to print."""
     routes = app.routes if isinstance(app, DevApplication) else ()
-    pages.pin_sources()
     Watchdog(running_loop(), routes).start()
     return _list_routes(routes)
 
@@ -79,7 +83,7 @@ def _show_crash(request: Request, error: BaseException) -> Response:
     report_crash(request, error)
     text = "".join(users_traceback(error).format())
     details = pages.render(error, request.route and request.route.handler)
-    return pages.error_page(request, f"{request.method} {request.path} failed", text, details)
+    return pages.error_page(request, f"{request.head.summary} failed", text, details)
 
 
 def _list_routes(routes: Sequence[Route]) -> str:
@@ -96,7 +100,8 @@ HOOKS = Hooks(
     on_crash=_show_crash,
     head_delay=0.25,  # so that a stream which fails at once gets an error page
     allow_loopback_origins=True,
-    # After an edit no request may reach the old code, be it on a used connection or one opened ahead of need.
+    # After an edit, no request may reach the old code. So no connection is reused, and those that a browser
+    # opened in advance are closed soon after the reload.
     keep_alive=False,
     restart_grace=1.0,
 )

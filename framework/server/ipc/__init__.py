@@ -1,1 +1,1 @@
-"""What passes between the boss and a worker: orders, reports and connections."""
+"""What passes between the boss and a worker: control messages (`link`) and connections (`handoff`)."""

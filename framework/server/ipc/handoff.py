@@ -24,7 +24,7 @@ _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().d
 
 
 class Sender:
-    """The boss's side."""
+    """The boss's side of the hand-off to one worker."""
 
     def __init__(self, loop: EventLoop) -> None:
         self._loop = loop
@@ -46,7 +46,11 @@ class Sender:
         self._queue.append(child)
 
     def acknowledge(self, count: int) -> list[StreamChannel]:
-        """Returns what a worker that is out of descriptors could not take, and all that was behind it."""
+        """Record that the worker took `count` connections of the batch in flight, and send the next batch.
+
+        A worker that is out of descriptors takes fewer than it was sent. The rest of the batch and the whole
+        queue are then returned, to be given to another worker.
+        """
         taken, refused, self._in_flight = self._in_flight[:count], self._in_flight[count:], []
         for child in taken:
             child.abort()  # closes only our copy
@@ -59,7 +63,7 @@ class Sender:
     def recall(self) -> list[StreamChannel]:
         """Take back every connection that the worker has not picked up."""
         recalled, self._queue = self._queue, []
-        with suppress(OSError):  # nothing is there, or the worker has it
+        with suppress(OSError):  # no batch is in flight, or the worker has already received it
             _, copies, _, _ = socket.recv_fds(self.worker_end, _DATAGRAM_SIZE, BATCH_SIZE)
             for fd in copies:
                 os.close(fd)
@@ -79,7 +83,8 @@ class Sender:
             addresses = [child.remote_address for child in batch]
             peers = [each[:2] if isinstance(each, tuple) else None for each in addresses]
             data = _encode((batch[0].socket.family, peers))  # they all came from one listener
-            with suppress(OSError):  # the kernel is short of something; the batch is recalled as overdue
+            # If the kernel is short of resources, the batch stays queued until the boss recalls it.
+            with suppress(OSError):
                 socket.send_fds(self._socket, [data], [child.socket.fileno() for child in batch])
                 self._in_flight, self._queue = batch, self._queue[BATCH_SIZE:]
 
@@ -90,7 +95,7 @@ def receive(sock: socket.socket, acknowledge: Callable[[int], None]) -> list[tup
         data, fds, _, _ = socket.recv_fds(sock, _DATAGRAM_SIZE, BATCH_SIZE)
     except BlockingIOError:
         return []  # the boss has taken it back
-    acknowledge(len(fds))  # out of descriptors, we get only the first few
+    acknowledge(len(fds))  # fewer than were sent, if this process is out of descriptors
     family, peers = _decode(data)
     for fd in fds:
         os.set_inheritable(fd, False)

@@ -1,19 +1,28 @@
-"""The control link between the boss and one worker, whether that is a thread or a process.
+"""The messages of the control link between the boss and one worker, which may be a thread or a process.
 
-The boss outlives an upgrade of this package, so it may start workers of a later version. Raise
-`PROTOCOL_VERSION` with any change to these messages or the hub's, to the hand-off or to the launch.
+The boss keeps running when this package is upgraded, so a reload may start workers of a later version.
+Raise `PROTOCOL_VERSION` with any change to these messages, to the hub's, to the hand-off of connections or
+to the way a worker process is started. A worker refuses to run under a boss of another version.
 """
 
+import signal
 from collections import defaultdict
 
 import msgspec
 
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 
-CHECK_TIME = 2.0  # for a readiness check
+# The environment variable in which the boss gives a new worker process its configuration, as JSON. Its name
+# and the "version" key in it must never change, as they are how a worker learns the boss's version.
+CONFIG_VARIABLE = "FRAMEWORK_WORKER_ORDERS"
+BOSS_SIGNALS = {signal.SIGINT, signal.SIGHUP, signal.SIGTERM}
+STACK_SIGNAL = signal.SIGUSR2  # makes a worker process write its stack for the boss to log
 
-Tally = defaultdict[tuple[str, ...], float]  # a metric's name and its labels' values, to a sum
-Counts = list[tuple[tuple[str, ...], float]]
+CHECK_TIME = 2.0  # seconds that a readiness check may take
+
+# In both of these, a key is a metric's name followed by its label values.
+Tally = defaultdict[tuple[str, ...], float]  # running totals
+Counts = list[tuple[tuple[str, ...], float]]  # increments to add to the totals
 
 
 class Message(msgspec.Struct, tag=True, array_like=True, gc=False):
@@ -24,7 +33,11 @@ class Message(msgspec.Struct, tag=True, array_like=True, gc=False):
 
 
 class Drain(Message):
-    """A shutdown may follow a restart, and then hurries it."""
+    """Finish the work in progress, and exit.
+
+    `restart` is true if another worker is taking over, and false if the server is shutting down. A shutdown
+    may follow a restart. The worker then closes its remaining connections without pacing them.
+    """
 
     restart: bool
 
@@ -34,22 +47,22 @@ class Report(Message):
 
 
 class Probe(Message):
-    """Asks for `Probed`. The next is not sent until that has come."""
+    """Asks the worker to run its readiness checks and answer `Probed`. One is outstanding at a time."""
 
 
 class Unready(Message):
-    """A shutdown is near, so clients should not be invited to come back on the same connection."""
+    """The server will shut down soon, so the worker should stop keeping connections alive."""
 
 
 class Overdue(Message):
-    """The start has taken too long. Answer with `Failed`, and say where it was."""
+    """The start has taken too long. The worker answers `Failed`, with the stack of its lifespan."""
 
 
 # From a worker
 
 
 class Family(Message):
-    """One of the app's own metrics, as it stands. A sample is a name, labels and a value."""
+    """One of the app's own Prometheus metrics. Each sample is a name, its labels and its current value."""
 
     name: str
     kind: str
@@ -58,33 +71,40 @@ class Family(Message):
 
 
 class Readings(Message):
+    """The current values of the worker's gauges, and of the app's own metrics."""
+
     gauges: dict[str, float]
     families: list[Family]
+    gauge_help: dict[str, str] = {}  # the help text of each gauge, by name
 
 
 class Ready(Message):
-    details: str = ""
-    memory: int = 0
+    """The app has started."""
+
+    details: str = ""  # under `framework dev`, the list of routes
+    memory: int = 0  # as in `Heartbeat`
 
 
 class Probed(Message):
-    failing: list[str]
+    failing: list[str]  # the names of the readiness checks that failed
 
 
 class ShutdownFailed(Message):
-    pass
+    """The app's lifespan raised an error, or ran out of time, as it shut down."""
 
 
 class Failed(Message):
+    """The app could not start."""
+
     reason: str
-    details: str = ""
+    details: str = ""  # under `framework dev`, the traceback as HTML
 
 
 class Heartbeat(Message):
-    lag: float
-    counts: Counts  # what the metrics have gained since the last one
-    asked: bool = False
-    memory: int = 0  # resident bytes, if there is a limit on them
+    lag: float  # how many seconds late the heartbeat's timer fired
+    counts: Counts  # since the last heartbeat
+    asked: bool = False  # whether this answers a `Report`
+    memory: int = 0  # resident bytes, measured only with --max-worker-memory
 
 
 class Taken(Message):
@@ -94,6 +114,8 @@ class Taken(Message):
 
 
 class Closed(Message):
+    """This many of the worker's connections have closed."""
+
     count: int
 
 

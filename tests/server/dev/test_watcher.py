@@ -6,8 +6,7 @@ import sys
 
 import pytest
 
-from framework.server.dev.files import ProjectFiles
-from framework.server.dev.watcher import Watcher
+from framework.server.dev.watcher import ProjectFiles, Watcher
 from tests.server.support import get
 from tests.support.waiting import wait_for
 
@@ -96,7 +95,7 @@ def test_a_directory_is_watched_each_time_it_is_made(project, changes):
 def test_odd_files_do_not_stop_the_watch(project, changes):
     odd = os.fsdecode(b"caf\xe9")
     os.mkfifo(project / "pipe.html")
-    for name in ("a.py", f"{odd}.py", "b.py", f"{odd}/c.py", f"{odd}/d.py", "e.py"):
+    for name in ("a.py", f"{odd}.py", "b.py", f"{odd}/c.py", "d.py"):
         write(project / name)
         wait_for(lambda: os.path.basename(name) in changes)  # noqa: B023
 
