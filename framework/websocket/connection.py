@@ -68,7 +68,7 @@ class WebSocketConnection(ChannelHandler):
         self._state = _State.OPEN
         self._limits = limits
         self._inbox_size = 0
-        self._pushed = 0  # bytes given to `push` since the channel was last writable
+        self._pushed = 0  # while the channel is unwritable, the most of its queue that can be from `push`
         self._waiters: tuple[asyncio.Future[None], ...] = ()
         self._timer: asyncio.TimerHandle | None = None  # the time limit of PINGED or CLOSING
         self._last_read_at_ping = 0.0
@@ -96,8 +96,8 @@ class WebSocketConnection(ChannelHandler):
     def push(self, message: Broadcast) -> None:
         """Send without waiting, or close the socket if it is more than `ws_max_backlog` bytes behind.
 
-        Only pushed bytes count. Other writers, such as `WebSocket.send`, wait for the peer themselves, and a
-        large message of theirs does not mean that the peer is too slow.
+        Above the high-water mark, only pushed bytes count. Other writers, such as `WebSocket.send`, wait for
+        the peer themselves, and a large message of theirs does not mean that the peer is too slow.
         """
         if self.outcome:
             return
@@ -162,7 +162,7 @@ class WebSocketConnection(ChannelHandler):
             self._wake()
 
     def channel_writability_changed(self, ctx: ChannelHandlerContext) -> None:
-        self._pushed = 0
+        self._pushed = self.channel.high_water_mark  # we do not track who wrote the bytes below the mark
         self._answer_ping()
         ctx.fire_channel_writability_changed()
 
