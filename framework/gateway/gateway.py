@@ -1,15 +1,15 @@
 """Declaring a gateway's handlers, and reaching its users."""
 
-import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from msgspec import UNSET, Raw, UnsetType
 
+from framework.effects import hold
 from framework.gateway import operations
 from framework.gateway.directory import CallRoute, Directory, RoomRoute
 from framework.gateway.handlers import Handler
-from framework.gateway.inbox import Letter
+from framework.gateway.inbox import DirectMessage, session_digest
 from framework.gateway.patterns import RoomPattern
 from framework.gateway.session import Session
 from framework.gateway.wire import SUBPROTOCOL
@@ -180,13 +180,25 @@ class Gateway:
 
     async def send(self, user_id: Any, data: Any, *, key: str | None = None, now: bool = False) -> None:
         """Send a JSON value to every socket of one user, on any host. The options are `room.publish`'s."""
-        await self._inbox(user_id).publish(Letter(1, Raw(encode_json(data))), key=key, now=now)
+        await self._inbox(user_id).publish(DirectMessage(1, Raw(encode_json(data))), key=key, now=now)
 
     async def disconnect(
-        self, user_id: Any, reason: str = "You have been disconnected.", *, now: bool = False
+        self,
+        user_id: Any,
+        reason: str = "You have been disconnected.",
+        *,
+        session: Any = None,
+        now: bool = False,
     ) -> None:
-        """Close every socket of one user. The clients get a 403 with `reason`, and do not reconnect."""
-        await self._inbox(user_id).publish(Letter(1, disconnect=str(reason), time=time.time()), now=now)
+        """Close every socket of one user, or with `session` only those that were identified with it.
+
+        The clients get a 403 with `reason`, and do not reconnect.
+        """
+        message = DirectMessage(1, disconnect=str(reason), session=session_digest(session))
+        effect = self._inbox(user_id).publishing(message)
+        effect.revokes = True
+        if now or not hold(effect):
+            await effect.apply()
 
     def describe(self, schemas: "Schemas") -> object:
         from framework.gateway.schema.description import describe

@@ -1,68 +1,116 @@
 """What is sent to one user. It travels through a room of that user's own, so it is ordered and resumed."""
 
+import asyncio
+import hashlib
+from collections.abc import Callable
+
 import msgspec
 from msgspec import Raw, Struct
 
 from framework.gateway import wire
 from framework.gateway.protocol import GatewayProtocol
 from framework.http.errors import HTTPException
-from framework.rooms.backplane import Backplane, Cursor
+from framework.rooms.backplane import Cursor
 from framework.rooms.events import RoomEvent
-from framework.rooms.feed import Feed
-from framework.rooms.subscriber import Subscriber
+from framework.rooms.feed import NOWHERE, Feed
+from framework.rooms.subscriber import Departure, Subscriber
 from framework.websocket.messages import Broadcast
 
 
-class Letter(Struct, omit_defaults=True):
-    """What that room holds: `data` for the client, or the reason why it is to be disconnected."""
+class DirectMessage(Struct, omit_defaults=True):
+    """What that room stores: `data` for the client, or the reason why it is to `disconnect`.
+
+    A disconnect that has a `session`, which is a digest, is only for the sockets of that session.
+    """
 
     version: int
     data: Raw = Raw(b"null")
     disconnect: str | None = None
-    time: float = 0.0  # of a disconnect
+    session: str | None = None
 
 
-_RECENT = 8  # letters among which one may have come while the connect handler ran
-_decode = msgspec.json.Decoder(Letter).decode
+_decode = msgspec.json.Decoder(DirectMessage).decode
+
+
+def session_digest(session: object) -> str | None:
+    """A session's id is often a secret, so it is not stored as it is."""
+    return None if session is None else hashlib.blake2b(str(session).encode(), digest_size=16).hexdigest()
 
 
 class Inbox(Subscriber):
-    """One socket's listener in that room."""
+    """One socket's subscription to its user's room.
 
-    __slots__ = ("_feed", "_protocol")
+    The connect handler may admit a user just before a ban, and the inbox opens only after that handler. So it
+    goes back to the moment at which the handler began, and the socket may do nothing until it has caught up.
+    A gap after that moment may hide a disconnect. `on_doubt` is then called, to have the handler decide anew.
+    """
 
-    def __init__(self, feed: Feed, protocol: GatewayProtocol) -> None:
+    __slots__ = ("_feed", "_protocol", "_session", "_on_doubt", "_admitted_at", "_caught_up")
+
+    def __init__(
+        self, feed: Feed, protocol: GatewayProtocol, session: object, on_doubt: Callable[[], object]
+    ) -> None:
         self._feed = feed
         self._protocol = protocol
+        self._session = session_digest(session)
+        self._on_doubt = on_doubt
+        self._admitted_at = NOWHERE  # where the room stood when the connect handler began
+        self._caught_up: asyncio.Future[None] | None = None  # while `start` waits
 
-    async def open(self, since: str | None) -> Cursor:
-        return await self._feed.add(self, since)
+    async def open(self, since: str | None, handler_began: float) -> Cursor:
+        """Returns the cursor from which messages will be sent. `since` is that of a client that resumes."""
+        feed = self._feed
+        feed.attach(self)
+        await feed.wait_in_sync(self)
+        self._admitted_at = feed.position
+        if feed.position.number and self in feed:
+            self._admitted_at = await feed.backplane.cursor_at(feed.name, handler_began)
+        cursor = Cursor.parse(since) if since else self._admitted_at
+        feed.place(self, cursor)
+        return cursor
 
-    async def has_disconnect_after(self, moment: float, backplane: Backplane) -> bool:
-        epoch, number = self._feed.position.epoch, self._feed.position.number
-        if not number:
-            return False
-        page = await backplane.history(self._feed.name, Cursor(epoch, max(number - _RECENT, 0)), _RECENT)
-        return any(_decode(data).time >= moment for _, data in page.messages)
-
-    def start(self) -> None:
+    async def start(self) -> None:
+        """Let messages flow, and wait until those that were already there have been dealt with."""
+        caught_up = self._caught_up = asyncio.get_running_loop().create_future()
         self._feed.start(self)
+        self._stop_waiting_if_done()
+        await caught_up
+
+    @property
+    def is_catching_up(self) -> bool:
+        return self._caught_up is not None
 
     def close(self) -> None:
         self._feed.remove(self)
 
     def deliver(self, event: RoomEvent) -> None:
+        if not (cursor := event.position):
+            return
         if event.type == "gap":
-            self._push(wire.Direct(str(event.position), gap=True))
+            self._push(wire.Direct(str(cursor), gap=True))
+            if cursor.epoch != self._admitted_at.epoch or cursor.number > self._admitted_at.number:
+                self._on_doubt()
         elif event.type == "message":
-            letter = _decode(event.bare.data)
-            if letter.disconnect is None:
-                self._push(wire.Direct(str(event.position), letter.data))
+            message = _decode(event.bare.data)
+            if message.disconnect is None:
+                self._push(wire.Direct(str(cursor), message.data))
+            elif message.session in (None, self._session):
+                self._protocol.goodbye(HTTPException(403, message.disconnect))
             else:
-                self._protocol.goodbye(HTTPException(403, letter.disconnect))
+                self._push(wire.Skipped(str(cursor)))
+        self._stop_waiting_if_done()
+
+    def departed(self, why: Departure) -> None:
+        self._stop_waiting_if_done()
 
     async def wait_until_ready(self) -> None:
         await self._protocol.connection.channel.wait_writable()
 
-    def _push(self, message: wire.Direct) -> None:
+    def _stop_waiting_if_done(self) -> None:
+        if self._caught_up and self._feed.cursor_of(self) == self._feed.newest_for(self):
+            if not self._caught_up.done():
+                self._caught_up.set_result(None)
+            self._caught_up = None
+
+    def _push(self, message: wire.ServerMessage) -> None:
         self._protocol.connection.push(Broadcast(wire.encode(message)))

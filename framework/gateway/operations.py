@@ -6,6 +6,7 @@ import time
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Mapping
 from contextlib import aclosing
+from copy import copy
 from typing import Any
 
 from msgspec import Raw
@@ -136,10 +137,8 @@ class _Connect(_HandlerWork):
         self._hello = hello
 
     async def _serve(self) -> None:
-        began = time.time()
-        data = await self._run(self._hello.auth)
-        self._answer(await self._session.welcome(self._hello, began) | {"data": Raw(data)})
-        self._session.begin()
+        began = time.monotonic()
+        await self._session.welcome(self._hello, await self._run(self._hello.auth), began)
 
     def _refuse(self, error: HTTPException) -> None:
         self._session.protocol.goodbye(error)
@@ -204,7 +203,7 @@ class _Stream(_Call):
             if not self._unwanted:
                 raise
             if self._session.expired:
-                raise HTTPException(401, "The credentials expired during the stream.") from None
+                raise copy(self._session.expired) from None
         self._answer(None)
 
     async def _send_items(self, items: AsyncGenerator[Any]) -> None:

@@ -13,10 +13,11 @@ from framework.rooms.room import Room
 class Peer(SocketOwner, ABC):
     """One socket of a gateway. It stands for that socket in `room.join`, `update` and `publish(exclude=)`."""
 
-    __slots__ = ("id", "user")
+    __slots__ = ("id", "user", "session")
 
-    id: Any  # these two are `None` until `identify`
+    id: Any  # these three are `None` until `identify`
     user: Any
+    session: Any
 
     def __repr__(self) -> str:
         return f"<Peer {self.id!r} from {self.request.client.host or 'a local peer'}>"
@@ -27,10 +28,13 @@ class Peer(SocketOwner, ABC):
         return self.socket.request
 
     @abstractmethod
-    def identify(self, id: Any, *, user: Any = None, expires: float | datetime | None = None) -> None:
+    def identify(
+        self, id: Any, *, user: Any = None, expires: float | datetime | None = None, session: Any = None
+    ) -> None:
         """Say who this is, in the `connect` handler. `send` and `disconnect` find the peer by `str(id)`.
 
         At `expires`, a Unix time or a datetime, the client has to connect again with fresh `auth`.
+        `session` names this log-in, so that `disconnect(id, session=)` can end it alone.
         """
 
     @property

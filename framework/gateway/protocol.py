@@ -96,9 +96,14 @@ class GatewayProtocol(ChannelHandler):
             self.connection.ctx.write(text)
 
     def answer(self, id: int, text: str) -> None:
+        if id in self._open:
+            self.send(text)
+            self.finish(id)
+
+    def finish(self, id: int) -> None:
+        """That request has had its answer, and those that wait for it may start."""
         if not (request := self._open.pop(id, None)):
             return
-        self.send(text)
         if request is self._turn:
             self._turn = None
         if request is self._gate:

@@ -9,6 +9,8 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+from msgspec import Raw
+
 from framework.gateway import wire
 from framework.gateway.directory import CallRoute, Directory
 from framework.gateway.inbox import Inbox
@@ -16,11 +18,14 @@ from framework.gateway.peer import Peer
 from framework.gateway.protocol import GatewayProtocol, Operation
 from framework.gateway.subscriptions import PeerSubscription, Subscriptions
 from framework.http.errors import HTTPException
+from framework.http.limits import Limits
 from framework.rooms.room import Room
 from framework.websocket.connection import WebSocketConnection
+from framework.websocket.messages import GOING_AWAY
 from framework.websocket.websocket import WebSocket
 
 _MILLISECONDS = 1e12  # as seconds, 30,000 years away
+_LOG_IN_TIME = 0.05  # allowed for each client that is sent to log in again, before the next is
 
 
 class Session(Peer):
@@ -28,7 +33,7 @@ class Session(Peer):
 
     __slots__ = (
         "socket", "directory", "protocol", "subscriptions", "expired", "_greeting", "_expires",
-        "_expiry", "_inbox", "_recent",
+        "_timer", "_inbox", "_recent",
     )  # fmt: skip
 
     def __init__(
@@ -39,69 +44,96 @@ class Session(Peer):
         prepare: Callable[["Session", wire.Ask], Operation],
         run_again: Callable[["Session", PeerSubscription], Awaitable[None]],
     ) -> None:
-        self.id = self.user = None
+        self.id = self.user = self.session = None
         self.socket = socket
         self.directory = directory
         self.protocol = GatewayProtocol(connection, lambda ask: prepare(self, ask), directory.max_calls)
         self.subscriptions = Subscriptions(
             self, self.protocol, directory.registry, directory.max_subscriptions, partial(run_again, self)
         )
-        self.expired = False
+        self.expired: HTTPException | None = None
         self._greeting = True  # until the connect handler has returned
         self._expires: float | None = None
-        self._expiry: asyncio.TimerHandle | None = None
+        self._timer: asyncio.TimerHandle | None = None  # for the expiry, and after that for closing
         self._inbox: Inbox | None = None
         self._recent: dict[CallRoute, deque[float]] | None = None  # when calls that have a rate were made
 
     # Identity
 
-    def identify(self, id: Any, *, user: Any = None, expires: float | datetime | None = None) -> None:
+    def identify(
+        self, id: Any, *, user: Any = None, expires: float | datetime | None = None, session: Any = None
+    ) -> None:
         if not self._greeting:
             raise RuntimeError("A peer is identified in the connect handler, which runs on every connection.")
         if isinstance(expires, int | float) and _MILLISECONDS < expires < math.inf:
             raise ValueError(f"expires is a Unix time in seconds, and {expires} looks like milliseconds.")
-        self.id, self.user = id, user
+        self.id, self.user, self.session = id, user, session
         self._expires = expires.timestamp() if isinstance(expires, datetime) else expires
         if self._expires is not None and self._expires <= time.time():
             raise HTTPException(401, "The credentials have expired.")
 
-    async def welcome(self, hello: wire.Hello, began: float) -> dict[str, object]:
-        """The answer to a hello that the connect handler, which `began` at that time, has accepted."""
+    async def welcome(self, hello: wire.Hello, data: bytes, handler_began: float) -> None:
+        """Answer a hello that the connect handler has accepted, with that handler's result as `data`."""
         self._greeting = False
         self.subscriptions.set_client(hello.client)
-        limits = self.request.exchange.service.limits
-        welcome: dict[str, object] = {"max_calls": self.directory.max_calls, "max_size": limits.ws_max_size}
+        welcome: dict[str, object] = {
+            "max_calls": self.directory.max_calls,
+            "max_size": self._limits.ws_max_size,
+        }
         if self.id is not None and not self.protocol.connection.outcome:
             rooms, name = self.directory.registry.here(), self.directory.inbox_name(self.id)
-            self._inbox = Inbox(rooms.open_feed(name, rooms.rules.options_for(name)), self.protocol)
-            cursor = await self._inbox.open(hello.since if hello.user == str(self.id) else None)
-            # The handler may have let the user in just before a ban. On a new connection it decides again.
-            if await self._inbox.has_disconnect_after(began, rooms.backplane):
-                self._expire()
-            welcome |= {"user": str(self.id), "cursor": str(cursor)}
-        return welcome
-
-    def begin(self) -> None:
-        """The client has had its welcome."""
+            feed = rooms.open_feed(name, rooms.rules.options_for(name))
+            self._inbox = Inbox(feed, self.protocol, self.session, self._doubt)
+            since = hello.since if hello.user == str(self.id) else None
+            welcome |= {"user": str(self.id), "cursor": str(await self._inbox.open(since, handler_began))}
+        self.protocol.send(wire.encode(wire.Result(hello.id, welcome | {"data": Raw(data)})))
+        if self._expires is not None and not self.protocol.connection.outcome:
+            expired = HTTPException(401, "The credentials expired during the stream.")
+            self._timer = self._loop.call_later(self._expires - time.time(), self._expire, expired)
         if self._inbox:
-            self._inbox.start()
-        if self._expires is not None and not self.protocol.connection.outcome and not self.expired:
-            self._expiry = asyncio.get_running_loop().call_later(self._expires - time.time(), self._expire)
+            await self._inbox.start()
+        self.protocol.finish(hello.id)  # only now may the client's other requests run
 
     def close(self) -> None:
         """Subscriptions leave their rooms by themselves when the socket closes."""
-        if self._expiry:
-            self._expiry.cancel()
+        if self._timer:
+            self._timer.cancel()
         if self._inbox:
             self._inbox.close()
 
-    def _expire(self) -> None:
-        self.expired = True
+    def _expire(self, why: HTTPException) -> None:
+        """The client has to log in again, on a new connection. Its streams end with `why`."""
+        if self.expired or self.protocol.connection.outcome:
+            return
+        self.expired = why
         self.close()
         self.subscriptions.suspend()
         for operation in self.protocol.running():
             operation.cancel()
         self.protocol.leave()
+        cut = partial(self.protocol.connection.send_close, GOING_AWAY, "a call was cut short")
+        self._timer = self._loop.call_later(self._limits.drain_timeout, cut)
+
+    def _doubt(self) -> None:
+        """A disconnect may have been lost. A restart of Redis does that to all sockets, so it is paced."""
+        why = HTTPException(503, "The stream was cut, because the client has to log in again.")
+
+        async def expire_in_turn() -> None:
+            self._expire(why)
+            await asyncio.sleep(_LOG_IN_TIME)
+
+        if self._inbox and self._inbox.is_catching_up:  # no request has run yet, and none may
+            self._expire(why)
+        else:
+            self.directory.registry.here().rechecks.add(self.directory.path, expire_in_turn)
+
+    @property
+    def _limits(self) -> Limits:
+        return self.request.exchange.service.limits
+
+    @property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return self.protocol.connection.channel.loop
 
     def check_rate(self, route: CallRoute, count: int, seconds: float) -> None:
         self._recent = self._recent or {}

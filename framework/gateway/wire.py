@@ -150,6 +150,12 @@ class Direct(ServerMessage):
     gap: bool = False
 
 
+class Skipped(ServerMessage):
+    """A user's message that is for another session. It only moves the cursor on."""
+
+    cursor: str
+
+
 class Pong(ServerMessage):
     next_size: int = 0
 

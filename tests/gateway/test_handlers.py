@@ -254,7 +254,7 @@ def test_an_expired_peer_gets_nothing_more_though_a_call_keeps_its_socket_open(a
 
     @live.call
     async def slow(peer: Peer):
-        peer._expire()  # as its timer would
+        peer._expire(HTTPException(401, "The credentials expired during the stream."))  # as its timer would
         await peer.room("a").publish("too late")
         await live.send("ann", "too late")
         return await peer.room("a").members()
@@ -287,7 +287,7 @@ async def test_expiry_ends_a_stream_and_stale_auth_is_refused(live, connect):
     @live.call
     async def endless(peer: Peer):
         yield 1
-        peer._expire()  # as its timer would
+        peer._expire(HTTPException(401, "The credentials expired during the stream."))  # as its timer would
         await asyncio.Future()
 
     lives = [-1, 3600]
@@ -394,24 +394,6 @@ async def test_a_handler_that_no_longer_joins_after_a_gap_ends_the_subscription(
     events = await (await connect()).subscribe("a", since="1.0.5")
     assert (await anext(events)).type == "gap"
     assert "403" in await refusal(anext(events))
-
-
-async def test_a_ban_reaches_a_socket_that_was_logging_in(live, connect):
-    banned, runs = [], []
-    live.call("act")(lambda: runs.append(1))
-
-    @live.connect
-    async def log_in(peer: Peer):
-        if banned:
-            raise HTTPException(403, "Banned")
-        banned.append("ann")
-        await live.disconnect("ann")
-        peer.identify("ann")
-
-    async def act():
-        await (await connect()).call("act")
-
-    assert (await refusal(act()), runs) == ("403: Banned", [])
 
 
 async def test_an_early_handle_has_the_gateways_history(app, live, connect):
