@@ -14,6 +14,7 @@ import os
 import socket
 import struct
 from contextlib import suppress
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 from typing import Any, BinaryIO
@@ -25,7 +26,6 @@ from framework.channel.channel import (
     ChannelState,
     Initializer,
 )
-from framework.channel.outbox import FileRegion
 from framework.channel.polled import READING, TURN_LIMIT, PolledChannel
 from framework.loop.poller import BROKEN, PEER_DONE, READ, WRITE
 
@@ -47,6 +47,18 @@ class _Input(Enum):
 
 
 _FLOWING, _ENDING, _ENDED = _Input  # globals are faster than enum attributes, and every read uses them
+
+
+@dataclass(slots=True)
+class FileRegion:
+    """Part of a file, for the kernel to send. The channel closes the file when it is done with it."""
+
+    file: BinaryIO
+    offset: int
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
 
 
 class StreamChannel(PolledChannel):

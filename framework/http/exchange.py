@@ -19,7 +19,7 @@ from enum import Enum, auto
 from typing import Protocol
 
 from framework.channel import Channel, ChannelPipeline
-from framework.channel.outbox import FileRegion
+from framework.channel.stream import FileRegion
 from framework.http.errors import HTTPException
 from framework.http.forwarded import Source
 from framework.http.head import Head

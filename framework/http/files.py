@@ -15,7 +15,7 @@ from itertools import dropwhile
 from pathlib import PurePath
 from urllib.parse import quote
 
-from framework.channel.outbox import FileRegion
+from framework.channel.stream import FileRegion
 from framework.http.conditions import is_unchanged, wanted_range
 from framework.http.errors import HTTPException
 from framework.http.responses import RequestLike, Response, StreamingResponse

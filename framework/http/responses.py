@@ -15,7 +15,7 @@ from typing import Any, Literal, Protocol, Self
 from urllib.parse import quote
 
 from framework.channel import ChannelPipeline
-from framework.channel.outbox import FileRegion
+from framework.channel.stream import FileRegion
 from framework.http.errors import HTTPException
 from framework.http.mappings import Headers, encode_field
 from framework.http.set_cookie import format_cookie

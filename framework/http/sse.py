@@ -9,7 +9,7 @@ from contextlib import aclosing
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from framework.channel.outbox import FileRegion
+from framework.channel.stream import FileRegion
 from framework.http.responses import StreamingResponse
 from framework.typed import encode_json
 

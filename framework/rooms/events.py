@@ -9,7 +9,7 @@ import msgspec
 from framework.http.sse import ServerSentEvent
 from framework.rooms.backplane import BINARY, JSON, TEXT, Cursor
 from framework.typed import encode_json
-from framework.websocket.burst import Burst
+from framework.websocket.group import Burst
 from framework.websocket.messages import Broadcast
 
 EventType = Literal["message", "join", "leave", "update", "gap", "end"]

@@ -1,13 +1,19 @@
-"""File descriptors: how many connections each process may hold, so that clients never take the last one."""
+"""File descriptors: limits that stop clients from taking the last one, and keeping sockets out of forks."""
 
+import os
 import resource
 from contextlib import suppress
+from weakref import WeakSet
 
+from framework.channel.polled import PolledChannel
+from framework.loop import EventLoop
 from framework.server.settings import Settings
 
 _MACOS_MAXIMUM = 10240
 _BOSS_RESERVE = 32  # for the boss's loop, its listeners, health checks, and a batch recalled from a worker
 _PER_WORKER = 16  # in the boss, for the links to one worker and for starting its successor
+
+_loops: WeakSet[EventLoop] = WeakSet()  # those given to `close_in_forks`
 
 
 def raise_limit() -> None:
@@ -48,3 +54,27 @@ def _limit() -> int:
 
 def _sharers(settings: Settings) -> int:
     return settings.workers if settings.worker_type == "thread" else 1
+
+
+def close_in_forks(loop: EventLoop) -> None:
+    """Keep `loop`'s sockets out of any process that the app forks, such as a `ProcessPoolExecutor`'s.
+
+    A connection ends only when its last descriptor is closed. A copy in a child would keep it open after we
+    have closed ours, and the client's next request on it would never be answered.
+    """
+    _loops.add(loop)
+
+
+def _close_copies() -> None:
+    """Point each socket's descriptor at /dev/null.
+
+    Closing it would free its number for reuse, while the child still has a socket object that may close it.
+    """
+    with open(os.devnull) as nothing:
+        for loop in _loops:
+            for channel in loop.channels:
+                if isinstance(channel, PolledChannel) and channel.socket.fileno() >= 0:
+                    os.dup2(nothing.fileno(), channel.socket.fileno(), inheritable=False)
+
+
+os.register_at_fork(after_in_child=_close_copies)

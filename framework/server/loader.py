@@ -5,9 +5,7 @@ import os
 import sys
 from contextvars import ContextVar
 from importlib import machinery
-from itertools import dropwhile
 from operator import attrgetter
-from traceback import TracebackException
 
 from framework.application import Application
 from framework.asgi.types import takes_arguments
@@ -16,10 +14,6 @@ from framework.server.settings import Settings
 from framework.web.app import App
 
 importing = ContextVar("importing", default=False)  # true while the app's module is being imported
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_IMPORTLIB = "<frozen importlib"
 
 
 def load_app(target: object, settings: Settings) -> Application:
@@ -78,40 +72,6 @@ def _import(target: str) -> object:
         others = [f"{module_name}:{name}" for name, value in vars(module).items() if isinstance(value, App)]
         advice = f"Did you mean {others[0]}?" if others else f"Add '{attribute} = framework.App()' to it."
         raise StartupError(f"In module {module_name!r}, {attribute!r} does not exist. {advice}") from None
-
-
-def describe_failure(error: BaseException) -> str:
-    """One line for a mistake we understand, and the traceback for an error in the user's code."""
-    if isinstance(error, StartupError):
-        return str(error)
-    return "The app failed to start.\n" + "".join(users_traceback(error).format()).rstrip()
-
-
-def users_traceback(error: BaseException) -> TracebackException:
-    """The traceback of `error`, trimmed to what concerns the user.
-
-    The frames before the user's first, our frames after the user's last, and those of `importlib` are left
-    out. If no frame is the user's, the bug is ours and all are kept. A `SyntaxError` is the exception: it
-    names its own file and line.
-    """
-    summary = TracebackException.from_exception(error)
-    frames = list(dropwhile(lambda frame: is_framework_or_stdlib(frame.filename), summary.stack))
-    while frames and frames[-1].filename.startswith((_PACKAGE, _IMPORTLIB)):
-        frames.pop()
-    if frames or isinstance(error, SyntaxError):
-        summary.stack[:] = [frame for frame in frames if not frame.filename.startswith(_IMPORTLIB)]
-    return summary
-
-
-def is_framework_or_stdlib(filename: str) -> bool:
-    """Whether a file is ours or the standard library's."""
-    standard = filename.startswith(_STANDARD_LIBRARY) and "-packages" not in filename
-    return standard or filename.startswith((_PACKAGE, "<frozen "))
-
-
-def is_library(filename: str) -> bool:
-    """Whether a file is ours, the standard library's or an installed package's, rather than the user's."""
-    return is_framework_or_stdlib(filename) or "-packages" + os.sep in filename
 
 
 class _FreshLoader(machinery.SourceFileLoader):

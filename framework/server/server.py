@@ -17,10 +17,10 @@ from framework.server.backplanes import check_backplane
 from framework.server.boss.handle import ThreadHandle, WorkerHandle
 from framework.server.boss.process_handle import ProcessHandle, Program
 from framework.server.boss.supervisor import Supervisor
-from framework.server.errors import StartupError
-from framework.server.forks import close_in_forks
+from framework.server.descriptors import close_in_forks
+from framework.server.errors import StartupError, describe_failure
 from framework.server.hooks import Hooks
-from framework.server.loader import describe_failure, load_app
+from framework.server.loader import load_app
 from framework.server.logs import logger
 from framework.server.settings import Settings
 from framework.server.worker.assembly import Assembly

@@ -71,3 +71,24 @@ class SocketGroup:
         for channel in rest:
             if connection := connections.get(channel):  # an earlier push may have closed it
                 connection.push(message)
+
+
+class Burst(Broadcast):
+    """Several small messages that each socket is sent in a single write.
+
+    Our codec sees one `Broadcast`, whose frame is the messages' uncompressed frames joined together.
+    """
+
+    __slots__ = ("messages",)
+
+    def __init__(self, messages: list[Broadcast]) -> None:
+        self.messages = messages
+        self.data = self.frame = self.compressed_frame = b"".join(map(plain_frame, messages))
+
+    def push_to(self, connection: WebSocketConnection) -> None:
+        """Push the burst whole, or as separate messages if the user's own stage or codec will see them."""
+        if len(self.messages) > 1 and sole_codec(connection.channel):
+            connection.push(self)
+        else:
+            for message in self.messages:
+                connection.push(message)

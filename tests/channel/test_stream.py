@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from framework.channel import ChannelEvent, ChannelHandler, StreamChannel
-from framework.channel.outbox import FileRegion
+from framework.channel.stream import FileRegion
 from framework.loop.group import dispose
 from tests.support.handlers import Recorder
 from tests.support.loops import spy, turn, turn_until

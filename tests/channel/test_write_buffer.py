@@ -3,7 +3,7 @@ import random
 import pytest
 
 from framework.channel import ChannelHandler, EmbeddedChannel, group
-from framework.channel.outbox import FileRegion
+from framework.channel.stream import FileRegion
 from tests.support.handlers import Recorder
 from tests.support.loops import spy, turn
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from math import floor
 
 from framework.channel import ChannelHandlerContext
-from framework.channel.outbox import FileRegion
+from framework.channel.stream import FileRegion
 from framework.http.errors import PHRASES
 from framework.http.mappings import encode_field
 from framework.http.responses import BODILESS, Response, content_type

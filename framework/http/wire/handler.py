@@ -14,7 +14,7 @@ from enum import Enum, auto
 from typing import Any, ClassVar
 
 from framework.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext, IdleHandler
-from framework.channel.outbox import FileRegion
+from framework.channel.stream import FileRegion
 from framework.http.errors import ClientDisconnect, HTTPException
 from framework.http.exchange import OVER, PENDING, STREAMING, Exchange
 from framework.http.responses import Response, StreamingResponse, SwitchingProtocols, error_response

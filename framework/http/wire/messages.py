@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import Final
 
-from framework.channel.outbox import FileRegion
+from framework.channel.stream import FileRegion
 from framework.http.errors import HTTPException
 from framework.http.head import Head, check_host
 from framework.http.mappings import Fields

@@ -1,7 +1,7 @@
 """Holding the body of a streamed response to the length that it declares."""
 
 from framework.channel import ChannelHandlerContext
-from framework.channel.outbox import FileRegion
+from framework.channel.stream import FileRegion
 from framework.http.responses import BODILESS, Response
 from framework.http.wire.messages import RequestHead
 

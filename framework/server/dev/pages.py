@@ -11,7 +11,7 @@ from string import Template
 
 from framework.http.request import Request
 from framework.http.responses import HTMLResponse, Response
-from framework.server.loader import is_library, users_traceback
+from framework.server.errors import is_library, users_traceback
 from framework.server.logs import valid_text
 
 RELOAD_PATH = "/__framework__/reload"

@@ -11,7 +11,7 @@ from contextlib import suppress
 from types import FrameType
 
 from framework.loop import EventLoop
-from framework.server.loader import is_framework_or_stdlib, is_library
+from framework.server.errors import is_framework_or_stdlib, is_library
 from framework.server.logs import logger
 from framework.web.route import Route
 

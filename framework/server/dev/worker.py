@@ -15,9 +15,8 @@ from framework.runner import Runner
 from framework.server import worker_process
 from framework.server.dev import pages
 from framework.server.dev.watchdog import Watchdog
-from framework.server.errors import StartupError
+from framework.server.errors import StartupError, users_traceback
 from framework.server.hooks import Hooks
-from framework.server.loader import users_traceback
 from framework.web.app import App
 from framework.web.openapi.routes import add_docs, has_root_mount
 from framework.web.route import Route

@@ -12,7 +12,7 @@ from framework.runner import Runner
 from framework.server.hooks import Hooks
 from framework.server.ipc.link import Counts, Readings, Tally
 from framework.server.metrics.custom import read_registry
-from framework.websocket.burst import Burst
+from framework.websocket.group import Burst
 from framework.websocket.messages import DROPPED, Broadcast, Close
 
 LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)

@@ -18,12 +18,10 @@ from framework.http.service import GoAway
 from framework.loop.event_loop import running_loop
 from framework.runner import HANDLER_THREADS, Runner, Threads, threads
 from framework.server.backplanes import open_backplane
-from framework.server.descriptors import worker_capacity
-from framework.server.errors import StartupError
-from framework.server.forks import close_in_forks
+from framework.server.descriptors import close_in_forks, worker_capacity
+from framework.server.errors import StartupError, describe_failure, is_library, users_traceback
 from framework.server.hooks import Hooks
 from framework.server.ipc import link
-from framework.server.loader import describe_failure, is_library, users_traceback
 from framework.server.logs import logger, mend_logging, valid_text
 from framework.server.settings import Settings
 from framework.server.worker.assembly import Assembly
