@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from framework.websocket.messages import INVALID_DATA, ProtocolError
 
-# docs/compression.md has the measurements behind these.
+# docs/compression.md gives the reasons for these values.
 WINDOW_BITS = 11
 MEMORY_LEVEL = 4
 LEVEL = 3
