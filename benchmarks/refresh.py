@@ -8,9 +8,9 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from statistics import median
 
-from benchmarks.crowds import BACKPLANES
 from benchmarks.harness.processes import BenchmarkError, allow_descriptors, framework_command, serving
 from benchmarks.harness.results import Table, benchmark, number_option, progress, record
+from benchmarks.rooms import BACKPLANES
 from framework.client import CallError, Client
 
 APP = "benchmarks.refresh_app:app"

@@ -91,7 +91,7 @@ class Feed:
         self.attach(subscriber)
         try:
             await self.wait_in_sync(subscriber)
-            cursor = await self.locate(since)
+            cursor = await self.locate(since, self.position)
         except BaseException:
             self.remove(subscriber)
             raise
@@ -117,10 +117,11 @@ class Feed:
             return cursors.get(self.name) or cursors.get("", NOW)
         return since
 
-    async def locate(self, since: str | None) -> Cursor:
+    async def locate(self, since: str | None, now: Cursor) -> Cursor:
+        """The cursor that `since` stands for."""
         if since == START:
             return (await self.backplane.history(self.name, NOWHERE, 0)).start
-        return Cursor.parse(since) if since and since != NOW else self.position
+        return Cursor.parse(since) if since and since != NOW else now
 
     def place(self, subscriber: Subscriber, cursor: Cursor) -> bool:
         """Put a waiting subscriber in the room. Returns False if it has been removed meanwhile."""

@@ -5,7 +5,6 @@ until a plain socket's handshake is done or a gateway's room handler has returne
 by each refresh and each gap, until the handler has run once more. Messages wait in the feed meanwhile.
 """
 
-import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,7 +20,7 @@ from framework.rooms.options import RoomOptions
 from framework.rooms.subscriber import Departure, Subscriber
 from framework.websocket.connection import WebSocketConnection
 from framework.websocket.messages import RESTARTING, TRY_AGAIN_LATER
-from framework.websocket.websocket import WebSocket, open_connection
+from framework.websocket.websocket import WebSocket, deciding_since, open_connection
 
 REMOVED = "You have been removed from the room."
 
@@ -92,7 +91,7 @@ class Membership(Subscriber):
         self.has_joined = False
         self.is_admitted = False  # whether the latest check has called `join`
         self.was_dismissed = False  # whether the app has ended it, by `remove` or `leave`
-        self.checked_at = NOWHERE  # where the room stood when the latest check could first read its state
+        self.checked_at = NOWHERE  # where the room stood when the latest check began
         self._removals, self._since, self._client = rooms.removals, self.feed.since_for(since), client
         self._on_pause, self._on_end = on_pause, on_end
         # There are at most two: one that is being checked, and one for whatever has happened since.
@@ -111,7 +110,7 @@ class Membership(Subscriber):
 
     async def join_socket(self, ws: WebSocket, member: str | None, meta: str) -> None:
         """Put a plain socket in the room, and then accept it, so that an open socket is a member."""
-        self._check_began = time.monotonic()
+        self._check_began = deciding_since(ws) or time.monotonic()
         self.feed.memberships[ws] = self
         try:
             await self.feed.wait_in_sync(self)
@@ -145,17 +144,19 @@ class Membership(Subscriber):
             connection.on_close.append(self._closed)
 
     async def _enter(self, member: str | None, meta: str) -> None:
+        """A peer begins where the room stood as its handler began, which may have read the state since."""
         feed, since = self.feed, self._since
         self.member, self.meta = member, meta
+        now = self.checked_at if self.checked_at.epoch == feed.position.epoch else feed.position
+        await self._restore_meta()
+        cursor, is_gap = await feed.locate(since, now), False
         if feed.options.private_history:
-            (cursor, is_gap), _ = await asyncio.gather(self._locate_privately(), self._restore_meta())
-        else:
-            await self._restore_meta()
-            cursor, is_gap = await feed.locate(since), False
+            cursor, is_gap = await self._limit_to_own_history(cursor, now)
         if self._removals.include(feed.name, (member, self.user), since=self._check_began):
             feed.expel(self)
         elif feed.place(self, cursor):
-            self.has_joined, self.checked_at = True, feed.newest_for(self)
+            self.has_joined = True
+            self.checked_at = max(cursor, now) if cursor.epoch == now.epoch else now
             if is_gap:
                 self.deliver(RoomEvent("gap", feed.name, cursor))
             elif since in (START, NOW):
@@ -163,19 +164,16 @@ class Membership(Subscriber):
 
     # What the backplane remembers of a member between connections
 
-    async def _locate_privately(self) -> tuple[Cursor, bool]:
+    async def _limit_to_own_history(self, cursor: Cursor, now: Cursor) -> tuple[Cursor, bool]:
         """Where to begin, which is never before the first admission, and whether that leaves a gap."""
-        feed, since = self.feed, self._since
-        earliest = await self._first_admission(feed.position)
-        cursor = await feed.locate(since)
-        if not since or since == NOW:
+        feed, earliest = self.feed, await self._first_admission(now)
+        if self._since in (None, "", NOW):
             return cursor, False
-        if since == START:
-            return (max(cursor, earliest) if cursor.epoch == earliest.epoch else earliest), False
         if cursor.epoch == feed.position.epoch and cursor > feed.position:
             await feed.backplane.sync()  # the cursor is either made up, or from a worker that is ahead
-        is_genuine = cursor.epoch == earliest.epoch and earliest <= cursor <= feed.position
-        return (cursor, False) if is_genuine else (earliest, True)
+        if cursor.epoch == earliest.epoch == feed.position.epoch and earliest <= cursor <= feed.position:
+            return cursor, False
+        return earliest, self._since != START
 
     async def _first_admission(self, now: Cursor) -> Cursor:
         """Where the room stood when this user was first admitted. That is `now`, if it is the first time."""

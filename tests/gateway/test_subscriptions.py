@@ -211,6 +211,16 @@ async def test_a_client_takes_each_refreshed_state_in_order_with_its_events(sing
     assert (states := [data for kind, data in seen if kind == "state"]) == sorted(set(states))
 
 
+def test_what_is_published_between_a_handlers_read_and_its_join_is_not_lost(single, desk):
+    ann = single.peer("ann")
+    desk.gate.clear()
+    ann.ask("subscribe", room="desk:1")
+    wait_for(desk.running.total)
+    single.do("publish", "meanwhile")
+    desk.gate.set()
+    assert ann.take(3) == [("result", None), ("state", None), ("message", "meanwhile")]
+
+
 # Removal
 
 
