@@ -10,7 +10,9 @@ class WirePeer:
     def __init__(self, stack, server, client=None, sock=None, **auth):
         url = f"{server.url.replace('http', 'ws')}/live"
         options = {"sock": sock, "max_queue": 1 if sock else None, "max_size": None, "close_timeout": 0.2}
-        self.ws = stack.enter_context(connect(url, subprotocols=["framework.v1"], compression=None, **options))
+        self.ws = stack.enter_context(
+            connect(url, subprotocols=["framework.v1"], compression=None, **options)
+        )
         self._ids = itertools.count(1)
         self.ask("hello", auth=auth, client=client)
         assert self.next()["type"] == "result"
@@ -38,7 +40,8 @@ class WirePeer:
         """Returns the first state."""
         self.ask("subscribe", room=room, **fields)
         assert self.take(1) == [("result", None)]
-        assert (state := self.next())["type"] == "state"
+        state = self.next()
+        assert state["type"] == "state"
         return state
 
     def send_call(self, name, **args):

@@ -85,7 +85,7 @@ class Desk:
         self.runs[name] += 1
         self.running[name] += 1
         self.most_running |= self.running + Counter(all=self.running.total())
-        while gated and not self.gate.is_set():  # noqa: ASYNC110
+        while gated and not self.gate.is_set():
             await asyncio.sleep(0.002)
         self.running[name] -= 1
 
@@ -204,7 +204,9 @@ async def test_a_client_takes_each_refreshed_state_in_order_with_its_events(sing
         for number in range(30):
             desk.states["ann"] = number
             for method, arguments in ("refresh", []), ("publish", [number]):
-                await live.call("do", {"room": "desk:1", "method": method, "arguments": arguments, "options": {}})
+                await live.call(
+                    "do", {"room": "desk:1", "method": method, "arguments": arguments, "options": {}}
+                )
         while ("message", 29) not in seen or ("state", 29) not in seen:
             seen.append((await anext(events))[:2])
     assert [data for kind, data in seen if kind == "message"] == list(range(30))
@@ -382,7 +384,9 @@ def test_each_option_comes_from_the_handler_or_the_app_or_the_gateways_default()
 
     assert app.room("ticket:7").options == RoomOptions(history=1000, ttl=10, leave_grace=5, announce=False)
     assert app.room("ticket:7:notes").options == RoomOptions(history=1000, ttl=60, leave_grace=5)
-    assert app.room("ticket:new").options == app.room("ticket:7:x").options == RoomOptions(ttl=60, leave_grace=5)
+    assert (
+        app.room("ticket:new").options == app.room("ticket:7:x").options == RoomOptions(ttl=60, leave_grace=5)
+    )
     assert app.room("ticket:7").options.private_history
     with pytest.raises(ValueError, match="ttl is a number of seconds"):
         live.room("a", ttl=None)
@@ -415,7 +419,11 @@ def test_updated_meta_outlasts_a_reconnect_but_not_a_fresh_start(site, meta):
 
     peer, first = presence("a")
     peer.call("set_meta", meta=meta)
-    for client, since, expected in [("b", first["at"], "here"), ("a", first["at"], meta), ("a", "now", "here")]:
+    for client, since, expected in [
+        ("b", first["at"], "here"),
+        ("a", first["at"], meta),
+        ("a", "now", "here"),
+    ]:
         leave(peer)
         peer, state = presence(client, since=since)
         assert state["presence"] == [["ann", expected]]

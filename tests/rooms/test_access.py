@@ -56,7 +56,7 @@ def test_a_join_that_may_have_missed_a_removal_is_refused_for_now(monkeypatch):
 def test_a_socket_without_envelopes_that_misses_messages_is_closed(start_cluster):
     cluster = start_cluster("hub")
     cursors = cluster.publish("short:1", *range(5))
-    with pytest.raises(ConnectionClosedError, match="1013.*messages were missed"):
+    with pytest.raises(ConnectionClosedError, match=r"1013.*messages were missed"):
         cluster.join("short:1", since=cursors[0], envelope=False).event()
 
 
@@ -139,7 +139,9 @@ class Simulation:
             def _send(self, event):
                 member.heard.append(event.position.number)
 
-        member.membership = Listening(self.rooms, "r", RoomOptions(), member.heard.append, None, on_pause=start_check)
+        member.membership = Listening(
+            self.rooms, "r", RoomOptions(), member.heard.append, None, on_pause=start_check
+        )
         self.members.append(member)
         start_check()
 
