@@ -191,11 +191,6 @@ class Exchange(Outlet):
         """Whether the client has stopped sending. Most that do so have gone, but a few are still reading."""
         return False
 
-    def occupy(self) -> None:
-        """Count as in flight until the response is over."""
-        self.service.vacancies -= 1
-        self.when_over(self.service.vacate)
-
     def has_body(self, response: Response) -> bool:
         return self.head.method != "HEAD" and response.status_code not in BODILESS
 

@@ -5,52 +5,74 @@ import logging
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from framework.http.admission import Admission, Sheddable
+from framework.counters import count
 from framework.http.errors import HTTPException
 from framework.http.exchange import OVER, Exchange
-from framework.http.overload import overloaded
 from framework.http.request import Request
 from framework.http.responses import Response, error_response
+from framework.overload import Reason
 from framework.runner import Runner, Work
+from framework.throttle import ThrottledWarning
 
 logger = logging.getLogger("framework.http")
+
+# A client that has only stopped sending may still be reading. It is taken to have left if its request has
+# waited in a queue for this many seconds.
+_HALF_CLOSED_PATIENCE = 0.5
+
+_warn = ThrottledWarning(logger, "Answering 503, as %s.")
+_CAUSES = {
+    "in_flight": "too much work is in flight (--max-in-flight), or still running after its clients left",
+    "queue": "work arrives faster than it is served (--queue-timeout)",
+}
+
+
+def overloaded(reason: Reason) -> HTTPException:
+    """The refusal of a request, a handshake or a gateway's call. Making it counts it in the metrics."""
+    count("shed", reason)
+    if reason in _CAUSES:
+        _warn(_CAUSES[reason])
+    return HTTPException(503, "The server is overloaded.", {"retry-after": "1"})
 
 
 def report_crash(request: Request, error: BaseException) -> Response:
     """The traceback goes to the log, and nothing of it to the client."""
-    logger.error("The handler of %s %s failed", request.method, request.path, exc_info=error)
+    logger.error("The handler of %s failed", request.head.summary, exc_info=error)
     return error_response(HTTPException(500))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Responder:
+    """Makes a piece of work of each exchange, and submits it to the runner."""
+
     runner: Runner
     respond: Callable[[Request], Awaitable[Response]]
     on_crash: Callable[[Request, BaseException], Response] = report_crash
     on_response: Sequence[Callable[[Request, int], None]] = ()  # given the status, once it is all written
     head_delay: float = 0.0  # how long a stream's head may wait for its first piece, so that a crash is a 500
-    admission: Admission = field(default_factory=Admission)
+    max_in_flight: int | None = None
+    _in_flight: int = field(default=0, init=False)  # counted only if there is a limit
 
     def serve(self, exchange: Exchange) -> Work:
         work = (HandshakeWork if exchange.head.offers_websocket else RequestWork)(self.runner)
         work.responder, work.subject = self, Request(exchange, work)
-        full = (service := exchange.service).vacancies <= 0
-        if service.counts_all and not full:
-            exchange.occupy()
         if self.on_response:
             exchange.when_over(partial(self._announce, work.subject))
-        if full:
-            work.shed("in_flight")
-        elif (admission := self.admission).allowance > 1:
-            admission.allowance -= 1
-            self.runner.start(work)
-        else:
-            admission.admit(work)
+        if self.max_in_flight:
+            if self._in_flight >= self.max_in_flight and not self.runner.make_room(work.kind):
+                self.runner.refuse(work, "in_flight")
+                return work
+            self._in_flight += 1
+            exchange.when_over(self._end_flight)
+        self.runner.submit(work)
         return work
+
+    def _end_flight(self) -> None:
+        self._in_flight -= 1
 
     def _announce(self, request: Request) -> None:
         if status := request.exchange.status:
@@ -58,26 +80,28 @@ class Responder:
                 observe(request, status)
 
 
-class RequestWork(Sheddable):
+class RequestWork(Work):
     __slots__ = ("responder",)
 
     kind = "request"
 
     responder: Responder
-    subject: Request
+    subject: Request  # None once the work has ended, though a task that it started may still be running
 
     @property
     def name(self) -> str:
-        return f"{self.subject.standard_method or 'HTTP'} {self.subject.route_path or ''}".rstrip()
+        if (request := self.subject) is None:
+            return self.kind
+        return f"{request.standard_method or 'HTTP'} {request.route_path or ''}".rstrip()
 
-    def shed(self, reason: str) -> None:
-        """Start with a 503 in place of the application, so that it is logged and observed as usual."""
+    def client_left(self, waited: float) -> bool:
+        request = self.subject
+        return request is not None and (
+            request.channel.closing or (waited > _HALF_CLOSED_PATIENCE and request.exchange.input_ended)
+        )
 
-        async def refuse(request: Request) -> Response:
-            return error_response(overloaded(reason))
-
-        self.responder = replace(self.responder, respond=refuse)
-        self.runner.start(self)
+    def refusal(self, reason: Reason) -> Exception:
+        return overloaded(reason)
 
     async def perform(self) -> None:
         request = self.subject

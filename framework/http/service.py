@@ -1,6 +1,5 @@
 """The terms on which one worker loop serves its connections."""
 
-import math
 from dataclasses import dataclass, field
 
 from framework.http.forwarded import TrustedProxies
@@ -16,10 +15,7 @@ class Service:
     root_path: str = ""
     allow_loopback_origins: bool = False
     keep_alive: bool = True  # if false, each response is the last on its connection
-    # How many more requests may be in flight. Unless `counts_all`, only those whose client has gone count:
-    # the limit on connections bounds the rest.
-    vacancies: float = math.inf
-    counts_all: bool = False
+    vacancies: float = 0  # until gateway/operations.py has moved
 
     def vacate(self) -> None:
         self.vacancies += 1

@@ -9,7 +9,7 @@ from functools import partial
 
 from framework.http.request import State
 from framework.rooms.registry import RoomRegistry
-from framework.runner import Job, Runner
+from framework.runner import BackgroundWork, Runner
 from framework.web.threads import name_of, takes_state
 
 logger = logging.getLogger("framework.background")
@@ -59,7 +59,7 @@ class BackgroundTask:
             delay = min(attempt.delay * 2, _MAX_DELAY)
 
 
-class _Attempt(Job):
+class _Attempt(BackgroundWork):
     __slots__ = ("failed", "delay", "_started")
 
     def __init__(

@@ -1,13 +1,12 @@
 """An app's own checks of whether it should be sent traffic."""
 
-import inspect
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from framework.http.request import State
-from framework.runner import Runner, Threads, threads
-from framework.web.threads import awaitable, takes_state
+from framework.runner import Runner
+from framework.threads import ThreadLimit, default_limit
+from framework.web.threads import call_any, takes_state
 
 
 class ReadinessCheck:
@@ -17,12 +16,11 @@ class ReadinessCheck:
         self._function = function
 
     def on(self, runner: Runner) -> tuple[str, Callable[[], Coroutine[Any, Any, object]]]:
-        own_thread = Threads(ThreadPoolExecutor(1, "readiness"), 1)  # a check that hangs costs only this one
+        own_thread = ThreadLimit("readiness", 1)  # so a check that hangs takes no thread from anything else
 
         async def run() -> object:
-            threads.set(own_thread)
+            default_limit.set(own_thread)
             arguments = [State(**runner.state)] if self._takes_state else []
-            result = await awaitable(self._function)(*arguments)
-            return await result if inspect.isawaitable(result) else result  # from a lambda
+            return await call_any(self._function, *arguments)
 
         return self.name, run

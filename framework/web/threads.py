@@ -1,21 +1,17 @@
 """Naming and calling a user's function, whether it is an `async def` or a plain `def`."""
 
-import asyncio
 import inspect
-import threading
 from collections.abc import Awaitable, Callable, Iterator
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from framework.http.exchange import Exchange
-from framework.http.overload import Turns
-from framework.runner import threads
+from framework.runner import Work
+from framework.threads import run_in_thread
 
-# Set for a request whose handler or dependencies may have to wait for a thread.
-waiting_exchange: ContextVar[Exchange | None] = ContextVar("waiting_exchange", default=None)
-
-_worker = threading.local()
+# The request or call that is being served. It is set only if its handler or a dependency is a plain `def`.
+waiting_work: ContextVar[Work | None] = ContextVar("waiting_work", default=None)
+waiting_exchange: ContextVar[object] = ContextVar("waiting_exchange")  # until endpoints.py has moved
 
 
 def name_of(handler: Callable[..., Any]) -> str:
@@ -41,27 +37,22 @@ def layers_of(call: Any) -> Iterator[Any]:
 
 
 def awaitable(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
-    """A plain function runs in the worker's thread pool, with the caller's context."""
+    """`function` itself if it is async, and otherwise a function that runs it in a thread."""
     if is_async(function):
         return function
-
-    def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        try:
-            return function(*args, **kwargs)
-        except StopIteration as error:  # a future cannot carry it, and would stay pending for ever
-            raise RuntimeError("The function raised StopIteration.") from error
-
-    async def in_thread(*args: Any, **kwargs: Any) -> Any:
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(threads.get().pool, copy_context().run, call, args, kwargs)
-
-    return in_thread
+    return lambda *args, **kwargs: run_in_thread(partial(function, *args, **kwargs))
 
 
-async def call_any(function: Callable[..., Any], /, **values: Any) -> Any:
-    """Also awaits the coroutine that a lambda or a plain decorator returns."""
-    result = await awaitable(function)(**values)
-    return await result if inspect.iscoroutine(result) else result
+def in_handler_thread(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    """Like `awaitable` for a plain handler or dependency, whose request can be refused while it waits."""
+    key = id(function)  # a callable object need not be hashable
+    return lambda **values: run_in_thread(partial(function, **values), work=waiting_work.get(), key=key)
+
+
+async def call_any(function: Callable[..., Any], /, *args: Any) -> Any:
+    """Call a function of either kind. A coroutine that a lambda or a plain decorator returns is awaited."""
+    result = await awaitable(function)(*args)
+    return await result if inspect.isawaitable(result) else result
 
 
 def takes_state(function: Callable[..., Any]) -> bool:
@@ -70,28 +61,5 @@ def takes_state(function: Callable[..., Any]) -> bool:
     return count == 1
 
 
-def turns_of_worker(share: float = 1.0) -> Turns:
-    """As many as that share of this worker's threads. Each share has a queue of its own."""
-    if getattr(_worker, "loop", None) is not (loop := asyncio.get_running_loop()):
-        _worker.loop, _worker.turns = loop, {}
-    turns: dict[float, Turns] = _worker.turns
-    if share not in turns:
-        _, size, timeout = threads.get()
-        turns[share] = Turns(max(int(size * share), 1), timeout)
-    return turns[share]
-
-
 def in_turn(call: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-    """A handler or a dependency waits for its thread on the loop, where the request can still be refused."""
-
-    async def take_turn(**values: Any) -> Any:
-        if (exchange := waiting_exchange.get()) is None:
-            return await call(**values)
-        turns = turns_of_worker()
-        await turns.take(exchange)
-        try:
-            return await call(**values)
-        finally:
-            turns.give_back()
-
-    return take_turn
+    return call  # until endpoints.py has moved

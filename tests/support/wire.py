@@ -91,10 +91,9 @@ class Reply(NamedTuple):
 class Peer(EmbeddedChannel):
     def __init__(self, app, hooks=None, **settings):
         def build(pipeline):
-            self.runner = Runner(pipeline.channel.loop)
-            self.assembly = Assembly(
-                app, Settings(access_log=False, **settings), self.runner, hooks or Hooks()
-            )
+            chosen = Settings(access_log=False, **settings)
+            self.runner = Runner(pipeline.channel.loop, chosen.queue_timeout, chosen.max_connections)
+            self.assembly = Assembly(app, chosen, self.runner, hooks or Hooks())
             self.assembly.build(pipeline)
 
         self._unread = b""

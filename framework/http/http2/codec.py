@@ -4,7 +4,6 @@ So it has the same `handler`, on a channel that only ever has one request, and i
 disconnects and drains are written once. A stage of the user's between the two works on both versions.
 """
 
-import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -95,7 +94,6 @@ class Http2Exchange(PipelineExchange):
             raise HTTPException(400, "A WebSocket's CONNECT must leave its stream open.")
 
     def acceptance(self, headers: Mapping[str, str], switch: Callable[[ChannelPipeline], None]) -> Response:
-        self.channel.socket_handler = asyncio.current_task()
         return SwitchingProtocols(headers, switch)
 
 

@@ -54,7 +54,7 @@ class _State(Enum):
 
 class Http2Connection(ChannelHandler):
     __slots__ = (
-        "_service", "_serve", "_hooks", "_ctx", "_h2", "_sender", "_state", "_streams", "_abandoned",
+        "_service", "_serve", "_hooks", "_ctx", "_h2", "_sender", "_state", "_streams",
         "_last_stream", "_go_away", "_timer", "_knows_limit", "_resets_left", "_last_reset",
         "_unread_answers",
     )  # fmt: skip
@@ -64,7 +64,6 @@ class Http2Connection(ChannelHandler):
         self._h2 = Protocol(service.limits)
         self._state = _State.OPEN
         self._streams: dict[int, Http2Stream] = {}
-        self._abandoned: set[Http2Stream] = set()  # closed without an answer, with a handler still at work
         self._last_stream = 0  # that was given to the application
         self._go_away: GoAway | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -152,7 +151,7 @@ class Http2Connection(ChannelHandler):
         if len(self._streams) >= limit and self._knows_limit:
             raise Violation(ErrorCodes.PROTOCOL_ERROR, f"More than {limit} streams are open.")
         # A client cannot know of these two reasons in time, so it loses only the stream, and may try again.
-        if len(self._streams) + len(self._abandoned) >= limit or self._state is _State.DRAINING:
+        if len(self._streams) >= limit or self._state is _State.DRAINING:
             self._h2.reset_stream(stream_id, ErrorCodes.REFUSED_STREAM)
             self._count_reset()
             return
@@ -167,31 +166,18 @@ class Http2Connection(ChannelHandler):
 
     def _build(self, stream_id: int, fields: Fields, pipeline: ChannelPipeline) -> None:
         stream, service = self._streams[stream_id], self._service
-
-        def serve(exchange: Exchange) -> None:
-            stream.work = self._serve(exchange)
-
         codec = StreamCodec(stream, fields, service.limits.max_head_size)
-        pipeline.fill(idle=_NO_TIMER, codec=codec, handler=StreamHandler(service, serve))
+        pipeline.fill(idle=_NO_TIMER, codec=codec, handler=StreamHandler(service, self._serve))
         for hook in self._hooks:
             hook(pipeline)
 
     def _stream_closed(self, stream: Http2Stream) -> None:
         del self._streams[stream.id]
-        if not stream.answered:
-            self._count_until_handled(stream)
         if self._state is _State.DRAINING and not self._streams:
             self._ctx.loop.call_soon(self._close, ErrorCodes.NO_ERROR)
 
-    def _count_until_handled(self, stream: Http2Stream) -> None:
-        """Otherwise a client could start any number of handlers, by resetting each stream that it opens."""
-        if handlers := stream.handlers:
-            self._abandoned.add(stream)
-            handlers[0].add_done_callback(lambda _: self._count_until_handled(stream))
-        else:
-            self._abandoned.discard(stream)
-
     def _count_reset(self) -> None:
+        """Without this, a client could start handlers at any rate, by resetting each stream that it opens."""
         now = self._ctx.loop.now
         earned, self._last_reset = (now - self._last_reset) * RESETS_PER_SECOND, now
         self._resets_left = min(self._resets_left + earned, MAX_RESETS) - 1

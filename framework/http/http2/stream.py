@@ -20,7 +20,6 @@ from framework.channel.channel import ChannelState, Initializer
 from framework.http.http2.frames import MAX_FRAME_SIZE
 from framework.http.http2.sender import Sender
 from framework.http.mappings import Fields
-from framework.runner import Work
 
 # Some clients read no response until they have sent their whole body, and take a reset for a failure.
 # So after an early response we discard input, until it ends, falls silent or has had long enough.
@@ -48,7 +47,7 @@ class _Transport(ChannelHandler):
 
 class Http2Stream(Channel):
     __slots__ = (
-        "id", "sender", "has_body", "whole", "answered", "work", "socket_handler", "_h2", "_input_open",
+        "id", "sender", "has_body", "whole", "answered", "_h2", "_input_open",
         "_end_due", "_unread", "_heads", "_queue", "_size", "_reset_code", "_timer",
     )  # fmt: skip
 
@@ -61,8 +60,6 @@ class Http2Stream(Channel):
         self.has_body = self._input_open = has_body
         self.whole = False  # whether what has been written is a complete response
         self.answered = False  # whether that has been sent, with END_STREAM
-        self.work: Work | None = None
-        self.socket_handler: asyncio.Task[Any] | None = None
         self._h2 = sender.h2
         self._end_due = False  # the input has ended, and the pipeline has yet to hear of it
         self._unread = bytearray()
@@ -78,12 +75,6 @@ class Http2Stream(Channel):
     @property
     def pending_bytes(self) -> int:
         return self._size
-
-    @property
-    def handlers(self) -> list[asyncio.Task[Any]]:
-        """The tasks that are still at work on this stream's request."""
-        tasks = (self.work.task, *self.work.children, self.socket_handler) if self.work else ()
-        return [task for task in tasks if task and not task.done()]
 
     # From the connection
 

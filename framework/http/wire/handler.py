@@ -21,6 +21,7 @@ from framework.http.responses import Response, StreamingResponse, SwitchingProto
 from framework.http.service import GoAway, Service
 from framework.http.wire.body import RequestBody
 from framework.http.wire.messages import END_OF_BODY, BodyChunk, RequestHead
+from framework.runner import Work
 
 # How long a connection must be quiet before a worker that is leaving closes it. A request may be on its
 # way, and would be lost; one that arrives in time is answered with `Connection: close`.
@@ -42,23 +43,24 @@ _FRESH, _SERVING, _SKIPPING, _IDLE = _State
 
 
 class HttpHandler(ChannelHandler):
-    __slots__ = ("service", "ctx", "input_ended", "go_away", "_serve", "_exchange", "_body")
+    __slots__ = ("service", "ctx", "input_ended", "go_away", "_serve", "_exchange", "_work", "_body")
 
     exchange_class: ClassVar[type[PipelineExchange]]  # each version of HTTP has its own
 
-    def __init__(self, service: Service, serve: Callable[[Exchange], object]) -> None:
+    def __init__(self, service: Service, serve: Callable[[Exchange], Work | None]) -> None:
         self.service = service
         self.input_ended = False
         self.go_away: GoAway | None = None
         self._serve = serve
         self._exchange: PipelineExchange | None = None  # the latest
+        self._work: Work | None = None  # what is answering it
         self._body: RequestBody | None = None  # until it has all arrived
 
     def handler_added(self, ctx: ChannelHandlerContext) -> None:
         self.ctx = ctx
 
     def handler_removed(self, ctx: ChannelHandlerContext) -> None:
-        self._exchange = None
+        self._exchange = self._work = None
 
     def channel_read(self, ctx: ChannelHandlerContext, message: Any) -> None:
         if type(message) is RequestHead:
@@ -68,7 +70,7 @@ class HttpHandler(ChannelHandler):
             exchange.connection = self
             if self._body is not None:
                 exchange.when_over(self._body.drop)
-            self._serve(exchange)
+            self._work = self._serve(exchange)
         elif self._body and type(message) is BodyChunk and not isinstance(message.data, FileRegion):
             self._body.feed(message.data)
         elif self._body and message is END_OF_BODY:
@@ -137,9 +139,8 @@ class HttpHandler(ChannelHandler):
         return _SKIPPING if self._body else _IDLE
 
     def _end_input(self) -> None:
-        exchange, service = self._exchange, self.service
-        if exchange and exchange.stage is PENDING and not (self.input_ended or service.counts_all):
-            exchange.occupy()
+        if self._work and self._exchange and self._exchange.stage is PENDING:
+            self._work.runner.abandon(self._work)
         self.input_ended = True
         if self._body:
             self._body.fail(ClientDisconnect())
@@ -160,7 +161,7 @@ class PipelineExchange(Exchange):
 
     @property
     def input_ended(self) -> bool:
-        return self.connection.input_ended
+        return self.stage is not OVER and self.connection.input_ended  # a WebSocket has no `connection`
 
     def flush(self) -> None:
         self.channel.flush()
@@ -171,12 +172,10 @@ class PipelineExchange(Exchange):
             self.check_client()
 
     def check_client(self) -> None:
-        """End the response if the client has left, or if it is endless and the worker is leaving."""
+        """Cut the response if the client has left, or if it is an event stream and the worker is leaving."""
         if self.stage is STREAMING:
-            if self.channel.closing:
+            if self.channel.closing or (self._endless and self.connection.go_away):
                 self.abort()
-            elif self._endless and self.connection.go_away:
-                self.end()
         elif self.stage is PENDING and self.watched:
             if self.channel.closing:
                 self.refuse(ClientDisconnect())

@@ -35,13 +35,7 @@ COUNTERS = {
     "calls": ("gateway_calls", "Gateway calls that were answered.", ["name", "outcome"]),
     "shed": ("shed_requests", "Requests that were not handled, because of overload.", ["reason"]),
     "dropped_logs": ("log_records_dropped", "Log records that their reader was too slow for.", []),
-}
-# What each worker reads when it is asked.
-GAUGES = {
-    "rooms": "Rooms that have a listener on the worker.",
-    "room_members": "Places in rooms: a socket in two rooms counts twice.",
-    "backplane_up": "Whether the worker can reach the backplane.",
-    "tasks": "Requests, sockets, calls and tasks after a response that are running.",
+    "outbox_failures": ("outbox_failures", "Rows of the outbox that were invalid, and so set aside.", []),
 }
 
 
@@ -75,12 +69,15 @@ class _Collector:
         return custom.summed(itertools.chain(self._bequeathed, *(each.readings.families for each in workers)))
 
     def _readings(self) -> Iterator[Metric]:
-        for name, meaning in GAUGES.items():
-            gauge = GaugeMetricFamily(f"framework_{name}", meaning, labels=["worker"])
-            for worker in self._supervisor.dispatcher.workers:
-                if name in worker.readings.gauges:
-                    gauge.add_metric([str(worker.number)], worker.readings.gauges[name])
-            yield gauge
+        """The gauges that workers have registered with `Runner.add_gauge`."""
+        gauges: dict[str, GaugeMetricFamily] = {}
+        for worker in self._supervisor.dispatcher.workers:
+            for name, value in worker.readings.gauges.items():
+                if name not in gauges:
+                    meaning = worker.readings.gauge_help.get(name, "")
+                    gauges[name] = GaugeMetricFamily(f"framework_{name}", meaning, labels=["worker"])
+                gauges[name].add_metric([str(worker.number)], value)
+        yield from gauges.values()
 
     def _totals(self, kind: str) -> list[tuple[tuple[str, ...], float]]:
         return sorted((key[1:], total) for key, total in self._supervisor.tally.items() if key[0] == kind)

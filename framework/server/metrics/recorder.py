@@ -40,8 +40,7 @@ class Recorder:
 
     def _read(self, runner: Runner) -> Readings:
         gauges = {name: float(read()) for name, read in runner.gauges.items()}
-        gauges["tasks"] = len(runner.tasks)
-        return Readings(gauges, read_registry() if self._own_process else [])
+        return Readings(gauges, read_registry() if self._own_process else [], runner.gauge_help)
 
     def _record_response(self, request: Request, status: int) -> None:
         # Labels come from fixed sets, or clients could make any number of them.

@@ -1,16 +1,14 @@
 """Building each new connection's pipeline from the settings."""
 
 import dataclasses
-import math
 import os
 import ssl
 
 from framework.application import Application
 from framework.channel import ChannelHandler, ChannelPipeline, IdleHandler, ProxyProtocolDecoder, TlsHandler
 from framework.counters import count
-from framework.http.admission import Admission
 from framework.http.errors import HTTPException
-from framework.http.forwarded import TrustedProxies, as_root_path
+from framework.http.forwarded import as_root_path
 from framework.http.http1.connection import HttpConnection
 from framework.http.request import Request
 from framework.http.responder import Responder
@@ -22,8 +20,6 @@ from framework.server.hooks import Hooks
 from framework.server.logs import log_access
 from framework.server.settings import Settings
 from framework.server.worker.codecs import load_codecs, load_http2
-
-_MAX_DESERTED = 4096  # requests still running for clients that have gone, unless a setting says otherwise
 
 
 class Assembly:
@@ -42,20 +38,19 @@ class Assembly:
             limits=settings,
             codecs=settings.codecs,
             secure=hooks.secure or self._tls is not None,
-            proxies=TrustedProxies(settings.trusted_proxy) if settings.trusted_proxy else None,
+            proxies=settings.trusted_proxies(),
             root_path=as_root_path(settings.root_path or "") or "",
-            vacancies=settings.max_in_flight or settings.max_connections or _MAX_DESERTED,
-            counts_all=settings.max_in_flight is not None,
             allow_loopback_origins=hooks.allow_loopback_origins,
             keep_alive=hooks.keep_alive,
         )
         on_response = (log_access, *hooks.on_response) if settings.access_log else hooks.on_response
-        self.admission = admission = Admission(settings.queue_timeout)
-        responder = Responder(runner, app.respond, hooks.on_crash, on_response, hooks.head_delay, admission)
+        responder = Responder(
+            runner, app.respond, hooks.on_crash, on_response, hooks.head_delay, settings.max_in_flight
+        )
         self._serving = self._service, responder.serve
         self._refusing = (
-            dataclasses.replace(self._service, keep_alive=False, vacancies=math.inf),
-            dataclasses.replace(responder, respond=_refuse).serve,
+            dataclasses.replace(self._service, keep_alive=False),
+            dataclasses.replace(responder, respond=_refuse, max_in_flight=None).serve,
         )
 
     def build(self, pipeline: ChannelPipeline, refuse: bool = False) -> None:

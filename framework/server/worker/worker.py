@@ -16,7 +16,7 @@ from framework.channel.link import open_link
 from framework.http.forwarded import as_root_path, configured_root_path
 from framework.http.service import GoAway
 from framework.loop.event_loop import running_loop
-from framework.runner import HANDLER_THREADS, Runner, Threads, threads
+from framework.runner import Runner
 from framework.server.backplanes import open_backplane
 from framework.server.descriptors import close_in_forks, worker_capacity
 from framework.server.errors import StartupError, describe_failure, is_library, users_traceback
@@ -27,10 +27,13 @@ from framework.server.settings import Settings
 from framework.server.worker.assembly import Assembly
 from framework.server.worker.memory import Reclaimer, resident_memory
 from framework.server.worker.readiness import Readiness
+from framework.threads import ThreadLimit, default_limit
 
 _CLOSED_REPORT_DELAY = 0.005  # closes are reported to the boss in batches
 _RESTARTS_PER_SECOND = 500  # across the server, when clients are sent away
 _TICK = 0.01
+_ASYNCIO_THREADS = 40  # for DNS and `asyncio.to_thread`; asyncio's own default is as few as five
+_BEHIND = 0.2  # seconds in a queue that a brief stall would not explain
 
 
 class _Local(threading.local):
@@ -58,9 +61,8 @@ class Worker:
         self.loop = running_loop()
         self.loop.survives_exit = True
         close_in_forks(self.loop)
-        self._runner = Runner(self.loop)
-        self.loop.set_default_executor(ThreadPoolExecutor(HANDLER_THREADS, "io"))
-        self._runner.job_threads = Threads(ThreadPoolExecutor(HANDLER_THREADS, "background"))
+        self._runner = Runner(self.loop, settings.queue_timeout, settings.max_connections)
+        self.loop.set_default_executor(ThreadPoolExecutor(_ASYNCIO_THREADS, "asyncio"))
         self._readiness = Readiness(self._runner)
         self._probing: asyncio.Task[None] | None = None
         self.link = open_link(self.loop, control, link.ToWorker, self._receive, self._boss_gone)
@@ -81,8 +83,7 @@ class Worker:
         _local.worker = self
 
     async def run(self, app: Application) -> None:
-        size = self.settings.handler_threads
-        threads.set(Threads(ThreadPoolExecutor(size, "handler"), size, self.settings.queue_timeout))
+        default_limit.set(ThreadLimit("handler", self.settings.handler_threads, self.settings.queue_timeout))
         configured_root_path.set(as_root_path(self.settings.root_path or "") or "")
         try:
             self._assembly = Assembly(app, self.settings, self._runner, self._hooks)
@@ -121,7 +122,8 @@ class Worker:
 
     @property
     def behind(self) -> bool:
-        return self._assembly.admission.is_behind(self.loop.now)
+        """Whether work is queueing for the loop."""
+        return self._runner.longest_wait > _BEHIND
 
     def adopt(self, pipeline: ChannelPipeline) -> None:
         channel = pipeline.channel
@@ -230,15 +232,18 @@ class Worker:
                 logger.warning("Cut short: %s.", _summary(cut_short))
 
     async def _send_away(self, within: float) -> None:
-        """Spread the clients out so that they do not all come back together."""
-        channels = list(self._channels)
-        batch, pause = restart_pace(len(channels), self.settings.workers, within)
-        for count, channel in enumerate(channels, 1):
+        """Spread the clients out so that they do not all come back together.
+
+        Each has its time by the clock. A busy loop wakes late from its sleep, and then tells more at once.
+        """
+        channels, began = list(self._channels), self.loop.time()
+        interval = restart_interval(len(channels), self.settings.workers, within)
+        for index, channel in enumerate(channels):
+            if (early := began + index * interval - self.loop.time()) > _TICK:
+                await asyncio.sleep(early)
             if self._hurried:  # all have been told
                 return
             channel.pipeline.head.fire_user_event(self._go_away)
-            if count % batch == 0:
-                await asyncio.sleep(pause)
 
 
 def _is_users(task: asyncio.Task[object]) -> bool:
@@ -250,8 +255,6 @@ def _summary(names: Iterable[str]) -> str:
     return ", ".join(f"{name} ({count})" for name, count in Counter(names).most_common(20))
 
 
-def restart_pace(connections: int, workers: int, within: float) -> tuple[int, float]:
-    """How many connections one of `workers` sends away at a time, and the pause after each batch."""
-    gap = min(workers / _RESTARTS_PER_SECOND, within / (connections or 1))
-    batch = math.ceil(_TICK / gap)
-    return batch, batch * gap
+def restart_interval(connections: int, workers: int, within: float) -> float:
+    """The seconds from one connection to the next, as one of `workers` sends its `connections` away."""
+    return min(workers / _RESTARTS_PER_SECOND, within / (connections or 1))

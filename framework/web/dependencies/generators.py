@@ -4,17 +4,13 @@ import asyncio
 import contextvars
 import inspect
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
-from framework.runner import threads
+from framework.threads import CLEANUPS, run_in_thread
 from framework.web.threads import layers_of, name_of
 
 Enter = Callable[[dict[str, Any], AsyncExitStack], Awaitable[Any]]
-
-# Every thread of the handlers' pool may be waiting for a connection that only a clean-up can give back.
-_CLEANERS = ThreadPoolExecutor(32, "framework-cleanup")
 
 
 def entering(call: Callable[..., Any]) -> Enter | None:
@@ -73,13 +69,13 @@ def _in_threads(call: Callable[..., Any]) -> Enter:
             raise
 
     async def enter(values: dict[str, Any], exits: AsyncExitStack) -> Any:
-        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
-        started = loop.run_in_executor(threads.get().pool, context.run, start, values)
+        context = contextvars.copy_context()
+        started = run_in_thread(start, values, context=context)  # on the thread that the invoker has reserved
 
         async def finish(outcome: tuple[Any, ...]) -> None:
             await asyncio.wait([started])
             if not (started.cancelled() or started.exception()):
-                await loop.run_in_executor(_CLEANERS, context.run, stop, started.result()[0], outcome)
+                await run_in_thread(stop, started.result()[0], outcome, limit=CLEANUPS, context=context)
 
         async def leave(*outcome: Any) -> None:
             await asyncio.shield(finish(outcome))

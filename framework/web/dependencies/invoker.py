@@ -11,22 +11,22 @@ request, or a gateway's call), and how the handler is called. A run then goes th
 If the result is a stream, steps 3 and 4 wait for its end.
 """
 
+import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
-from functools import partial
 from itertools import dropwhile
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from framework.effects import Invocation, current_invocation
 from framework.runner import Work
+from framework.threads import reserve_thread
 from framework.typed.models import is_model
 from framework.web.binding.parameters import model_factory
 from framework.web.binding.signatures import Signature
 from framework.web.dependencies.generators import Enter, entering
 from framework.web.dependencies.graph import Graph, Node, blaming_dependency
 from framework.web.tasks import BackgroundTasks, run_after
-from framework.web.threads import call_any, in_turn, is_async
-from framework.web.turns import last_in_thread, take_turn
+from framework.web.threads import in_handler_thread, is_async, layers_of, waiting_work
 
 Source = TypeVar("Source", contravariant=True)
 Result = TypeVar("Result")
@@ -77,7 +77,9 @@ class Invoker(Generic[Source]):
         self._steps = [_step(node, bind, node is graph.handler) for node in graph.nodes]
         from_first_yield = [step.node for step in dropwhile(lambda step: not step.enter, self._steps)]
         self._first_to_yield = from_first_yield[0] if from_first_yield else None
-        self._last_in_thread = last_in_thread(from_first_yield)
+        self._uses_threads = any(map(_runs_in_thread, graph.nodes))
+        # A thread is reserved from the first dependency that yields to this function: see `reserve_thread`.
+        self._last_in_thread = next(filter(_runs_in_thread, reversed(from_first_yield)), None)
         self._outlasts_handler = any(step.enter and not step.node.function_scope for step in self._steps)
         self._receive_body = receive_body
         self._holds_effects = holds_effects
@@ -100,6 +102,8 @@ class Invoker(Generic[Source]):
         The caller closes that stack when the stream ends, and with an error if it was cut short.
         """
         tasks = None
+        if self._uses_threads:
+            waiting_work.set(work)
         if BackgroundTasks in self.given:
             tasks = given[BackgroundTasks] = BackgroundTasks()
             run_after(work, tasks)
@@ -124,7 +128,7 @@ class Invoker(Generic[Source]):
     ) -> dict[str, Any]:
         """A function's own input is checked only after its dependencies have run, so guards answer first."""
         results: dict[object, Any] = {**given}  # type: ignore[dict-item]
-        turn = None
+        release_thread = None
         for read, read_body, inputs, node, call, enter in self._steps:
             values = read(source)
             if read_body:
@@ -139,14 +143,15 @@ class Invoker(Generic[Source]):
                     if self._receive_body:
                         await self._receive_body(source)
                     if self._last_in_thread:
-                        turn = await take_turn(exits.function_scope)
+                        release_thread = await reserve_thread(waiting_work.get(), node)
+                        exits.function_scope.callback(release_thread)
                     if self._holds_effects:
                         exits.invocation.holding = True
                         exits.request_scope.push_async_exit(exits.invocation.settle)
                 stack = exits.function_scope if node.function_scope else exits.request_scope
                 results[node] = await enter(values, stack)
-            if turn and node is self._last_in_thread and (call or enter):  # a handler's is still to come
-                await turn.aclose()
+            if release_thread and node is self._last_in_thread and (call or enter):
+                release_thread()  # if the last is the handler, which has yet to run, the scope releases it
         return values
 
 
@@ -162,4 +167,14 @@ def _step(node: Node, bind: Callable[[Signature], Binder[Any]], is_handler: bool
 def _calling(node: Node) -> Callable[..., Awaitable[Any]]:
     if is_async(node.call):
         return node.call
-    return in_turn(partial(call_any, model_factory(node.signature) if is_model(node.call) else node.call))
+    in_thread = in_handler_thread(model_factory(node.signature) if is_model(node.call) else node.call)
+
+    async def call(**values: Any) -> Any:
+        result = await in_thread(**values)
+        return await result if inspect.iscoroutine(result) else result  # from a lambda or a plain decorator
+
+    return call
+
+
+def _runs_in_thread(node: Node) -> bool:
+    return not any(is_async(layer) or inspect.isasyncgenfunction(layer) for layer in layers_of(node.call))

@@ -6,9 +6,9 @@ import pytest
 from h2.errors import ErrorCodes
 from hyperframe import frame as frames
 
-from framework import WebSocket
 from framework.http.http2.connection import MAX_RESETS, MAX_UNREAD_ANSWERS, RESETS_PER_SECOND
 from framework.http.http2.frames import PREFACE
+from framework.runner.abandoned import GRACE
 from tests.support.http2 import (
     Http2Peer,
     data,
@@ -19,7 +19,6 @@ from tests.support.http2 import (
     head,
     reset,
     settings,
-    socket_fields,
 )
 
 CALM, PROTOCOL = ErrorCodes.ENHANCE_YOUR_CALM, ErrorCodes.PROTOCOL_ERROR
@@ -101,8 +100,17 @@ def test_a_client_that_has_yet_to_hear_the_limit_loses_only_the_extra_stream(sta
     assert (peer[1].body, peer[3].reset, peer.go_aways) == (b"done", ErrorCodes.REFUSED_STREAM, [])
 
 
-@pytest.mark.parametrize("headers", [fields("/slow"), fields("/asgi"), socket_fields("/deaf")])
-def test_a_reset_stream_counts_until_its_handler_has_ended(connect, app, headers):
+def test_requests_that_were_aborted_do_not_use_up_the_connections_streams(connect, seen):
+    peer = connect()
+    for _ in range(4):
+        peer.send(b"".join(map(reset, [peer.open(fields("/slow")) for _ in range(30)])))
+    wanted = [peer.open(fields("/slow")) for _ in range(30)]
+    peer.advance(10)
+    assert (seen.started, {peer[each].body for each in wanted}) == (150, {b"done"})
+
+
+@pytest.mark.parametrize("path", ["/slow", "/asgi"])
+def test_a_reset_stream_counts_as_abandoned_until_its_handler_has_ended(connect, app, path):
     async def asgi(scope, receive, send):
         if scope["type"] == "lifespan":
             return
@@ -110,18 +118,24 @@ def test_a_reset_stream_counts_until_its_handler_has_ended(connect, app, headers
             pass
         await asyncio.sleep(10)
 
-    @app.websocket("/deaf")
-    async def deaf(ws: WebSocket):
-        await ws.accept()
-        await asyncio.sleep(10)
-
     app.mount("/asgi", asgi)
-    peer = connect(http2_max_streams=2).run_lifespan(app)
+    peer = connect(max_connections=2).run_lifespan(app)
     for _ in range(2):
-        peer.send(reset(peer.open(headers, end=False)))
-    assert peer.get().reset == ErrorCodes.REFUSED_STREAM
+        peer.send(reset(peer.open(fields(path), end=False)))
+    assert peer.get().status == 503
     peer.advance(10)
     assert peer.get().body == b"hello"
+
+
+@pytest.mark.parametrize("bound", ["max_in_flight", "max_connections"])
+def test_handlers_that_hang_after_their_clients_left_make_room(connect, bound):
+    peer = connect(**{bound: 2})
+    for _ in range(2):
+        peer.send(reset(peer.open(fields("/slow?seconds=50"))))
+    assert peer.get().status == 503
+    peer.advance(GRACE)
+    assert [peer.get().status for _ in range(5)] == [200] * 5
+    peer.advance(50)
 
 
 @pytest.mark.parametrize(
@@ -137,7 +151,8 @@ def test_resets_are_bounded(connect, seen, cut):
     open_and_cut(MAX_RESETS)
     peer.advance(1)
     open_and_cut(RESETS_PER_SECOND)
-    assert (peer.go_aways, seen.started) == ([], 100)
+    assert peer.go_aways == []
+    assert seen.started < 200  # the rest were reset while they were in the queue
     open_and_cut(1)
     assert ending(peer) == (CALM, "Too many streams were reset or refused.")
 

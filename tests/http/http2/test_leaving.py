@@ -37,7 +37,7 @@ def test_a_connection_that_has_yet_to_speak_is_warned_when_it_does(stack, app):
     peer = stack.enter_context(Http2Peer(app))
     peer.go_away(restart=True)
     peer.send(greeting() + head(1, fields("/events")))
-    assert (peer[1].status, peer[1].ended, peer.go_aways) == (200, True, [WARNING])
+    assert (peer[1].status, peer[1].reset, peer.go_aways) == (200, ErrorCodes.INTERNAL_ERROR, [WARNING])
 
 
 def test_a_request_in_a_drain_brings_the_warning_forward_and_ends_no_stream(connect):
@@ -47,7 +47,7 @@ def test_a_request_in_a_drain_brings_the_warning_forward_and_ends_no_stream(conn
     assert (peer.get().body, peer.go_aways, peer[1].ended) == (b"hello", [WARNING], False)
 
 
-def test_an_event_stream_ends_and_a_download_is_finished(connect):
+def test_an_event_stream_is_cut_and_a_download_is_finished(connect):
     peer = connect()
     peer.get("/events")
     peer.limit_writes(0)
@@ -55,7 +55,7 @@ def test_an_event_stream_ends_and_a_download_is_finished(connect):
     peer.go_away()
     peer.advance(5)
     peer.limit_writes(None)
-    assert (peer[1].ended, len(peer[3].body), peer[3].ended, peer.closing) == (True, 10**6, True, True)
+    assert (peer[1].ended, len(peer[3].body), peer[3].ended, peer.closing) == (False, 10**6, True, True)
 
 
 def test_an_event_stream_that_answers_a_post_is_given_the_whole_drain(connect):

@@ -11,7 +11,7 @@ from collections import Counter
 
 import pytest
 
-from framework.server.worker.worker import restart_pace
+from framework.server.worker.worker import restart_interval
 from tests.server import specimen
 from tests.server.support import (
     TIMEOUT,
@@ -53,14 +53,12 @@ def test_a_reload_fails_no_request_and_one_in_flight_finishes_on_the_old_code(ru
 
 @pytest.mark.parametrize("workers", [1, 2, 4, 16])
 def test_at_most_100_of_400_are_sent_away_in_100_ms(workers):
-    batch, pause = restart_pace(400 // workers, workers, within=15)
-    assert workers * batch * (math.floor(0.1 / pause) + 1) <= 100
+    assert workers * math.ceil(0.1 / restart_interval(400 // workers, workers, within=15)) <= 100
 
 
 @pytest.mark.parametrize(("connections", "seconds"), [(100, 0.8), (1000, 8), (5000, 15), (100_000, 15)])
 def test_the_spread_grows_with_the_connections_up_to_the_time_allowed(connections, seconds):
-    batch, pause = restart_pace(connections, 4, within=15)
-    assert connections / batch * pause == pytest.approx(seconds)
+    assert connections * restart_interval(connections, 4, within=15) == pytest.approx(seconds)
 
 
 def test_a_shutdown_hurries_a_paced_restart(run, peers, project):

@@ -6,7 +6,6 @@ import socket
 import struct
 import sys
 import threading
-import time
 
 import httpx
 import pytest
@@ -87,10 +86,9 @@ def test_a_full_pool_holds_up_no_file_and_drops_what_nobody_waits_for(run_in_thr
         reset(sock)
     for sock in queued[25:50]:
         sock.close()
-    time.sleep(0.6)  # the patience with a client that has only stopped sending
+    expect_total(server, 50, "shed_requests_total", reason="client_left")
     (project / "go").touch()
     assert [read_response(sock)[0] for sock in (*running, queued[50])] == [204] * 3
-    expect_total(server, 50, "shed_requests_total", reason="client_left")
     assert server.output.count("begun") == 3
     assert "Traceback" not in server.output
     with send_get(connect(server.port), "/slow") as half_closed:
@@ -125,8 +123,8 @@ def test_a_message_over_the_limit_is_warned_of_at_a_limited_rate(run_in_threads,
 
 
 @pytest.mark.parametrize("path", ["/slow", "/guarded", "/holding"])
-def test_a_queue_for_threads_that_keeps_growing_is_refused_and_other_routes_are_not(serve, stack, path):
-    app, go, waiting = App(), threading.Event(), []
+def test_work_that_waits_too_long_for_a_thread_is_refused_and_other_routes_are_not(serve, stack, path):
+    app, go = App(), threading.Event()
 
     def hold():
         go.wait()
@@ -136,12 +134,12 @@ def test_a_queue_for_threads_that_keeps_growing_is_refused_and_other_routes_are_
     app.get("/guarded", dependencies=[Depends(lambda: go.wait())])(specimen.version)
     app.get("/holding", dependencies=[Depends(hold)])(specimen.version)
     app.get("/")(specimen.version)
-    port = serve(app, handler_threads=1, queue_timeout=0.02).listener.address[1]
+    app.get("/instant")(lambda: "two")
+    port = serve(app, handler_threads=4, queue_timeout=0.2).listener.address[1]
     stack.callback(go.set)
-    while not select.select(waiting, [], [], 0.02)[0]:
-        waiting += [send_get(stack.enter_context(connect(port)), path) for _ in range(15)]
-        assert get(port) == (200, "one")
-        assert len(waiting) < 400
+    waiting = [send_get(stack.enter_context(connect(port)), path) for _ in range(15)]
+    wait_for(lambda: len(select.select(waiting, [], [], 0)[0]) == 11)
+    assert [get(port), get(port, "/instant")] == [(200, "one"), (200, "two")]
     go.set()
-    assert {read_response(sock)[0] for sock in waiting} == {200, 503}
+    assert sorted(read_response(sock)[0] for sock in waiting) == [200] * 4 + [503] * 11
     assert get(port, path)[0] == 200

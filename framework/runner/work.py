@@ -1,9 +1,9 @@
 """The one way that users' code is run, be it a request, a socket, an ASGI call or a background task.
 
 - Each piece of work has a task of its own, which the loop's task factory makes if there is one.
-- It starts from a copy of the context that the import and the lifespan left, or of its parent's.
-- Only a `cancel` of its own task is a cancellation. Anything else that it raises is a failure, and ends
-  that work alone. So it is with `SystemExit`, and the `CancelledError` of something that it awaited.
+- It starts from a copy of the context that the import and the lifespan left, or of its parent's context.
+- It counts as cancelled only if its own task was cancelled. Anything else that it raises is a failure, and
+  ends that work alone. That includes `SystemExit`, and the `CancelledError` of a task that it awaited.
 - Its `exits` are closed however it ends, once its children have ended too.
 - Observers run around all of that, in the same task. Nothing that they do changes its outcome.
 """
@@ -13,12 +13,17 @@ from __future__ import annotations
 import asyncio
 import logging
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping, Sequence
-from concurrent.futures import Executor
 from contextlib import AsyncExitStack
-from contextvars import Context, ContextVar, copy_context
+from contextvars import Context, copy_context
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
+
+from framework.overload import QUEUE_TIMEOUT, Reason
+from framework.runner.abandoned import AbandonedWork
+from framework.runner.scheduler import Meter, Scheduler
+from framework.threads import BACKGROUND, default_limit
 
 logger = logging.getLogger("framework.runner")
 
@@ -26,39 +31,21 @@ _Task = asyncio.Task  # nest_asyncio puts a class in its place that `current_tas
 
 Observer = Callable[["Work"], AsyncGenerator[object, None]]
 
-HANDLER_THREADS = 40  # of each worker, for its plain `def` handlers
-QUEUE_TIMEOUT = 1.0
-
-
-class Threads(NamedTuple):
-    """Where users' plain functions run. Files and DNS use the loop's own pool, and never wait for them."""
-
-    pool: Executor | None = None
-    size: int = HANDLER_THREADS
-    queue_timeout: float = QUEUE_TIMEOUT
-
-
-threads = ContextVar("threads", default=Threads())  # noqa: B039
-
 
 class Runner:
     """Starts the work of one loop, and knows what is still running there."""
 
     __slots__ = (
-        "loop",
-        "state",
-        "context",
-        "tasks",
-        "draining",
-        "observers",
-        "job_threads",
-        "cut_short",
-        "checks",
-        "gauges",
-        "_new_task",
-    )
+        "loop", "state", "context", "tasks", "draining", "observers", "cut_short", "checks", "gauges",
+        "gauge_help", "_new_task", "_schedulers", "_abandoned", "_full_kinds",
+    )  # fmt: skip
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        queue_timeout: float = QUEUE_TIMEOUT,
+        max_abandoned: int | None = None,
+    ) -> None:
         self.loop = loop
         self._new_task = partial(_Task, loop=loop, name="work")  # unnamed, each would have a number formatted
         self.state: Mapping[str, Any] = {}
@@ -66,47 +53,103 @@ class Runner:
         self.tasks: set[asyncio.Task[None]] = set()  # what a drain waits for; work may outlive its client
         self.draining = False
         self.observers: Sequence[Observer] = ()
-        self.job_threads = Threads()  # so that background tasks cannot take the handlers' threads
         self.cut_short: list[str] | None = None  # once a drain is out of time, the names of what it cancels
         # What the application offers to `/ready` and to `/metrics`, by name.
         self.checks: Sequence[tuple[str, Callable[[], Coroutine[Any, Any, object]]]] = ()
         self.gauges: dict[str, Callable[[], float]] = {}
+        self.gauge_help: dict[str, str] = {}
+        # These two have an entry for each kind of work.
+        self._schedulers = defaultdict[str, Scheduler[Work]](
+            lambda: Scheduler(loop, queue_timeout, self.start, self.refuse)
+        )
+        self._abandoned = defaultdict[str, AbandonedWork](lambda: AbandonedWork(loop, max_abandoned))
+        self._full_kinds: set[str] = set()  # those whose abandoned work may be at its limit
+        self.add_gauge(
+            "tasks", "Requests, sockets, calls and later tasks that are running.", self.tasks.__len__
+        )
 
     def begin(self, state: Mapping[str, Any]) -> None:
         """Call this in the lifespan's context, with what the lifespan yielded."""
         self.state, self.context = state, copy_context()
 
-    def start(self, work: Work) -> asyncio.Task[None]:
-        """Work with a parent must be started from that parent's task, whose context it inherits."""
+    def add_gauge(self, name: str, help: str, read: Callable[[], float]) -> None:
+        """Have `/metrics` report `read()` as `framework_<name>`, with this worker's number as a label."""
+        self.gauges[name], self.gauge_help[name] = read, help
+
+    def start(self, work: Work, meter: Meter | None = None) -> asyncio.Task[None]:
+        """Start `work` now. A child must be started from its parent's task, whose context it inherits."""
         # A task copies the context in which it is made. A factory is the user's code, and could change it.
-        context = self.context if work.parent is None else copy_context()
-        if self.loop.get_task_factory() is None:
+        if (parent := work.parent) is None:
+            context = self.context
+        else:
+            context, meter = copy_context(), parent.meter
+        if self.loop.get_task_factory() is not None:
+            task = context.copy().run(self.loop.create_task, _run_once_started(work, meter))
+        elif meter is None:
             task = context.run(self._new_task, work.run())
         else:
-            task = context.copy().run(self.loop.create_task, _run_once_started(work))
+            task = context.run(self._new_task, _run_timed(work, meter))
         work.task = task
-        if work.parent is not None:
-            work.parent.children += (task,)
+        if parent is not None:
+            parent.children += (task,)
         self.tasks.add(task)
         return task
 
+    # Overload
 
-async def _run_once_started(work: Work) -> None:
+    def submit(self, work: Work) -> None:
+        """Start work that a client has asked for, as soon as the loop has time for it, or else refuse it."""
+        if self._full_kinds and work.kind in self._full_kinds:
+            if not self._abandoned[work.kind].is_full:
+                self._full_kinds.remove(work.kind)
+            elif not self.make_room(work.kind):
+                self.refuse(work, "in_flight")
+                return
+        self._schedulers[work.kind].submit(work)
+
+    def refuse(self, work: Work, reason: Reason) -> None:
+        """Have `work` fail in place of being performed, so that it is answered and observed as usual."""
+        work.error = work.refusal(reason)
+        self.start(work)
+
+    def abandon(self, work: Work) -> None:
+        """Call this when the client of `work` leaves. If the work has started, it runs on but is counted."""
+        if work.task is not None:
+            (abandoned := self._abandoned[work.kind]).add(work.task, work.name, work.cancel_tasks)
+            if abandoned.is_full:
+                self._full_kinds.add(work.kind)
+
+    def make_room(self, kind: str) -> bool:
+        """At a limit, cancel one piece of abandoned work that seems to hang. Returns whether one did."""
+        return self._abandoned[kind].cancel_one()
+
+    @property
+    def longest_wait(self) -> float:
+        """For how many seconds the oldest work that is waiting for the loop has waited."""
+        return max((scheduler.longest_wait for scheduler in self._schedulers.values()), default=0.0)
+
+
+async def _run_timed(work: Work, meter: Meter) -> None:
+    work.meter = meter
+    await meter.timed(work.run(), is_child=work.parent is not None)
+
+
+async def _run_once_started(work: Work, meter: Meter | None) -> None:
     if work.task is None:  # an eager factory takes the first step at once, inside whatever asked for the work
         await asyncio.sleep(0)
-    await work.run()
+    await (work.run() if meter is None else _run_timed(work, meter))
 
 
 class Work(ABC):
     """A subclass says what to do, and what a failure means to whoever is waiting for it.
 
-    A child carries on its parent's job in another task, as a socket does its handshake's. The two have
-    the parent's `exits`, `error` and `crash` in common.
+    A child continues its parent in another task. For example, a socket is the child of its handshake. The
+    two share the parent's `exits`, `error` and `crash`.
 
     Observers are given work that has no parent. They may read `kind`, `name`, `subject` and `crash`.
     """
 
-    __slots__ = ("runner", "parent", "subject", "task", "error", "crash", "_exits", "children")
+    __slots__ = ("runner", "parent", "subject", "task", "error", "crash", "_exits", "children", "meter")
 
     kind: ClassVar[str]
 
@@ -115,10 +158,11 @@ class Work(ABC):
         self.parent = parent
         self.subject: Any = None  # such as the request
         self.task: asyncio.Task[None] | None = None  # while it runs
-        self.error: BaseException | None = None  # what it raised, which its exits are shown
+        self.error: BaseException | None = None  # what it raised, which is passed to its exits
         self.crash: BaseException | None = None  # the first error that was a fault of the app's
         self._exits: AsyncExitStack | None = None
         self.children: tuple[asyncio.Task[None], ...] = ()
+        self.meter: Meter | None = None  # if the scheduler is timing this work
 
     @property
     def name(self) -> str:
@@ -136,15 +180,27 @@ class Work(ABC):
     @abstractmethod
     def perform(self) -> Awaitable[object]: ...
 
+    def client_left(self, waited: float) -> bool:
+        """Whether nobody wants this work any more. A queue asks, giving the seconds that it has `waited`."""
+        return False
+
+    def refusal(self, reason: Reason) -> Exception:
+        """The error with which this work fails if it is refused."""
+        return TimeoutError("The worker is overloaded.")
+
+    def cancel_tasks(self) -> None:
+        for task in filter(None, (self.task, *self.children)):
+            task.cancel()
+
     def fail(self, error: BaseException) -> None:
-        """`perform` raised this, and was not cancelled."""
+        """Called if `perform` raised `error` and was not cancelled, or if the work was refused."""
         self.report(error)
 
     def finish(self) -> None:  # noqa: B027
-        """`perform` is over, and the exits close next. Work with no parent, error or exits skips this."""
+        """Called after `perform` and before the exits close. Work with no parent, error or exits skips it."""
 
     def report(self, error: BaseException) -> None:
-        """Make a crash known. It need not be one that ends the work."""
+        """Log a crash, and keep it for the observers. It need not be a crash that ends the work."""
         if self.parent:
             self.parent.report(error)
         else:
@@ -162,6 +218,8 @@ class Work(ABC):
                 for observer in self.runner.observers:
                     if steps := await _begin_observing(observer, self):
                         watching.append((observer, steps))
+            if self.error is not None:  # it was refused
+                raise self.error
             await self.perform()
         except BaseException as error:
             self.error = error
@@ -183,11 +241,11 @@ class Work(ABC):
                 self.task = None
                 if self.children:
                     self.children = ()
-                else:  # each of these refers to its work, and would be left to the garbage collector
+                else:  # these two refer back to the work, and a cycle would wait for the garbage collector
                     self.subject = self.error = None
 
     async def close_exits(self, error: BaseException | None) -> None:
-        """Each is shown `error`. If one fails, the rest still run, and the failure is reported."""
+        """Each exit is given `error`. If one fails, the rest still run, and the failure is reported."""
         exits, self._exits = self._exits, None
         try:
             if exits and error:
@@ -227,7 +285,7 @@ async def _begin_observing(observer: Observer, work: Work) -> AsyncGenerator[obj
     try:
         await anext(steps := observer(work))
     except BaseException as failure:
-        _excuse(observer, failure)
+        _log_observer_failure(observer, failure)
         return None
     return steps
 
@@ -245,13 +303,13 @@ async def _end_observing(
         if failure is not crash and not (
             isinstance(crash, StopAsyncIteration) and failure.__cause__ is crash
         ):
-            _excuse(observer, failure)
+            _log_observer_failure(observer, failure)
     finally:
         if crash:  # the next observer is shown the app's frames, and not this one's
             crash.__traceback__ = traceback
 
 
-def _excuse(observer: Observer, failure: BaseException) -> None:
+def _log_observer_failure(observer: Observer, failure: BaseException) -> None:
     if is_cancellation(failure):
         raise failure
     if not isinstance(failure, StopAsyncIteration):
@@ -266,8 +324,8 @@ def is_cancellation(error: BaseException) -> bool:
     return task is not None and task.cancelling() > 0
 
 
-class Job(Work):
-    """A coroutine function, whose failure is logged and no more."""
+class BackgroundWork(Work):
+    """One run of a coroutine function for which no client waits, so a failure is only logged."""
 
     __slots__ = ("_name", "_function")
 
@@ -286,5 +344,5 @@ class Job(Work):
         return self._name.removesuffix("()")
 
     def perform(self) -> Awaitable[object]:
-        threads.set(self.runner.job_threads)
+        default_limit.set(BACKGROUND)  # so that it cannot take the handlers' threads
         return self._function()
