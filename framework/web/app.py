@@ -222,9 +222,15 @@ class App(Router):
             if backplane:
                 await stack.enter_async_context(self.rooms.connected(backplane))
                 feeds = self.rooms.here().feeds
-                runner.gauges["rooms"] = feeds.__len__
-                runner.gauges["room_members"] = lambda: sum(len(feed.memberships) for feed in feeds.values())
-                runner.gauges["backplane_up"] = lambda: backplane.available
+                runner.add_gauge("rooms", "Rooms that have a subscriber on the worker.", feeds.__len__)
+                runner.add_gauge(
+                    "room_members",
+                    "Subscriptions to rooms: a socket in two rooms counts twice.",
+                    lambda: sum(len(feed.memberships) for feed in feeds.values()),
+                )
+                runner.add_gauge(
+                    "backplane_up", "Whether the worker can reach the backplane.", lambda: backplane.available
+                )
             for service in self.services:
                 await stack.enter_async_context(service(runner))
             state = await stack.enter_async_context(self._lifespan(self)) if self._lifespan else None

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import ParamSpec
 
-from framework.runner import Job, Runner, Work, is_cancellation
+from framework.runner import BackgroundWork, Runner, Work, is_cancellation
 from framework.web.threads import call_any, name_of
 
 logger = logging.getLogger("framework.background")
@@ -50,17 +50,17 @@ def run_after(work: Work, tasks: BackgroundTasks) -> None:
 
 
 def _start_next(runner: Runner, waiting: deque[partial[object]]) -> None:
-    """Each is a job, and starts the next before it ends, so a drain sees no gap between them."""
+    """Each is a piece of work, and starts the next before it ends, so a drain sees no gap between them."""
     if not waiting:
         return
     task = waiting.popleft()
-    job = Job(runner, name_of(task.func), partial(call_any, task))
+    work = BackgroundWork(runner, name_of(task.func), partial(call_any, task))
 
     def follow(kind: object, error: BaseException | None, traceback: object) -> None:
         if error and is_cancellation(error):
-            logger.warning("%s was cut short, and %d after it never began", job, len(waiting))
+            logger.warning("%s was cut short, and %d after it never began", work, len(waiting))
         else:
             _start_next(runner, waiting)
 
-    job.exits.push(follow)
-    runner.start(job)
+    work.exits.push(follow)
+    runner.start(work)
