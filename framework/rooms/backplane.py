@@ -246,7 +246,3 @@ class Backplane(Protocol):
 
     def lease(self, name: str) -> AbstractAsyncContextManager[None]:
         """Waits to be the only holder of `name`. Losing it cancels the block and raises `TimeoutError`."""
-
-
-def options_for(name: str, patterns: dict[str, RoomOptions]) -> RoomOptions:
-    return RoomRules(patterns).options_for(name)

@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+from framework.rooms.backplane import RETRY_TIME
 from framework.rooms.events import encode_data
 from framework.rooms.limits import check_public_name, digest_key
 
@@ -23,10 +24,16 @@ class Publisher:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def publish(self, room: str, data: Any, *, key: str | None = None) -> str:
-        """As `Room.publish`, but it blocks. After `BackplaneUnavailable`, try again with the same `key`."""
+    def publish(self, room: str, data: Any, *, key: str | None = None, repeat: bool = False) -> str:
+        """As `Room.publish`, but it blocks.
+
+        After `BackplaneUnavailable`, try again within four minutes, with the same `key` and `repeat=True`. If
+        that key may have been forgotten, the repeat raises `OutcomeUnknown` and publishes nothing.
+        """
+        if repeat and key is None:
+            raise ValueError("A repeat is recognised by its key, so repeat=True needs key=.")
         digest = digest_key(check_public_name(room), key)
-        return str(self._redis.publish(room, *encode_data(data), digest))
+        return str(self._redis.publish(room, *encode_data(data), digest, RETRY_TIME if repeat else None))
 
     def close(self) -> None:
         self._redis.close()

@@ -205,7 +205,7 @@ def test_rooms_that_nobody_uses_leave_no_keys(start_cluster, redis):
         cluster.publish(f"brief:{number}", "hello")
     with redis.client() as client:
         wait_for(lambda: not client.keys("*[0-9]:*[-:][0-9]"))
-        assert client.get("framework:1:size") == b"0"
+        assert not client.keys("*sizes*")
 
 
 def test_history_stored_in_layout_1_is_readable(start_cluster, redis):

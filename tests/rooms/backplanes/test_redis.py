@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -142,7 +143,7 @@ def test_a_master_that_was_given_other_data_and_promoted_again_gives_a_gap_and_n
     wait_for(lambda: replica.run("LLEN", "framework:1:log:kept:1") == 2)
     replica.promote()
     if renumbered:  # so the client's epoch is one that the replica never hears of
-        redis.run("HSET", "framework:1:lineage", "era", "another")
+        redis.run("HSET", "framework:1:continuity", "era", "another")
     cursor = cluster.publish("kept:1", 3, 4, 5)[-1]
     redis.follow(replica)
     redis.promote()
@@ -306,12 +307,29 @@ def test_a_removal_while_a_worker_is_cut_off_still_takes_effect(start_cluster, r
         ("redis://:secret@127.0.0.1:port", "[Pp]ort"),
         ("redis+sentinel://:secret@127.0.0.1", "A Sentinel URL is like"),
         ("http://:secret@127.0.0.1", "A Redis URL is like"),
+        ("redis://:secret#x@127.0.0.1/0", "%23"),
+        ("redis://:secret/x@127.0.0.1/0", "%2F"),
+        ("redis://secret:1?x@127.0.0.1/0", "%3F"),
+        ("redis://:x@secret/0@127.0.0.1", "%2F"),
+        ("redis://:[secret]@127.0.0.1", "wrong host or port"),
+        ("redis://:secret\u2100@127.0.0.1", "wrong host or port"),
+        ("redis://:secret", "wrong host or port"),
+        ("redis://127.0.0.1?password=x&secret=1", "%26"),
+        ("redis://127.0.0.1?password=x#secret", "%23"),
+        ("redis+sentinel://:secret#x@127.0.0.1/main", "%23"),
+        ("redis+sentinel://:secret/main", "wrong host or port"),
     ],
 )
 def test_a_wrong_url_is_explained_without_its_password(url, complaint):
     with pytest.raises(ValueError, match=complaint) as refusal:
         Publisher(url)
-    assert "secret" not in str(refusal.value)
+    assert "secret" not in "".join(traceback.format_exception(refusal.value))
+
+
+def test_a_password_may_have_an_at_sign_and_is_not_in_the_repr():
+    for url in ("redis://:p@ssword@127.0.0.1", "redis://127.0.0.1/0?password=p@ssword"):
+        assert parse_address(url).options["password"] == "p@ssword"
+        assert "p@ssword" not in repr(parse_address(url))
 
 
 def test_a_sentinel_url_has_hosts_a_name_and_two_passwords():

@@ -3,8 +3,9 @@
 import asyncio
 import itertools
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 
 from framework.loop import EventLoop
 from framework.rooms.backplane import (
@@ -18,9 +19,14 @@ from framework.rooms.backplane import (
 )
 from framework.rooms.backplanes.bounds import SIGNAL_BACKLOG
 from framework.rooms.backplanes.hub import messages as hub
+from framework.rooms.backplanes.rates import RATES_FULL
 from framework.rooms.options import RoomOptions
 
-_ERRORS = {"ended": RoomEnded, "unknown": OutcomeUnknown, "full": BackplaneUnavailable}
+_ERRORS: dict[str, Callable[[], Exception]] = {
+    "ended": RoomEnded,
+    "unknown": OutcomeUnknown,
+    "full": partial(BackplaneUnavailable, RATES_FULL),
+}
 
 
 class HubBackplane:
@@ -49,7 +55,7 @@ class HubBackplane:
             self._link.close()
 
     def subscribe(self, room: str, options: RoomOptions, token: int) -> None:
-        self._link.send(hub.Subscribe(room, token, options.history > 0, getattr(options, "pattern", "")))
+        self._link.send(hub.Subscribe(room, token, options.history > 0, options.pattern))
 
     def unsubscribe(self, room: str, resumable: bool = True) -> None:
         self._link.send(hub.Unsubscribe(room, resumable))
@@ -77,7 +83,7 @@ class HubBackplane:
     ) -> Cursor:
         # The hub delays the reply while the room's workers lag, so awaiting it is what paces a publisher.
         request = hub.Publish(
-            self._next_id(), room, once, options.history, options.ttl, getattr(options, "pattern", ""),
+            self._next_id(), room, once, options.history, options.ttl, options.pattern,
             kind, data, key, exclude, retry_age,
         )  # fmt: skip
         return (await self._ask(request, len(data))).cursor or Cursor("", 0)

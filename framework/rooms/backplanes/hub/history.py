@@ -3,6 +3,7 @@
 import math
 import secrets
 import sys
+import time
 import zlib
 from collections.abc import Iterator
 
@@ -125,7 +126,7 @@ class History:
     def _drop_early(self, log: Log) -> int:
         published = log.next_expiry - log.ttl
         if published > self._dropped_at.get(log.bucket, -math.inf):
-            self._dropped_at[log.bucket] = published
+            self._dropped_at[log.bucket] = min(published, time.monotonic())  # its `ttl` may have been lowered
         return log.drop_oldest()
 
     def _resize(self, log: Log, change: int) -> None:

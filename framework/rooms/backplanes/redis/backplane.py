@@ -4,17 +4,29 @@ import asyncio
 import logging
 import random
 import time
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
+import msgspec
 from redis.exceptions import RedisError
 
-from framework.rooms.backplane import BackplaneUnavailable, Cursor, Page, Receiver, RoomOptions, Signal
+from framework.rooms.backplane import BackplaneUnavailable, Cursor, Page, Receiver, Removal, Signal
+from framework.rooms.backplanes.bounds import max_values_size
+from framework.rooms.backplanes.rates import RATES_FULL
 from framework.rooms.backplanes.redis.address import describe, parse_address
-from framework.rooms.backplanes.redis.interests import Interests
+from framework.rooms.backplanes.redis.registrations import Registrations
 from framework.rooms.backplanes.redis.retention import Retention
-from framework.rooms.backplanes.redis.script import LEASE_LIFE, encode_signal, milliseconds, published_cursor
+from framework.rooms.backplanes.redis.script import (
+    LEASE_LIFE,
+    SentSignal,
+    is_upgraded,
+    milliseconds,
+    read_cursor,
+)
 from framework.rooms.backplanes.redis.session import HEARTBEAT, RedisSession, open_session
+from framework.rooms.options import RoomOptions
 
 logger = logging.getLogger("framework.rooms")
 
@@ -23,9 +35,10 @@ _RECONNECT_DELAY = 0.1, 0.4
 
 
 class RedisBackplane:
-    """Keeps a session open. `connect` raises `ConnectionError` if the first fails, unless it is `serving`.
+    """Keeps a session with Redis open, and starts another when one fails. `Backplane` explains the methods.
 
-    A worker that is replaced while Redis is down must still serve everything else.
+    If the first session fails, `connect` raises `ConnectionError`, unless this is a worker that is `serving`.
+    A worker that is started while Redis is down must still serve everything else.
     """
 
     _retention: Retention  # from `connect` on
@@ -35,19 +48,25 @@ class RedisBackplane:
         self._history_size = history_size
         self._serving = serving
         self._leaving = self._closed = False
-        self._interests = Interests(lambda push: self._receiver.receive(push))
+        self._registrations = Registrations(lambda push: self._receiver.receive(push))
         self._leases: set[asyncio.Timeout] = set()
-        # Who this worker last was, in which lineage (see lua/lineage.lua), and when it last published there.
-        self._worker, self._lineage, self._published = "", b"", 0.0
+        # Redis's clock less ours, in milliseconds, as recent replies gave it. Each is too low by the time
+        # that its reply took to be read, so the highest is the best.
+        self._clock_offsets: deque[float] = deque(maxlen=8)
+        # These describe the latest session, for the hello of the next.
+        self._worker = ""  # this worker's name in it
+        self._lineage = b""  # see lua/failover.lua
+        self._published = 0.0  # when it last published
+        self._last_removal = 0
 
     @property
     def available(self) -> bool:
-        return self._interests.session is not None
+        return self._registrations.session is not None
 
     @asynccontextmanager
     async def connect(self, receiver: Receiver) -> AsyncIterator[None]:
         self._receiver = receiver
-        self._retention = Retention(self._history_size, receiver.rules.patterns, self._serving)
+        self._retention = Retention(self._history_size, receiver.rules, self._serving)
         first_attempt: asyncio.Future[Exception | None] = asyncio.Future()
         task = asyncio.create_task(self._stay_connected(first_attempt))
         try:
@@ -67,20 +86,20 @@ class RedisBackplane:
                     await asyncio.wait([task], timeout=HEARTBEAT)
 
     def subscribe(self, room: str, options: RoomOptions, token: int) -> None:
-        self._interests.subscribe(room, options.history > 0, token)
+        self._registrations.subscribe(room, options.history > 0, token)
 
     def unsubscribe(self, room: str, resumable: bool = True) -> None:
-        self._interests.unsubscribe(room)
+        self._registrations.unsubscribe(room, resumable)
 
     def enter(self, room: str, member: str, meta: str, grace: float) -> None:
-        self._interests.enter(room, member, meta, grace)
+        self._registrations.enter(room, member, meta, grace)
 
     def exit(self, room: str, member: str, grace: float) -> None:
-        self._interests.exit(room, member, grace)
+        self._registrations.exit(room, member, grace)
 
     def signal(self, room: str, kind: str, data: bytes) -> None:
-        if session := self._interests.session:
-            payload = encode_signal(Signal(room, kind, data), session.worker)
+        if session := self._registrations.session:
+            payload = msgspec.msgpack.encode(SentSignal(session.worker, Signal(room, kind, data)))
             session.calls.signal(session.pushes.channel(room), payload)
 
     async def publish(
@@ -94,10 +113,11 @@ class RedisBackplane:
         once: bytes = b"",
         retry_age: float | None = None,
     ) -> Cursor:
-        limits = self._retention.limits(room, options)
-        reply = await self._session.calls.publish(room, *limits, key, exclude, kind, data)
+        retention, age = self._retention, "" if retry_age is None else milliseconds(retry_age)
+        message = room, *retention.room_limits(room, options), key, once, age, exclude, kind, data
+        reply = await self._session.calls.publish(retention.batch_limits(), *message)
         self._published = time.monotonic()
-        return published_cursor(reply)
+        return read_cursor(reply)
 
     async def history(self, room: str, after: Cursor, count: int) -> Page:
         epoch, number, *messages = await self._session.calls.call(
@@ -112,18 +132,36 @@ class RedisBackplane:
     async def sync(self) -> None:
         await self._session.flush()
 
-    async def remove(self, room: str, member: str) -> None:
-        await self._session.calls.call("remove", room, member)
+    async def cursor_at(self, room: str, moment: float) -> Cursor:
+        calls = self._session.calls
+        return read_cursor(await calls.call("cursor_at", room, int(moment * 1000 + max(self._clock_offsets))))
+
+    async def remove(self, room: str, member: str, once: bytes = b"") -> None:
+        await self._session.calls.call("remove", room, member, once)
         await self.sync()
 
-    async def end(self, room: str, options: RoomOptions) -> None:
-        await self._session.calls.call("finish", room, self._retention.end_life(room, options))
+    async def refresh(self, room: str, once: bytes = b"") -> None:
+        await self._session.calls.call("refresh", room, once)
+
+    async def end(self, room: str, options: RoomOptions, once: bytes = b"") -> None:
+        await self._session.calls.call("finish", room, self._retention.end_life(room, options), once)
+
+    async def remember(self, room: str, key: str, value: str, replace: bool) -> str:
+        max_size = max_values_size(self._retention.history_size)
+        stored: bytes = await self._session.calls.call("remember", room, key, value, int(replace), max_size)
+        return stored.decode()
+
+    async def count_call(self, counter: bytes, calls: int, seconds: float) -> float:
+        wait: int = await self._session.calls.call("count_call", counter, calls, milliseconds(seconds))
+        if wait < 0:
+            raise BackplaneUnavailable(RATES_FULL)
+        return wait / 1000
 
     @asynccontextmanager
     async def lease(self, name: str) -> AsyncIterator[None]:
         session = None
         try:
-            while not ((session := self._interests.session) and await self._acquire(session, name)):
+            while not ((session := self._registrations.session) and await self._acquire(session, name)):
                 await asyncio.sleep(HEARTBEAT)
             async with asyncio.timeout(LEASE_LIFE - HEARTBEAT) as lease:  # each heartbeat extends it
                 self._leases.add(lease)
@@ -137,7 +175,7 @@ class RedisBackplane:
 
     @property
     def _session(self) -> RedisSession:
-        if session := self._interests.session:
+        if session := self._registrations.session:
             return session
         raise BackplaneUnavailable
 
@@ -159,7 +197,7 @@ class RedisBackplane:
                             logger.info("Redis is back.")
                         else:
                             first_attempt.set_result(None)
-                        await self._beat(session, era)
+                        await self._send_heartbeats(session, era)
                     finally:
                         self._lose_session()
             except Exception as error:
@@ -171,37 +209,56 @@ class RedisBackplane:
             await asyncio.sleep(random.uniform(*_RECONNECT_DELAY))
 
     async def _say_hello(self, session: RedisSession) -> bytes:
-        """Returns the era."""
+        """Register as a worker, apply the removals that were missed, and subscribe again. Returns the era."""
+        while not is_upgraded(await session.calls.call("upgrade", urgent=True)):
+            pass
+        lineage = await session.read_lineage()
         idle = milliseconds(time.monotonic() - self._published) if self._published else ""
-        hello = "hello", session.worker, self._retention.policy, self._worker, self._lineage, idle
-        self._lineage, era, policies = await session.calls.call(*hello, urgent=True)
-        self._worker = session.worker
-        self._retention.learn(policies)
-        self._interests.resync(session)
-        return bytes(era)
+        heard = self._last_removal if self._worker not in ("", session.worker) else ""
+        former = self._worker, self._lineage, idle, heard
+        status, last_removal, missed = await session.calls.call(
+            "hello", session.worker, self._retention.policy, *former, *lineage, urgent=True
+        )
+        self._worker, self._lineage = session.worker, status[0]
+        self._clock_offsets.clear()
+        # A later removal may already have been pushed, on the other connection.
+        session.pushes.last_removal = max(session.pushes.last_removal, last_removal)
+        if missed is None:
+            self._receiver.removals_lost()
+        for room, member in missed or ():
+            self._receiver.receive(Removal(room.decode(), member.decode()))
+        self._registrations.resync(session)
+        return self._read_status(status)
 
-    async def _beat(self, session: RedisSession, era: bytes) -> None:
+    async def _send_heartbeats(self, session: RedisSession, era: bytes) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT)
+            lineage = await session.read_lineage()
             if self._leaving:
                 continue
             sent = asyncio.get_running_loop().time()
-            standing = await session.calls.call(
-                "heartbeat", session.worker, self._retention.policy, urgent=True
+            status = await session.calls.call(
+                "heartbeat", session.worker, self._retention.policy, *lineage, urgent=True
             )
-            if not standing:  # our loop was blocked for so long that the others took us for dead
+            if not status:  # our loop was blocked for so long that the others presumed this worker dead
                 self._extend_leases(until=0)
                 era = await self._say_hello(session)
                 continue
-            lineage, current_era, policies = standing
-            if lineage != self._lineage:
-                raise ConnectionError("It has been given other data.")
+            current_era = self._read_status(status)
             self._extend_leases(until=sent + LEASE_LIFE)
-            self._retention.learn(policies)
-            self._interests.retry_refused()
+            self._registrations.retry_refused()
             if current_era != era:  # even a quiet room's listeners must hear of the gap
                 era = current_era
-                self._interests.resync(session)
+                self._registrations.resync(session)
+
+    def _read_status(self, status: list[Any]) -> bytes:
+        """Take in what Redis says in reply to a hello or a heartbeat. Returns the era."""
+        lineage, era, redis_time, policies = status
+        if lineage != self._lineage:
+            raise ConnectionError("It has been given other data.")
+        self._clock_offsets.append(redis_time - time.monotonic() * 1000)
+        self._retention.learn(policies)
+        return bytes(era)
 
     def _extend_leases(self, until: float) -> None:
         for lease in self._leases:
@@ -209,7 +266,8 @@ class RedisBackplane:
                 lease.reschedule(until)
 
     def _lose_session(self) -> None:
-        if self.available:
-            self._interests.detach()
+        if session := self._registrations.session:
+            self._last_removal = session.pushes.last_removal
+            self._registrations.detach()
             self._extend_leases(until=0)
             self._receiver.interrupted()

@@ -1,52 +1,80 @@
 """Publishing through Redis without an event loop, for `Publisher`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import sha1
 from typing import Any
 
-from redis import ConnectionPool, Redis, RedisError, Sentinel
+from redis import ConnectionPool, RedisError, Sentinel
 from redis import connection as blocking
+from redis.exceptions import NoScriptError
 
-from framework.rooms.backplane import HISTORY_SIZE, BackplaneUnavailable, Cursor, RoomOptions
+from framework.rooms.backplane import HISTORY_SIZE, BackplaneUnavailable, Cursor
 from framework.rooms.backplanes.redis import script
 from framework.rooms.backplanes.redis.address import TIMEOUT, Master, describe, parse_address
 from framework.rooms.backplanes.redis.retention import Retention
+from framework.rooms.options import RoomOptions, RoomRules
 
 
 class BlockingRedis:
     def __init__(self, url: str) -> None:
         self._address = address = parse_address(url)
         self._sentinel = Sentinel(address.sentinels, sentinel_kwargs=address.sentinel_options)
-        self._clients: dict[Master | None, Redis] = {}  # one for each master that Sentinel has named
+        self._pools: dict[Master | None, ConnectionPool] = {}  # one for each master that Sentinel has named
 
-    def publish(self, room: str, kind: str, data: bytes, key: bytes) -> Cursor:
-        retention = Retention(HISTORY_SIZE, {}, serving=False)
+    def publish(self, room: str, kind: str, data: bytes, key: bytes, retry_age: float | None) -> Cursor:
+        retention = Retention(HISTORY_SIZE, RoomRules(), serving=False)
         try:
-            redis, master = self._follow_master()
-            retention.learn(self._run(redis, "policies"))
-            limits = retention.limits(room, RoomOptions())
-            reply = self._run(redis, "publish", room, *limits, key, "", kind, data)
-            if self._follow_master()[1] != master:  # the former master takes messages, and loses them
+            with self._connection(master := self._find_master()) as connection:
+                while not script.is_upgraded(self._run(connection, "upgrade")):
+                    pass
+                infos = [_ask(connection, *command) for command in script.INFO_COMMANDS]
+                retention.learn(self._run(connection, "policies", *script.lineage_arguments(infos)))
+                limits = *retention.batch_limits(), room, *retention.room_limits(room, RoomOptions())
+                age = "" if retry_age is None else script.milliseconds(retry_age)
+                [reply] = self._run(connection, "publish", *limits, key, b"", age, "", kind, data)
+            if self._find_master() != master:  # a former master takes messages for a while, and loses them
                 raise BackplaneUnavailable("Redis failed over as the message was published.")
-        except RedisError as error:
+        except (RedisError, ConnectionError) as error:
             raise BackplaneUnavailable(f"Cannot publish through Redis: {describe(error)}") from error
-        return script.published_cursor(reply)
+        return script.read_cursor(reply)
 
     def close(self) -> None:
-        for client in (*self._clients.values(), *self._sentinel.sentinels):
+        for pool in self._pools.values():
+            pool.disconnect()
+        for client in self._sentinel.sentinels:
             client.close()
 
-    def _run(self, redis: Redis, operation: str, *arguments: Any) -> Any:
-        source = script.source(self._address.database, when_full=operation != "publish")
-        return redis.register_script(source)(args=[operation, *arguments])
+    def _find_master(self) -> Master | None:
+        return self._sentinel.discover_master(self._address.service) if self._address.sentinels else None
 
-    def _follow_master(self) -> tuple[Redis, Master | None]:
-        master = self._sentinel.discover_master(self._address.service) if self._address.sentinels else None
-        if master not in self._clients:
-            self._clients.setdefault(master, self._connect(master))
-        return self._clients[master], master
+    @contextmanager
+    def _connection(self, master: Master | None) -> Iterator[blocking.AbstractConnection]:
+        """One connection for a whole publish, so that the Redis that was checked is the one that takes it."""
+        if master not in self._pools:
+            options = {"socket_connect_timeout": TIMEOUT} | self._address.options_for(master)
+            connection_class = getattr(blocking, self._address.connection_class.__name__)
+            self._pools.setdefault(
+                master, ConnectionPool(connection_class, **options, socket_timeout=TIMEOUT)
+            )
+        connection = self._pools[master].get_connection()
+        try:
+            yield connection
+        except BaseException:
+            connection.disconnect()  # it may lead to a demoted master, while the address leads to the new one
+            raise
+        finally:
+            self._pools[master].release(connection)
 
-    def _connect(self, master: Master | None) -> Redis:
-        """The pool's connections retry nothing, since a publish that is repeated may be doubled."""
-        address = self._address
-        options: dict[str, Any] = {"socket_connect_timeout": TIMEOUT} | address.options_for(master)
-        connection_class = getattr(blocking, address.connection_class.__name__)
-        return Redis.from_pool(ConnectionPool(connection_class, **options, socket_timeout=TIMEOUT))
+    def _run(self, connection: blocking.AbstractConnection, operation: str, *arguments: Any) -> Any:
+        source = script.source(self._address.database, for_publishing=operation == "publish")
+        digest = sha1(source.encode(), usedforsecurity=False).hexdigest()
+        try:
+            return _ask(connection, "EVALSHA", digest, 0, operation, *arguments)
+        except NoScriptError:
+            return _ask(connection, "EVAL", source, 0, operation, *arguments)
+
+
+def _ask(connection: blocking.AbstractConnection, *command: Any) -> Any:
+    connection.send_command(*command)
+    return connection.read_response()

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
+from dataclasses import dataclass, field
 from typing import Any
 
 from redis.asyncio.connection import AbstractConnection
@@ -15,65 +16,94 @@ from framework.rooms.backplanes.redis import script
 
 logger = logging.getLogger("framework.rooms")
 
-_WINDOW, _WINDOW_SIZE = 2048, 1024**2  # the most that is sent and unanswered, and so ahead of a heartbeat
-_COMMAND_SIZE = 100  # about, without its data
+_WINDOW_SIZE = 1024**2  # the most that is sent and unanswered, and so the most that a heartbeat waits behind
+_BATCH_SIZE = 64 * 1024  # a batch of publishes takes no more once it is this large
+_OPERATION_SIZE = 512  # what each operation counts for in both of those, besides its data
 _COMPLAINT_INTERVAL = 60.0
 
-Reply = asyncio.Future[Any] | None
+
+@dataclass(slots=True)
+class _Command:
+    arguments: list[Any]
+    size: int = 0
+    is_batch: bool = False  # a batch has a reply for each of its publishes, and any other command at most one
+    replies: list[asyncio.Future[Any]] = field(default_factory=list)
+
+    def expect_reply(self) -> asyncio.Future[Any]:
+        self.replies.append(reply := asyncio.get_running_loop().create_future())
+        return reply
+
+    def succeed(self, result: Any) -> None:
+        for reply, its_result in zip(self.replies, result if self.is_batch else [result], strict=False):
+            if not reply.done():
+                reply.set_result(its_result)
+
+    def fail(self) -> None:
+        for reply in self.replies:
+            if not reply.done():
+                reply.set_exception(BackplaneUnavailable())
 
 
 class Calls:
     def __init__(self, connection: AbstractConnection) -> None:
-        self.silence = 0.0  # counted up by the session, and reset by each reply
+        self.silence = 0.0  # in seconds; the session counts it up, and each reply resets it
         self._connection = connection
-        self._queue: deque[tuple[tuple[Any, ...], int, Reply]] = deque()  # commands with their sizes
+        self._queue: deque[_Command] = deque()
         self._queue_size = 0
-        self._unanswered: deque[tuple[int, Reply]] = deque()
+        self._unanswered: deque[_Command] = deque()
         self._unanswered_size = 0
         self._may_write = asyncio.Event()
         self._closed = False
         self._quiet_until = 0.0
 
     async def open(self, database: int) -> None:
-        self._sha = await self._ask("SCRIPT", "LOAD", script.source(database, when_full=True))
-        self._publish_sha = await self._ask("SCRIPT", "LOAD", script.source(database, when_full=False))
+        self._sha = await self._load(script.source(database, for_publishing=False))
+        self._publish_sha = await self._load(script.source(database, for_publishing=True))
 
     async def close(self) -> None:
         self._closed = True
-        for _, reply in self._unanswered:
-            _fail(reply)
-        for _, _, reply in self._queue:
-            _fail(reply)
+        for command in (*self._unanswered, *self._queue):
+            command.fail()
         await abort(self._connection)
 
-    def send(self, *operation: Any) -> None:
-        """Run an operation without waiting for it."""
-        self._enqueue(("EVALSHA", self._sha, 0, *operation), 0, None)
+    def send(self, *operation: Any, size: int = 0) -> None:
+        """Run an operation without waiting for it. `size` is that of any large argument."""
+        self._enqueue(["EVALSHA", self._sha, 0, *operation], size)
 
     def call(self, *operation: Any, urgent: bool = False) -> asyncio.Future[Any]:
-        return self._request(("EVALSHA", self._sha, 0, *operation), 0, urgent)
+        """Run an operation. An `urgent` one goes ahead of all that are not yet sent."""
+        return self.command("EVALSHA", self._sha, 0, *operation, urgent=urgent)
 
-    def publish(self, *arguments: Any) -> asyncio.Future[Any]:
-        return self._request(("EVALSHA", self._publish_sha, 0, "publish", *arguments), len(arguments[-1]))
+    def command(self, *arguments: Any, urgent: bool = False) -> asyncio.Future[Any]:
+        """Run one of Redis's own commands."""
+        if self._closed:
+            raise BackplaneUnavailable
+        return self._enqueue(list(arguments), 0, urgent).expect_reply()
 
-    def flush(self) -> asyncio.Future[Any]:
-        """Completes when Redis has done all that was asked of it before."""
-        return self._request(("PING",), 0)
+    def publish(self, limits: tuple[int, ...], *message: Any) -> asyncio.Future[Any]:
+        """Publishes that wait next to each other go as one batch. The last item of `message` is its data."""
+        if self._closed:
+            raise BackplaneUnavailable
+        if not (self._queue and (batch := self._queue[-1]).is_batch and batch.size < _BATCH_SIZE):
+            batch = _Command(["EVALSHA", self._publish_sha, 0, "publish", *limits], is_batch=True)
+            self._queue.append(batch)
+        batch.arguments += message
+        self._grow(batch, len(message[-1]))
+        return batch.expect_reply()
 
     def signal(self, channel: str, payload: bytes) -> None:
         if self._queue_size < SIGNAL_BACKLOG:
-            self._enqueue(("PUBLISH", channel, payload), len(payload), None)
+            self._enqueue(["PUBLISH", channel, payload], len(payload))
 
     async def write(self) -> None:
         while await self._may_write.wait():
             self._may_write.clear()
-            commands: list[tuple[Any, ...]] = []
-            while self._queue and len(self._unanswered) < _WINDOW and self._unanswered_size < _WINDOW_SIZE:
-                command, size, reply = self._queue.popleft()
-                commands.append(command)
-                self._queue_size -= size
-                self._unanswered.append((size, reply))
-                self._unanswered_size += size
+            commands = []
+            while self._queue and self._unanswered_size < _WINDOW_SIZE:
+                self._unanswered.append(command := self._queue.popleft())
+                self._queue_size -= command.size
+                self._unanswered_size += command.size
+                commands.append(command.arguments)
             if commands:
                 await send(self._connection, commands)
 
@@ -82,35 +112,33 @@ class Calls:
             try:
                 result = await self._connection.read_response(disconnect_on_error=False)  # see `abort`
             except OutOfMemoryError:
-                _fail(self._answered())
+                self._answered().fail()
                 self._complain()
             else:
-                if (reply := self._answered()) and not reply.done():
-                    reply.set_result(result)
+                self._answered().succeed(result)
 
-    def _request(self, command: tuple[Any, ...], size: int, urgent: bool = False) -> asyncio.Future[Any]:
-        if self._closed:
-            raise BackplaneUnavailable
-        reply = asyncio.get_running_loop().create_future()
-        self._enqueue(command, size, reply, urgent)
-        return reply
+    def _enqueue(self, arguments: list[Any], size: int, urgent: bool = False) -> _Command:
+        command = _Command(arguments)
+        (self._queue.appendleft if urgent else self._queue.append)(command)
+        self._grow(command, size)
+        return command
 
-    def _enqueue(self, command: tuple[Any, ...], size: int, reply: Reply, urgent: bool = False) -> None:
-        (self._queue.appendleft if urgent else self._queue.append)((command, size + _COMMAND_SIZE, reply))
-        self._queue_size += size + _COMMAND_SIZE
+    def _grow(self, queued: _Command, size: int) -> None:
+        queued.size += size + _OPERATION_SIZE
+        self._queue_size += size + _OPERATION_SIZE
         self._may_write.set()
 
-    async def _ask(self, *command: Any) -> Any:
-        await self._connection.send_command(*command)
+    async def _load(self, source: str) -> Any:
+        await self._connection.send_command("SCRIPT", "LOAD", source)
         return await self._connection.read_response()
 
-    def _answered(self) -> Reply:
-        size, reply = self._unanswered.popleft()
-        self._unanswered_size -= size
+    def _answered(self) -> _Command:
+        command = self._unanswered.popleft()
+        self._unanswered_size -= command.size
         self.silence = 0.0
         if self._queue:
             self._may_write.set()
-        return reply
+        return command
 
     def _complain(self) -> None:
         if (now := time.monotonic()) > self._quiet_until:
@@ -118,19 +146,14 @@ class Calls:
             logger.error("Redis is full and refuses messages. Raise its maxmemory, or keep less history.")
 
 
-async def send(connection: AbstractConnection, commands: list[tuple[Any, ...]]) -> None:
+async def send(connection: AbstractConnection, commands: list[Any]) -> None:
     if not connection.is_connected:  # sending would quietly reconnect
         raise ConnectionError("The connection has closed")
     await connection.send_packed_command(connection.pack_commands(commands))
 
 
 async def abort(connection: AbstractConnection) -> None:
-    """redis-py's own close, which a cancelled read would also make, holds a TLS socket until Redis agrees."""
+    """Close at once. redis-py's own close, which a cancelled read also makes, waits for Redis under TLS."""
     if writer := connection._writer:  # noqa: SLF001
         writer.transport.abort()
     await connection.disconnect(nowait=True)
-
-
-def _fail(reply: Reply) -> None:
-    if reply and not reply.done():
-        reply.set_exception(BackplaneUnavailable())

@@ -1,49 +1,55 @@
-"""The connection on which a worker hears of its rooms.
+"""The connection on which a worker receives pushes.
 
-It works in rounds: some changes of subscription, then a PING. The answer to that comes after the changes'
-own, and after every push that Redis had sent by then.
+It works in rounds: some changes of subscription, and then a PING. Redis answers in order, so when the PING's
+answer comes, the changes are made and every earlier push has been received.
 """
 
 import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import OutOfMemoryError
 
 from framework.rooms.backplane import BackplaneUnavailable, Push
 from framework.rooms.backplanes.redis.calls import abort, send
-from framework.rooms.backplanes.redis.script import decode_push
+from framework.rooms.backplanes.redis.script import NumberedRemoval, SentSignal, decode_push
 
 _CHANGES_PER_ROUND = 500
-_TURN = 0.02  # seconds for which pushes are dealt with before anything else may run
+_TIME_SLICE = 0.02  # seconds for which pushes are handled before other tasks get to run
 
-Then = Callable[[str, bool], None]  # is given the room, and whether Redis has made the change
+OnChanged = Callable[[str, bool], None]  # is given the room, and whether Redis has made the change
 
 
 class Pushes:
     def __init__(
         self, connection: AbstractConnection, prefix: str, worker: str, receive: Callable[[Push], None]
     ) -> None:
-        self.silence = 0.0  # counted up by the session, and reset by whatever arrives
-        self.heard_until = time.monotonic()  # every push from before this has been received
+        self.silence = 0.0  # in seconds; the session counts it up, and whatever arrives resets it
+        self.last_removal = 0  # the number of the last removal that the receiver has had
         self._connection = connection
         self._prefix = prefix
         self._worker = worker
         self._receive = receive
-        self._changes: OrderedDict[str, tuple[bool, Then]] = OrderedDict()
+        self._changes: OrderedDict[str, tuple[bool, OnChanged]] = OrderedDict()
         self._flushes: list[asyncio.Future[None]] = []
         self._due, self._answered = asyncio.Event(), asyncio.Event()
+        self._own_channels = f"{prefix}worker:{worker}", f"{prefix}all"  # for snapshots, and for removals
+        self._subscribed = False  # to those two
         self._refused = self._closed = False
 
     async def open(self) -> None:
-        """A user who may not subscribe is found out here. A full Redis may refuse too, but only for now."""
-        await self._connection.send_command("SUBSCRIBE", f"{self._prefix}worker:{self._worker}")
-        try:
-            await self._connection.read_response()
-        except OutOfMemoryError:
-            pass
+        """This fails for a Redis user who may not subscribe.
+
+        A full Redis may refuse too. The session then goes on without pushes, as its heartbeats free memory.
+        """
+        await self._connection.send_command("SUBSCRIBE", *self._own_channels)
+        with suppress(OutOfMemoryError):
+            for _ in self._own_channels:
+                await self._connection.read_response()
+            self._subscribed = True
 
     async def close(self) -> None:
         self._closed = True
@@ -55,9 +61,9 @@ class Pushes:
     def channel(self, room: str) -> str:
         return f"{self._prefix}room:{room}"
 
-    def change(self, room: str, wanted: bool, then: Then) -> None:
+    def change(self, room: str, wanted: bool, on_changed: OnChanged) -> None:
         """Start or stop getting a room's pushes. It replaces a change to that room that is still unsent."""
-        self._changes[room] = wanted, then
+        self._changes[room] = wanted, on_changed
         self._due.set()
 
     def ping(self) -> None:
@@ -79,8 +85,8 @@ class Pushes:
             if not self._changes:
                 self._due.clear()
             await self._round([(room, wanted) for room, (wanted, _) in changes])
-            for room, (wanted, then) in changes:
-                then(room, not (wanted and self._refused))
+            for room, (wanted, on_changed) in changes:
+                on_changed(room, not (wanted and self._refused))
             for flush in self._flushes[:flushes]:
                 if not flush.done():
                     flush.set_result(None)
@@ -96,23 +102,33 @@ class Pushes:
                 continue
             self.silence, began = 0.0, time.monotonic()
             if reply[0] == b"message":
-                if push := decode_push(reply[2], self._worker):
-                    self._receive(push)
+                self._handle(decode_push(reply[2]))
+            elif reply[0] == b"subscribe" and not self._subscribed:
+                raise ConnectionError("It was full, and now has space.")  # a new session gets what was missed
             elif reply[0] == b"pong" or reply == b"PONG":  # the latter while there are no subscriptions
                 self._answered.set()
-            if (spent := spent + time.monotonic() - began) > _TURN:
+            if (spent := spent + time.monotonic() - began) > _TIME_SLICE:
                 spent = 0.0
-                await asyncio.sleep(0)  # reading what is buffered never lets anything else run
+                await asyncio.sleep(0)  # reading from the buffer never suspends this task
+
+    def _handle(self, push: Push | NumberedRemoval | SentSignal) -> None:
+        if isinstance(push, NumberedRemoval):
+            self.last_removal = push.number
+            self._receive(push.removal)
+        elif not isinstance(push, SentSignal):
+            self._receive(push)
+        elif push.worker != self._worker:
+            self._receive(push.signal)
 
     async def _round(self, changes: list[tuple[str, bool]]) -> None:
         commands: list[tuple[str, ...]] = []
         if unwanted := [self.channel(room) for room, wanted in changes if not wanted]:
             commands.append(("UNSUBSCRIBE", *unwanted))
         if channels := [self.channel(room) for room, wanted in changes if wanted]:
-            # The worker's own channel, for snapshots, is named again in case it was refused before.
-            commands.append(("SUBSCRIBE", f"{self._prefix}worker:{self._worker}", *channels))
-        sent, self._refused = time.monotonic(), False
+            commands.append(("SUBSCRIBE", *channels))
+        elif not self._subscribed:
+            commands.append(("SUBSCRIBE", *self._own_channels))
+        self._refused = False
         self._answered.clear()
         await send(self._connection, [*commands, ("PING",)])
         await self._answered.wait()
-        self.heard_until = sent

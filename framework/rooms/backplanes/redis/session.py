@@ -1,4 +1,6 @@
-"""One unbroken spell of being connected to Redis: a connection for calls, and one for pushes.
+"""A session is one unbroken period of being connected to Redis.
+
+It has three connections: one for calls, one for pushes, and one that only waits to hear of a demotion.
 
 Nothing here reconnects. After any failure we cannot know what Redis did or what we missed, so the whole
 session ends and the backplane starts another from the beginning.
@@ -10,15 +12,17 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
+from redis.asyncio.connection import AbstractConnection
 from redis.asyncio.sentinel import MasterNotFoundError, Sentinel
 
 from framework.rooms.backplane import Push
 from framework.rooms.backplanes.redis.address import TIMEOUT, Address, Master
-from framework.rooms.backplanes.redis.calls import Calls
+from framework.rooms.backplanes.redis.calls import Calls, abort, send
 from framework.rooms.backplanes.redis.pushes import Pushes
-from framework.rooms.backplanes.redis.script import channel_prefix
+from framework.rooms.backplanes.redis.script import INFO_COMMANDS, channel_prefix, lineage_arguments
 
 HEARTBEAT = 0.25
+_BLOCK_TIME = 10  # seconds; a proxy might close a connection that was silent for much longer
 
 
 class RedisSession:
@@ -27,26 +31,34 @@ class RedisSession:
         address: Address,
         master: Master | None,
         receive: Callable[[Push], None],
-        jobs: asyncio.TaskGroup,
+        tasks: asyncio.TaskGroup,
     ) -> None:
         self.worker = secrets.token_hex(8)
         self.calls = Calls(address.connection(master))
         self.pushes = Pushes(
             address.connection(master), channel_prefix(address.database), self.worker, receive
         )
-        self._jobs = jobs
+        self._tasks = tasks
 
-    def start(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """The job ends with the session, and the session with the job's failure."""
-        return self._jobs.create_task(job)
+    def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Start a task that is cancelled when the session ends. If the task fails, the session ends."""
+        return self._tasks.create_task(work)
 
     async def flush(self) -> None:
         """Wait until Redis has done all that was asked of it, and its pushes have been received."""
-        await self.calls.flush()
+        await self.calls.command("PING")
         await self.pushes.flush()
 
+    async def read_lineage(self) -> tuple[bytes, bytes, int]:
+        """What the script needs in order to detect a failover."""
+        infos = await asyncio.gather(*(self.calls.command(*each, urgent=True) for each in INFO_COMMANDS))
+        return lineage_arguments(infos)
+
     async def watch(self) -> None:
-        """Ticks are counted instead of time, so Redis is not blamed while a handler blocks our own loop."""
+        """Fail once Redis has been silent for too long.
+
+        This counts its own ticks instead of time, so Redis is not blamed while a handler blocks our loop.
+        """
         while max(self.calls.silence, self.pushes.silence) < TIMEOUT:
             await asyncio.sleep(HEARTBEAT)
             self.calls.silence += HEARTBEAT
@@ -66,8 +78,8 @@ async def open_session(address: Address, receive: Callable[[Push], None]) -> Asy
                 stack.push_async_callback(client.aclose)
             master = await sentinel.discover_master(address.service)
         try:
-            async with asyncio.TaskGroup() as jobs:
-                session = RedisSession(address, master, receive, jobs)
+            async with asyncio.TaskGroup() as tasks:
+                session = RedisSession(address, master, receive, tasks)
                 stack.push_async_callback(session.pushes.close)
                 stack.push_async_callback(session.calls.close)
                 session.start(session.watch())
@@ -76,15 +88,25 @@ async def open_session(address: Address, receive: Callable[[Push], None]) -> Asy
                 for connection in (session.calls, session.pushes):
                     session.start(connection.read())
                     session.start(connection.write())
+                stack.push_async_callback(abort, blocked := address.connection(master))
+                await blocked.connect()
+                session.start(_watch_for_demotion(blocked))
                 if sentinel:
-                    session.start(_follow(sentinel, address.service, master))
+                    session.start(_watch_sentinel(sentinel, address.service, master))
                 yield session
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
 
-async def _follow(sentinel: Sentinel, service: str, master: Master | None) -> None:
-    """A former master goes on taking writes for a while, so we do not wait for it to refuse them."""
+async def _watch_for_demotion(connection: AbstractConnection) -> None:
+    """Fail as soon as Redis becomes a replica. It then sends an error to blocked clients, and no others."""
+    while True:
+        await send(connection, [("BLPOP", "framework:1:never", _BLOCK_TIME)])
+        await connection.read_response(disconnect_on_error=False)
+
+
+async def _watch_sentinel(sentinel: Sentinel, service: str, master: Master | None) -> None:
+    """Fail when Sentinel names another master. The former one would go on taking writes, and lose them."""
     while True:
         await asyncio.sleep(HEARTBEAT)
         with suppress(MasterNotFoundError):  # sentinels that are away are no reason to leave a working Redis

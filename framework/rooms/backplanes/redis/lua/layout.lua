@@ -1,48 +1,69 @@
--- Every change to the rooms in Redis is made by one script: the files of this folder, joined by script.py,
--- which also supplies the constants in capitals. A script runs alone, so this is what orders messages.
+-- Every change to the rooms in Redis is made by one script. script.py joins the files of this folder into
+-- that script, and supplies the constants in capitals. Redis runs one script at a time, which is what gives
+-- messages their order. Times are in milliseconds, by Redis's own clock.
 --
--- Keys, after the prefix, whose number is the version of this layout:
---   run             the run_id of the Redis process that was last seen
--- + lineage         hash: see lineage.lua
---   room:NAME       hash: epoch, number, run, kept_until; once renumbered, old_epoch and old_number
--- +                 and also era, past ("EPOCH:NUMBER " for each former epoch), ended_until
---   log:NAME        list of stored messages, oldest first, each "EXPIRES KIND" followed by its data
---   size            bytes that the messages of all logs count for
---   published       sorted set of the rooms that have a log, by when they were last published to
---   due             sorted set of all rooms, by when to see whether anything has expired
--- + keys            hash: the digest of a publisher's key -> "EPOCH NUMBER"
--- + keys_due        sorted set of those digests, by when each is forgotten
--- + policies        sorted set of what servers ask to be kept (see retention.py), by when each lapses
---   members:NAME    hash: member -> how many workers have it, which is 0 during its grace
--- + metas:NAME      hash: member -> a list of (worker, meta), latest last
---   leaving         sorted set of (room, member), by the end of their grace
--- + removed         sorted set of (room, member), by when they were removed
---   workers         sorted set of workers, by when each is taken for dead
--- + strays          sorted set of the workers that have not been seen since a failover
---   entered:WORKER  hash: (room, member) -> grace
---   leases          hash: name -> worker
--- Pushes go to the channels CHANNELS .. "room:NAME" and CHANNELS .. "worker:WORKER".
+-- This is version 2 of the layout; upgrade.lua converts version 1. All keys start with "framework:1:".
 --
--- Servers of release 0.1 may share all this. They know nothing of what is marked +, so it may be missing.
+-- The whole database
+--   layout            the version of the layout
+--   lineage           a string that keeps servers of layout 1 out; see upgrade.lua
+--   continuity        hash: whether Redis may have lost writes; see failover.lua
+--   policies          sorted set: what each server asks to be kept (see retention.py), by when that lapses
+-- Rooms and messages
+--   room:NAME         hash: the fields that `load` in messages.lua reads
+--   log:NAME          list: stored messages, oldest first. Each is "EXPIRY KIND", followed by its data.
+--   due               sorted set: all rooms, by when to check whether anything of theirs has expired
+--   pattern_sizes     sorted set: patterns of room names, by the bytes of history that their rooms hold
+--   sizes:PATTERN     sorted set: that pattern's rooms, by their bytes of history
+--   dropped_at        sorted set: buckets, by when their newest message to be dropped early was published
+-- Keys, and the other stores
+--   keys              hash: the digest of a publish's key -> "EPOCH NUMBER TIME"
+--   key_queue:BUCKET  list: "TIME DIGEST" for each key of the bucket's rooms, oldest first
+--   key_counts        sorted set: buckets, by the length of their queue
+--   key_queues_due    sorted set: buckets, by when their oldest key expires
+--   key_evicted_at    hash: bucket -> when its newest evicted key had been stored
+--   operations        sorted set: the `once` digests of the outbox's latest operations, by time
+--   values:NAME       hash: what `remember` has stored with a room
+--   values_used:NAME  sorted set: the keys of that hash, by when each was last used
+--   value_sizes       sorted set: rooms, by the bytes of their values
+--   values_size       the bytes of all rooms' values
+--   rates             hash: counter -> its window of calls
+--   rates_due         sorted set: counters, by when their window is empty
+-- Presence and workers
+--   members:NAME      hash: member -> how many workers have it, which is 0 during its grace
+--   metas:NAME        hash: member -> a list of (worker, meta), latest last
+--   leaving           sorted set: (room, member), by the end of their grace
+--   removals          list: (room, member) for the latest removals. `continuity` has the last one's number.
+--   workers           sorted set: workers, by when each is presumed dead
+--   strays            sorted set: the workers that have not been seen since a failover
+--   entered:WORKER    hash: (room, member) -> grace
+--   leases            hash: name -> worker
+--
+-- A push is MessagePack. It goes to one of the channels "room:NAME", "worker:WORKER" and "all".
 
-local PREFIX = 'framework:1:'
-local SWEEP_LIMIT = 500
+local SWEEP_LIMIT = 500  -- the most things of one kind that one run clears away, so that none stalls Redis
 local call = redis.call
 local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
-local operations = {}
+local operations = {}  -- what workers can ask for
 
-local function key(kind, name) return PREFIX .. kind .. (name and ':' .. name or '') end
+local function key(kind, name) return 'framework:1:' .. kind .. (name and ':' .. name or '') end
+
+-- Lua would write a large number with an exponent.
 local function whole(number) return string.format('%.0f', number) end
+
+-- The members of a sorted set whose time has come.
 local function due(set) return call('ZRANGEBYSCORE', key(set), 0, now, 'LIMIT', 0, SWEEP_LIMIT) end
 
--- A push is four bytes of length, a header of that much MessagePack, and a trailer.
-local function push(channel, header, trailer)
-  return call('PUBLISH', CHANNELS .. channel, struct.pack('>I4', #header) .. header .. (trailer or ''))
+local function push(channel, packed) return call('PUBLISH', CHANNELS .. channel, packed) end
+
+-- One of 4,096 buckets; bounds.py says what they are for.
+local function bucket_of(name) return redis.sha1hex(name):sub(1, 3) end
+
+-- Change how much an owner holds, in a sorted set of such amounts.
+local function charge(set, owner, change)
+  if tonumber(call('ZINCRBY', set, change, owner)) <= 0 then call('ZREM', set, owner) end
 end
 
--- Release 0.1 fails on a header that it does not know, but ignores one in which nobody leaves. So the
--- pushes that are newer than it travel as the trailer of that.
-local function push_as_trailer(room, fields)
-  push('room:' .. room, cmsgpack.pack({'Presence', room, '', false}), cmsgpack.pack(fields))
-end
+-- The owner that holds the most, and how much that is.
+local function largest(set) return unpack(call('ZRANGE', set, -1, -1, 'WITHSCORES')) end

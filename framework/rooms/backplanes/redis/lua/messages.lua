@@ -1,160 +1,210 @@
--- Rooms, their messages and their history.
+-- Rooms, their messages and their history. hub/history.py explains how history is shared among rooms.
 
-local PAST_SIZE = 1000  -- bytes, for some forty former epochs
-local FAMILY = 6  -- each epoch of a room starts with this many digits of the one before
-local READ_COUNT = 16  -- messages are read so many at a time, as a few may fill a page
+local PAST_SIZE = 1000  -- bytes, which is enough for some forty former epochs
+local SHARED_DIGITS = 6  -- each epoch of a room starts with this many digits of the one before
+local READ_COUNT = 16  -- messages are read this many at a time, since a few may fill a page
 
-local function subscribed(room) return call('PUBSUB', 'NUMSUB', CHANNELS .. 'room:' .. room)[2] > 0 end
-
-local function past_epochs(room)
-  local epoch, number, past = unpack(call('HMGET', key('room', room), 'old_epoch', 'old_number', 'past'))
-  return (epoch and epoch .. ':' .. number .. ' ' or '') .. (past or '')
+-- Reads a room into a table. `save` writes back what publishing and dropping messages change there.
+local function load(name)
+  local fields = call('HMGET', key('room', name),
+    'epoch', 'number', 'run', 'era', 'past', 'pattern', 'ttl', 'kept_until', 'ended_until', 'refreshes')
+  return {
+    name = name,
+    epoch = fields[1],  -- false if the room does not exist
+    number = tonumber(fields[2] or 0),  -- of its last message
+    run = fields[3],  -- the Redis process and the era in which its epoch began
+    era = fields[4] or '',
+    past = fields[5] or '',  -- "EPOCH:NUMBER " for each former epoch, latest first
+    pattern = fields[6] or '',  -- whose share of the history its messages count against
+    ttl = tonumber(fields[7] or 0),
+    kept_until = tonumber(fields[8] or 0),  -- until then it is not forgotten, even if it is empty
+    ended_until = tonumber(fields[9] or 0),
+    refreshes = tonumber(fields[10] or 0),
+    length = call('LLEN', key('log', name)),
+    growth = 0,  -- the bytes that its history has gained since it was loaded
+  }
 end
 
--- Returns where a room stands, and whether it has ended.
-local function open(room)
-  local _, era, run = check_lineage()
-  local state = key('room', room)
-  local epoch, number, its_run, its_era, ended_until =
-    unpack(call('HMGET', state, 'epoch', 'number', 'run', 'era', 'ended_until'))
-  if its_run ~= run or (its_era or '') ~= era then
-    if epoch then
-      local past = past_epochs(room):sub(1, PAST_SIZE)
-      call('HSET', state, 'old_epoch', epoch, 'old_number', number, 'past', past)
+local function charge_history(room, change)
+  charge(key('sizes', room.pattern), room.name, change)
+  charge(key('pattern_sizes'), room.pattern, change)
+end
+
+local function save(room)
+  call('HSET', key('room', room.name), 'number', whole(room.number), 'pattern', room.pattern, 'ttl', whole(room.ttl))
+  if room.growth ~= 0 then charge_history(room, room.growth) end
+  if room.dropped_at then call('ZADD', key('dropped_at'), 'GT', room.dropped_at, bucket_of(room.name)) end
+  room.growth = 0
+end
+
+-- Loads a room, and gives it a new epoch if it is new or its epoch is from an earlier era.
+local function open(name)
+  local room, continuity = load(name), call('HMGET', CONTINUITY, 'run', 'era')
+  local run, era = continuity[1] or '', continuity[2] or ''
+  if room.run ~= run or room.era ~= era then
+    if room.epoch then
+      room.past = (room.epoch .. ':' .. whole(room.number) .. ' ' .. room.past):sub(1, PAST_SIZE)
+      clear_values(name)
     end
-    epoch = (epoch or ''):sub(1, FAMILY) .. redis.sha1hex(run .. clock[1] .. clock[2] .. room):sub(1, 12)
-    number = number or call('LLEN', key('log', room))
-    call('HSET', state, 'epoch', epoch, 'number', number, 'run', run, 'era', era)
-    call('ZADD', key('due'), 'LT', now + EMPTY_ROOM_LIFE, room)
+    local fresh = redis.sha1hex(run .. clock[1] .. clock[2] .. name):sub(1, 12)
+    room.epoch = (room.epoch or ''):sub(1, SHARED_DIGITS) .. fresh
+    room.number, room.refreshes = math.max(room.number, room.length), 0
+    call('HSET', key('room', name), 'epoch', room.epoch, 'number', whole(room.number),
+      'run', run, 'era', era, 'past', room.past, 'refreshes', 0)
+    call('ZADD', key('due'), 'LT', now + EMPTY_ROOM_LIFE, name)
   end
-  return epoch, tonumber(number), tonumber(ended_until or 0) > now
+  return room
 end
 
+-- Returns a stored message's expiry, its kind, and the index at which its data starts.
 local function parse(stored)
   local space = stored:find(' ', 1, true)
   return tonumber(stored:sub(1, space - 1)), stored:sub(space + 1, space + 1), space + 2
 end
 
+local function size_of(stored)
+  local _, _, start = parse(stored)
+  return #stored - start + 1 + MESSAGE_OVERHEAD
+end
+
+local function expiry_at(room, index) return (parse(call('LINDEX', key('log', room.name), index))) end
+
 local function drop_oldest(room)
-  local stored = call('LPOP', key('log', room))
-  if stored then
-    local _, _, start = parse(stored)
-    call('DECRBY', key('size'), #stored - start + 1 + #room + ENTRY_OVERHEAD)
-  end
-  if call('EXISTS', key('log', room)) == 0 then call('ZREM', key('published'), room) end
+  local stored = call('LPOP', key('log', room.name))
+  local expiry = parse(stored)
+  if expiry > now then room.dropped_at = math.min(expiry - room.ttl, now) end
+  room.length = room.length - 1
+  room.growth = room.growth - size_of(stored) - (room.length == 0 and #room.name + ROOM_OVERHEAD or 0)
 end
 
--- Drop what has expired, and the room itself if nothing is left of it.
+local function has_subscribers(name) return call('PUBSUB', 'NUMSUB', CHANNELS .. 'room:' .. name)[2] > 0 end
+
+-- Drops the messages that have expired, and the room itself if nothing is left of it.
 local function tidy(room)
-  local oldest = call('LINDEX', key('log', room), 0)
-  while oldest and parse(oldest) <= now do
-    drop_oldest(room)
-    oldest = call('LINDEX', key('log', room), 0)
-  end
-  local kept_until, ended_until = unpack(call('HMGET', key('room', room), 'kept_until', 'ended_until'))
-  local next_due = oldest and parse(oldest) or math.max(kept_until or 0, ended_until or 0)
-  if next_due > now or subscribed(room) then
-    call('ZADD', key('due'), next_due > now and next_due or now + EMPTY_ROOM_LIFE, room)
+  while room.length > 0 and expiry_at(room, 0) <= now do drop_oldest(room) end
+  if room.growth ~= 0 then save(room) end
+  local next_due = room.length > 0 and expiry_at(room, 0) or math.max(room.kept_until, room.ended_until)
+  if next_due > now then
+    call('ZADD', key('due'), next_due, room.name)
+  elseif has_subscribers(room.name) or call('EXISTS', key('members', room.name)) == 1 then
+    call('ZADD', key('due'), now + EMPTY_ROOM_LIFE, room.name)
   else
-    call('DEL', key('room', room))
-    call('ZREM', key('due'), room)
-    if call('EXISTS', key('members', room)) == 0 then call('DEL', key('metas', room)) end
+    call('DEL', key('room', room.name))
+    call('ZREM', key('due'), room.name)
+    clear_values(room.name)
   end
 end
 
-local function forget_key(digest)
-  call('HDEL', key('keys'), digest)
-  call('ZREM', key('keys_due'), digest)
-end
-
-local function remember_key(digest, epoch, number, max_keys)
-  call('HSET', key('keys'), digest, epoch .. ' ' .. whole(number))
-  call('ZADD', key('keys_due'), now + KEY_LIFE, digest)
-  if call('ZCARD', key('keys_due')) > max_keys then forget_key(call('ZRANGE', key('keys_due'), 0, 0)[1]) end
-end
-
-local function history_size()
-  return tonumber(call('GET', key('size')) or 0) + call('ZCARD', key('published')) * ROOM_OVERHEAD
-end
-
-local function shrink(max_size)
-  max_size = math.max(max_size - call('ZCARD', key('keys_due')) * KEY_COST, max_size / 4)
-  for _ = 1, SWEEP_LIMIT * 20 do  -- the rest is left to the next publish, so that none stalls Redis
-    if history_size() <= max_size then return end
-    local victim = call('ZRANGE', key('published'), 0, 0)[1]
-    if victim then
-      drop_oldest(victim)
-      tidy(victim)
+local function shrink_history(max_size)
+  for _ = 1, SWEEP_LIMIT * 20 do  -- any more is left to the next publish
+    local sizes, total = call('ZRANGE', key('pattern_sizes'), 0, -1, 'WITHSCORES'), 0
+    for index = 2, #sizes, 2 do total = total + sizes[index] end
+    if total <= max_size then return end
+    local pattern = sizes[#sizes - 1]
+    local name, size = largest(key('sizes', pattern))
+    local room = name and load(name)
+    if not room then  -- this case and the next arise only if someone has deleted keys by hand
+      call('ZREM', key('pattern_sizes'), pattern)
+    elseif room.length == 0 or room.pattern ~= pattern then
+      charge_history({name = name, pattern = pattern}, -size)
     else
-      call('SET', key('size'), 0)  -- logs were deleted behind our back
+      drop_oldest(room)
+      save(room)
+      if room.length == 0 then tidy(room) end
     end
   end
 end
 
--- For a publisher that cannot know what the servers keep: limits under which nothing is dropped for its sake.
-local function widen(room, size, history, ttl, max_size)
-  local newest = call('LINDEX', key('log', room), -1)
-  if newest then
-    history, ttl = math.max(history, call('LLEN', key('log', room)) + 1), math.max(ttl, parse(newest) - now)
+local function store_message(room, history, ttl, pattern, kind, data)
+  if history > 0 then
+    if room.length == 0 then
+      room.pattern, room.growth, room.untidy = pattern, #room.name + ROOM_OVERHEAD, true
+    end
+    room.length = call('RPUSH', key('log', room.name), whole(now + ttl) .. ' ' .. kind .. data)
+    room.ttl, room.growth = ttl, room.growth + #data + MESSAGE_OVERHEAD
   end
-  return history, ttl, math.max(max_size, history_size() + size + ROOM_OVERHEAD)
+  if room.length > history then
+    while room.length > history do drop_oldest(room) end
+    if room.length == 0 then save(room) end  -- before a later message can change its pattern
+  end
 end
 
--- Returns the cursor, or nothing if the room has ended.
-function operations.publish(room, history, ttl, max_size, max_keys, informed, digest, exclude, kind, data)
-  if digest ~= '' and tonumber(call('ZSCORE', key('keys_due'), digest) or 0) > now then
-    local first_epoch, first = (call('HGET', key('keys'), digest) or ''):match('(%x+) (%d+)')
-    if first then return {first_epoch, tonumber(first)} end
+-- Returns the message's cursor, or the reason why it has none.
+local function publish_one(room, informed, history, ttl, pattern, digest, once, retry_age, exclude, kind, data)
+  if is_repeat(once) then return {'', 0} end
+  if digest ~= '' then
+    local first = find_key(digest)
+    if first then return first end
+    if retry_age ~= '' and may_have_forgotten_key(bucket_of(room.name), tonumber(retry_age)) then return 'unknown' end
   end
-  local epoch, _, ended = open(room)
-  if ended then return {} end
+  if room.ended_until > now then return 'ended' end
 
-  local size = #data + #room + ENTRY_OVERHEAD
-  history, ttl, max_size = tonumber(history), tonumber(ttl), tonumber(max_size)
-  if informed == '0' then history, ttl, max_size = widen(room, size, history, ttl, max_size) end
-  local number = call('HINCRBY', key('room', room), 'number', 1)
-  if digest ~= '' then remember_key(digest, epoch, number, tonumber(max_keys)) end
-  local keep = size + ROOM_OVERHEAD <= max_size and history or 0
-  local length = call('LLEN', key('log', room))
-  if keep > 0 then
-    length = call('RPUSH', key('log', room), whole(now + ttl) .. ' ' .. kind .. data)
-    call('INCRBY', key('size'), size)
-    call('ZADD', key('published'), clock[1] * 1000000 + clock[2], room)
+  history, ttl = tonumber(history), tonumber(ttl)
+  if not informed and room.length > 0 then
+    history, ttl = math.max(history, room.length + 1), math.max(ttl, expiry_at(room, -1) - now)
   end
-  for _ = keep + 1, length do drop_oldest(room) end
-  if keep > 0 and (informed == '1' or history_size() > max_size) then shrink(max_size) end
+  room.number = room.number + 1
+  store_message(room, history, ttl, pattern, kind, data)
+  if digest ~= '' then store_key(bucket_of(room.name), digest, room.epoch, room.number, now) end
 
-  -- An array of six, of which the fifth is empty bytes. Lua's own MessagePack has no way to say bytes.
-  local header = '\150' .. cmsgpack.pack('Entry', room, {epoch, number}, kind) .. '\196\0' .. cmsgpack.pack(exclude)
-  local readers = push('room:' .. room, header, data)
-  if length == 1 or (keep == 0 and readers == 0) then tidy(room) end
-  return {epoch, number}
+  -- Lua's MessagePack has no type for bytes, so the array's head (\150) and the data's (\198) are written here.
+  local cursor = {room.epoch, room.number}
+  local head = '\150' .. cmsgpack.pack('Entry', room.name, cursor, kind) .. '\198' .. struct.pack('>I4', #data)
+  if push('room:' .. room.name, head .. data .. cmsgpack.pack(exclude)) == 0 and history == 0 then
+    room.untidy = true
+  end
+  return cursor
 end
 
--- How many messages a cursor from another epoch may have in common with the room as it is now.
-local function in_common(room, epoch, after_epoch, after)
+-- Publishes a batch of messages, with ten arguments for each. Rooms are read and saved, and the bounds are
+-- enforced, once for the whole batch. `informed` is '0' if no server has said what is to be kept. Then the
+-- publisher cannot know the limits, so no history is dropped for the sake of its messages.
+function operations.publish(max_size, max_keys, informed, ...)
+  local arguments, by_name, rooms, results = {...}, {}, {}, {}
+  for first = 1, #arguments, 10 do
+    local name = arguments[first]
+    if not by_name[name] then
+      by_name[name] = open(name)
+      rooms[#rooms + 1] = by_name[name]
+    end
+    results[#results + 1] = publish_one(by_name[name], informed == '1', unpack(arguments, first + 1, first + 9))
+  end
+  for _, room in ipairs(rooms) do
+    save(room)
+    if room.untidy then tidy(room) end  -- it has its first message to expire, or it may be of no more use
+  end
+  if informed == '1' then shrink_history(tonumber(max_size)) end
+  shrink_keys(max_keys)
+  return results
+end
+
+-- For a reader whose cursor is from another epoch: how many of the room's messages it may already have had.
+local function in_common(room, after_epoch, after)
   local latest = 0
-  for old_epoch, old_number in past_epochs(room):gmatch('(%x+):(%d+) ') do
+  for old_epoch, old_number in room.past:gmatch('(%x+):(%d+) ') do
     if old_epoch == after_epoch then return math.min(after, old_number) end
     if tonumber(old_number) <= after then latest = math.max(latest, old_number) end
   end
-  -- An epoch that a former master began after it lost its replica branched off where one of ours ended.
-  return after_epoch:sub(1, FAMILY) == epoch:sub(1, FAMILY) and latest or 0
+  -- The epoch is unknown here. If it is this room's, a former master began it after losing its replica, so it
+  -- branched off where one of our epochs ended.
+  return after_epoch:sub(1, SHARED_DIGITS) == room.epoch:sub(1, SHARED_DIGITS) and latest or 0
 end
 
-function operations.history(room, after_epoch, after, count)
-  tidy(room)
-  local epoch, last = open(room)
-  local oldest = last - call('LLEN', key('log', room))
+-- Returns the epoch and number that the page starts after, and then its messages.
+function operations.history(name, after_epoch, after, count)
+  tidy(load(name))
+  local room = open(name)
+  local oldest = room.number - room.length
   local start = oldest
-  if after_epoch == epoch and tonumber(after) <= last then
-    start = math.max(oldest, tonumber(after))
-  elseif after_epoch ~= epoch then  -- it is still a gap, but with no repeats after it
-    start = math.max(oldest, in_common(room, epoch, after_epoch, tonumber(after)))
+  after = tonumber(after)
+  if after_epoch ~= room.epoch then  -- the reader gets a gap, but no message twice
+    start = math.max(oldest, in_common(room, after_epoch, after))
+  elseif after <= room.number then
+    start = math.max(oldest, after)
   end
-  local page, size, final = {epoch, start}, 0, math.min(start + count, last) - oldest - 1
-  for index = start - oldest, final, READ_COUNT do
-    for _, stored in ipairs(call('LRANGE', key('log', room), index, math.min(index + READ_COUNT - 1, final))) do
+  local page, size, last = {room.epoch, start}, 0, math.min(start + count, room.number) - oldest - 1
+  for index = start - oldest, last, READ_COUNT do
+    for _, stored in ipairs(call('LRANGE', key('log', name), index, math.min(index + READ_COUNT - 1, last))) do
       local _, kind, from = parse(stored)
       page[#page + 1] = {kind, stored:sub(from)}
       size = size + #stored
@@ -164,18 +214,44 @@ function operations.history(room, after_epoch, after, count)
   return page
 end
 
-function operations.finish(room, ttl)
-  local _, _, ended = open(room)
-  if not ended then
-    call('HSET', key('room', room), 'ended_until', whole(now + ttl), 'kept_until', whole(now + ttl))
-    push_as_trailer(room, {'Ended', room})
+function operations.cursor_at(name, moment)
+  local room, count = open(name), 0
+  while count < room.length and expiry_at(room, -1 - count) >= moment + room.ttl do count = count + 1 end
+  local dropped_at = count == room.length and call('ZSCORE', key('dropped_at'), bucket_of(name))
+  if dropped_at and tonumber(dropped_at) >= tonumber(moment) then return {'', 0} end
+  return {room.epoch, room.number - count}
+end
+
+function operations.refresh(name, once)
+  if is_repeat(once) or call('EXISTS', key('room', name)) == 0 then return end
+  open(name)
+  push('room:' .. name, cmsgpack.pack({'Refresh', name, call('HINCRBY', key('room', name), 'refreshes', 1)}))
+end
+
+function operations.finish(name, ttl, once)
+  if is_repeat(once) then return end
+  local room = open(name)
+  if room.ended_until <= now then
+    room.ended_until = now + ttl
+    call('HSET', key('room', name), 'ended_until', whole(room.ended_until))
+    push('room:' .. name, cmsgpack.pack({'Ended', name}))
     tidy(room)
   end
 end
 
-function operations.unsubscribed(room, has_history)
-  if has_history == '1' and call('EXISTS', key('room', room)) == 1 then
-    call('HSET', key('room', room), 'kept_until', whole(now + EMPTY_ROOM_LIFE))
+function operations.remember(name, field, value, replace, max_size)
+  open(name)
+  local stored = take_value(name, field)
+  if stored and replace == '0' then value = stored end
+  if value ~= '' then store_value(name, field, value, tonumber(max_size)) end
+  return value
+end
+
+function operations.unsubscribed(name, resumable)
+  local room = load(name)
+  if resumable == '1' and room.epoch then
+    room.kept_until = now + EMPTY_ROOM_LIFE
+    call('HSET', key('room', name), 'kept_until', whole(room.kept_until))
   end
   tidy(room)
 end

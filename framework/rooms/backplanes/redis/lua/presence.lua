@@ -1,58 +1,60 @@
--- Who is present, and with what meta.
-
-local REMOVALS_LIFE, REMOVALS_COUNT = 3600 * 1000, 10000
+-- Who is present, and with what meta. `pair` is a room's name and a member, packed together.
 
 local function latest_meta(packed)
-  local holders = packed and cmsgpack.unpack(packed) or {}
-  return holders[1] and holders[#holders][2] or ''
+  local metas = packed and cmsgpack.unpack(packed) or {}
+  return metas[1] and metas[#metas][2] or ''
 end
 
--- Replace what one worker gives as a member's meta. Returns the meta that counts, and whether that changed.
-local function set_meta(worker, room, member, meta)
-  local packed, holders = call('HGET', key('metas', room), member), {}
-  for _, holder in ipairs(packed and cmsgpack.unpack(packed) or {}) do
-    if holder[1] ~= worker and call('HEXISTS', key('entered', holder[1]), cmsgpack.pack(room, member)) == 1 then
-      holders[#holders + 1] = holder
+-- Replaces the meta that one worker gives for a member. Returns the meta that counts, and whether it changed.
+local function set_meta(worker, name, member, meta)
+  local packed, metas = call('HGET', key('metas', name), member), {}
+  for _, given in ipairs(packed and cmsgpack.unpack(packed) or {}) do
+    -- A worker that has exited leaves its meta behind for the member's grace. That counts no longer.
+    if given[1] ~= worker and call('HEXISTS', key('entered', given[1]), cmsgpack.pack(name, member)) == 1 then
+      metas[#metas + 1] = given
     end
   end
-  if meta ~= '' then holders[#holders + 1] = {worker, meta} end
-  if holders[1] then
-    call('HSET', key('metas', room), member, cmsgpack.pack(holders))
-    meta = holders[#holders][2]
+  if meta ~= '' then metas[#metas + 1] = {worker, meta} end
+  if metas[1] then
+    call('HSET', key('metas', name), member, cmsgpack.pack(metas))
+    meta = metas[#metas][2]
   elseif packed then
-    call('HDEL', key('metas', room), member)
+    call('HDEL', key('metas', name), member)
   end
   return meta, meta ~= latest_meta(packed)
 end
 
-local function announce(room, member, present, meta)
-  push('room:' .. room, cmsgpack.pack({'Presence', room, member, present, meta}))
+local function announce(name, member, present, meta)
+  push('room:' .. name, cmsgpack.pack({'Presence', name, member, present, meta}))
 end
 
 local function drop_member(pair)
-  local room, member = cmsgpack.unpack(pair)
+  local name, member = cmsgpack.unpack(pair)
   call('ZREM', key('leaving'), pair)
-  call('HDEL', key('metas', room), member)
-  if call('HDEL', key('members', room), member) == 1 then announce(room, member, false, '') end
+  call('HDEL', key('metas', name), member)
+  if call('HDEL', key('members', name), member) == 1 then
+    announce(name, member, false, '')
+    if call('EXISTS', key('members', name)) == 0 then tidy(load(name)) end
+  end
 end
 
-function operations.enter(worker, room, member, meta, grace)
-  local pair = cmsgpack.pack(room, member)
-  local is_new = call('HEXISTS', key('members', room), member) == 0
+function operations.enter(worker, name, member, meta, grace)
+  local pair = cmsgpack.pack(name, member)
+  local is_new = call('HEXISTS', key('members', name), member) == 0
   if call('HSET', key('entered', worker), pair, grace) == 1 then
-    call('HINCRBY', key('members', room), member, 1)
+    call('HINCRBY', key('members', name), member, 1)
     call('ZREM', key('leaving'), pair)
   end
-  local latest, changed = set_meta(worker, room, member, meta)
-  if is_new or changed then announce(room, member, true, latest) end
+  local latest, changed = set_meta(worker, name, member, meta)
+  if is_new or changed then announce(name, member, true, latest) end
 end
 
-function operations.exit(worker, room, member, grace)
-  local pair = cmsgpack.pack(room, member)
-  if call('HDEL', key('entered', worker), pair) == 0 then return end
-  if call('HINCRBY', key('members', room), member, -1) > 0 then
-    local latest, changed = set_meta(worker, room, member, '')
-    if changed then announce(room, member, true, latest) end
+function operations.exit(worker, name, member, grace)
+  local pair = cmsgpack.pack(name, member)
+  if call('HDEL', key('entered', worker), pair) == 0 then return end  -- it has been removed
+  if call('HINCRBY', key('members', name), member, -1) > 0 then
+    local latest, changed = set_meta(worker, name, member, '')
+    if changed then announce(name, member, true, latest) end
   elseif tonumber(grace) > 0 then
     call('ZADD', key('leaving'), now + grace, pair)
   else
@@ -60,37 +62,46 @@ function operations.exit(worker, room, member, grace)
   end
 end
 
-function operations.members(room)
-  local members, has_metas = {}, call('EXISTS', key('metas', room)) == 1
-  for index, member in ipairs(call('HKEYS', key('members', room))) do
-    members[index] = {member, latest_meta(has_metas and call('HGET', key('metas', room), member))}
+function operations.members(name)
+  local members, has_metas = {}, call('EXISTS', key('metas', name)) == 1
+  for index, member in ipairs(call('HKEYS', key('members', name))) do
+    members[index] = {member, latest_meta(has_metas and call('HGET', key('metas', name), member))}
   end
   return members
 end
 
--- The snapshot is pushed and not returned, so that it has its place among the room's other pushes.
-function operations.snapshot(worker, room, token)
-  local epoch, number, ended = open(room)
-  local fields = {'Snapshot', room, tonumber(token), {epoch, number}, operations.members(room), ended}
-  push('worker:' .. worker, cmsgpack.pack(fields))
+-- The snapshot is pushed instead of returned, so that it has its place among the room's other pushes.
+function operations.snapshot(worker, name, token)
+  local room = open(name)
+  push('worker:' .. worker, cmsgpack.pack({
+    'Snapshot', name, tonumber(token), {room.epoch, room.number}, operations.members(name),
+    room.ended_until > now, room.refreshes,
+  }))
 end
 
-function operations.remove(room, member)
-  local pair = cmsgpack.pack(room, member)
+-- Removals are numbered and listed, so that a worker that was cut off can find those that it missed.
+function operations.remove(name, member, once)
+  if is_repeat(once) then return end
+  local pair, number = cmsgpack.pack(name, member), call('HINCRBY', CONTINUITY, 'removals', 1)
   for _, worker in ipairs(call('ZRANGE', key('workers'), 0, -1)) do call('HDEL', key('entered', worker), pair) end
-  call('ZADD', key('removed'), now, pair)
-  call('ZREMRANGEBYRANK', key('removed'), 0, -REMOVALS_COUNT - 1)
-  call('PEXPIRE', key('removed'), REMOVALS_LIFE)
-  push_as_trailer(room, {'Removal', room, member})
+  call('RPUSH', key('removals'), pair)
+  call('LTRIM', key('removals'), -MAX_REMOVALS, -1)
+  take_value(name, member)
+  push('all', cmsgpack.pack({'NumberedRemoval', number, {'Removal', name, member}}))
   drop_member(pair)
 end
 
--- For a worker that has had no pushes for `away` ms: each removal since, with its age.
-function operations.removals(away)
-  local found, removals = call('ZRANGEBYSCORE', key('removed'), now - away, '+inf', 'WITHSCORES'), {}
-  for index = 1, #found, 2 do
-    local room, member = cmsgpack.unpack(found[index])
-    removals[#removals + 1] = {room, member, now - found[index + 1]}
+-- `heard` is the number of the last removal that a worker has had, or '' if it cannot have missed any.
+-- Returns the latest number, and the removals in between, or false if the list does not reach that far back.
+local function removals_since(heard, same_lineage)
+  local numbers, missed = call('HMGET', CONTINUITY, 'removals', 'inherited_removals'), {}
+  local latest, inherited = tonumber(numbers[1] or 0), tonumber(numbers[2] or 0)
+  heard = tonumber(heard) or latest
+  -- After lost writes, the numbers past those that this lineage inherited have been given out again.
+  if heard > latest or not same_lineage then heard = math.min(heard, inherited) end
+  if latest - heard > call('LLEN', key('removals')) then return latest, false end
+  for index, pair in ipairs(heard < latest and call('LRANGE', key('removals'), heard - latest, -1) or {}) do
+    missed[index] = {cmsgpack.unpack(pair)}
   end
-  return removals
+  return latest, missed
 end
