@@ -9,7 +9,6 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from app.plain import serve_plain_sockets
 from framework import App, Call, Peer, Room, RoomOptions
 
 Name = Annotated[str, Meta(min_length=1, max_length=40)]
@@ -61,5 +60,4 @@ async def rename(peer: Peer, name: Name) -> None:
         await room.update(peer, {"name": name})
 
 
-serve_plain_sockets(app)
 app.static("/", Path(__file__).with_name("static"))

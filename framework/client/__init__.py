@@ -1,4 +1,4 @@
-"""The gateway's clients: this package for Python, on any asyncio loop, and `client.js` for browsers."""
+"""The gateway's clients: this package for Python, on any asyncio loop, and `js/` for browsers and Node."""
 
 try:
     from framework.client.client import Client

@@ -1,11 +1,11 @@
 """The Python client: what users call, and the connections that carry it."""
 
 import asyncio
-import inspect
 import logging
 import random
 import re
 import secrets
+import time
 from collections.abc import AsyncGenerator, Callable, Mapping
 from functools import partial
 from typing import Any, Literal, Self
@@ -15,18 +15,20 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 from websockets.typing import Subprotocol
 
+from framework.client.connection import Connection, CountingSocket, Request
 from framework.client.errors import CallError, is_temporary
-from framework.client.ledger import Ledger
-from framework.client.link import Link, Request
+from framework.client.pending import PendingRequests, evaluate, frozen
 from framework.client.subscription import Event, Events, Subscription
 from framework.gateway.wire import SUBPROTOCOL
+from framework.redaction import redact_url
 from framework.typed import encode_json
 from framework.websocket.messages import TOO_BIG
 
 logger = logging.getLogger("framework.client")
 
-_STABLE_AFTER = 5.0  # that a connection must last before the back-off starts afresh
-_WINDOW = 32  # items that a stream may be ahead of its reader
+STALE_AUTH_GRACE = 10.0  # seconds for which `auth` may go on giving credentials that have just expired
+_STABLE_AFTER = 5.0  # seconds that a connection must last before the back-off starts afresh
+_STREAM_WINDOW = 32  # items that a stream may be ahead of its reader
 _END = object()
 
 
@@ -55,15 +57,19 @@ class Client:
         self.welcome: Any = None  # what the connect handler returned
         self.messages = Events()  # what the server sends to this user
         defaults = {"open_timeout": patience, "close_timeout": 1, "ping_interval": None, "max_size": None}
-        options = defaults | {"additional_headers": headers} | options
-        self._url = re.sub("^http", "ws", url)
-        self._dial = partial(connect, self._url, subprotocols=[Subprotocol(SUBPROTOCOL)], **options)
-        self._auth, self._patience, self._max_held = auth, patience, max_held
+        options = defaults | {"additional_headers": headers, "create_connection": CountingSocket} | options
+        url = re.sub("^http", "ws", url)
+        self._address = redact_url(url)  # for errors and the log
+        self._open_socket = partial(connect, url, subprotocols=[Subprotocol(SUBPROTOCOL)], **options)
+        self._auth, self._patience = auth, patience
+        self._accepted_auth: Raw | None = None  # the credentials that last worked
+        self._refused_since: float | None = None  # when the server first refused those
         self._min_delay, self._max_delay, self._delay = min_delay, max_delay, min_delay
-        self._ledger = Ledger(max_delay)
-        self._inbox: dict[str, str] = {}
-        self._newest: Link | None = None  # any other is only finishing its requests
-        self._links: set[Link] = set()
+        self._pending = PendingRequests(max_held, max_delay, patience)
+        self._secret = _random_key()  # by which the server knows this client when it returns
+        self._inbox: dict[str, str] = {}  # where we stand among the messages that are sent to our user
+        self._newest: Connection | None = None
+        self._connections: set[Connection] = set()  # with older ones, which are only finishing their requests
         self._tasks: set[asyncio.Task[None]] = set()
         self._settled = asyncio.Event()  # once it has first been open or closed
 
@@ -83,22 +89,23 @@ class Client:
 
     async def close(self) -> None:
         self._close(None)
-        if self._tasks:
-            await asyncio.wait(self._tasks)
+        if tasks := self._tasks | self._pending.tasks:
+            await asyncio.wait(tasks)
 
     async def call(self, name: str, args: object = None) -> Any:
         """The handler's result. While there is no connection, the call waits for one."""
+        self._check_open()
         answer: asyncio.Future[Any] = asyncio.Future()
 
         def settle(outcome: object) -> None:
             if not answer.done():
                 answer.set_result(outcome)
 
-        request = self._hold(Request(_call(name, args), settle, settle))
+        self._pending.call(request := Request(_call_fields(name, args), settle, settle))
         try:
             outcome = await answer
         except asyncio.CancelledError:
-            self._ledger.abandon(request)
+            self._pending.abandon(request)
             raise
         if isinstance(outcome, CallError):
             raise outcome
@@ -106,37 +113,30 @@ class Client:
 
     async def stream(self, name: str, args: object = None) -> AsyncGenerator[Any]:
         """A stream's items. Closing the generator cancels the stream on the server."""
+        self._check_open()
         items: asyncio.Queue[Any] = asyncio.Queue()  # bounded by the credit
         put, taken = items.put_nowait, 0
-        request = self._hold(Request(_call(name, args) | {"credit": _WINDOW}, lambda _: put(_END), put, put))
+        fields = _call_fields(name, args) | {"credit": _STREAM_WINDOW}
+        self._pending.call(request := Request(fields, lambda _: put(_END), on_error=put, on_item=put))
         try:
             while (item := await items.get()) is not _END:
                 if isinstance(item, CallError):
                     raise item
-                if (taken := taken + 1) % (_WINDOW // 2) == 0:
-                    request.tell(type="credit", count=_WINDOW // 2)
+                if (taken := taken + 1) % (_STREAM_WINDOW // 2) == 0:
+                    request.tell(type="credit", count=_STREAM_WINDOW // 2)
                 yield item
         finally:
-            self._ledger.abandon(request)
+            self._pending.abandon(request)
 
     async def subscribe(self, name: str, *, since: str | None = None, args: object = None) -> Subscription:
-        """`since` is "now", "start" for all that the room's history holds, or an event's `cursor`."""
+        """Follow a room. This returns once its state has come.
+
+        `since` is "now", "start" for all that the room's history holds, or an event's `cursor`. `args` has
+        the room handler's arguments, or is a function that gives them for each attempt.
+        """
         self._check_open()
         name.encode()  # text that cannot be sent is the caller's error, and must not reach the connection
-        subscription = self._ledger.subscribe(name, since or "now", _frozen(args))
-        try:
-            await subscription.wait_begun()
-        except asyncio.CancelledError:
-            await subscription.unsubscribe()
-            raise
-        return subscription
-
-    def _hold(self, request: Request) -> Request:
-        self._check_open()
-        if len(self._ledger.held) >= self._max_held:
-            raise CallError(429, f"{self._max_held} calls are waiting to be sent.")
-        self._ledger.hold(request)
-        return request
+        return await self._pending.subscribe(name, since or "now", args)
 
     def _check_open(self, entering: bool = False) -> None:
         if self.state == "closed":
@@ -151,119 +151,130 @@ class Client:
         task.add_done_callback(self._tasks.discard)
 
     async def _connect(self, delay: float) -> None:
+        """Open one connection after `delay` seconds, and serve it until it ends."""
         await asyncio.sleep(delay)
         try:
-            async with asyncio.timeout(self._patience):
-                auth = self._auth() if callable(self._auth) else self._auth
-                auth = _frozen(await auth if inspect.isawaitable(auth) else auth)
-            link = self._newest = Link(await self._dial(), self._patience)
-        except Exception as error:
-            self._failed(self._explain(error))
+            auth = await evaluate(self._auth, self._patience)
+            connection = self._newest = Connection(await self._open_socket(), self._patience)
+        except Exception as cause:
+            if is_temporary(error := self._explain(cause)):
+                self._retry(error)
+            else:
+                self._close(error)
             return
-        self._links.add(link)
-        hello = {"type": "hello", "auth": auth, **self._inbox}
-        link.ask(Request(hello, partial(self._welcomed, link), self._close))
-        began = asyncio.get_running_loop().time()
+        self._connections.add(connection)
+        hello = {"type": "hello", "auth": auth, "client": self._secret, **self._inbox}
+        connection.ask(Request(hello, partial(self._welcomed, connection, auth), self._close))
+        began = time.monotonic()
         try:
-            await link.run(partial(self._receive, link))
-        except Exception as error:
-            logger.exception("The gateway at %s sent what this client does not understand", self._url)
-            self._close(CallError(502, f"The server's message was not understood: {error!r}"))
-        self._links.discard(link)
-        self._ledger.take_back(link, link.open, may_have_run=True)
-        if link.socket.close_code == TOO_BIG:
+            await connection.run(partial(self._receive, connection, auth))
+        except Exception as cause:
+            logger.exception("The gateway at %s sent what this client does not understand", self._address)
+            self._close(CallError(502, f"The server's message was not understood: {cause!r}"))
+        self._connections.discard(connection)
+        self._pending.take_back(connection, connection.unanswered, may_have_run=True)
+        if connection.socket.close_code == TOO_BIG:
             self._close(CallError(413, "A message is larger than the server allows."))
-        elif link is self._newest:
-            if asyncio.get_running_loop().time() - began > _STABLE_AFTER:
+        elif connection is self._newest:
+            if time.monotonic() - began > _STABLE_AFTER:
                 self._delay = self._min_delay
-            self._failed(link.error)
+            self._retry(connection.error)
 
     def _explain(self, error: Exception) -> CallError:
-        """Once it has worked, a refused handshake is taken to come from a proxy in the middle of a deploy."""
+        """Why an attempt failed.
+
+        After the first connection, a refused handshake counts as a 503 whatever its status, since it
+        probably comes from a proxy in the middle of a deploy.
+        """
         if isinstance(error, CallError):
             return error
         status, cause = 503, repr(error)
         if isinstance(error, InvalidStatus) and self.state == "connecting":
             status, cause = error.response.status_code, bytes(error.response.body).decode(errors="replace")
-        explained = CallError(status, f"Cannot connect to {self._url}: {cause:.300}")
+        explained = CallError(status, f"Cannot connect to {self._address}: {cause:.300}")
         explained.__cause__ = error
         return explained
 
-    def _failed(self, error: CallError | None) -> None:
-        """Retry after a random share of the delay, so that clients which left together return apart."""
-        if error and (self.state == "connecting" or not is_temporary(error)):
+    def _retry(self, error: CallError | None) -> None:
+        """Wait for a random share of the delay, so that clients that left together do not return together."""
+        if error and self.state == "connecting":
             self._close(error)
         elif self.state != "closed":
             self.state = "connecting" if self.state == "connecting" else "reconnecting"
             self.error, self._newest = error, None
-            self._ledger.drop_lapsed()
-            self._start(random.uniform(0, self._delay))
+            self._pending.drop_lapsed()
+            is_auth_stale = error and error.status == 401
+            self._start(random.uniform(0, min(self._delay, 1.0) if is_auth_stale else self._delay))
             self._delay = min(self._delay * 2, self._max_delay)
 
-    def _welcomed(self, link: Link, welcome: Mapping[str, Any]) -> None:
-        link.max_calls, link.max_size = welcome["max_calls"], welcome["max_size"]
+    def _welcomed(self, connection: Connection, auth: Raw, welcome: Mapping[str, Any]) -> None:
+        connection.is_welcomed = True
+        connection.max_calls, connection.max_size = welcome["max_calls"], welcome["max_size"]
         self._inbox = {"user": welcome["user"], "since": welcome["cursor"]} if "user" in welcome else {}
+        self._accepted_auth, self._refused_since = auth, None
         self.state, self.error, self.welcome = "open", None, welcome["data"]
-        self._ledger.resume(link)
+        self._pending.resume(connection, welcome.get("user"))
         self._settled.set()
 
-    def _receive(self, link: Link, message: Mapping[str, Any]) -> None:
+    def _receive(self, connection: Connection, auth: Raw, message: Mapping[str, Any]) -> None:
         match message["type"]:
             case _ if self.state == "closed":
                 pass
-            case "item":
-                request = link.open[message["id"]]
-                request.has_items = True
-                if request.on_item:
-                    request.on_item(message["data"])
-            case "result":
-                link.release(message["id"]).on_result(message["data"])
-                self._ledger.pump()
-            case "error":
-                link.release(message["id"]).fail(CallError.of(message))
-                self._ledger.pump()
+            case "result" | "error" | "item":
+                self._pending.answer(connection, message)
             case "goodbye":
-                link.error = CallError.of(message)
-                if not is_temporary(link.error):
-                    self._close(link.error)
-            case _ if link is not self._newest:
-                pass  # its successor resumes the rooms, and gets these events
-            case "leaving":
-                never_began = [id for id in link.open if id not in message["running"]]
-                self._ledger.take_back(link, never_began, may_have_run=False)
-                self._delay = self._min_delay
-                self._failed(None)
+                error = connection.error = CallError.of(message)
+                if not is_temporary(error) and (connection.is_welcomed or not self._may_refresh(error, auth)):
+                    self._close(error)
+            case "moving" | "leaving":
+                self._move_on(connection, message)
+            case _ if connection is not self._newest:
+                pass  # the next connection resumes the rooms, and gets these events
             case "direct":
                 self._inbox["since"] = cursor = message["cursor"]
-                self.messages.put(
-                    Event("gap" if "gap" in message else "message", message.get("data"), cursor)
-                )
+                kind = "gap" if "gap" in message else "message"
+                self.messages.put(Event(kind, message.get("data"), cursor))
+            case "skipped":  # in place of a message for another of this user's sessions
+                self._inbox["since"] = message["cursor"]
             case _ if "room" in message:
-                self._ledger.deliver(link, message)
+                self._pending.deliver(connection, message)
+
+    def _may_refresh(self, error: CallError, auth: Raw) -> bool:
+        """If our clock is behind the server's, `auth` gives the expired token for a little longer."""
+        if error.status != 401 or not callable(self._auth) or auth != self._accepted_auth:
+            return False
+        self._refused_since = self._refused_since or time.monotonic()
+        return time.monotonic() - self._refused_since < STALE_AUTH_GRACE
+
+    def _move_on(self, connection: Connection, message: Mapping[str, Any]) -> None:
+        """The server sends us on to a new connection.
+
+        `leaving` lists the requests that it will still answer, and the others never began. While a slow call
+        keeps it from saying that, `moving` lets the rooms go ahead.
+        """
+        if message["type"] == "moving":
+            self._pending.retire(connection)
+        else:
+            never_began = [id for id in connection.unanswered if id not in message["running"]]
+            self._pending.take_back(connection, never_began, may_have_run=False)
+        if connection is self._newest:
+            self._delay = self._min_delay
+            self._retry(None)
 
     def _close(self, error: CallError | None) -> None:
         if self.state == "closed":
             return
         self.state, self.error = "closed", error
-        self._ledger.link = None
-        for link in self._links:
-            self._ledger.take_back(link, link.open, may_have_run=True)
-        self._ledger.close(error)
+        self._pending.close(self._connections, error)
         self.messages.end(error)
         self._settled.set()
         for task in self._tasks:
             task.cancel()
 
 
-def _call(name: str, args: object) -> dict[str, Any]:
-    return {
-        "type": "call",
-        "key": secrets.token_urlsafe(15),
-        "name": Raw(encode_json(name)),
-        "args": _frozen(args),
-    }
+def _random_key() -> str:
+    return secrets.token_urlsafe(15)
 
 
-def _frozen(args: object) -> Raw:
-    """As they are now, whatever becomes of them while they wait to be sent."""
-    return Raw(encode_json({} if args is None else args))
+def _call_fields(name: str, args: object) -> dict[str, Any]:
+    return {"type": "call", "key": _random_key(), "name": Raw(encode_json(name)), "args": frozen(args)}

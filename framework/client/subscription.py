@@ -1,4 +1,4 @@
-"""A client's side of a room: its events, its state and who is present."""
+"""The client's side of a room: its events, its state and who is present."""
 
 import asyncio
 import base64
@@ -7,10 +7,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 import msgspec
+from msgspec import Raw
 
+from framework.client.connection import Connection
 from framework.client.errors import CallError
 
 MAX_UNREAD = 10_000
+
+Arguments = Raw | Callable[[], Any]  # for a room's handler: their JSON, or a function that gives them
 
 
 class Event(NamedTuple):
@@ -22,7 +26,11 @@ class Event(NamedTuple):
 
 
 class Events:
-    """An async iterator. A reader that falls far behind gets a gap, since calls must not wait for it."""
+    """An async iterator of events.
+
+    The socket is read whether or not anyone iterates, since answers to calls arrive on it too. So a reader
+    that is `MAX_UNREAD` events behind loses the oldest, and gets a gap in their place.
+    """
 
     def __init__(self) -> None:
         self._unread: deque[Event] = deque()
@@ -54,55 +62,115 @@ class Events:
 
 
 class Subscription(Events):
-    """Iterating ends with the room or with `unsubscribe`, and raises `CallError` if the server ends it.
+    """Iterating ends with the room or with `unsubscribe`, and raises `CallError` if the server ends it."""
 
-    `state` is what the room's handler returned. `cursor` may be ahead of the reader: store an event's.
-    """
-
-    def __init__(self, name: str, since: str, leave: Callable[[], None]) -> None:
+    def __init__(self, room: "FollowedRoom") -> None:
         super().__init__()
-        self.name = name
-        self.cursor = since
-        self.state: Any = None
-        self.has_begun = False
-        self._leave = leave
-        self._present: dict[bytes, tuple[Any, Any]] = {}  # by the member's JSON
-        self._next_state: Mapping[str, Any] | None = None  # while the events that lead up to it are replayed
+        self.name = room.name
+        self._room = room
 
     def __repr__(self) -> str:
         return f"<Subscription to {self.name!r} at {self.cursor}>"
 
     @property
+    def state(self) -> Any:
+        """What the room's handler last returned."""
+        return self._room.state
+
+    @property
+    def cursor(self) -> str:
+        """Where the client stands in the room. The reader may be behind that, so store an event's."""
+        return self._room.cursor
+
+    @property
+    def error(self) -> CallError | None:
+        """Why it has ended, or why it is being tried again."""
+        return self._error if self._ended else self._room.error
+
+    @property
     def members(self) -> list[Any]:
-        return [member for member, _ in self._present.values()]
+        return [member for member, _ in self.presence]
 
     @property
     def presence(self) -> list[tuple[Any, Any]]:
-        return list(self._present.values())
+        """Pairs of member and meta."""
+        return list(self._room.present.values())
 
     async def unsubscribe(self) -> None:
-        self._leave()
+        self._room.remove(self)
+
+
+class FollowedRoom:
+    """A room that the client follows. The server sees one subscription, however many the program has made."""
+
+    def __init__(
+        self, name: str, since: str, args: Arguments, on_unused: Callable[["FollowedRoom"], None]
+    ) -> None:
+        self.name = name
+        self.cursor = since
+        self.args = args  # those of the oldest subscription
+        self.state: Any = None
+        self.present: dict[bytes, tuple[Any, Any]] = {}  # member and meta, by the member's JSON
+        self.error: CallError | None = None
+        self.has_begun = False  # whether its first state has come
+        self.connection: Connection | None = None  # on which the server has confirmed it
+        self.is_resumable = False  # after the server's first answer, each new connection subscribes again
+        self.retry_timer: asyncio.TimerHandle | None = None
+        self._subscriptions: dict[Subscription, Arguments] = {}
+        self._settled = asyncio.Event()  # once it has begun or ended
+        self._next_state: Mapping[str, Any] | None = None  # it waits for the events that are older than it
+        self._on_unused = on_unused
+
+    def add(self, since: str, args: Arguments) -> Subscription:
+        decode = msgspec.json.decode
+        if not callable(args) and not callable(self.args) and decode(args) != decode(self.args):
+            raise ValueError(
+                f"Already subscribed to {self.name!r} with other args. Subscriptions to a room share them."
+            )
+        subscription = Subscription(self)
+        self._subscriptions[subscription] = args
+        if since not in ("now", self.cursor):
+            subscription.put(Event("gap", None, self.cursor))
+        return subscription
+
+    def remove(self, subscription: Subscription) -> None:
+        if self._subscriptions.pop(subscription, None) is not None:
+            subscription.end(None)
+            self.args = next(iter(self._subscriptions.values()), self.args)
+            if not self._subscriptions:
+                self._on_unused(self)
+
+    def end(self, error: CallError | None) -> None:
+        self.error = error
+        self._settled.set()
+        while self._subscriptions:
+            self._subscriptions.popitem()[0].end(error)
 
     async def wait_begun(self) -> None:
-        while not self.has_begun:
-            if self._ended:
-                raise self._error or CallError(410, "The subscription has ended.")
-            await self._changed.wait()
+        await self._settled.wait()
+        if not self.has_begun:
+            raise self.error or CallError(410, "The subscription has ended.")
 
     def receive(self, message: Mapping[str, Any]) -> None:
         kind, data = message["type"], message["data"]
         if kind == "state":
-            self._restate(message)
+            self._receive_state(message)
             return
         self.cursor = message["cursor"] or self.cursor
         if message.get("encoding") == "base64":
             data = base64.b64decode(data)
+        # A join without a member only brings a cursor.
         if kind in ("message", "gap") or (data is not None and self._change_presence(kind, data)):
-            self.put(Event(kind, data, message["cursor"]))
+            self._put(Event(kind, data, message["cursor"]))
         self._take_state_if_due()
 
-    def _restate(self, message: Mapping[str, Any]) -> None:
-        self._present = {msgspec.json.encode(pair[0]): tuple(pair) for pair in message["presence"]}
+    def _put(self, event: Event) -> None:
+        for subscription in self._subscriptions:
+            subscription.put(event)
+
+    def _receive_state(self, message: Mapping[str, Any]) -> None:
+        self.error = None
+        self.present = {msgspec.json.encode(pair[0]): tuple(pair) for pair in message["presence"]}
         if self.cursor == "now":
             self.cursor = message["at"]
         if self.has_begun:
@@ -110,21 +178,21 @@ class Subscription(Events):
             self._take_state_if_due()
         else:
             self.state, self.has_begun = message["data"], True
-            self._changed.set()
+            self._settled.set()
 
     def _take_state_if_due(self) -> None:
         if self._next_state and self._next_state["at"] == self.cursor:
             self.state, self._next_state = self._next_state["data"], None
-            self.put(Event("state", self.state, self.cursor))
+            self._put(Event("state", self.state, self.cursor))
 
     def _change_presence(self, kind: str, data: Any) -> bool:
-        """Whether this is news. The state may have had it already."""
+        """Returns whether anything changed. The last state may have included this change already."""
         member, meta = (data["member"], data["meta"]) if kind == "update" else (data, None)
         key = msgspec.json.encode(member)
-        if (key in self._present) == (kind == "join") or (kind == "update" and self._present[key][1] == meta):
+        if (key in self.present) == (kind == "join") or (kind == "update" and self.present[key][1] == meta):
             return False
         if kind == "leave":
-            del self._present[key]
+            del self.present[key]
         else:
-            self._present[key] = member, meta
+            self.present[key] = member, meta
         return True

@@ -65,10 +65,10 @@ def worker(page):
 def crowding(server, busy):
     """Makes one worker by far the busier, so that new connections go to the other."""
     with ExitStack() as stack:
-        sockets = [stack.enter_context(connect(f"{server.ws_url}/chat?channel=x&name=x")) for _ in range(40)]
-        for ws in sockets:
-            welcome = next(event for event in map(json.loads, ws) if event["type"] == "welcome")
-            if f"worker {welcome['data']['worker']}" != busy:
+        url = f"{server.ws_url}/live"
+        for ws in [stack.enter_context(connect(url, subprotocols=["framework.v1"])) for _ in range(40)]:
+            ws.send(json.dumps({"type": "hello", "id": 1, "auth": {"name": "x", "secret": "x"}}))
+            if f"worker {json.loads(ws.recv())['data']['data']['worker']}" != busy:
                 ws.close()
         yield
 
@@ -163,14 +163,6 @@ def test_on_a_phone_new_messages_are_shown_or_signalled(open_tab):
     say(phone, "mine")
     expect(texts(phone).filter(has_text="mine")).to_be_in_viewport()
     expect(phone.locator("#newer")).to_be_hidden()
-
-
-def test_a_plain_socket_shares_the_rooms(open_tab, server):
-    page = open_tab("Ann")
-    with connect(f"{server.url.replace('http', 'ws')}/chat?channel=general&name=Bot") as ws:
-        ws.send('{"text": "beep"}')
-        expect(texts(page)).to_have_text(["beep"])
-        expect(page.locator("#members bdi")).to_have_text(["Ann", "Bot"])
 
 
 def test_markup_in_a_name_a_room_or_a_message_stays_text(open_tab):

@@ -1,19 +1,38 @@
-"""client.js in Chromium, behind the interface of the Python client, so that one scenario drives both."""
+"""client.js in Chromium or Node, behind the Python client's interface, so that one scenario drives them all.
 
+A *runtime* has `evaluate(source, *arguments)`, which calls a JavaScript function there, and `callbacks`,
+a list of Python functions that JavaScript can call with `callPython(index)`.
+"""
+
+import asyncio
+import itertools
+import json
+import os
+import subprocess
 from contextlib import asynccontextmanager
+from functools import cache
 
 import pytest
 
 from framework.client import CallError, Event
-from tests.support.programs import require
+from framework.javascript import gateway_client
+from tests.support.command import ROOT
+from tests.support.programs import require, unavailable
 
-_SET_UP = """async () => {
-  const { Client } = await import("/live/client.js");
-  window.outcome = (promise) => promise.then(
-    (value) => ({ value }),
-    (it) => ({ error: [it.status, it.detail, it.unknown, it.retryAfter], stack: it.stack }),
+# Objects stay in JavaScript, and Python knows them by their index. What JSON cannot carry is tagged.
+_SET_UP = """async (url) => {
+  globalThis.Client = (await import(url)).Client;
+  globalThis.objects = [];
+  const untag = (_, it) => it?.$int ? BigInt(it.$int) : it?.$bytes ? Uint8Array.from(it.$bytes)
+    : it?.$callback ? () => callPython(it.$callback - 1) : it;
+  const tag = (_, it) => typeof it === "bigint" ? { $int: String(it) }
+    : it instanceof Uint8Array ? { $bytes: [...it] } : it;
+  globalThis.outcome = (action, index, given) => action(objects[index], JSON.parse(given, untag)).then(
+    (value) => JSON.stringify({ value }, tag),
+    (it) => JSON.stringify({ error: [it.status, it.detail, it.unknown, it.retryAfter], stack: it.stack }),
   );
-  window.queue = (source, types, ending) => {
+  globalThis.keep = (object) => objects.push(object) - 1;
+  const queue = (source, types, ending) => {
     const [events, waiting] = [[], []];
     const put = (event) => (waiting.length ? waiting.shift()(event) : events.push(event));
     for (const type of types) {
@@ -26,111 +45,114 @@ _SET_UP = """async () => {
       return event;
     };
   };
-  window.start = ([url, options, fresh]) => {
-    const live = new Client(url, { ...options, ...(fresh && { auth: () => window[fresh]() }) });
+  globalThis.start = (url, options) => {
+    const live = new Client(url, { ...options, WebSocket: globalThis.Socket ?? WebSocket });
     const when = (wanted, then) => live.on("state", (state, error) => state === wanted && then(error));
     queue(live, ["message", "gap"], (end) => when("closed", end));
     live.settled = new Promise((resolve, reject) => (when("open", resolve), when("closed", reject)));
     live.settled.catch(() => {});  // a refusal can come before the test awaits this
     return live;
   };
-  window.subscribe = (live, [name, options]) => {
-    const room = live.subscribe(name, options);
+  globalThis.subscribe = async (live, name, options) => {
+    const room = await live.subscribe(name, options).ready;
     queue(room, ["message", "join", "leave", "update", "gap"], (end) => room.on("end", end));
     return room;
   };
 }"""
 
-
-async def _value(handle, expression, argument=None):
-    found = await handle.evaluate(f"(it, argument) => outcome((async () => {expression})())", argument)
-    if "error" in found:
-        assert found["error"][0], found["stack"]
-        raise CallError(*found["error"])
-    return found["value"]
+_NODE_MAIN = """
+import { createInterface } from "node:readline";
+if (process.argv[1] === "ws") globalThis.Socket = (await import("ws")).WebSocket;
+const say = (message) => console.log(JSON.stringify(message));
+const waiting = [];
+globalThis.callPython = (callback) => new Promise((resolve) => (waiting.push(resolve), say({ callback })));
+createInterface(process.stdin).on("close", () => process.exit()).on("line", async (line) => {
+  const { id, source, value } = JSON.parse(line);
+  if (source) say({ id, value: await (0, eval)(source)(...value) });
+  else waiting.shift()(value);
+});
+"""
 
 
 class _Remote:
-    def __init__(self, handle):
-        self._handle = handle
+    """A JavaScript object: a client, a subscription or a stream."""
+
+    def __init__(self, runtime, index=None):
+        self._runtime, self._index = runtime, index
+
+    async def run(self, expression, given=None):
+        """The value of a JavaScript expression, in which this object is `it`."""
+        source = f"(index, given) => outcome(async (it, given) => {expression}, index, given)"
+        text = await self._runtime.evaluate(source, self._index, json.dumps(self._tagged(given)))
+        found = json.loads(text, object_hook=_untagged)
+        if "error" in found:
+            assert found["error"][0], found["stack"]
+            raise CallError(*found["error"])
+        return found.get("value")
+
+    def _tagged(self, value):
+        match value:
+            case dict():
+                return {key: self._tagged(each) for key, each in value.items()}
+            case list():
+                return list(map(self._tagged, value))
+            case int() if abs(value) >= 2**53:
+                return {"$int": str(value)}
+            case bytes():
+                return {"$bytes": list(value)}
+            case _ if callable(value):
+                self._runtime.callbacks.append(value)
+                return {"$callback": len(self._runtime.callbacks)}
+        return value
 
     def __aiter__(self):
         return self
 
     async def __anext__(self):
-        if (event := await _value(self._handle, "it.next()")) == "end":
+        if (event := await self.run("it.next()")) == "end":
             raise StopAsyncIteration
         return Event(*event)
 
-    async def read(self, name):
-        return await _value(self._handle, f"it.{name}")
-
     async def unsubscribe(self):
-        await _value(self._handle, "it.unsubscribe()")
+        await self.run("it.unsubscribe()")
 
 
-class BrowserClient(_Remote):
+def _untagged(value):
+    return int(value["$int"]) if "$int" in value else bytes(value["$bytes"]) if "$bytes" in value else value
+
+
+class JavaScriptClient(_Remote):
     @property
     def messages(self):
         return self
 
     async def call(self, name, args=None):
-        return await _value(self._handle, "it.call(...argument)", [name, args or {}])
+        return await self.run("it.call(...given)", [name, args or {}])
 
     async def stream(self, name, args=None):
-        items = await self._handle.evaluate_handle("(it, given) => it.stream(...given)", [name, args or {}])
+        items = _Remote(self._runtime, await self.run("keep(it.stream(...given))", [name, args or {}]))
         try:
-            while not (step := await _value(items, "it.next()"))["done"]:
+            while not (step := await items.run("it.next()"))["done"]:
                 yield step["value"]
         finally:
-            await _value(items, "it.return()")
+            await items.run("it.return()")
 
     async def subscribe(self, name, **options):
-        room = await self._handle.evaluate_handle("(it, given) => subscribe(it, given)", [name, options])
-        await _value(room, "void await it.ready")
-        return _Remote(room)
+        return _Remote(self._runtime, await self.run("keep(await subscribe(it, ...given))", [name, options]))
 
     async def close(self):
-        await _value(self._handle, "it.close()")
+        await self.run("it.close()")
 
 
 @asynccontextmanager
-async def chromium_page():
-    """A browser of its own, since these scenarios are async and the `browser` fixture is not."""
-    path = require("chromium", "chromium-browser", "google-chrome")
-    async with (
-        pytest.importorskip("playwright.async_api").async_playwright() as driver,
-        await driver.chromium.launch(executable_path=path) as browser,
-    ):
-        yield await browser.new_page()
-
-
-@asynccontextmanager
-async def visiting(page, url):
-    def note(error):
-        errors.append(error)
-
-    errors = []
-    page.on("pageerror", note)
-    try:
-        await page.goto(url)
-        await page.evaluate(_SET_UP)
-        yield page
-    finally:
-        page.remove_listener("pageerror", note)
-    assert errors == []
-
-
-@asynccontextmanager
-async def browser_client(page, url, auth=None, min_delay=0.25, max_delay=10, patience=25, max_held=1000):
+async def javascript_client(
+    runtime, url, auth=None, min_delay=0.25, max_delay=10, patience=25, max_held=1000
+):
     options = {"minDelay": min_delay * 1000, "maxDelay": max_delay * 1000, "patience": patience * 1000}
-    fresh = f"auth{id(auth)}" if callable(auth) else None
-    if fresh:
-        await page.expose_function(fresh, auth)
-    options |= {"maxHeld": max_held, "auth": None if fresh else auth}
-    live = BrowserClient(handle := await page.evaluate_handle("given => start(given)", [url, options, fresh]))
+    options |= {"maxHeld": max_held, "auth": auth}
+    live = JavaScriptClient(runtime, await _Remote(runtime).run("keep(start(...given))", [url, options]))
     try:
-        await _value(handle, "it.settled")
+        await live.run("it.settled")
         yield live
     finally:
         await live.close()
@@ -139,6 +161,107 @@ async def browser_client(page, url, auth=None, min_delay=0.25, max_delay=10, pat
 async def read(source, name):
     """An attribute of a client or a subscription of either kind, with lists for tuples."""
     if isinstance(source, _Remote):
-        return await source.read(name)
+        return await source.run(f"it.{name}")
     value = getattr(source, name)
     return list(map(list, value)) if name == "presence" else value
+
+
+class Chromium:
+    def __init__(self, page):
+        self.page, self.callbacks = page, []
+
+    def evaluate(self, source, *arguments):
+        return self.page.evaluate(f"(given) => ({source})(...given)", list(arguments))
+
+    @asynccontextmanager
+    async def visiting(self, url):
+        """Load a page of the server, and its client. An uncaught error there fails the test."""
+
+        def note(error):
+            errors.append(error)
+
+        errors = []
+        self.page.on("pageerror", note)
+        try:
+            await self.page.goto(url)
+            await self.evaluate(_SET_UP, "/live/client.js")
+            yield self
+        finally:
+            self.page.remove_listener("pageerror", note)
+        assert errors == []
+
+
+@asynccontextmanager
+async def chromium():
+    """A browser of its own, since these scenarios are async and the `browser` fixture is not."""
+    path = require("chromium", "chromium-browser", "google-chrome")
+    options = {"executable_path": path, "ignore_default_args": ["--disable-back-forward-cache"]}
+    async with (
+        pytest.importorskip("playwright.async_api").async_playwright() as driver,
+        await driver.chromium.launch(**options) as browser,
+    ):
+        runtime = Chromium(await browser.new_page())
+        await runtime.page.expose_function("callPython", lambda index: runtime.callbacks[index]())
+        yield runtime
+
+
+class Node:
+    """An uncaught error ends the process, and so fails the test."""
+
+    def __init__(self, process):
+        self.callbacks = []
+        self._process, self._ids, self._answers = process, itertools.count(), {}
+
+    async def evaluate(self, source, *arguments):
+        assert self._process.returncode is None, "Node has crashed."
+        answer = self._answers[id := next(self._ids)] = asyncio.Future()
+        self._say(id=id, source=source, value=arguments)
+        return await asyncio.shield(answer)
+
+    async def listen(self):
+        async for line in self._process.stdout:
+            if "callback" in (message := json.loads(line)):
+                self._say(value=self.callbacks[message["callback"]]())
+            else:
+                self._answers.pop(message["id"]).set_result(message.get("value"))
+        for answer in self._answers.values():
+            answer.set_exception(RuntimeError("Node has crashed."))
+
+    def _say(self, **message):
+        self._process.stdin.write(json.dumps(message).encode() + b"\n")
+
+
+@cache
+def _node_with_websocket():
+    for folder in os.get_exec_path():
+        program = os.path.join(folder, "node")
+        if os.access(program, os.X_OK):
+            check = [program, "-e", "process.exit(globalThis.WebSocket ? 0 : 1)"]
+            if subprocess.run(check, check=False).returncode == 0:
+                return program
+    return None
+
+
+@asynccontextmanager
+async def node(socket, folder):
+    """`socket` is "ws" for that package's WebSocket, or "node" for Node's own."""
+    if socket == "node":
+        program = _node_with_websocket() or unavailable("Node 22 or later is not on the path")
+    elif (ROOT / ".node").exists():
+        program = require("node")
+        (folder / "node_modules").symlink_to(ROOT / ".node/node_modules")
+    else:
+        unavailable("the packages for Node are not installed: make .node")
+    (folder / "client.mjs").write_text(gateway_client())
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "limit": 2**24}
+    command = [program, "--no-warnings", "--input-type=module", "-e", _NODE_MAIN, socket]
+    process = await asyncio.create_subprocess_exec(*command, cwd=folder, **pipes)
+    runtime = Node(process)
+    listening = asyncio.create_task(runtime.listen())
+    try:
+        await runtime.evaluate(_SET_UP, (folder / "client.mjs").as_uri())
+        yield runtime
+    finally:
+        process.stdin.close()
+        await listening
+        await process.wait()

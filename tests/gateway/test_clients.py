@@ -1,25 +1,30 @@
-"""Each scenario runs with the Python client, and with client.js in Chromium."""
+"""Each scenario runs with the Python client, and with client.js in Chromium and on two WebSockets in Node."""
 
 import asyncio
+import base64
+import random
 import threading
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 
 import pytest
 
 from framework import App, Call, HTMLResponse, HTTPException, Peer, Room, RoomOptions
 from framework.client import CallError, Client
-from tests.gateway.browser import browser_client, chromium_page, read, visiting
+from framework.javascript import gateway_client
+from tests.gateway.browser import chromium, javascript_client, node, read
 from tests.support.relay import Relay
 from tests.support.waiting import until
 
 
 @pytest.fixture
 def app():
-    app = App(allow_origins=["*"], rooms={"count:short": RoomOptions(history=2)})
+    app = App(
+        allow_origins=["*"], rooms={"count:short": RoomOptions(history=2), "*": RoomOptions(history=99)}
+    )
     app.get("/")(lambda: HTMLResponse("<title>Blank</title>"))
     return app
 
@@ -29,10 +34,12 @@ def seen(app):
     """The gateway that the scenarios use, and what its handlers have seen."""
     live = app.gateway("/live", max_calls=8)
     seen = SimpleNamespace(live=live, runs=[], total=0, items=0, logins=0, fault=None, go=threading.Event())
+    seen.expired, seen.refusals, seen.tickets = set(), 0, []
 
     @live.connect
     async def connect(peer: Peer, name: str = "ann", life: float | None = None) -> str:
-        if name == "eve":
+        if name == "eve" or name in seen.expired:
+            seen.refusals += 1
             raise HTTPException(401, {"reason": "Not you"})
         seen.logins, seen.runner = seen.logins + 1, peer.request.work.runner
         peer.identify(name, expires=life and time.time() + life)
@@ -45,6 +52,30 @@ def seen(app):
             raise fault
         await room.join(peer, member=peer.id, meta="here")
         return seen.total
+
+    @live.room("gated")
+    async def gated(peer: Peer, room: Room, ticket: int) -> None:
+        seen.tickets.append(ticket)
+        await room.join(peer)
+
+    @live.room("large")
+    async def large(peer: Peer, room: Room, size: int) -> str:
+        await room.join(peer)
+        return noise(size)
+
+    @live.room("ids")
+    async def ids(peer: Peer, room: Room) -> None:
+        await room.join(peer, member=int(peer.id))
+
+    @live.call
+    async def describe(id: int, data: bytes, text: str) -> dict:
+        return {"ids": [id, -id, 2**53 - 1], "data": data.hex(), "text": text, "float": 1234567890123456.5}
+
+    @live.call(idempotent=True)
+    async def whoami(peer: Peer, wait: bool = False) -> str:
+        seen.runs.append(peer.id)
+        await until(lambda: seen.go.is_set() or not wait)
+        return peer.id
 
     @live.call(idempotent=True)
     async def say(peer: Peer, call: Call, text: str) -> str:
@@ -96,20 +127,49 @@ def deploy(app, serve, server, relay):
 
 
 @pytest.fixture(scope="module")
-def page(runner):
+def runtime(runner, tmp_path_factory):
+    """`runtime(kind)` starts Chromium or Node when a test first needs it."""
     exits = AsyncExitStack()
-    yield runner.run(exits.enter_async_context(chromium_page()))
+
+    @cache
+    def runtime(kind):
+        starting = chromium() if kind == "chromium" else node(kind, tmp_path_factory.mktemp(kind))
+        return runner.run(exits.enter_async_context(starting))
+
+    yield runtime
     runner.run(exits.aclose())
 
 
-@pytest.fixture(params=["python", "chromium"])
-def connect(request, server, relay, runner, exits):
-    make = Client
+@pytest.fixture(params=["python", "chromium", "node", "ws"])
+def connect(request, server, relay, runner, runtime, exits):
+    make = Client if request.param == "python" else partial(javascript_client, runtime(request.param))
     if request.param == "chromium":
-        opening = visiting(request.getfixturevalue("page"), server.url)
-        make = partial(browser_client, runner.run(exits.enter_async_context(opening)))
+        runner.run(exits.enter_async_context(runtime("chromium").visiting(server.url)))
     url, quick = f"ws://127.0.0.1:{relay.port}/live", {"min_delay": 0.01, "max_delay": 0.1}
     return lambda **options: exits.enter_async_context(make(url, **quick | options))
+
+
+def only(*kinds):
+    return pytest.mark.parametrize("connect", kinds, indirect=True)
+
+
+def noise(size):
+    """Text that compression cannot shrink much."""
+    return base64.b64encode(random.Random(0).randbytes(size)).decode()[:size]
+
+
+async def begun(live, call):
+    """The task of a call that has reached the client, which may be in another process."""
+    task = asyncio.create_task(call)
+    await asyncio.sleep(0)
+    await read(live, "state")
+    return task
+
+
+async def go_away(relay, live):
+    relay.down = True
+    relay.cut()
+    await becomes(live, "state", "reconnecting")
 
 
 async def messages(source, count):
@@ -221,9 +281,7 @@ async def test_a_silent_link_is_noticed_and_nothing_is_lost(connect, relay, app)
 async def test_calls_are_held_while_away_up_to_a_bound(connect, relay):
     live = await connect(max_held=2)
     room = await live.subscribe("count:a")
-    relay.down = True
-    relay.cut()
-    await becomes(live, "state", "reconnecting")
+    await go_away(relay, live)
     held = [asyncio.create_task(live.call("say", {"text": text})) for text in "abc"]
     assert (await failure(held.pop())).status == 429
     await room.unsubscribe()  # which must not take the room from the calls before it
@@ -321,3 +379,276 @@ async def test_messages_to_a_user_reach_every_tab_also_one_that_is_away(connect,
         assert (await failure(anext(tab.messages))).detail == "Banned"
         assert await read(tab, "state") == "closed"
     assert await other.call("pay", {"amount": 1}) == 1
+
+
+# Logging in again
+
+
+async def test_a_call_that_was_made_for_one_user_never_runs_as_another(connect, relay, seen):
+    auth = {"name": "ann"}
+    live = await connect(auth=lambda: auth)
+    sent = asyncio.create_task(failure(live.call("whoami", {"wait": True})))
+    await until(lambda: seen.runs)
+    await go_away(relay, live)
+    held = await begun(live, failure(live.call("whoami")))
+    seen.expired.add("ann")  # for an attempt that has asked for `auth` already
+    auth, relay.down = {"name": "bob"}, False
+    assert [(error.status, error.unknown) for error in (await sent, await held)] == [
+        (401, True),
+        (401, False),
+    ]
+    assert await live.call("whoami") == "bob"
+    assert seen.runs == ["ann", "bob"]
+    seen.go.set()
+
+
+async def test_credentials_that_have_just_expired_are_asked_for_again(connect, relay, seen):
+    live = await connect(auth=lambda: {"name": "ann"})
+    seen.expired.add("ann")
+    relay.cut()
+    await until(lambda: seen.refusals >= 2)
+    seen.expired.clear()
+    assert await live.call("whoami") == "ann"
+
+
+@only("python", "chromium")
+@pytest.mark.parametrize("kind", ["fixed", "new", "stale for long"])
+async def test_any_other_refusal_of_a_reconnect_is_final(connect, relay, seen, kind, monkeypatch):
+    auth = {"name": "ann"}
+    live = await connect(auth=auth if kind == "fixed" else lambda: auth)
+    seen.expired.add("ann")
+    auth = {"name": "eve"} if kind == "new" else auth
+    relay.cut()
+    if kind == "stale for long":
+        await until(lambda: seen.refusals >= 2)
+        monkeypatch.setattr("framework.client.client.STALE_AUTH_GRACE", 0)
+        if not isinstance(live, Client):
+            await live.run("{ const now = Date.now; Date.now = () => now() + 10_000; }")
+    assert (await failure(anext(live.messages))).status == 401
+    assert kind == "stale for long" or seen.refusals == 1
+
+
+async def test_events_go_on_when_the_token_expires_during_a_slow_call(connect, app, seen):
+    live = await connect(auth=lambda: {} if seen.logins else {"life": 0.5})
+    room = await live.subscribe("count:a")
+    first = asyncio.create_task(live.call("pay", {"amount": 1, "wait": True}))
+    second = asyncio.create_task(live.call("pay", {"amount": 2}))
+    other = asyncio.create_task(live.subscribe("count:b"))
+    await until(lambda: seen.logins == 2)
+    third = asyncio.create_task(live.call("pay", {"amount": 3}))
+    await app.room("count:a").publish("meanwhile")
+    assert await messages(room, 1) == ["meanwhile"]
+    assert seen.runs == [1]
+    seen.go.set()
+    assert [await first, await second, await third] == seen.runs == [1, 2, 3]
+    assert await read(await other, "members") == ["ann"]
+
+
+# Subscriptions
+
+
+async def test_a_first_subscription_is_tried_again_unless_its_handler_has_a_bug(connect, seen):
+    live = await connect()
+    for name, seen.fault in ("a", HTTPException(503)), ("b", HTTPException(429, "", {"retry-after": "0"})):
+        assert await read(await live.subscribe(f"count:{name}"), "members") == ["ann"]
+    for status in 500, 429:
+        seen.fault = HTTPException(status)
+        assert (await failure(live.subscribe("count:c"))).status == status
+
+
+async def test_a_held_call_is_not_forbidden_because_its_room_failed_once(connect, relay, seen):
+    live = await connect(max_delay=1)
+    await live.subscribe("count:a")
+    await go_away(relay, live)
+    held = await begun(live, live.call("say", {"text": "held"}))
+    seen.fault, relay.down = HTTPException(503), False
+    [outcome] = await asyncio.gather(held, return_exceptions=True)
+    assert outcome == "held" or outcome.status == 503
+
+
+async def test_subscriptions_to_one_room_are_shared_and_counted(connect, app, seen):
+    live, room = await connect(), app.room("count:a")
+    first, second = await asyncio.gather(live.subscribe("count:a"), live.subscribe("count:a"))
+    await room.publish(1)
+    assert await messages(first, 1) == await messages(second, 1) == [1]
+    seen.total = 5  # which only another run of the handler would see
+    late = await live.subscribe("count:a", since="start")
+    assert (await read(late, "state"), await read(late, "members")) == (0, ["ann"])
+    for each in first, first, second:
+        await each.unsubscribe()
+    await live.call("say", {"text": "still in"})
+    assert await messages(late, 2) == ["gap", "still in"]
+    assert [event async for event in first if event.type == "message"] == []
+    await late.unsubscribe()
+    assert (await failure(live.call("say", {"text": "out"}))).status == 403
+
+
+async def test_subscriptions_to_one_room_cannot_have_different_args(connect):
+    live = await connect()
+    await live.subscribe("gated", args={"ticket": 1})
+    await live.subscribe("gated", args={"ticket": 1})
+    with pytest.raises((ValueError, AssertionError), match="with other args"):
+        await live.subscribe("gated", args={"ticket": 2})
+
+
+async def test_args_may_be_a_function_which_is_called_for_each_attempt(connect, relay, seen):
+    live, tickets = await connect(), iter(range(9))
+    await live.subscribe("gated", args=lambda: {"ticket": next(tickets)})
+    await go_away(relay, live)
+    held = await begun(live, live.call("whoami"))
+    relay.down = False
+    await held
+    assert seen.tickets == [0, 1]
+
+
+async def test_an_args_function_may_make_a_call_and_its_failure_is_reported(connect, seen):
+    async def ticket():
+        return {"ticket": await live.call("pay", {"amount": 7})}
+
+    live = await connect()
+    if isinstance(live, Client):
+        broken = await failure(live.subscribe("gated", args=lambda: {}["oops"]))
+        await live.subscribe("gated", args=ticket)
+    else:
+        broken = await failure(live.run("it.subscribe('gated', { args: () => oops }).ready"))
+        args = "async () => ({ ticket: await it.call('pay', { amount: 7 }) })"
+        await live.run(f"void await it.subscribe('gated', {{ args: {args} }}).ready")
+    assert (broken.status, "oops" in broken.detail, seen.tickets) == (400, True, [7])
+
+
+@only("chromium", "node", "ws")
+async def test_a_listener_that_is_added_after_ready_misses_nothing(connect, app):
+    for number in range(20):
+        await app.room("count:a").publish(number)
+    await app.room("count:b").end()
+    script = """{
+      const [a, b] = ["a", "b"].map((name) => it.subscribe(`count:${name}`, { since: "start" }));
+      await a.ready;
+      await b.ready;
+      const [heard, ended] = [[], new Promise((resolve) => b.on("end", resolve))];
+      await new Promise((resolve) => a.on("message", (number) => heard.push(number) === 20 && resolve()));
+      await ended;
+      return heard;
+    }"""
+    assert await (await connect()).run(script) == list(range(20))
+
+
+# Values
+
+
+async def test_large_integers_and_bytes_survive_the_trip(connect):
+    id, text = 1234567890123456701, '\\":1234567890123456701,"\\'
+    ann, bob = await connect(auth={"name": str(id)}), await connect(auth={"name": str(id + 1)})
+    answer = await ann.call("describe", {"id": id, "data": b"\0\xff", "text": text})
+    assert answer == {"ids": [id, -id, 2**53 - 1], "data": "00ff", "text": text, "float": 1234567890123456.5}
+    room = await ann.subscribe("ids")
+    await bob.subscribe("ids")
+    await becomes(room, "members", [id, id + 1])
+
+
+@only("chromium", "node")
+async def test_a_value_that_json_would_spoil_is_refused_by_name(connect):
+    live = await connect()
+    for value in "new Blob(['x'])", "new Map()", "new Set([1])", "NaN", "Float32Array.of(1)":
+        refusal = await live.run(f"it.call('pay', {{ amount: {value} }}).catch(String)")
+        assert refusal.startswith('TypeError: "amount" cannot be sent')
+    for data in "Uint8Array.of(9, 1, 2).subarray(1)", "(globalThis.Buffer ?? Uint8Array).from([1, 2])":
+        assert (await live.run(f"it.call('describe', {{ id: 1, text: '', data: {data} }})"))["data"] == "0102"
+
+
+@only("chromium")
+async def test_a_client_works_behind_a_proxy_as_in_vue(connect):
+    script = """{
+      const isPlain = (value) => /Object|Array/.test(Object.prototype.toString.call(value));
+      const get = (target, key, receiver) => reactive(Reflect.get(target, key, receiver));
+      const reactive = (value) => (isPlain(value) ? new Proxy(value, { get }) : value);
+      const { live } = reactive({ live: it });
+      const room = reactive(live.subscribe("count:a"));
+      const heard = new Promise((resolve) => room.on("message", resolve));
+      await live.call("say", { text: "hi" });
+      const found = [await heard, room.members, room.presence];
+      for await (const number of live.stream("numbers", { count: 1 })) found.push(number);
+      room.unsubscribe();
+      live.close();
+      return [...found, live.state];
+    }"""
+    assert await (await connect()).run(script) == ["hi", ["ann"], [["ann", "here"]], 0, "closed"]
+
+
+# Networks and pages
+
+
+async def test_a_refused_connection_is_tried_again_without_waiting_for_silence(connect, relay):
+    async def has_failed():
+        return await (read(live, "error") if isinstance(live, Client) else live.run("it.error?.status"))
+
+    live = await connect(patience=600)
+    async with relay.refusing():
+        await until(has_failed)
+    assert await live.call("whoami") == "ann"
+
+
+@only("python", "chromium")
+async def test_a_large_state_on_a_slow_link_is_not_taken_for_silence(connect, relay):
+    live = await connect(patience=0.6)
+    relay.rate = 200_000
+    room = await live.subscribe("large", args={"size": 300_000})
+    assert (await read(room, "state"), relay.accepted) == (noise(300_000), 1)
+
+
+@only("python", "chromium")
+async def test_a_large_event_on_a_slow_link_arrives(connect, relay, app):
+    room = await (await connect(patience=0.5)).subscribe("count:a")
+    relay.rate = 200_000
+    await app.room("count:a").publish(noise(180_000))
+    assert await messages(room, 1) == [noise(180_000)]
+
+
+@pytest.fixture
+def browser(runtime):
+    return runtime("chromium").page.context.browser
+
+
+async def test_a_page_in_the_back_forward_cache_is_absent_until_it_returns(browser, app, seen, server):
+    """Playwright loses hold of a page that comes back from the cache, so the pages drive themselves."""
+
+    @app.get("/elsewhere")
+    async def elsewhere():
+        return HTMLResponse("<script>fetch('/absent').then(() => history.back())</script>")
+
+    @app.get("/absent")
+    async def absent():
+        async def is_absent():
+            return await app.room("count:a").members() == []
+
+        await until(is_absent)
+        await app.room("count:a").publish(7)
+
+    script = """async () => {
+      const live = new (await import("/live/client.js")).Client("/live");
+      const room = await live.subscribe("count:a").ready;
+      room.on("message", (amount) => live.call("pay", { amount }));
+      setTimeout(() => (location = "/elsewhere"));
+    }"""
+    async with await browser.new_page() as page:
+        await page.goto(server.url)
+        await page.evaluate(script)
+        await until(lambda: seen.runs == [7])
+        assert (await app.room("count:a").members(), seen.logins) == (["ann"], 2)
+
+
+async def test_an_insecure_url_on_a_secure_page_is_explained(browser):
+    script = """async () => {
+      const live = new (await import("/client.js")).Client("ws://site.test/live?token=secret");
+      await new Promise((resolve) => live.on("state", resolve));
+      return [live.state, live.error.detail];
+    }"""
+    page = await browser.new_page()
+    await page.route("**/*", lambda route: route.fulfill(content_type="text/html", body=""))
+    await page.route(
+        "**/client.js", lambda it: it.fulfill(content_type="text/javascript", body=gateway_client())
+    )
+    await page.goto("https://site.test/")  # answered by the routes above, with no network
+    state, detail = await page.evaluate(script)
+    await page.close()
+    assert (state, "insecure" in detail, "secret" in detail) == ("closed", True, False)

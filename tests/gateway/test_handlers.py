@@ -26,7 +26,7 @@ from framework import (
     RoomOptions,
     WebSocket,
 )
-from framework.client import CallError, ledger, subscription
+from framework.client import CallError, pending, subscription
 from framework.rooms.backplanes.hub.hub import Hub
 from framework.testing import AsyncTestClient, TestClient, WebSocketRefused
 from tests.support.waiting import until
@@ -306,7 +306,7 @@ async def test_a_call_is_not_repeated_once_its_key_may_be_forgotten(live, connec
         runs.append(1)
         peer.request.channel.abort()
 
-    monkeypatch.setattr(ledger, "REPEAT_FOR", 0)
+    monkeypatch.setattr(pending, "REPEAT_FOR", 0)
     assert "unknown" in await refusal((await connect()).call("cut"))
     assert runs == [1]
 
@@ -399,7 +399,7 @@ async def test_a_handler_that_no_longer_joins_after_a_gap_ends_the_subscription(
 async def test_an_early_handle_has_the_gateways_history(app, live, connect):
     early = app.room("a")
 
-    @live.room("a")
+    @live.room("a", history=10)
     async def room(peer: Peer, room: Room):
         await room.join(peer)
 

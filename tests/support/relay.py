@@ -1,15 +1,19 @@
 """A TCP relay that stands for a network which fails."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 
 
 class Relay:
-    """While `down` it refuses connections. `silence` and `cut` affect those that are open."""
+    """While `down` it drops new connections. `silence` and `cut` affect those that are open.
+
+    With a `rate`, it passes on that many bytes a second.
+    """
 
     def __init__(self, target_port):
         self.target_port = target_port
         self.down = False
+        self.rate = None
         self.accepted = 0
         self._writers = set()
         self._muted = set()
@@ -26,6 +30,14 @@ class Relay:
         self.down = True
         self.cut()
         await asyncio.gather(*self._tasks)
+
+    @asynccontextmanager
+    async def refusing(self):
+        """Within this block nothing listens on the port."""
+        self._server.close()
+        self.cut()
+        yield
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", self.port)
 
     def silence(self, answers_only=False):
         """Drop what is sent, and tell neither end."""
@@ -49,8 +61,10 @@ class Relay:
 
     async def _copy(self, reader, writer):
         with suppress(OSError):
-            while data := await reader.read(65536):
+            while data := await reader.read(self.rate // 20 if self.rate else 65536):
                 if writer not in self._muted and not writer.is_closing():
                     writer.write(data)
+                    if self.rate:
+                        await asyncio.sleep(len(data) / self.rate)
         if writer not in self._muted:
             writer.close()

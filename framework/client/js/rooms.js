@@ -6,7 +6,9 @@
 //
 // The route passes its `since` query parameter on: room.join(ws, since=since, envelope=True).
 
-const STABLE_AFTER = 5000; // ms that a connection must last before the back-off starts afresh
+import { Emitter } from "./emitter.js";
+import { dataOf, parseJSON, stringifyJSON } from "./json.js";
+import { Reconnector, attach, webSocketURL } from "./reconnect.js";
 
 const MAX_SINCE = 2000; // characters of cursors in a URL, well within what proxies take
 const MAX_ROOMS = 10000; // whose cursors are remembered
@@ -14,20 +16,23 @@ const MAX_ROOMS = 10000; // whose cursors are remembered
 // The server ended the conversation on purpose, so coming back would not help.
 const isFinal = (code) => code === 1000 || code === 1008 || code >= 4000;
 
-export class RoomSocket {
+/**
+ * Listeners get `(data, event)` for "message", "join", "leave", "update", "gap", "end", "state", or the `type` of
+ * any JSON object that the handler sends itself.
+ */
+export class RoomSocket extends Emitter {
   /** "connecting", "open", "reconnecting" or "closed". */
   state = "connecting";
   /** Where the socket stands in its rooms. Store it to resume after the page is loaded again. */
   cursor;
 
   #url;
-  #options;
-  #socket;
-  #timer;
-  #failures = 0;
+  #maxUnsent;
+  #reconnector;
+  #socket = null; // the last one that opened
+  #detach;
   #unsent = [];
-  #listeners = new Map();
-  #cursors; // by room, with the latest to have had an event last
+  #cursors; // by room; the room with the most recent event is last
   #omitted = new Set(); // rooms whose cursors did not fit into this connection's URL
   #fromStart;
 
@@ -40,45 +45,41 @@ export class RoomSocket {
    * @param {number} [options.maxUnsent] how many messages may wait for a connection
    */
   constructor(url, { since, minDelay = 250, maxDelay = 10000, maxUnsent = 1000 } = {}) {
-    this.#url = new URL(url, globalThis.location?.href);
-    this.#url.protocol = this.#url.protocol.replace("http", "ws");
-    this.#url.hash = "";
-    this.#options = { minDelay, maxDelay, maxUnsent };
+    super("send", "close");
+    this.#url = webSocketURL(url);
+    this.#maxUnsent = maxUnsent;
     this.cursor = since || this.#url.searchParams.get("since") || "now";
     this.#cursors = new Map(new URLSearchParams(this.cursor.includes("=") ? this.cursor : ""));
     this.#fromStart = this.cursor === "start";
-    this.#connect();
-  }
-
-  /**
-   * Call `listener(data, event)` for "message", "join", "leave", "gap", "state", or the `type` of any
-   * JSON object that the handler sends itself. Returns a function that stops it.
-   */
-  on(type, listener) {
-    if (!this.#listeners.has(type)) this.#listeners.set(type, new Set());
-    this.#listeners.get(type).add(listener);
-    return () => this.#listeners.get(type).delete(listener);
+    this.#connect(); // first, as it throws if the browser forbids the URL
+    this.#reconnector = new Reconnector({
+      minDelay,
+      maxDelay,
+      connect: () => this.#connect(),
+      disconnect: () => this.#disconnect("reconnecting"),
+    });
   }
 
   /** Send text or binary data as it is, and anything else as JSON. Between connections it waits. */
   send(data) {
     if (this.state === "closed") throw new Error("The RoomSocket is closed.");
     const raw = typeof data === "string" || data instanceof Blob || data instanceof ArrayBuffer;
-    const message = raw || ArrayBuffer.isView(data) ? data : JSON.stringify(data);
-    if (this.#socket.readyState === WebSocket.OPEN) this.#socket.send(message);
-    else if (this.#unsent.length >= this.#options.maxUnsent) {
+    const message = raw || ArrayBuffer.isView(data) ? data : stringifyJSON(data);
+    if (this.#socket?.readyState === WebSocket.OPEN) this.#socket.send(message);
+    else if (this.#unsent.length >= this.#maxUnsent) {
       throw new Error(`${this.#unsent.length} messages are already waiting for a connection.`);
     } else this.#unsent.push(typeof message === "string" ? message : new Blob([message])); // a copy
   }
 
   close() {
-    clearTimeout(this.#timer);
-    this.#socket.onopen = this.#socket.onmessage = this.#socket.onclose = null;
-    this.#socket.close(1000);
-    this.#setState("closed", { code: 1000, reason: "" });
+    this.#reconnector.stop();
+    this.#disconnect("closed");
   }
 
-  /** Each cursor goes with its room's name, so that it is not taken for that of a room joined later. */
+  /**
+   * The `since` for the next connection. Each cursor goes with its room's name, so that it is not taken for that of
+   * a room that is joined later. The entry with an empty name applies to every room that is not listed.
+   */
   #since() {
     const since = new URLSearchParams(this.#fromStart ? { "": "start" } : {});
     let size = 0;
@@ -88,14 +89,18 @@ export class RoomSocket {
       if (size <= MAX_SINCE) since.set(room, cursor);
       else this.#omitted.add(room);
     }
-    if (this.#cursors.size <= 1 && (!size || size > MAX_SINCE)) return (this.#omitted.clear(), this.cursor);
-    if (this.#omitted.size) since.set("", "now"); // or their history would come twice
+    if (this.#cursors.size <= 1 && (!size || size > MAX_SINCE)) {
+      this.#omitted.clear();
+      return this.cursor; // no room is known yet, or the only one has too long a name
+    }
+    if (this.#omitted.size) since.set("", "now"); // with "start", the omitted rooms' history would come twice
     return since.toString();
   }
 
+  /** A room that was omitted from the URL has resumed from now, which is a gap unless it has not moved. */
   #advance({ room, cursor }) {
     if (this.#omitted.delete(room) && this.#cursors.get(room) !== cursor) {
-      this.#emit("gap", null, { type: "gap", room, cursor, data: null });
+      this.emit("gap", null, { type: "gap", room, cursor, data: null });
     }
     this.#cursors.delete(room);
     this.#cursors.set(room, cursor);
@@ -105,28 +110,32 @@ export class RoomSocket {
 
   #connect() {
     this.#url.searchParams.set("since", this.#since());
-    const socket = (this.#socket = new WebSocket(this.#url));
-    socket.onopen = () => {
-      this.#timer = setTimeout(() => (this.#failures = 0), STABLE_AFTER);
-      for (const message of this.#unsent.splice(0)) socket.send(message);
-      this.#setState("open");
-    };
-    socket.onmessage = ({ data }) => this.#receive(data);
-    socket.onclose = ({ code, reason }) => {
-      clearTimeout(this.#timer);
-      if (isFinal(code)) return this.#setState("closed", { code, reason });
-      // A random share of the delay, so that clients that left together do not return together.
-      const { minDelay, maxDelay } = this.#options;
-      const delay = Math.random() * Math.min(minDelay * 2 ** this.#failures++, maxDelay);
-      this.#timer = setTimeout(() => this.#connect(), delay);
-      this.#setState("reconnecting", { code, reason });
-    };
+    const socket = new WebSocket(this.#url);
+    this.#detach = attach(socket, {
+      onOpen: () => {
+        this.#socket = socket;
+        this.#reconnector.connected();
+        for (const message of this.#unsent.splice(0)) socket.send(message);
+        this.#setState("open");
+      },
+      onMessage: (text) => this.#receive(text),
+      onEnd: (how) => {
+        if (isFinal(how.code)) this.#reconnector.stop();
+        else this.#reconnector.retry();
+        this.#setState(isFinal(how.code) ? "closed" : "reconnecting", how);
+      },
+    });
+  }
+
+  #disconnect(state) {
+    this.#detach();
+    this.#setState(state, { code: 1000, reason: "" });
   }
 
   #receive(text) {
     let event;
     try {
-      event = JSON.parse(text);
+      event = parseJSON(text);
     } catch {
       // Reported below, like any other data that is not an event.
     }
@@ -134,26 +143,13 @@ export class RoomSocket {
       return console.warn("RoomSocket: not an event. Does the route join with envelope=True?", text);
     }
     if (event.cursor && "room" in event) this.#advance(event);
-    if (event.type === "join" && event.data === null) return; // it only brings the first cursor
-    const binary = event.encoding === "base64";
-    this.#emit(event.type, binary ? Uint8Array.from(atob(event.data), (c) => c.charCodeAt(0)) : event.data, event);
+    if (event.type === "join" && event.data === null) return; // a join without a member only brings a cursor
+    this.emit(event.type, dataOf(event), event);
   }
 
   #setState(state, details = {}) {
     if (state === this.state) return;
     this.state = state;
-    this.#emit("state", state, details);
-  }
-
-  #emit(type, data, event) {
-    for (const listener of [...(this.#listeners.get(type) ?? [])]) {
-      try {
-        listener(data, event);
-      } catch (error) {
-        queueMicrotask(() => {
-          throw error; // reported as uncaught, without stopping the other listeners
-        });
-      }
-    }
+    this.emit("state", state, details);
   }
 }

@@ -1,0 +1,294 @@
+"""All that a client keeps between connections, since the server keeps nothing: its requests and its rooms.
+
+A request is held until a connection has a place for it. If that connection breaks before the answer, or its
+server leaves, the request is held again, ahead of those that were never sent. A new connection first
+subscribes again to the rooms that the client was in, because the calls that follow may need them.
+"""
+
+import asyncio
+import inspect
+import random
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from msgspec import UNSET, Raw, UnsetType
+
+from framework.client.connection import Connection, Request
+from framework.client.errors import CallError, is_temporary
+from framework.client.subscription import Arguments, FollowedRoom, Subscription
+from framework.typed import encode_json
+
+REPEAT_FOR = 240.0  # seconds; a minute less than the server remembers a published key
+
+_is_in_args_function = ContextVar("is_in_args_function", default=False)
+
+
+def frozen(args: object) -> Raw:
+    """The JSON of arguments as they are now, whatever becomes of them while they wait to be sent."""
+    return Raw(encode_json({} if args is None else args))
+
+
+async def evaluate(option: object, timeout: float) -> Raw:
+    """The JSON of an option that may be a function or an async function, such as `auth`."""
+    async with asyncio.timeout(timeout):
+        value = option() if callable(option) else option
+        return frozen(await value if inspect.isawaitable(value) else value)
+
+
+class _Subscribe(Request):
+    """The request that subscribes to `room`. Its `since` and `args` are filled in for each attempt."""
+
+    __slots__ = ("room", "is_resume", "args_for")
+
+    def __init__(
+        self, room: FollowedRoom, on_result: Callable[[Any], object], on_error: Callable[[CallError], object]
+    ) -> None:
+        super().__init__({"type": "subscribe", "room": room.name}, on_result, on_error)
+        self.room = room
+        self.is_resume = room.is_resumable
+        self.args_for: Connection | None = None  # the connection for which its arguments were last fetched
+
+
+class PendingRequests:
+    def __init__(self, max_held: int, max_delay: float, patience: float) -> None:
+        self._max_held, self._max_delay, self._patience = max_held, max_delay, patience
+        self._connection: Connection | None = None  # the one that takes new requests
+        self._finishing: set[Connection] = set()  # older ones that have yet to say which requests never began
+        self._user: str | UnsetType | None = UNSET  # whom the server last took us for; None is nobody
+        self._held: deque[Request] = deque()  # in the order in which they were made
+        # These go first: subscriptions that are being resumed, and calls that their `args` make.
+        self._urgent: deque[Request] = deque()
+        self._rooms: dict[str, FollowedRoom] = {}
+        self._leaving: list[FollowedRoom] = []  # no longer wanted, until the server has confirmed that
+        self.tasks: set[asyncio.Task[None]] = set()  # that wait for an `args` function
+
+    # Calls
+
+    def call(self, request: Request) -> None:
+        if len(self._held) >= self._max_held:
+            raise CallError(429, f"{self._max_held} calls are waiting to be sent.")
+        request.user = self._user
+        (self._urgent if _is_in_args_function.get() else self._held).append(request)
+        self._send_held()
+
+    def abandon(self, request: Request) -> None:
+        """Withdraw a call that is held, or cancel a stream. A call that has been sent runs on."""
+        request.is_abandoned = True
+        self._withdraw(lambda each: each is request)
+        if request.on_item:
+            request.tell(type="cancel")
+
+    def answer(self, connection: Connection, message: Mapping[str, Any]) -> None:
+        """Act on a `result`, an `error` or an `item`."""
+        request = connection.unanswered[message["id"]]
+        if message["type"] == "item":
+            request.has_items = True
+            if request.on_item:
+                request.on_item(message["data"])
+        elif request.is_call or connection not in self._finishing:
+            # Joining or leaving a room on an old connection does not count. That request is taken back later.
+            connection.release(request.id)
+            if message["type"] == "result":
+                request.on_result(message["data"])
+            else:
+                request.fail(CallError.of(message))
+            self._send_held()
+
+    # Connections
+
+    def resume(self, connection: Connection, user: str | None) -> None:
+        """The server has accepted this connection, for this user."""
+        self._connection, self._user = connection, user
+        self._withdraw(_is_resume)
+        # Calls that were made before an unsubscribe must still find the room.
+        rooms = [room for room in (*self._leaving, *self._rooms.values()) if room.is_resumable]
+        self._urgent.extendleft(map(self._subscribe_request, reversed(rooms)))
+        self._send_held()
+
+    def retire(self, connection: Connection) -> None:
+        """Send no more on this connection. To keep the order, later requests wait for its `take_back`."""
+        if self._connection is connection:
+            self._connection = None
+        self._finishing.add(connection)
+
+    def take_back(self, connection: Connection, ids: Iterable[int], may_have_run: bool) -> None:
+        """Hold these requests for the next connection."""
+        if self._connection is connection:
+            self._connection = None
+        self._finishing.discard(connection)
+        for request in reversed([connection.release(id) for id in list(ids)]):
+            if may_have_run and request.is_call:
+                request.fields["repeat"] = True
+            if request.has_items:
+                request.fail(CallError(503, "The connection broke during the stream."))
+            elif not (request.is_abandoned or request.fields["type"] == "hello" or _is_resume(request)):
+                self._held.appendleft(request)
+        self._send_held()
+
+    def drop_lapsed(self) -> None:
+        """Fail the calls that it is too late to repeat."""
+        for request in self._withdraw(_has_lapsed):
+            request.fail(_lapsed_error())
+
+    def close(self, connections: Iterable[Connection], error: CallError | None) -> None:
+        self._connection = None
+        for connection in connections:
+            self.take_back(connection, connection.unanswered, may_have_run=True)
+        for room in list(self._rooms.values()):
+            self._end_room(room, error)
+        for request in self._withdraw(lambda _: True):
+            request.fail(error or CallError(503, "The client is closed."))
+        for task in self.tasks:
+            task.cancel()
+
+    def _withdraw(self, matches: Callable[[Request], bool]) -> list[Request]:
+        found = []
+        for queue in self._urgent, self._held:
+            for request in [each for each in queue if matches(each)]:
+                queue.remove(request)
+                found.append(request)
+        return found
+
+    def _send_held(self) -> None:
+        while (connection := self._connection) and len(connection.unanswered) < connection.max_calls:
+            if not (request := self._take_next()):
+                return
+            if request.is_call and request.user not in (UNSET, self._user):
+                request.fail(CallError(401, "The logged-in user has changed since this call was made."))
+            elif _has_lapsed(request):
+                request.fail(_lapsed_error())
+            else:
+                if not request.is_repeat:
+                    request.user, request.sent_at = self._user, time.time()
+                connection.ask(request)
+
+    def _take_next(self) -> Request | None:
+        if request := next(filter(self._prepare, self._urgent), None):
+            self._urgent.remove(request)
+            return request
+        if self._urgent or self._finishing or not self._held or not self._prepare(self._held[0]):
+            return None
+        return self._held.popleft()
+
+    # Rooms
+
+    async def subscribe(self, name: str, since: str, args: object) -> Subscription:
+        """Returns once the room's state has come."""
+        arguments: Arguments = args if callable(args) else frozen(args)
+        if not (room := self._rooms.get(name)):
+            room = self._rooms[name] = FollowedRoom(name, since, arguments, self._unsubscribe)
+            self._held.append(self._subscribe_request(room))
+        subscription = room.add(since, arguments)
+        self._send_held()
+        try:
+            await room.wait_begun()
+        except asyncio.CancelledError:
+            room.remove(subscription)
+            raise
+        return subscription
+
+    def deliver(self, connection: Connection, message: Mapping[str, Any]) -> None:
+        """Act on a message about a room. One for an earlier subscription to that room is ignored."""
+        if not (room := self._rooms.get(message["room"])) or room.connection is not connection:
+            return
+        if message["type"] == "unsubscribed":
+            self._retry_or_end(room, CallError.of(message))
+        elif message["type"] == "end":
+            self._end_room(room, None)
+        else:
+            room.receive(message)
+
+    def _subscribe_request(self, room: FollowedRoom) -> Request:
+        def confirmed(_: object) -> None:
+            room.connection, room.is_resumable = self._connection, True
+
+        if room.retry_timer:
+            room.retry_timer.cancel()
+        return _Subscribe(room, confirmed, lambda error: self._retry_or_end(room, error))
+
+    def _prepare(self, request: Request) -> bool:
+        """Whether a request can be sent now. If it needs arguments from a function, this asks for them."""
+        if not isinstance(request, _Subscribe):
+            return True
+        if request.args_for is not self._connection:
+            request.args_for, args = self._connection, request.room.args
+            request.fields["args"] = None if callable(args) else args
+            if callable(args):
+                self.tasks.add(task := asyncio.create_task(self._fetch_args(request, self._connection)))
+                task.add_done_callback(self.tasks.discard)
+        request.fields["since"] = request.room.cursor
+        return request.fields["args"] is not None
+
+    async def _fetch_args(self, request: _Subscribe, connection: Connection | None) -> None:
+        token = _is_in_args_function.set(True)  # a call that it makes must not wait for this subscription
+        try:
+            args = await evaluate(request.room.args, self._patience)
+        except Exception as cause:
+            status = (
+                503 if request.room.has_begun else 400
+            )  # one that has never worked is taken to have a bug
+            error = CallError(status, f"args failed: {cause!r}")
+            error.__cause__ = cause
+            if request.args_for is connection and self._withdraw(lambda each: each is request):
+                request.fail(cause if isinstance(cause, CallError) else error)
+        else:
+            if request.args_for is connection:
+                request.fields["args"] = args
+        finally:
+            _is_in_args_function.reset(token)
+        self._send_held()
+
+    def _unsubscribe(self, room: FollowedRoom) -> None:
+        def done(_: object) -> None:
+            self._leaving.remove(room)
+
+        self._end_room(room, None)
+        self._leaving.append(room)
+        self._held.append(Request({"type": "unsubscribe", "room": room.name}, done, done))
+        self._send_held()
+
+    def _retry_or_end(self, room: FollowedRoom, error: CallError) -> None:
+        def retry() -> None:
+            self._urgent.append(self._subscribe_request(room))
+            self._send_held()
+
+        if self._rooms.get(room.name) is not room:
+            return
+        if not _is_worth_retrying(room, error):
+            self._end_room(room, error)
+            return
+        room.connection, room.is_resumable, room.error = None, True, error
+        delay = max(error.retry_after or 0, random.uniform(0.1, 0.5) * self._max_delay)
+        room.retry_timer = asyncio.get_running_loop().call_later(delay, retry)
+
+    def _end_room(self, room: FollowedRoom, error: CallError | None) -> None:
+        if room.retry_timer:
+            room.retry_timer.cancel()
+        del self._rooms[room.name]
+        room.end(error)
+
+
+def _is_resume(request: Request) -> bool:
+    return isinstance(request, _Subscribe) and request.is_resume
+
+
+def _has_lapsed(request: Request) -> bool:
+    return request.is_repeat and time.time() - request.sent_at > REPEAT_FOR
+
+
+def _lapsed_error() -> CallError:
+    return CallError(503, "The connection broke, and stayed away for too long.")
+
+
+def _is_worth_retrying(room: FollowedRoom, error: CallError) -> bool:
+    """Whether a failure to subscribe may pass by itself.
+
+    A 500 at the first attempt is a bug in the room's handler, and a 429 that gives no time to wait is the
+    limit on a socket's subscriptions.
+    """
+    if error.status == 500:
+        return room.has_begun
+    return error.retry_after is not None if error.status == 429 else is_temporary(error)
