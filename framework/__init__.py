@@ -26,6 +26,7 @@ _HOMES = {
     "Header": "web.binding.markers",
     "InvalidMessage": "websocket.websocket",
     "JSONResponse": "http.responses",
+    "OutcomeUnknown": "rooms.backplane",
     "Path": "web.binding.markers",
     "Publisher": "rooms.publisher",
     "Peer": "gateway.peer",
@@ -36,7 +37,7 @@ _HOMES = {
     "Room": "rooms.room",
     "RoomEnded": "rooms.backplane",
     "RoomEvent": "rooms.events",
-    "RoomOptions": "rooms.backplane",
+    "RoomOptions": "rooms.options",
     "Router": "web.router",
     "ServerSentEvent": "http.sse",
     "SessionMiddleware": "web.middleware.sessions",
@@ -64,9 +65,10 @@ if TYPE_CHECKING:
     from framework.http.sse import ServerSentEvent as ServerSentEvent
     from framework.http.uploads import UploadFile as UploadFile
     from framework.rooms.backplane import BackplaneUnavailable as BackplaneUnavailable
+    from framework.rooms.backplane import OutcomeUnknown as OutcomeUnknown
     from framework.rooms.backplane import RoomEnded as RoomEnded
-    from framework.rooms.backplane import RoomOptions as RoomOptions
     from framework.rooms.events import RoomEvent as RoomEvent
+    from framework.rooms.options import RoomOptions as RoomOptions
     from framework.rooms.publisher import Publisher as Publisher
     from framework.rooms.room import Room as Room
     from framework.runner import Work as Work

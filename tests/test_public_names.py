@@ -16,6 +16,7 @@ EXPORTS = {
         App BackgroundTasks BackplaneUnavailable Bearer Body CORSMiddleware Call ClientDisconnect Cookie
         Depends EventSourceResponse Peer
         FileResponse Form GZipMiddleware HTMLResponse HTTPException Header InvalidMessage JSONResponse Path
+        OutcomeUnknown
         Publisher Query RedirectResponse Request Response Room RoomEnded RoomEvent RoomOptions Router
         ServerSentEvent
         SessionMiddleware StreamingResponse UploadFile WebSocket WebSocketClosed Work run
@@ -67,7 +68,7 @@ SIGNATURES = {
     "Peer.identify": "id user expires",
     "Peer.room": "name",
     "Publisher": "url",
-    "Publisher.publish": "room data key",
+    "Publisher.publish": "room data key repeat",
     "Room.end": "",
     "Room.join": "ws member since envelope meta",
     "Room.leave": "ws",

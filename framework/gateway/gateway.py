@@ -156,7 +156,7 @@ class Gateway:
         """Let clients call a function by its name, or by `name`. An async generator is a stream.
 
         An `idempotent` one runs again, with the same `call.id`, if a connection broke before its answer.
-        A `concurrent` one does not wait for the socket's other calls. `rate` is (calls, seconds) per socket.
+        A `concurrent` one does not wait for the socket's other calls. `rate` is (calls, seconds) per user.
         """
         match rate:
             case (int(count), int(seconds) | float(seconds)) if count > 0 and seconds > 0:

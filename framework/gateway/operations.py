@@ -145,25 +145,29 @@ class _Connect(_HandlerWork):
 
 
 class _Call(_HandlerWork):
-    __slots__ = ("concurrent", "_arguments")
+    __slots__ = ("concurrent", "_arguments", "_rate", "_limited")
 
     def __init__(self, session: Session, call: wire.Call, route: CallRoute) -> None:
         super().__init__(session, call.id, route.handler, call.key, call.repeat)
-        if route.rate:
-            try:
-                session.check_rate(route, *route.rate)
-            except HTTPException:
-                count_event("calls", route.handler.name, "limited")
-                raise
+        self._rate, self._limited = route.rate, False
         self.concurrent = route.concurrent
         self._arguments = call.args
 
     async def _serve(self) -> None:
+        if self._rate:
+            await self._check_rate(self._rate)
         try:
             result = await self._run(self._arguments)
         except AlreadyAnswered as earlier:
             result = earlier.result
         self._answer(Raw(result))
+
+    async def _check_rate(self, rate: tuple[int, float]) -> None:
+        try:
+            await self._session.check_rate(self._handler.name, rate)
+        except HTTPException:
+            self._limited = True
+            raise
 
     def _answer(self, data: object) -> None:
         super()._answer(data)
@@ -171,7 +175,8 @@ class _Call(_HandlerWork):
 
     def _refuse(self, error: HTTPException) -> None:
         super()._refuse(error)
-        count_event("calls", self._handler.name, "failed" if error.status_code >= 500 else "refused")
+        outcome = "limited" if self._limited else "failed" if error.status_code >= 500 else "refused"
+        count_event("calls", self._handler.name, outcome)
 
 
 class _Stream(_Call):
@@ -196,6 +201,8 @@ class _Stream(_Call):
             self._deadline.reschedule(0)
 
     async def _serve(self) -> None:
+        if self._rate:
+            await self._check_rate(self._rate)
         source = Input(self._session.request, self._arguments, {})
         try:
             await self._handler.stream(self, source, self._given(), self._send_items)

@@ -3,7 +3,6 @@
 import asyncio
 import math
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 from functools import partial
@@ -12,10 +11,11 @@ from typing import Any
 from msgspec import Raw
 
 from framework.gateway import wire
-from framework.gateway.directory import CallRoute, Directory
+from framework.gateway.directory import Directory
 from framework.gateway.inbox import Inbox
 from framework.gateway.peer import Peer
 from framework.gateway.protocol import GatewayProtocol, Operation
+from framework.gateway.rates import RateLimiter
 from framework.gateway.subscriptions import PeerSubscription, Subscriptions
 from framework.http.errors import HTTPException
 from framework.http.limits import Limits
@@ -33,7 +33,7 @@ class Session(Peer):
 
     __slots__ = (
         "socket", "directory", "protocol", "subscriptions", "expired", "_greeting", "_expires",
-        "_timer", "_inbox", "_recent",
+        "_timer", "_inbox", "_rates",
     )  # fmt: skip
 
     def __init__(
@@ -56,7 +56,7 @@ class Session(Peer):
         self._expires: float | None = None
         self._timer: asyncio.TimerHandle | None = None  # for the expiry, and after that for closing
         self._inbox: Inbox | None = None
-        self._recent: dict[CallRoute, deque[float]] | None = None  # when calls that have a rate were made
+        self._rates: RateLimiter | None = None
 
     # Identity
 
@@ -135,13 +135,10 @@ class Session(Peer):
     def _loop(self) -> asyncio.AbstractEventLoop:
         return self.protocol.connection.channel.loop
 
-    def check_rate(self, route: CallRoute, count: int, seconds: float) -> None:
-        self._recent = self._recent or {}
-        times, now = self._recent.setdefault(route, deque(maxlen=count)), asyncio.get_running_loop().time()
-        if len(times) == count and (wait := times[0] + seconds - now) > 0:
-            detail = f"{route.handler.name!r} may be called {count} times in {seconds:g} seconds."
-            raise HTTPException(429, detail, {"retry-after": str(math.ceil(wait))})
-        times.append(now)
+    async def check_rate(self, name: str, rate: tuple[int, float]) -> None:
+        self._rates = self._rates or RateLimiter()
+        user = None if self.id is None else self.directory.inbox_name(self.id)
+        await self._rates.check(name, rate, user, self.directory.registry.here().backplane)
 
     # Rooms
 

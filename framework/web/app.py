@@ -15,8 +15,9 @@ from framework.http.forwarded import configured_root_path
 from framework.http.request import Request
 from framework.http.responses import RedirectResponse, Response
 from framework.http.url import decode_path
-from framework.rooms.backplane import HISTORY_SIZE, Backplane, RoomOptions
+from framework.rooms.backplane import HISTORY_SIZE, Backplane
 from framework.rooms.limits import check_public_name
+from framework.rooms.options import RoomOptions
 from framework.rooms.registry import RoomRegistry, redis_backplane
 from framework.rooms.room import Room
 from framework.runner import Observer, Runner

@@ -131,3 +131,15 @@ async def test_events_go_on_when_a_token_expires_during_a_hung_call(app, live, s
     with pytest.raises(CallError) as caught:
         await hung
     assert caught.value.unknown
+
+
+async def test_a_rate_counts_a_users_calls_across_sockets_and_workers(live, start):
+    @live.connect
+    async def log_in(peer: Peer, name: str):
+        peer.identify(name)
+
+    live.call("act", rate=(1, 60))(lambda: "done")
+    connect = await start(workers=2)
+    assert [await (await connect(name=name)).call("act") for name in ("ann", "bob")] == ["done", "done"]
+    with pytest.raises(CallError, match="429"):
+        await (await connect(name="ann")).call("act")
