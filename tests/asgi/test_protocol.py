@@ -254,7 +254,8 @@ def test_an_event_stream_does_not_hold_up_a_shutdown(app, serve):
     server = serve(app, drain_timeout=30)
     with httpx.stream("GET", server.url) as response:
         server.stop()
-        assert response.read() == b""
+        with pytest.raises(httpx.RemoteProtocolError):
+            response.read()
 
 
 def test_a_websocket_from_its_handshake_to_the_clients_close(mount, seen):

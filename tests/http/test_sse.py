@@ -121,7 +121,8 @@ def test_a_plain_generator_that_is_stuck_does_not_hold_up_a_shutdown(serve):
     with httpx.stream("GET", server.url, timeout=10) as response:
         assert stuck.wait(10)
         server.stop()
-        assert response.read() == b""
+        with pytest.raises(httpx.RemoteProtocolError):
+            response.read()
     released.set()
     assert closed.wait(10)
 

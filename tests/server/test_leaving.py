@@ -32,7 +32,7 @@ async def cache():
 """
 
 STREAMS = """
-from framework import BackgroundTasks
+from framework import BackgroundTasks, ServerSentEvent
 
 
 async def tokens():
@@ -69,6 +69,16 @@ async def tidy():
             say("tidying")
             await wait()
             say("tidied")
+
+    return EventSourceResponse(events())
+
+
+@app.get("/count")
+async def count(request: Request):
+    async def events():
+        number = int(request.headers.get("last-event-id", 0)) + 1
+        yield ServerSentEvent([os.getpid(), request.head.version], id=number, retry=50)
+        await asyncio.Event().wait()
 
     return EventSourceResponse(events())
 
@@ -150,7 +160,7 @@ def test_a_stream_that_is_not_reopened_gets_the_whole_drain_or_is_seen_to_be_cut
         reopened = send_get(stack.enter_context(connect(server.port)), "/events")
         reopened.recv(1)
         server.signal(signal.SIGTERM)
-        assert read_to_end(reopened).endswith(b"0\r\n\r\n")
+        assert not read_to_end(reopened).endswith(b"0\r\n\r\n")
         if outlasts:
             for stream in streams:
                 with pytest.raises(httpx.RemoteProtocolError):
@@ -161,6 +171,24 @@ def test_a_stream_that_is_not_reopened_gets_the_whole_drain_or_is_seen_to_be_cut
             (project / "go").touch()
             assert [list(stream) for stream in streams] == [["", "data: last", ""]] * 3
             assert read_to_end(old).endswith(b"data: last\n\n")
+
+
+@pytest.mark.parametrize("version", ["1.1", "2"])
+def test_a_browser_resumes_an_event_stream_that_a_reload_cuts(run, project, certify, browser, version):
+    append(project, STREAMS)
+    certify()
+    server = run("--certfile", "cert.pem", "--keyfile", "key.pem", *["--http2"] * (version == "2"))
+    page = browser.new_context(ignore_https_errors=True).new_page()
+    page.goto(server.url)
+    page.evaluate("""() => {
+        window.seen = [];
+        new EventSource("/count").onmessage = e => seen.push([e.lastEventId, ...JSON.parse(e.data)]);
+    }""")
+    page.wait_for_function("seen.length == 1")
+    server.signal(signal.SIGHUP)
+    page.wait_for_function("seen.length >= 2")
+    ids, pids, versions = zip(*page.evaluate("seen"), strict=True)
+    assert (ids, len(set(pids)), versions) == (("1", "2"), 2, (version, version))
 
 
 def test_a_shutdown_during_a_reload_lets_a_streams_clean_up_finish(run, project):

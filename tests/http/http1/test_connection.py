@@ -397,12 +397,12 @@ def test_a_leaving_worker_finishes_a_download(peer):
     assert (peer.reply()[2:], peer.closing) == ((b"xxx", True), True)
 
 
-def test_a_leaving_worker_ends_an_endless_stream_cleanly(peer):
+def test_a_leaving_worker_cuts_an_endless_stream(peer):
     peer.send(request("/stream?wait=1000&endless=true"))
     peer.go_away()
-    assert (peer.reply()[2:], seen[-1], peer.closing) == ((b"x", True), "finally", True)
+    assert (peer.reply()[2:], seen[-1], peer.closing) == ((b"x", False), "finally", True)
 
 
 def test_an_endless_stream_does_not_start_on_a_leaving_worker(peer):
     peer.go_away(restart=True)
-    assert peer.ask(request("/stream?wait=1000&endless=true"))[2:] == (b"", True)
+    assert peer.ask(request("/stream?wait=1000&endless=true"))[2:] == (b"", False)
