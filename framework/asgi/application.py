@@ -1,4 +1,4 @@
-"""An ASGI application that has the server to itself."""
+"""An ASGI application that is served alone, without an `App` around it."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ from framework.runner import Runner
 
 
 class AsgiApplication:
-    """It sees every request as it came: there are no routes, so no rule about paths or origins either."""
+    """The application gets every request as it came, without `App`'s rules about paths and origins."""
 
     pipeline_hooks = ()
 
@@ -22,7 +22,7 @@ class AsgiApplication:
 
     @property
     def setting_defaults(self) -> Mapping[str, object]:
-        """Uvicorn's, where ours would refuse or misread a request that the application is used to."""
+        """Uvicorn's defaults, wherever ours would refuse or misread a request that works on uvicorn."""
         proxies = os.environ.get("FORWARDED_ALLOW_IPS", "127.0.0.1,::1")
         return {
             "max_body_size": sys.maxsize,

@@ -4,33 +4,35 @@ import asyncio
 from collections.abc import Awaitable
 from typing import Any
 
-from framework.asgi.outlets import Pipe
 from framework.asgi.response import ResponseSender, stems_from_disconnect
 from framework.asgi.types import AsgiApp, Message
+from framework.asgi.writers import Pipe
 from framework.http.errors import HTTPException
 from framework.http.exchange import OVER, Body, Outlet
 from framework.http.request import Request
 from framework.http.responder import Delegate
 from framework.http.responses import Response
 
-_ANSWERED = Response()  # an exchange that has had its response ignores another
+_ANSWERED = Response()  # returned once the application has answered; the exchange then ignores it
 
 
 class HttpCall(ResponseSender):
-    __slots__ = ("_request", "_body", "_more_body", "_body_failed", "_turn")
+    """The `receive` and `send` of one HTTP request."""
+
+    __slots__ = ("_request", "_body", "_more_body", "_body_failed", "_read_lock")
 
     def __init__(self, request: Request, outlet: Outlet, flushes: bool = True) -> None:
         ResponseSender.__init__(self, request.exchange, outlet, flushes)
         self._request = request
         self._body: Body | None = None
         self._more_body, self._body_failed = True, False
-        self._turn: asyncio.Lock | None = None
+        self._read_lock: asyncio.Lock | None = None
 
     async def run(self, application: AsgiApp, scope: dict[str, Any]) -> Response:
         try:
             await application(scope, self.receive, self.send)
         except Exception as error:
-            # An error may be no more than the application's way of saying that its client has let it down.
+            # Applications often raise when their client leaves or its body fails. That is not a crash.
             if not (self._body_failed or stems_from_disconnect(error)):
                 raise
         else:
@@ -47,11 +49,13 @@ class HttpCall(ResponseSender):
                 self._body_failed = True
                 self.outlet.refuse(error)
             except RuntimeError:
-                if self._exchange.stage is not OVER:  # or it says only that the response has been sent
+                if (
+                    self._exchange.stage is not OVER
+                ):  # after the response, this only means that the body is gone
                     raise
         if not self._body_failed:
             await (outlet := self.outlet).wait_over()
-            if self.outlet is not outlet:
+            if self.outlet is not outlet:  # it has been replaced by a `Sink` meanwhile
                 await self.outlet.wait_over()
         return {"type": "http.disconnect"}
 
@@ -72,11 +76,11 @@ class HttpCall(ResponseSender):
         if not (body := self._body or self._request.claim_body()):
             return self._no_body()
         self._body = body
-        if body.complete and not self._turn:
+        if body.complete and not self._read_lock:
             self._more_body = False
             return await body.read(self._request.body_limit)
-        self._turn = self._turn or asyncio.Lock()
-        async with self._turn:
+        self._read_lock = self._read_lock or asyncio.Lock()
+        async with self._read_lock:
             if not self._more_body:
                 return None
             piece = await body.read(self._request.body_limit)
@@ -85,7 +89,7 @@ class HttpCall(ResponseSender):
 
 
 class PipedCall(Delegate):
-    """Under middleware, which needs a response to hold while the application is still running."""
+    """Runs the application in a task of its own, so that middleware gets a `Response` while it still runs."""
 
     __slots__ = ("_pipe", "_request", "_application", "_scope")
 

@@ -13,7 +13,7 @@ logger = logging.getLogger("framework.asgi")
 
 @asynccontextmanager
 async def lifespan(application: AsgiApp, label: str) -> AsyncIterator[dict[str, Any]]:
-    """Gives the application's state. One that raises or returns without an answer has no lifespan."""
+    """Yields the application's state. If it raises or returns without answering, it has no lifespan."""
     state: dict[str, Any] = {}
     events: asyncio.Queue[Message] = asyncio.Queue()
     answers: asyncio.Queue[Message | Exception | None] = asyncio.Queue()

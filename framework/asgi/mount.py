@@ -1,4 +1,4 @@
-"""An ASGI application at a path."""
+"""Calling an ASGI application: its lifespan, and the scope of each request."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable
@@ -42,7 +42,7 @@ class Mount:
                 del self._states[loop]
 
     def __call__(self, request: Request, root_path: str = "", piped: bool = False) -> Awaitable[Response]:
-        """Unless it is `piped` to middleware, the application writes to the exchange itself."""
+        """With `piped`, the response is returned for middleware. Otherwise it goes straight to the client."""
         exchange, head, runner = request.exchange, request.head, request.work.runner
         client, secure, _, prefix = exchange.source
         path, _, query = head.target.partition("?")

@@ -3,8 +3,8 @@
 import asyncio
 from functools import lru_cache
 
-from framework.asgi.outlets import Sink
 from framework.asgi.types import Message
+from framework.asgi.writers import Sink
 from framework.http.exchange import OVER, PENDING, Exchange, Outlet
 from framework.http.mappings import Headers, checked_fields
 from framework.http.responses import BODILESS, Response, StreamingResponse, content_type, to_bytes
@@ -15,9 +15,10 @@ class Disconnected(ConnectionError):
 
 
 class ResponseSender:
-    """If it `flushes`, a response leaves at once, in case the application goes on to work that blocks.
+    """Turns `http.response.start` and `http.response.body` messages into a response.
 
-    Otherwise it leaves with the others as the loop's turn ends, which is cheaper and is what uvloop does.
+    With `flushes`, a finished response is sent at once, in case the application goes on to block the loop.
+    Otherwise it is sent at the end of the loop's iteration, which is cheaper and is what uvloop does.
     """
 
     __slots__ = ("outlet", "complete", "_exchange", "_head", "_length", "_flushes")
@@ -35,8 +36,8 @@ class ResponseSender:
             raise RuntimeError("The ASGI application started its response twice.")
         status = message["status"]
         match fields := message.get("headers", ()):
-            # Most of Starlette's responses have just these two. Told only the media type, the server writes
-            # the same head from its caches, as it does for our own responses.
+            # Most of Starlette's responses have only these two headers. Given just the media type, the
+            # encoder can write the same head from its cache, as it does for our own responses.
             case [(b"content-length", length), (b"content-type", bytes(kind))] if status not in BODILESS:
                 if media_type := _media_type(kind):
                     self._head, self._length = Response(b"", status, None, media_type), length
@@ -44,7 +45,7 @@ class ResponseSender:
         head = Response(b"", status)
         head.own_headers = Headers(fields := checked_fields(fields))
         self._head = head
-        if b"content-length" not in dict(fields):  # the body may be long in coming
+        if b"content-length" not in dict(fields):  # send the head now, as the body may take long
             self._start_stream(head)
 
     async def send_body(self, message: Message) -> None:
@@ -62,7 +63,7 @@ class ResponseSender:
         elif more:
             self._start_stream(head)
             self.outlet.write(body)
-            await asyncio.sleep(0)  # the piece leaves, and other connections get their turn
+            await asyncio.sleep(0)  # lets the loop send the piece and serve other connections
             await self.outlet.wait_writable()
         else:
             if self.outlet.stage is PENDING:
@@ -100,7 +101,10 @@ def _media_type(value: bytes) -> str | None:
 
 
 def stems_from_disconnect(error: BaseException | None, seen: tuple[BaseException, ...] = ()) -> bool:
-    """Frameworks catch what `send` raised and raise their own error or group, which may form a circle."""
+    """Whether `error` was caused only by `Disconnected`.
+
+    Frameworks catch what `send` raised, and raise their own error or group. `seen` guards against cycles.
+    """
     if error is None or error in seen:
         return False
     origins = error.exceptions if isinstance(error, BaseExceptionGroup) else [error.__context__]

@@ -1,4 +1,4 @@
-"""The shapes that the ASGI specification defines."""
+"""The types that the ASGI specification defines."""
 
 import inspect
 from collections.abc import Awaitable, Callable, MutableMapping
@@ -9,7 +9,7 @@ AsgiApp = Callable[[Any, Any, Any], Awaitable[None]]  # scope, receive, send; ea
 
 
 def takes_arguments(function: Any, count: int) -> TypeGuard[Callable[..., Any]]:
-    """An ASGI application takes three, a WSGI one two, and a factory none."""
+    """Whether it can be called with `count` arguments: three for ASGI, two for WSGI, none for a factory."""
     try:
         inspect.signature(function).bind(*range(count))
     except (TypeError, ValueError):

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from typing import Any
 
-from framework.asgi.outlets import Pipe
 from framework.asgi.response import Disconnected, ResponseSender, stems_from_disconnect
 from framework.asgi.types import AsgiApp, Message
+from framework.asgi.writers import Pipe
 from framework.http.errors import HTTPException
 from framework.http.exchange import OVER
 from framework.http.mappings import Fields, checked_fields
@@ -16,14 +16,14 @@ from framework.websocket.websocket import SocketWork, WebSocket, WebSocketClosed
 
 
 class WebSocketCall:
-    """The application takes the place of a route's handler."""
+    """The `receive` and `send` of one WebSocket. The application runs where a route's handler would."""
 
     _ws: WebSocket
 
     def __init__(self, request: Request, application: AsgiApp, scope: dict[str, Any]) -> None:
         self._exchange = request.exchange
         self._work = SocketWork(request, lambda ws: self._run(ws, application, scope))
-        self._greeted = self._accepted = False
+        self._connect_sent = self._accepted = False
         self._fields: Fields = []
         self._denial: ResponseSender | None = None
 
@@ -47,10 +47,10 @@ class WebSocketCall:
                 self._denial.outlet.abort()
 
     async def receive(self) -> Message:
-        if not self._greeted:
-            self._greeted = True
+        if not self._connect_sent:
+            self._connect_sent = True
             return {"type": "websocket.connect"}
-        if self._exchange.stage is not OVER:  # `receive` would accept, which is for the application to do
+        if self._exchange.stage is not OVER:  # `ws.receive` would accept the socket, so wait for that
             await self._exchange.wait_over()
         try:
             data = await self._ws.receive()
@@ -69,7 +69,7 @@ class WebSocketCall:
                 with suppress(WebSocketClosed):
                     await self._ws.close(message.get("code") or NORMAL, message.get("reason") or "")
             else:
-                raise _out_of_turn(kind)
+                raise _out_of_order(kind)
         except WebSocketClosed as closed:
             raise Disconnected(str(closed)) from None
 
@@ -87,8 +87,8 @@ class WebSocketCall:
             self._fields, self._accepted = checked_fields(message.get("headers") or ()), True
             await self._ws.accept(message.get("subprotocol"))
         else:
-            raise _out_of_turn(kind)
+            raise _out_of_order(kind)
 
 
-def _out_of_turn(kind: str) -> RuntimeError:
+def _out_of_order(kind: str) -> RuntimeError:
     return RuntimeError(f"The ASGI application sent {kind!r} out of turn.")

@@ -10,25 +10,25 @@ from framework.http.mappings import Headers
 _RANGE = re.compile(r"bytes=[ \t]*([0-9]{0,100})-([0-9]{0,100})", re.IGNORECASE | re.ASCII)
 
 
-def is_unchanged(asked: Headers, etag: str, modified: str) -> bool:
-    """Whether the client's copy is current. Raises a 412 if it insists on a version that is gone."""
-    if tags := asked.split("if-match"):
+def is_unchanged(headers: Headers, etag: str, modified: str) -> bool:
+    """Whether the client's copy is current. Raises a 412 if it requires another version."""
+    if tags := headers.split("if-match"):
         holds = "*" in tags or (etag in tags and not etag.startswith("W/"))
     else:
-        holds = _is_later(modified, asked.get("if-unmodified-since")) is not True
+        holds = _is_later(modified, headers.get("if-unmodified-since")) is not True
     if not holds:
         raise HTTPException(412, "The file has changed.")
-    if tags := asked.split("if-none-match"):
+    if tags := headers.split("if-none-match"):
         return "*" in tags or etag.removeprefix("W/") in (tag.removeprefix("W/") for tag in tags)
-    return _is_later(modified, asked.get("if-modified-since")) is False
+    return _is_later(modified, headers.get("if-modified-since")) is False
 
 
-def wanted_range(asked: Headers, etag: str, modified: str, size: int) -> range | None:
-    """`None` means everything, which is also the answer to several ranges or a malformed one."""
-    match = _RANGE.fullmatch(",".join(asked.getlist("range")))
+def wanted_range(headers: Headers, etag: str, modified: str, size: int) -> range | None:
+    """The bytes to send, or `None` for the whole file. Several ranges, or a malformed one, give `None`."""
+    match = _RANGE.fullmatch(",".join(headers.getlist("range")))
     if not match or not any(match.groups()) or not size:
         return None
-    if (version := asked.get("if-range", modified)) not in (etag, modified) or version.startswith("W/"):
+    if (version := headers.get("if-range", modified)) not in (etag, modified) or version.startswith("W/"):
         return None
     first, last = match.groups()
     if first and last and int(last) < int(first):
@@ -41,7 +41,7 @@ def wanted_range(asked: Headers, etag: str, modified: str, size: int) -> range |
 
 
 def _is_later(date: str, other: str | None) -> bool | None:
-    """`None` if there is no date to compare with."""
+    """Whether `date` is after `other`, or `None` if either is missing or malformed."""
     if other is None:
         return None
     try:

@@ -1,4 +1,4 @@
-"""A file as a response. Nothing is opened until there is a request, whose end closes it again."""
+"""A file as a response. It is opened when the response is prepared, and closed when the request ends."""
 
 from __future__ import annotations
 
@@ -126,7 +126,7 @@ def _open(path: str, directory: str | os.PathLike[str] | None) -> tuple[FileIO, 
         file = FileIO(path, opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK))
     except PermissionError:
         raise HTTPException(403, "The server may not read this file.") from None
-    except (OSError, ValueError) as error:  # the latter for a NUL
+    except (OSError, ValueError) as error:  # a NUL in the path is a ValueError
         if isinstance(error, OSError) and error.errno not in _ABSENT:
             raise
         raise HTTPException(404) from None
@@ -140,12 +140,12 @@ def _open(path: str, directory: str | os.PathLike[str] | None) -> tuple[FileIO, 
 
 
 def guess_type(name: str) -> str | None:
-    suffix = os.path.splitext(name)[1].lower()  # the last alone: a .tar.gz is not to be read as a .tar
+    suffix = os.path.splitext(name)[1].lower()  # only the last, so that a .tar.gz is not typed as a .tar
     return _WEB_TYPES.get(suffix) or mimetypes.guess_type(f"file{suffix}")[0]
 
 
 def _attachment(filename: str) -> str:
-    """RFC 6266: a plain name for every client, and the exact one for those that understand it."""
+    """A Content-Disposition (RFC 6266) with an ASCII name for every client, and the exact one in UTF-8."""
     plain = _NOT_PLAIN.sub("_", filename)
     exact = "" if plain == filename else f"; filename*=UTF-8''{quote(filename, safe='', errors='replace')}"
     return f'attachment; filename="{plain}"{exact}'

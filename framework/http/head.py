@@ -1,4 +1,4 @@
-"""What a request says before its body, in whichever version of HTTP."""
+"""A request's head: its method, target and headers, in any version of HTTP."""
 
 import re
 import sys
@@ -15,9 +15,21 @@ _HOST = re.compile(rb"(?:\[[0-9A-Fa-f:.]{2,45}\]|[-\w.~%!$&'()*+,;=]{0,255})(?::
 
 
 class Head:
-    """`length` is that of the body, and negative if there is one whose length is not known ahead."""
+    """`target` is the path and query as they were sent, and `fields` holds the header fields as bytes.
 
-    __slots__ = ("method", "target", "version", "host", "length", "offers_websocket", "_fields", "_unsplit")
+    `length` is the size of the body. It is negative if there is a body whose size is not known in advance.
+    """
+
+    __slots__ = (
+        "method",
+        "target",
+        "version",
+        "host",
+        "length",
+        "offers_websocket",
+        "_fields",
+        "_header_text",
+    )
 
     def __init__(
         self, method: str, target: str, version: str, host: str, fields: Fields, length: int = 0
@@ -26,7 +38,7 @@ class Head:
         self.length = length
         self.offers_websocket = False
         self._fields = fields
-        self._unsplit = b""  # header lines that take the place of `_fields` until they are asked for
+        self._header_text = b""  # header lines that are not split into `_fields` until those are needed
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.summary}>"
@@ -38,12 +50,12 @@ class Head:
 
     @property
     def fields(self) -> Fields:
-        if self._unsplit:
+        if self._header_text:
             fields = []
-            for line in self._unsplit[1:-4].splitlines():
+            for line in self._header_text[1:-4].splitlines():
                 name, _, value = line.partition(b":")
                 fields.append((name.lower(), value.strip()))
-            self._fields, self._unsplit = fields, b""
+            self._fields, self._header_text = fields, b""
         return self._fields
 
     @property
@@ -51,19 +63,20 @@ class Head:
         return Headers(self.fields)
 
     def has_plain_field(self, name: bytes, value: bytes) -> bool:
-        """A quick test that splits no lines, and so may miss a field that is spaced in an unusual way."""
-        if self._unsplit:
-            return b"\n%b: %b\r" % (name, value) in self._unsplit.lower()
+        """A fast check that does not split the header lines. It may miss a field with unusual spacing."""
+        if self._header_text:
+            return b"\n%b: %b\r" % (name, value) in self._header_text.lower()
         return (name, value) in self._fields
 
     def shrink(self) -> None:
-        """For a head that will be kept for long: as text, its fields take a quarter of the memory."""
-        self._unsplit = b"\n%b\r\n\r\n" % b"\r\n".join(map(b":".join, self.fields))
+        """Store the fields as text, in a quarter of the memory. A WebSocket keeps its head for hours."""
+        self._header_text = b"\n%b\r\n\r\n" % b"\r\n".join(map(b":".join, self.fields))
         self._fields, self.method = _NO_FIELDS, sys.intern(self.method)
 
 
 @lru_cache(maxsize=256)
 def check_host(host: bytes) -> str:
+    """The host and port in lower case. Raises a 400 for anything else, since URLs are built from this."""
     if _HOST.fullmatch(host):
         with suppress(ValueError):
             _ = urlsplit(b"//" + host).port  # checks the port's range, and an IPv6 address

@@ -67,7 +67,7 @@ class Request:
 
     @property
     def started(self) -> float:
-        """When the head arrived, by the loop's clock."""
+        """When the request's head arrived, in the time of `loop.time()`."""
         return self.exchange.started
 
     @property
@@ -76,12 +76,12 @@ class Request:
 
     @property
     def standard_method(self) -> str | None:
-        """For labels, of which a client must not be able to make any number."""
+        """The method, if it is a standard one. Metrics use this, so that a client cannot invent labels."""
         return self.head.method if self.head.method in _STANDARD_METHODS else None
 
     @property
     def route_path(self) -> str | None:
-        """As it was declared, such as `/users/{id}`. Under a mount, as the application there declared it."""
+        """The route's pattern, such as `/users/{id}`. Under a mount, it includes the mounted app's own."""
         own: str | None = self.route and self.route.path
         if own and self.asgi_scope and (inner := getattr(self.asgi_scope.get("route"), "path", None)):
             return f"{own.removesuffix('/{path:path}')}{inner}"
@@ -141,9 +141,9 @@ class Request:
         return self.exchange.service.limits.max_body_size if own is None else own
 
     def claim_body(self) -> Body | None:
-        """What is left of the body, for one reader. It is all there again if `body` has kept it."""
+        """The body, for one reader. It can be claimed again only if `body()` has read and kept it."""
         if self._content is not None:
-            return _KeptBody(self._content)
+            return _BufferedBody(self._content)
         if self._streamed:
             raise RuntimeError("The body has already been streamed. Use body() to read it twice.")
         if self.exchange.body:
@@ -191,7 +191,7 @@ class Request:
         return f"{url.scheme.replace('ws', 'http')}://{url.netloc}{self.root_path}{path}"
 
 
-class _KeptBody:
+class _BufferedBody:
     complete = True
 
     def __init__(self, content: bytes) -> None:

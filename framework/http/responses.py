@@ -16,9 +16,9 @@ from urllib.parse import quote
 
 from framework.channel import ChannelPipeline
 from framework.channel.stream import FileRegion
+from framework.http.cookies import format_cookie
 from framework.http.errors import HTTPException
 from framework.http.mappings import Headers, encode_field
-from framework.http.set_cookie import format_cookie
 from framework.runner import HANDLER_THREADS, Work
 from framework.typed import encode_json
 
@@ -30,7 +30,7 @@ _STREAM_THREADS = ThreadPoolExecutor(HANDLER_THREADS, "stream")
 
 
 class RequestLike(Protocol):
-    """What a response may need of the request that it answers."""
+    """The part of `Request` that responses use. That class imports this module, so it cannot be named."""
 
     work: Work
 
@@ -50,9 +50,9 @@ class Response:
     """A whole response. Without a `media_type`, text is `text/plain` and bytes are a binary download."""
 
     media_type: str | None = None
-    own_headers: Headers | None = None  # made on first use of `headers`, which most responses never need
+    own_headers: Headers | None = None  # created when `headers` is first used, which is often never
     streamed = False
-    _type_in_headers: str | None = None  # the `media_type` as of when `own_headers` was last told of it
+    _type_in_headers: str | None = None  # the `media_type` that was last copied into `own_headers`
 
     def __init__(
         self,
@@ -114,11 +114,11 @@ class Response:
         self.set_cookie(key, max_age=0, path=path, domain=domain)
 
     def copy(self) -> Self:
-        """The same response, with headers of its own."""
-        twin = copy.copy(self)
+        """A shallow copy, whose headers can be changed without changing this response's."""
+        duplicate = copy.copy(self)
         if self.own_headers is not None:
-            twin.own_headers = Headers(list(self.own_headers.raw))
-        return twin
+            duplicate.own_headers = Headers(list(self.own_headers.raw))
+        return duplicate
 
     def _set_headers(self, headers: Headers) -> Headers:
         if self.media_type:
@@ -134,7 +134,7 @@ def check_status(status_code: int) -> int:
 
 
 class EncodedResult(Response):
-    """The response that stands for a handler's plain result, such as a dict."""
+    """The response made from a handler's result when that is not a `Response`, such as a dict."""
 
 
 class HTMLResponse(Response):
@@ -168,7 +168,8 @@ class StreamingResponse(Response):
     """
 
     streamed = True
-    endless = False  # if true, and it answers a GET, a worker that is leaving ends it instead of waiting
+    # If this is true and the request is a GET, a draining worker cuts the stream instead of waiting for it.
+    endless = False
 
     def __init__(
         self,
@@ -186,7 +187,7 @@ class StreamingResponse(Response):
         self.content = content
 
     async def prepare(self, request: RequestLike) -> Response:
-        """What to send in answer to `request`. Preparing the result again must change nothing."""
+        """The response to send for `request`. Each middleware layer calls this, so it must be idempotent."""
         return self
 
     async def pieces(self, zero_copy: bool) -> AsyncGenerator[bytes | FileRegion, None]:
@@ -201,7 +202,10 @@ class StreamingResponse(Response):
                 await source.aclose()
 
     def _split(self, content: Iterable[Any]) -> Iterable[Any]:
-        """Each line of a file would cost a thread hop. Only a pipe, which cannot seek, needs that."""
+        """Reads a file in blocks, since iterating over its lines would cost a trip to a thread for each.
+
+        A file that cannot seek, such as a pipe, is still read by lines, so that each is sent as it comes.
+        """
         return _blocks(content) if getattr(content, "seekable", bool)() else content
 
     def _encode(self, piece: Any) -> bytes:
@@ -209,6 +213,8 @@ class StreamingResponse(Response):
 
 
 class Continue(Response):
+    """The interim `100 Continue` response."""
+
     def __init__(self) -> None:
         self.status_code, self.body = 100, b""
 

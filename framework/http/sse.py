@@ -16,7 +16,7 @@ from framework.typed import encode_json
 _LINE_BREAK = re.compile(rb"\r\n|\r|\n")
 _NOT_ONE_LINE = re.compile(r"[\r\n\0]")
 _COMMENT = b": keep-alive\n\n"
-_READ_AHEAD = 16 * 1024  # so that the events of a burst still leave together
+_READ_AHEAD = 16 * 1024  # bytes of events that may be queued, so that a burst is sent in one write
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +52,8 @@ class EventSourceResponse(StreamingResponse):
     """Sends each item of `content` as an event, and a comment every `keep_alive` seconds.
 
     An item is text, a value for JSON, a `ServerSentEvent`, or has a `server_sent_event()` that makes one.
-    A worker that is leaving ends the answer to a GET early, unless the stream is to `finish`.
+    A draining worker cuts the response to a GET, which browsers then request again. With `finish=True` it
+    waits for the stream instead, as for any other response.
     """
 
     media_type = "text/event-stream"
@@ -71,7 +72,7 @@ class EventSourceResponse(StreamingResponse):
             raise ValueError(f"keep_alive is a positive number of seconds, or None, not {keep_alive}.")
         super().__init__(content, status_code, headers)
         self.headers.setdefault("cache-control", "no-store")
-        self.headers.setdefault("x-accel-buffering", "no")  # or nginx holds events back
+        self.headers.setdefault("x-accel-buffering", "no")  # otherwise nginx buffers the events
         self._keep_alive = keep_alive
         self.endless = self.endless and not finish
 
@@ -91,7 +92,10 @@ class EventSourceResponse(StreamingResponse):
 async def _with_comments(
     events: AsyncGenerator[bytes | FileRegion, None], seconds: float
 ) -> AsyncGenerator[bytes | FileRegion, None]:
-    """The events are read in a task of their own, so that a comment never disturbs what they wait for."""
+    """Yields the events, and a keep-alive comment every `seconds`.
+
+    The events are read in a task of their own. A timeout around each would cancel the user's generator.
+    """
     loop, stopped = asyncio.get_running_loop(), False
     timer: asyncio.TimerHandle
     queue: asyncio.Queue[bytes | FileRegion | None] = asyncio.Queue()

@@ -1,4 +1,4 @@
-"""A span for each piece of work."""
+"""An OpenTelemetry span for each request, socket, call and background task."""
 
 from collections.abc import AsyncGenerator
 
@@ -20,7 +20,7 @@ class OpenTelemetry:
 
     async def __call__(self, work: Work) -> AsyncGenerator[None, None]:
         request = work.subject if isinstance(work.subject, Request) else None
-        # Repeated headers are one list, as `tracestate` and `baggage` may be.
+        # `tracestate` and `baggage` may be spread over several lines, so repeated headers are joined.
         carrier = (
             {name: ",".join(request.headers.getlist(name)) for name in request.headers} if request else {}
         )
@@ -36,7 +36,7 @@ class OpenTelemetry:
         finally:
             context.detach(token)
             if request and getattr(span, "name", name) == name:  # unless the handler has chosen a name
-                span.update_name(work.name)  # which has the route in it by now
+                span.update_name(work.name)  # after routing, the name includes the route
             if request:
                 span.set_attributes(response_attributes(request))
             if work.crash:

@@ -1,4 +1,4 @@
-"""A scope and a span for each piece of work, and an event for each crash."""
+"""A Sentry scope and span for each request, socket, call and background task, and an event for a crash."""
 
 from collections.abc import AsyncGenerator
 from functools import partial
@@ -46,7 +46,7 @@ class Sentry:
                     span.name = work.name
                     if request:
                         span.set_attributes({**request_attributes(request), **response_attributes(request)})
-                        span.remove_attribute("client.address")  # personal data is for the app to send
+                        span.remove_attribute("client.address")  # personal data, which only the app may add
                         if request.exchange.status >= 500:
                             span.status = "error"
 
@@ -62,6 +62,7 @@ def _remove_variables(event: Event, hint: Hint) -> Event:
 
 
 def _describe(work: Work, event: Event, hint: Hint) -> Event:
+    """Adds the work's name and its redacted request to an event."""
     if work.task is None:  # a task that the work started has outlived it
         return event
     event["transaction"] = work.name

@@ -1,4 +1,4 @@
-"""The application: routes, and what surrounds them for the life of a worker."""
+"""`App`: the routes, with their middleware, mounts, rooms, lifespan and background tasks."""
 
 import asyncio
 import inspect
@@ -84,9 +84,10 @@ class App(Router):
         self._table = RouteTable()
         self._named: dict[str, list[Route]] = {}
         self._layers = Layers()
-        self._bare_endpoints: dict[Route, Endpoint] = {}
+        self._bare_endpoints: dict[Route, Endpoint] = {}  # without middleware, which may be added later
         self._fallback: Endpoint = self._unmatched
-        self._mounts: dict[int, Mount] = {}  # by application, as one may have two paths but has one lifespan
+        # By the application's id, so that one that is mounted at two paths has its lifespan run once.
+        self._mounts: dict[int, Mount] = {}
 
     def middleware(self, function: AnyMiddleware) -> AnyMiddleware:
         """Run `await function(request, call_next)` around every request. The first added is outermost."""
@@ -140,7 +141,7 @@ class App(Router):
             self.add_route(route)
 
     def url_for(self, name: str, /, **values: object) -> str:
-        """The path of the route called `name`. Values that it has no place for make the query."""
+        """The path of the route called `name`. Values that are not in its path become the query."""
         if not (named := self._named.get(name)):
             raise LookupError(f"No route is called {name!r}. A route has its handler's name, or its name=.")
         fitting = [route for route in named if values.keys() >= set(route.names)]
@@ -244,10 +245,11 @@ class App(Router):
                 yield runner.state
 
     def respond(self, request: Request) -> Awaitable[Response]:
+        """Find the request's route, and call it through the middleware."""
         request.app = self
         head = request.head
         path = head.target.partition("?")[0] if "?" in head.target else head.target
-        if "%" in path:
+        if "%" in path:  # otherwise this is `request.path` already
             path = request.path
         found = self._table.match(WEBSOCKET, path) if head.offers_websocket else None
         if found is None and (found := self._table.match(head.method, path)) is None:
@@ -278,17 +280,19 @@ class App(Router):
             self.origins.check(request)
         return endpoint(request)
 
-    def _join(self, includer: Router, additions: object) -> None:
+    def _join(self, parent: Router, additions: object) -> None:
         raise TypeError(
             "An App cannot be included, as its lifespan and middleware would be lost. Use Router."
         )
 
     def _rewrap(self) -> None:
+        """Put the current middleware and exception handlers around every endpoint."""
         self._fallback = self._layers.wrap(self._unmatched)
         for route, endpoint in self._bare_endpoints.items():
             route.endpoint = self._layers.wrap(endpoint, route.middleware)
 
     async def _unmatched(self, request: Request) -> Response:
+        """The answer when no route fits: 426, 405, a redirect that adds or drops a final slash, or 404."""
         path = request.path
         methods = self._table.methods(path)
         if WEBSOCKET in methods and (request.method == "GET" or len(methods) == 1):

@@ -20,7 +20,10 @@ def _normalise(origin: str) -> str:
 
 
 class OriginPolicy:
-    """Browsers let any page open a WebSocket with the user's cookies, so the server has to say no."""
+    """The origins that are allowed besides the app's own.
+
+    Browsers let any page open a WebSocket with the user's cookies, so the server must check its Origin.
+    """
 
     def __init__(self, allowed: Iterable[str] = ()) -> None:
         self._allowed = {

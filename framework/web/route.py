@@ -18,7 +18,7 @@ from framework.web.threads import name_of
 Endpoint = Callable[[Request], Awaitable[Response]]
 Middleware = Callable[[Request, Endpoint], Awaitable[Response]]
 
-# These stand in for methods, and no request can have them as one.
+# Pseudo-methods for WebSocket routes and mounts. No request can have either as its method.
 WEBSOCKET = "<websocket>"
 ANY = "<any>"
 
@@ -32,7 +32,10 @@ _EMPTY_SEGMENT_OR_CONTROL = re.compile(r"\A/|(?<!:)//|[\x00-\x1f]")
 
 @dataclass(slots=True, eq=False)
 class Route:
-    """`make_endpoint` waits until the route is the app's, as routers add to its path and dependencies."""
+    """`make_endpoint` turns `handler` into a function from a request to a response.
+
+    It is called only when the route reaches the app, because routers add to its path and dependencies.
+    """
 
     path: str
     methods: tuple[str, ...]
@@ -45,7 +48,7 @@ class Route:
     include_in_schema: bool = True
     middleware: tuple[Middleware, ...] = ()  # of the routers that it came through, outermost first
     dependencies: tuple[Dependency, ...] = ()  # its routers' and then its own
-    names: tuple[str, ...] = field(init=False)
+    names: tuple[str, ...] = field(init=False)  # of the parameters in its path
     endpoint: Endpoint = field(init=False, repr=False)  # set by the app, with all middleware around it
 
     def __post_init__(self) -> None:
@@ -64,7 +67,7 @@ class Route:
         return "/".join([*start, rest.replace("%2F", "/")])
 
     def url(self, values: Mapping[str, object]) -> str:
-        """The path with `values` filled in. Those it has no place for make the query."""
+        """The path with `values` filled in. Values that are not in the path become the query."""
 
         def fill(segment: str) -> str:
             if not (match := PLACEHOLDER.fullmatch(segment)):
@@ -80,7 +83,7 @@ class Route:
             (name, _as_text(each))
             for name, value in values.items()
             if name not in self.names and value is not None
-            for each in (value if _is_several(value) else [value])
+            for each in (value if _is_collection(value) else [value])
         ]
         return f"{path}?{urlencode(query)}" if query else path
 
@@ -100,12 +103,12 @@ def is_rest_value(value: str) -> bool:
     return not (_DOT_SEGMENT_OR_NOT_UTF8.search(value) or _EMPTY_SEGMENT_OR_CONTROL.search(value))
 
 
-def _is_several(value: object) -> TypeGuard[Collection[object]]:
+def _is_collection(value: object) -> TypeGuard[Collection[object]]:
     return isinstance(value, Collection) and not isinstance(value, str | bytes | Enum)
 
 
 def _as_text(value: object) -> str | bytes:
-    """As a parameter of its type reads it."""
+    """The text from which a handler's parameter would get `value` back."""
     if isinstance(value, Enum):
         value = value.value
     return value if isinstance(value, bytes) else str(value)
@@ -135,6 +138,7 @@ def placeholders(path: str) -> tuple[str, ...]:
 
 @contextmanager
 def blaming(route: Route) -> Iterator[None]:
+    """Adds the handler's name and the route's path to an error that is raised while the route is set up."""
     try:
         yield
     except (TypeError, NameError) as error:

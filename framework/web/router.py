@@ -30,14 +30,14 @@ class RouteOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class _Additions:
-    """What a router, or the including of one, adds to each route that passes through it."""
+    """What a router, or a call of `include_router`, adds to each of its routes."""
 
     prefix: str
     tags: tuple[str, ...]
     dependencies: tuple[Dependency, ...]
     middleware: tuple[Middleware, ...] = ()
 
-    def to(self, route: Route) -> Route:
+    def apply(self, route: Route) -> Route:
         return replace(
             route,
             path=self.prefix + route.path,
@@ -68,7 +68,7 @@ class Router:
             as_guards(dependencies),
             tuple(map(check_middleware, middleware)),
         )
-        self._includers: list[tuple[Router, _Additions]] = []
+        self._parents: list[tuple[Router, _Additions]] = []
 
     def route(
         self,
@@ -168,7 +168,7 @@ class Router:
     ) -> None:
         """Serve the files in `directory` under `path`. `url_for(name, path=...)` gives a file's URL.
 
-        `fallback` names the file that stands in for a missing page, as a single-page app needs.
+        `fallback` names the file to send for a missing page, such as the index of a single-page app.
         """
         from framework.web.static import StaticFiles
 
@@ -192,23 +192,23 @@ class Router:
             )
         router._join(self, _Additions(as_prefix(prefix), as_tuple(tags), as_guards(dependencies)))
 
-    def _join(self, includer: Router, additions: _Additions) -> None:
-        if includer._is_within(self):
+    def _join(self, parent: Router, additions: _Additions) -> None:
+        if parent._is_within(self):
             raise ValueError("A router cannot include itself, directly or through another.")
-        self._includers.append((includer, additions))
+        self._parents.append((parent, additions))
         for route in self.routes:
-            includer.add_route(additions.to(route))
+            parent.add_route(additions.apply(route))
 
     def _is_within(self, other: Router) -> bool:
-        return self is other or any(includer._is_within(other) for includer, _ in self._includers)
+        return self is other or any(parent._is_within(other) for parent, _ in self._parents)
 
     def add_route(self, route: Route) -> None:
-        """What the decorators come down to."""
-        self._register(self._additions.to(route))
+        """Add a `Route`, with this router's prefix, tags, dependencies and middleware."""
+        self._register(self._additions.apply(route))
 
     def _register(self, route: Route) -> None:
-        for includer, additions in self._includers:
-            includer.add_route(additions.to(route))
+        for parent, additions in self._parents:
+            parent.add_route(additions.apply(route))
         self.routes.append(route)
 
 

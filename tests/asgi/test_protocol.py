@@ -412,7 +412,7 @@ def test_head_does_not_keep_an_endless_body_going(mount, seen, monkeypatch):
                 await send(body(b"more", True))
         seen.put("stopped")
 
-    monkeypatch.setattr("framework.asgi.outlets._SINK_TIME", 0.05)
+    monkeypatch.setattr("framework.asgi.writers._SINK_TIME", 0.05)
     assert mount(application).head("/").status_code == 200
     assert seen.get(timeout=10) == "stopped"
 

@@ -80,7 +80,8 @@ def test_a_waiting_generator_is_ended_when_either_side_leaves(serve, ender):
         assert next(lines) == "data: first"
         if ender == "server":
             server.stop()
-            assert list(lines) == [""]
+            with pytest.raises(httpx.RemoteProtocolError):
+                list(lines)
     assert ended.wait(10)
 
 

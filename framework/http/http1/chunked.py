@@ -14,7 +14,7 @@ from framework.http.wire.messages import END_OF_BODY, BodyChunk
 _TEXT = rb"[^\x00-\x08\x0a-\x1f\x7f]*"
 _SIZE_LINE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;%b)?\r\n" % _TEXT)
 _TRAILER = re.compile(rb"[-!#$%%&'*+.^_`|~0-9A-Za-z]+:%b\r\n" % _TEXT)
-_FRAMING_PER_BYTE = 16  # a one-byte chunk needs five; much more than that is padding
+_FRAMING_PER_BYTE = 16  # a chunk of one byte needs five bytes of framing, so this is generous
 
 
 class _Next(Enum):
@@ -24,12 +24,16 @@ class _Next(Enum):
 
 
 class ChunkedReader:
-    """Extensions and trailers are dropped. They never count as the body, so they have their own limit."""
+    """Chunk extensions and trailers are dropped.
 
-    __slots__ = ("_max_line", "_allowance", "_remaining", "_next")
+    They do not count towards the size of the body, so they have a limit of their own: `max_padding` bytes,
+    plus a few for each byte of the body.
+    """
+
+    __slots__ = ("_max_line", "_framing_budget", "_remaining", "_next")
 
     def __init__(self, max_padding: int) -> None:
-        self._max_line = self._allowance = max_padding
+        self._max_line = self._framing_budget = max_padding
         self._remaining = 0  # of the current chunk
         self._next = _Next.SIZE
 
@@ -41,7 +45,7 @@ class ChunkedReader:
             data = bytes(buffer[: self._remaining])
             del buffer[: len(data)]
             self._remaining -= len(data)
-            self._allowance += _FRAMING_PER_BYTE * len(data)
+            self._framing_budget += _FRAMING_PER_BYTE * len(data)
             return BodyChunk(data)
         if self._next is _Next.END_OF_CHUNK and not b"\r\n".startswith(buffer[:2]):
             raise HTTPException(400, "A chunk of the body does not end where its size says.")
@@ -49,12 +53,12 @@ class ChunkedReader:
         return self._read_line(line) if line else None
 
     def _take_line(self, buffer: bytearray) -> bytearray:
-        """Empty until a whole line has arrived."""
-        longest = min(self._allowance, self._max_line)
+        """Remove a line from the buffer and return it. The result is empty until a whole line is there."""
+        longest = min(self._framing_budget, self._max_line)
         size = buffer.find(b"\n", 0, longest) + 1
         if not size and len(buffer) >= longest:
             raise HTTPException(400, "The chunked body has too many bytes of extensions or trailers.")
-        self._allowance -= size
+        self._framing_budget -= size
         line = buffer[:size]
         del buffer[:size]
         return line

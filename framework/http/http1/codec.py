@@ -1,10 +1,10 @@
-"""The `codec` stage of an HTTP connection, but for the parser of heads, which a subclass supplies.
+"""The `codec` stage of an HTTP/1 connection. A subclass supplies the parser of request heads.
 
 One request is let through at a time: the next is not parsed until the response to the last has been
 written and the client is taking it. That keeps pipelined responses in order and bounds their memory.
 A bad request is raised as an `HTTPException`, for the `handler` stage to answer.
 
-Whether a connection outlives a response is decided here alone, in `_decide_keep_alive`.
+Whether a connection stays open after a response is decided only here, in `_decide_keep_alive`.
 """
 
 import re
@@ -24,11 +24,13 @@ from framework.http.service import Service
 from framework.http.wire.messages import CHUNKED, END_OF_BODY, BodyChunk, RequestHead
 from framework.http.wire.writer import BodyWriter
 
-_SPARE_LINES = 4  # some clients send a blank line after a body (RFC 9112 section 2.2)
-_FEW_HEADERS = MAX_HEADERS * len(b"a:\r\n")  # so many bytes cannot hold too many
+_MAX_BLANK_LINES = 4  # some clients send a blank line after a body (RFC 9112 section 2.2)
+# A shorter head cannot exceed MAX_HEADERS, so its lines need not be counted.
+_SHORT_HEAD = MAX_HEADERS * len(b"a:\r\n")
 _BARE_LF = re.compile(rb"\n(?<!\r\n)")
-_SKIP_LIMIT = 64 * 1024  # of an unread body; for more, a new connection is cheaper
-_STREAM_ENDED = Response()  # a stream that has ended is like a whole response
+# Up to this much of an unread body is read and discarded. For more, a new connection is cheaper.
+_SKIP_LIMIT = 64 * 1024
+_STREAM_ENDED = Response()  # for keep-alive, a stream that has ended counts as a whole response
 _ASCII = bytes(range(128))
 
 
@@ -95,7 +97,7 @@ class HttpCodec(Decoder):
         if self._head_timer is not None:
             self._stop_head_timer()
         self._blank_lines = 0
-        if len(head) > _FEW_HEADERS and head.count(b"\n") - 2 > MAX_HEADERS:
+        if len(head) > _SHORT_HEAD and head.count(b"\n") - 2 > MAX_HEADERS:
             raise HTTPException(431, f"The request has more than {MAX_HEADERS} headers.")
         if not head.isascii():
             head = _escape_target(head)
@@ -108,7 +110,7 @@ class HttpCodec(Decoder):
     def _skip_blank_line(self, buffer: bytearray) -> Any:
         if buffer == b"\r":
             return None
-        if not buffer.startswith(b"\r\n") or self._blank_lines == _SPARE_LINES:
+        if not buffer.startswith(b"\r\n") or self._blank_lines == _MAX_BLANK_LINES:
             hint = " It looks like TLS: use http://, not https://." if buffer[0] == 0x16 else ""
             raise HTTPException(400, f"This is not an HTTP request.{hint}")
         self._blank_lines += 1
@@ -178,7 +180,8 @@ class HttpCodec(Decoder):
         if request.keep_alive:
             self._request = None
             if self._in_body:
-                self._start_head_timer(ctx)  # the rest is only being skipped, so progress earns it no time
+                # The rest of the body is only discarded, so it gets a fixed time, however it progresses.
+                self._start_head_timer(ctx)
             if self.buffer:
                 ctx.resume_reading()
         else:
@@ -194,30 +197,30 @@ class HttpCodec(Decoder):
             or not self._service.keep_alive
             or (response.own_headers is not None and response.headers.has_token("connection", "close"))
             or (request.version == "1.0" and is_unframed(response))
-            # A stream may yet read the body, and this is called again at its end.
+            # A streamed response may still read the body. This method is called again when it ends.
             or (self._in_body and not response.streamed and not self._can_skip_body(request, response))
         ):
             request.keep_alive = False
 
     def _can_skip_body(self, request: RequestHead, response: Response) -> bool:
-        """Whether the rest of it is small and certain to come."""
+        """Whether the unread part of the request's body is small, and certain to arrive."""
         uncertain = self._chunks or request.expects_continue or response.status_code == 408
         return not uncertain and self._remaining <= _SKIP_LIMIT
 
 
 def check_line_endings(head: bytes | bytearray, start: int = 0) -> None:
-    """Proxies disagree about what a bare LF ends, which is how requests are smuggled."""
+    """Refuse a bare LF. Proxies disagree about whether it ends a line, which allows request smuggling."""
     if _BARE_LF.search(head, start):
         raise HTTPException(400, "Lines of a request head must end with CRLF, not a bare LF.")
 
 
 def _escape_target(head: bytes) -> bytes:
-    """Some clients, curl among them, send a non-ASCII query as it was typed."""
+    """Percent-encode the non-ASCII bytes of the target, which some clients, such as curl, send as typed."""
     line, ending, fields = head.partition(b"\r\n")
     method, space, rest = line.partition(b" ")
     return b"".join([method, space, quote_from_bytes(rest, _ASCII).encode(), ending, fields])
 
 
 def _unparsed_request() -> RequestHead:
-    """What a refusal answers when no head could be read: a request that ends its connection."""
+    """Stands in for a request whose head could not be read. As HTTP/1.0, it closes its connection."""
     return RequestHead("GET", "/", "1.0", [])

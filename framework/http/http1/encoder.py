@@ -13,21 +13,23 @@ from framework.http.responses import BODILESS, Response, content_type
 from framework.http.wire.messages import RequestHead
 from framework.http.wire.writer import BodyWriter, declared_length
 
-_OURS = frozenset({b"content-length", b"transfer-encoding", b"connection"})
-_JOIN_LIMIT = 16 * 1024  # above this, a gathered write is cheaper than a copy
+# The encoder writes these headers itself, and ignores any that a response has.
+_FRAMING_HEADERS = frozenset({b"content-length", b"transfer-encoding", b"connection"})
+_JOIN_LIMIT = 16 * 1024  # a larger body is written separately, which is cheaper than copying it
 
 
-def _ending(length: int) -> bytes:
+def _length_line(length: int) -> bytes:
+    """The Content-Length header, and the blank line that ends the head."""
     return b"content-length: %d\r\n\r\n" % length
 
 
-_TABULATED = 1024
-_ENDINGS = [_ending(length) for length in range(_TABULATED)]
+_PRECOMPUTED = 1024
+_LENGTH_LINES = [_length_line(length) for length in range(_PRECOMPUTED)]
 
 
 @lru_cache(maxsize=256)
-def _opening(status: int, media_type: str | None, second: int | None) -> bytes:
-    """The lines that a second's worth of similar responses share."""
+def _first_lines(status: int, media_type: str | None, second: int | None) -> bytes:
+    """The status line, Date and Content-Type. They are cached, since they change only once a second."""
     if not 100 <= status <= 599:
         raise ValueError(f"{status} is not an HTTP status code.")
     lines = f"HTTP/1.1 {status:d} {PHRASES.get(status, '')}\r\n"
@@ -39,14 +41,14 @@ def _opening(status: int, media_type: str | None, second: int | None) -> bytes:
 
 
 def _start_head(request: RequestHead, response: Response) -> bytes:
-    """Everything but the framing of the body."""
+    """The head, up to the Content-Length or Transfer-Encoding that the caller adds."""
     status = response.status_code
     if response.own_headers is None:
-        head = _opening(status, response.media_type, floor(time.time()))
+        head = _first_lines(status, response.media_type, floor(time.time()))
     else:
         headers = response.headers
-        head = _opening(status, None, None if "date" in headers else floor(time.time()))
-        head += b"".join([b"%b: %b\r\n" % field for field in headers.raw if field[0] not in _OURS])
+        head = _first_lines(status, None, None if "date" in headers else floor(time.time()))
+        head += b"".join([b"%b: %b\r\n" % field for field in headers.raw if field[0] not in _FRAMING_HEADERS])
     if status < 200:
         return head + b"connection: upgrade\r\n" if status == 101 else head
     if not request.keep_alive:
@@ -62,19 +64,19 @@ def is_unframed(response: Response) -> bool:
 def write_whole(ctx: ChannelHandlerContext, request: RequestHead, response: Response) -> None:
     status, body = response.status_code, response.body
     if status == 200 and response.own_headers is None and request.keep_alive and request.version == "1.1":
-        head = _opening(200, response.media_type, floor(time.time()))  # the usual case has nothing to add
+        head = _first_lines(200, response.media_type, floor(time.time()))  # the usual case has nothing to add
     else:
         head = _start_head(request, response)
     if status in BODILESS:
-        ctx.write(head + (_ENDINGS[0] if status == 205 else b"\r\n"))
+        ctx.write(head + (_LENGTH_LINES[0] if status == 205 else b"\r\n"))
     elif request.method == "HEAD":
-        ctx.write(head + _ending(len(body) or declared_length(response) or 0))
-    elif (size := len(body)) < _TABULATED:
-        ctx.write_on_loop(head + _ENDINGS[size] + body)
+        ctx.write(head + _length_line(len(body) or declared_length(response) or 0))
+    elif (size := len(body)) < _PRECOMPUTED:
+        ctx.write_on_loop(head + _LENGTH_LINES[size] + body)
     elif size <= _JOIN_LIMIT:
-        ctx.write(head + _ending(size) + body)
+        ctx.write(head + _length_line(size) + body)
     else:
-        ctx.write(head + _ending(size))
+        ctx.write(head + _length_line(size))
         ctx.write(body)
 
 
@@ -84,7 +86,7 @@ def start_stream(ctx: ChannelHandlerContext, request: RequestHead, response: Res
     if response.status_code in BODILESS:
         write_whole(ctx, request, response)
     elif length is not None:
-        ctx.write(_start_head(request, response) + _ending(length))
+        ctx.write(_start_head(request, response) + _length_line(length))
     elif request.version != "1.1":
         ctx.write(_start_head(request, response) + b"\r\n")
     else:

@@ -16,7 +16,7 @@ class H11Codec(HttpCodec):
 
     def parse_head(self, head: bytes) -> RequestHead:
         _check_characters(head)
-        # h11 goes on to a second request only after writing the first response, so each has its own parser.
+        # h11 reads a second request only after it has written the first response, so each gets a new parser.
         parser = h11.Connection(h11.SERVER)
         parser.receive_data(head)
         try:
@@ -31,7 +31,10 @@ class H11Codec(HttpCodec):
 
 
 def _check_characters(head: bytes) -> None:
-    """h11 lets most of these through, and takes quadratic time to refuse a CR after a run of spaces."""
+    """Refuse control characters and folded headers.
+
+    h11 lets most of them through, and takes quadratic time to refuse a CR after a run of spaces.
+    """
     text = head.replace(b"\r\n", b"")
     if len(text.translate(None, _CONTROLS)) < len(text):
         check_line_endings(head)

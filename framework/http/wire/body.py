@@ -48,7 +48,7 @@ class RequestBody:
         self._ctx.resume_reading()
 
     def drop(self) -> None:
-        """The response is over, so what has not arrived by now is not wanted."""
+        """Called when the response is over. Whatever arrives from now on is discarded."""
         if not self.complete or len(self._buffer) > _BUFFER_LIMIT:
             self.fail(RuntimeError("The response has been sent, so the body is gone."))
 

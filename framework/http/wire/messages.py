@@ -17,12 +17,14 @@ CHUNKED: Final = -1
 
 _ABSOLUTE_TARGET = re.compile(r"https?://([^/?]+)(.*)", re.IGNORECASE)
 # The headers that decide where a request ends, and what becomes of its connection.
-DECISIVE = frozenset({b"host", b"connection", b"content-length", b"transfer-encoding", b"expect", b"upgrade"})
+CONNECTION_HEADERS = frozenset(
+    {b"host", b"connection", b"content-length", b"transfer-encoding", b"expect", b"upgrade"}
+)
 
 
 @dataclass(slots=True)
 class BodyChunk:
-    data: bytes | FileRegion  # a region only outbound, and only when nothing before the codec alters bytes
+    data: bytes | FileRegion  # a `FileRegion` only in a response, if no stage such as TLS alters the bytes
 
 
 class EndOfBody:
@@ -35,16 +37,19 @@ END_OF_BODY: Final = EndOfBody()
 class RequestHead(Head):
     """A parsed head, checked against the rules that go beyond syntax (RFC 9112 sections 3, 6 and 9).
 
-    Given `unsplit`, the valid header lines as they were sent, `fields` need hold only the `DECISIVE` ones.
+    A codec may pass the validated header lines as `header_text`, to be split only if a handler reads them.
+    `fields` then needs to hold only the `CONNECTION_HEADERS`.
     """
 
     __slots__ = ("keep_alive", "expects_continue")
 
-    def __init__(self, method: str, target: str, version: str, fields: Fields, unsplit: bytes = b"") -> None:
+    def __init__(
+        self, method: str, target: str, version: str, fields: Fields, header_text: bytes = b""
+    ) -> None:
         self.method = method
         self.target = target
         self.version = version
-        self._fields, self._unsplit = fields, unsplit
+        self._fields, self._header_text = fields, header_text
         self.length = 0  # of the body, or CHUNKED
         self.keep_alive = modern = version == "1.1"
         self.expects_continue = self.offers_websocket = False
@@ -58,7 +63,7 @@ class RequestHead(Head):
                 host = value
             elif name == b"connection":
                 options = value if options is None else options + b"," + value
-            elif name in DECISIVE:
+            elif name in CONNECTION_HEADERS:
                 self._read_framing(name, value)
         if options is not None and not (modern and options == b"keep-alive"):
             tokens = _tokens(options)

@@ -1,4 +1,4 @@
-"""Holding the body of a streamed response to the length that it declares."""
+"""Writing the body of a streamed response, and checking it against its Content-Length."""
 
 from framework.channel import ChannelHandlerContext
 from framework.channel.stream import FileRegion
@@ -17,15 +17,15 @@ def declared_length(response: Response) -> int | None:
 class BodyWriter:
     """Passes the pieces on as they are, or none of them if the response may have no body."""
 
-    __slots__ = ("_ctx", "_remaining", "_silent")
+    __slots__ = ("_ctx", "_remaining", "_bodiless")
 
     def __init__(self, ctx: ChannelHandlerContext, request: RequestHead, response: Response) -> None:
         self._ctx = ctx
         self._remaining = declared_length(response)
-        self._silent = request.method == "HEAD" or response.status_code in BODILESS
+        self._bodiless = request.method == "HEAD" or response.status_code in BODILESS
 
     def write(self, data: bytes | FileRegion) -> None:
-        if self._silent or not data:
+        if self._bodiless or not data:
             return
         if self._remaining is not None:
             self._remaining -= len(data)
@@ -34,5 +34,5 @@ class BodyWriter:
         self._ctx.write(data)
 
     def end(self) -> None:
-        if self._remaining and not self._silent:
+        if self._remaining and not self._bodiless:
             raise ValueError(f"The response body ended {self._remaining} bytes short of its Content-Length.")

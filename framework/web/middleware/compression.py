@@ -30,7 +30,7 @@ class GZipMiddleware:
         response = await call_next(request)
         headers = response.headers
         etag = headers.get("etag", "")
-        if response.status_code == 304:  # it must describe the copy that the client has
+        if response.status_code == 304:  # its headers must match the client's copy, which may be gzipped
             vary(response, "accept-encoding")
             if f"W/{etag}" in request.headers.split("if-none-match"):
                 headers["etag"] = f"W/{etag}"
@@ -42,7 +42,7 @@ class GZipMiddleware:
         headers["content-encoding"] = "gzip"
         headers.pop("content-length", None)
         headers.pop("accept-ranges", None)
-        if etag.startswith('"'):  # the bytes are no longer the same
+        if etag.startswith('"'):  # a strong ETag promises the same bytes, so it is made weak
             headers["etag"] = f"W/{etag}"
         if not isinstance(response, StreamingResponse):
             response.body = await _apply(lambda body: zlib.compress(body, self._level, _GZIP), response.body)

@@ -75,5 +75,5 @@ class CORSMiddleware:
 
 
 def _names(given: Iterable[str]) -> list[str]:
-    """They may be written as in a header: "GET, POST"."""
+    """Names may be given as a list, or as in a header: "GET, POST"."""
     return [name.strip() for each in as_tuple(given) for name in each.split(",")]

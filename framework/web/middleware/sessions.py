@@ -66,7 +66,7 @@ class SessionMiddleware:
         after = encode_json(request.session)
         # An unchanged session is seldom written, as that could undo a change made by a parallel request.
         if after != before or age > self._max_age / 2:
-            secure = request.url.scheme in ("https", "wss") if self._secure is None else self._secure
+            secure = _is_https(request) if self._secure is None else self._secure
             value, max_age = ("", 0) if after == _EMPTY else (self._write(after), self._max_age)
             response.set_cookie(self._cookie, value, max_age=max_age, secure=secure, **self._attributes)
         return response
@@ -79,10 +79,15 @@ class SessionMiddleware:
             value, signed = self._signer.unsign(cookie, return_timestamp=True)
         except self._forged:
             return _EMPTY, 0
-        # Checked here, since the signer also refuses a time ahead of ours, as another host's may be.
+        # The signer's own `max_age` would also refuse a cookie from a host whose clock is ahead of ours.
         if (age := time.time() - signed.timestamp()) > self._max_age:
             return _EMPTY, 0
         return base64.urlsafe_b64decode(value[len(_VERSION) :] + b"=="), age
 
     def _write(self, content: bytes) -> str:
         return self._signer.sign(_VERSION.encode() + base64.urlsafe_b64encode(content).rstrip(b"=")).decode()
+
+
+def _is_https(request: Request) -> bool:
+    """Any peer's `X-Forwarded-Proto` counts here, since a false claim only restricts its sender's cookie."""
+    return request.url.scheme in ("https", "wss") or request.headers.has_token("x-forwarded-proto", "https")

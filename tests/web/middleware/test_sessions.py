@@ -74,6 +74,11 @@ def test_the_cookie_is_kept_from_scripts_and_from_plain_http(site, scheme, flags
     assert site(base_url=f"{scheme}://testserver").post("/add?item=tea").headers["set-cookie"].endswith(flags)
 
 
+def test_the_cookie_is_secure_behind_a_tls_proxy_that_is_not_trusted(site):
+    response = site().post("/add?item=tea", headers={"x-forwarded-proto": "https"})
+    assert "Secure" in response.headers["set-cookie"]
+
+
 @http1_only
 def test_a_damaged_cookie_never_gives_other_content_or_an_error(site):
     client, rng = site(), random.Random(1)

@@ -1,4 +1,4 @@
-"""Where an ASGI application's response goes when it does not go straight to the exchange."""
+"""Two destinations for an ASGI application's response, other than the client."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -13,7 +13,11 @@ _SINK_TIME = 5.0
 
 
 class Pipe(Outlet):
-    """Turns what is pushed into it into a response that middleware can hold, and whose body it can pull."""
+    """Turns the application's messages into a `Response` for middleware.
+
+    An ASGI application pushes its body, while a `StreamingResponse` is pulled. The pieces pass through a
+    queue, and `wait_writable` holds the application back until each has been taken.
+    """
 
     __slots__ = ("_exchange", "_delegate", "_pieces", "_taken")
 
