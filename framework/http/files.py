@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import errno
 import mimetypes
 import os
@@ -19,6 +18,7 @@ from framework.channel.stream import FileRegion
 from framework.http.conditions import is_unchanged, wanted_range
 from framework.http.errors import HTTPException
 from framework.http.responses import RequestLike, Response, StreamingResponse
+from framework.threads import FILES, run_in_thread
 
 _SMALL = 64 * 1024  # up to this, a file is read as it is opened and sent with its head
 _PIECE = 256 * 1024
@@ -62,7 +62,7 @@ class FileResponse(StreamingResponse):
     async def prepare(self, request: RequestLike) -> Response:
         if self._file:
             return self
-        file, info, content = await asyncio.to_thread(_open, self.path, self._directory)
+        file, info, content = await run_in_thread(_open, self.path, self._directory, limit=FILES)
         request.work.exits.callback(file.close)
         response, size = self.copy(), info.st_size if content is None else len(content)
         response._file, response._part = file, range(size)
@@ -96,7 +96,8 @@ class FileResponse(StreamingResponse):
             yield FileRegion(FileIO(os.dup(descriptor)), offset, end - offset)
             return
         while offset < end:
-            if not (data := await asyncio.to_thread(os.pread, descriptor, min(_PIECE, end - offset), offset)):
+            data = await run_in_thread(os.pread, descriptor, min(_PIECE, end - offset), offset, limit=FILES)
+            if not data:
                 raise OSError(f"{self.path} shrank while it was being sent.")
             offset += len(data)
             yield data

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 import copy
 import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from contextvars import copy_context
 from datetime import datetime
@@ -19,14 +17,13 @@ from framework.channel.stream import FileRegion
 from framework.http.cookies import format_cookie
 from framework.http.errors import HTTPException
 from framework.http.mappings import Headers, encode_field
-from framework.runner import HANDLER_THREADS, Work
+from framework.runner import Work
+from framework.threads import CLEANUPS, STREAMS, run_in_thread
 from framework.typed import encode_json
 
 BODILESS = frozenset({*range(100, 200), 204, 205, 304})
 
 _BLOCK_SIZE = 256 * 1024
-# A plain iterator may block for as long as its stream lasts, so it takes no thread from handlers or files.
-_STREAM_THREADS = ThreadPoolExecutor(HANDLER_THREADS, "stream")
 
 
 class RequestLike(Protocol):
@@ -249,27 +246,31 @@ def _blocks(file: Any) -> Generator[str | bytes, None, None]:
 
 
 async def _in_thread(content: Iterable[Any]) -> AsyncGenerator[Any, None]:
-    """Each step runs in a thread, and so does the clean-up, which nobody waits for: a step may be stuck."""
-    iterator, end, turn, abandoned = iter(content), object(), threading.Lock(), False
+    """Iterates over `content` in a thread, one step at a time.
+
+    If the stream is abandoned, the iterator is closed in a thread too. Nobody waits for that, because a step
+    may be blocked for a long time. In that case the step closes the iterator when it returns.
+    """
+    iterator, end, lock, abandoned = iter(content), object(), threading.Lock(), False
 
     def step() -> Any:
-        with turn:
+        with lock:
             piece = next(iterator, end)
         if abandoned:
             close()
         return piece
 
     def close() -> None:
-        if isinstance(iterator, Generator | IOBase) and turn.acquire(blocking=False):  # or the step will
+        if isinstance(iterator, Generator | IOBase) and lock.acquire(blocking=False):
             try:
                 iterator.close()
             finally:
-                turn.release()
+                lock.release()
 
-    loop, context = asyncio.get_running_loop(), copy_context()
+    context = copy_context()  # one for all steps, so that the iterator keeps its context variables
     try:
-        while (piece := await loop.run_in_executor(_STREAM_THREADS, context.run, step)) is not end:
+        while (piece := await run_in_thread(step, limit=STREAMS, context=context)) is not end:
             yield piece
     finally:
         abandoned = True
-        loop.run_in_executor(None, close)
+        run_in_thread(close, limit=CLEANUPS)

@@ -1,4 +1,4 @@
-"""Every setting. A field declared here, or in the limits it inherits, is a keyword, a flag and a variable."""
+"""The server's settings. Each field of `Settings` is a keyword, a flag and an environment variable."""
 
 import difflib
 import math
@@ -13,9 +13,10 @@ from framework.http.forwarded import TrustedProxies, as_root_path
 from framework.http.limits import Limits
 from framework.loop.event_loop import DEFAULT_POLLER, PollerName
 from framework.loop.group import usable_cores
+from framework.overload import QUEUE_TIMEOUT
 from framework.rooms.backplane import HISTORY_SIZE
-from framework.runner import HANDLER_THREADS, QUEUE_TIMEOUT
 from framework.server.errors import StartupError
+from framework.threads import HANDLER_THREADS
 
 _MAY_BE_ZERO = {
     "port", "metrics_port", "max_body_size", "ping_interval", "ping_timeout", "worker_timeout",
@@ -52,8 +53,8 @@ class Settings(Limits):
         None
     )
     max_in_flight: Annotated[int | None, "Most requests that a worker handles at once."] = None
-    queue_timeout: Annotated[float, "Seconds a request may wait in an overload; 0 for ever."] = QUEUE_TIMEOUT
-    handler_threads: Annotated[int, "Threads for plain def handlers, per worker."] = HANDLER_THREADS
+    queue_timeout: Annotated[float, "Seconds that work may wait in a queue; 0 for ever."] = QUEUE_TIMEOUT
+    handler_threads: Annotated[int, "Threads that plain def handlers share, per worker."] = HANDLER_THREADS
     max_worker_memory: Annotated[int | None, "Replace a worker whose memory passes this many bytes."] = None
     max_worker_age: Annotated[float | None, "Replace a worker after this many seconds."] = None
     startup_timeout: Annotated[float, "Seconds that a worker has to start; 0 for ever."] = 300.0
@@ -73,7 +74,7 @@ class Settings(Limits):
 
     @classmethod
     def load(cls, **given: Any) -> Self:
-        """What is given, then the environment, then the defaults. Raises `StartupError` for a mistake."""
+        """Keywords override the environment, which overrides the defaults. A mistake is a `StartupError`."""
         settings = cls.parse(given, os.environ)
         return (
             cls.parse(given, {**settings.file_variables(), **os.environ}) if settings.env_file else settings
@@ -94,7 +95,7 @@ class Settings(Limits):
         return cls(**values, given=tuple(values))
 
     def file_variables(self) -> dict[str, str]:
-        """What the `env_file` holds now."""
+        """The variables in `env_file`, which is read again on each call."""
         if not self.env_file:
             return {}
         from dotenv import dotenv_values
@@ -108,6 +109,7 @@ class Settings(Limits):
             raise StartupError(f"--env-file cannot be read: {error}") from None
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """These settings with an application's own defaults, for those that the user has not given."""
         return replace(self, **{name: value for name, value in defaults.items() if name not in self.given})
 
     def trusted_proxies(self) -> TrustedProxies | None:
@@ -134,6 +136,8 @@ class Settings(Limits):
 
 
 class Option(NamedTuple):
+    """The description of one setting, from which its flag, its variable and its row in the docs are made."""
+
     name: str
     type: Any
     default: Any

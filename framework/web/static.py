@@ -1,6 +1,5 @@
 """Serving a directory, and nothing outside it."""
 
-import asyncio
 import os
 
 from framework.http.errors import HTTPException
@@ -8,6 +7,7 @@ from framework.http.files import FileResponse, resolve_inside
 from framework.http.mappings import encode_field
 from framework.http.request import Request
 from framework.http.responses import RedirectResponse, Response
+from framework.threads import FILES, run_in_thread
 
 
 class StaticFiles:
@@ -44,7 +44,8 @@ class StaticFiles:
                 request
             )
         except HTTPException:
-            if not (lacks_slash and await asyncio.to_thread(self._is_file, f"{relative}/index.html")):
+            index = f"{relative}/index.html"
+            if not (lacks_slash and await run_in_thread(self._is_file, index, limit=FILES)):
                 raise
         # It is a directory with an index page, whose relative links need the trailing slash.
         raw_path, mark, query = request.head.target.partition("?")

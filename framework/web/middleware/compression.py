@@ -1,6 +1,5 @@
 """Compressing responses with gzip."""
 
-import asyncio
 import re
 import zlib
 from collections.abc import AsyncIterator, Callable
@@ -8,6 +7,7 @@ from contextlib import aclosing
 
 from framework.http.request import Request
 from framework.http.responses import BODILESS, Response, StreamingResponse, to_bytes
+from framework.threads import FILES, run_in_thread
 from framework.web.middleware.layers import vary
 from framework.web.route import Endpoint
 
@@ -74,7 +74,7 @@ class GZipMiddleware:
 
 
 async def _apply(compress: Callable[[bytes], bytes], data: bytes) -> bytes:
-    return compress(data) if len(data) <= _INLINE_LIMIT else await asyncio.to_thread(compress, data)
+    return compress(data) if len(data) <= _INLINE_LIMIT else await run_in_thread(compress, data, limit=FILES)
 
 
 def _accepts_gzip(request: Request) -> bool:
