@@ -63,7 +63,7 @@ class Gateway:
             if not isinstance(limit, int) or limit < 1:
                 raise ValueError(f"{name} is a number, 1 or more, not {limit!r}.")
         self._app = app
-        self._guards: tuple[Dependency, ...] = ()  # the app's own
+        self._guards: tuple[Dependency, ...] = ()  # from App(dependencies=)
         self.directory = Directory(
             path=path,
             max_calls=max_calls,
@@ -211,7 +211,7 @@ class Gateway:
         return Room(self.directory.inbox_name(user_id), self._app.rooms)
 
     def _endpoint(self, route: Route, app: Overridable) -> Endpoint:
-        """The app's dependencies are called with the connect handler's, so an idle socket holds none open."""
+        """The app's dependencies run with the connect handler, so an idle socket holds none of them open."""
         self._guards = route.dependencies
         self.directory.connect = Handler(_admit_anyone, "connect", self._guards, app)
 

@@ -1,4 +1,4 @@
-"""What a client's requests set going. Each is a piece of work of its own, with its own dependencies."""
+"""The operations that a client's requests start. Each runs a handler in a task of its own."""
 
 import asyncio
 import secrets
@@ -27,33 +27,36 @@ from framework.runner import Work
 from framework.typed import encode_json
 from framework.websocket.messages import GOING_AWAY
 
-_ITEMS_PER_TURN = 32  # a stream that never waits still lets other sockets be served
+_ITEMS_PER_YIELD = 32  # a stream that never waits still lets other sockets be served
 
 
-def prepare(session: Session, ask: wire.Ask) -> Operation:
-    if type(ask) is wire.Call:
-        route = session.directory.find_call(ask.name)
-        if route.handler.is_stream != (ask.credit is not None):
+def prepare(session: Session, request: wire.ClientRequest) -> Operation:
+    """The operation for a request, not yet started. Raises `HTTPException` to refuse the request."""
+    if type(request) is wire.CallRequest:
+        route = session.directory.find_call(request.name)
+        if route.handler.is_stream != (request.credit is not None):
             right = "stream" if route.handler.is_stream else "call"
-            raise HTTPException(400, f"{ask.name!r} is a {right}. Ask for it with {right}().")
-        if ask.repeat and not route.idempotent:
-            raise HTTPException(503, f"The connection broke, and {ask.name!r} may or may not have run.")
-        return (_Stream if route.handler.is_stream else _Call)(session, ask, route)
-    if type(ask) is wire.Subscribe:
-        return _Subscribe(session, ask)
-    if type(ask) is wire.Hello:
-        return _Connect(session, ask)
-    assert type(ask) is wire.Unsubscribe
-    return _Unsubscribe(session, ask)
+            raise HTTPException(400, f"{request.name!r} is a {right}. ClientRequest for it with {right}().")
+        if request.repeat and not route.idempotent:
+            raise HTTPException(503, f"The connection broke, and {request.name!r} may or may not have run.")
+        return (_StreamWork if route.handler.is_stream else _CallWork)(session, request, route)
+    if type(request) is wire.Subscribe:
+        return _SubscribeWork(session, request)
+    if type(request) is wire.Hello:
+        return _ConnectWork(session, request)
+    assert type(request) is wire.Unsubscribe
+    return _Unsubscribe(session, request)
 
 
 async def run_again(session: Session, subscription: PeerSubscription) -> None:
     """Run a room's handler again, and wait until that is over."""
-    work = _Recheck(session, subscription)
+    work = _RecheckWork(session, subscription)
     await asyncio.wait([work.runner.start(work)])
 
 
 class _HandlerWork(Work):
+    """One run of a handler, which answers request `id` with its result or its error."""
+
     __slots__ = ("_session", "_id", "_handler", "_answered")
 
     kind = "call"
@@ -92,7 +95,7 @@ class _HandlerWork(Work):
         if isinstance(error, HTTPException):
             try:
                 encode_json(error.detail)
-            except Exception as mistake:  # found out now, since a refusal must not stop half way
+            except Exception as mistake:  # the detail is no JSON, which is a bug in the app
                 error = mistake
             else:
                 self._refuse(error)
@@ -129,7 +132,7 @@ class _HandlerWork(Work):
         self._session.protocol.answer(self._id, wire.encode(wire.Error.of(self._id, error)))
 
 
-class _Connect(_HandlerWork):
+class _ConnectWork(_HandlerWork):
     __slots__ = ("_hello",)
 
     def __init__(self, session: Session, hello: wire.Hello) -> None:
@@ -144,30 +147,26 @@ class _Connect(_HandlerWork):
         self._session.protocol.goodbye(error)
 
 
-class _Call(_HandlerWork):
-    __slots__ = ("concurrent", "_arguments", "_rate", "_limited")
+class _CallWork(_HandlerWork):
+    __slots__ = ("concurrent", "_arguments")
 
-    def __init__(self, session: Session, call: wire.Call, route: CallRoute) -> None:
+    def __init__(self, session: Session, call: wire.CallRequest, route: CallRoute) -> None:
         super().__init__(session, call.id, route.handler, call.key, call.repeat)
-        self._rate, self._limited = route.rate, False
+        if route.rate:
+            try:
+                session.check_rate(route, *route.rate)
+            except HTTPException:
+                count_event("calls", route.handler.name, "limited")
+                raise
         self.concurrent = route.concurrent
         self._arguments = call.args
 
     async def _serve(self) -> None:
-        if self._rate:
-            await self._check_rate(self._rate)
         try:
             result = await self._run(self._arguments)
         except AlreadyAnswered as earlier:
             result = earlier.result
         self._answer(Raw(result))
-
-    async def _check_rate(self, rate: tuple[int, float]) -> None:
-        try:
-            await self._session.check_rate(self._handler.name, rate)
-        except HTTPException:
-            self._limited = True
-            raise
 
     def _answer(self, data: object) -> None:
         super()._answer(data)
@@ -175,16 +174,15 @@ class _Call(_HandlerWork):
 
     def _refuse(self, error: HTTPException) -> None:
         super()._refuse(error)
-        outcome = "limited" if self._limited else "failed" if error.status_code >= 500 else "refused"
-        count_event("calls", self._handler.name, outcome)
+        count_event("calls", self._handler.name, "failed" if error.status_code >= 500 else "refused")
 
 
-class _Stream(_Call):
+class _StreamWork(_CallWork):
     """The generator is not asked for an item until the client has room for one."""
 
     __slots__ = ("_credit", "_allowed", "_unwanted", "_deadline")
 
-    def __init__(self, session: Session, call: wire.Call, route: CallRoute) -> None:
+    def __init__(self, session: Session, call: wire.CallRequest, route: CallRoute) -> None:
         super().__init__(session, call, route)
         self._credit, self._allowed = call.credit or 0, asyncio.Event()
         self._unwanted = False
@@ -201,8 +199,6 @@ class _Stream(_Call):
             self._deadline.reschedule(0)
 
     async def _serve(self) -> None:
-        if self._rate:
-            await self._check_rate(self._rate)
         source = Input(self._session.request, self._arguments, {})
         try:
             await self._handler.stream(self, source, self._given(), self._send_items)
@@ -241,11 +237,11 @@ class _Stream(_Call):
                 self._allowed.clear()
                 await self._allowed.wait()
             await protocol.connection.channel.wait_writable()
-            if count % _ITEMS_PER_TURN == 0:
+            if count % _ITEMS_PER_YIELD == 0:
                 await asyncio.sleep(0)
 
 
-class _Subscribe(_HandlerWork):
+class _SubscribeWork(_HandlerWork):
     __slots__ = ("_request", "_parts", "_subscription")
 
     def __init__(self, session: Session, request: wire.Subscribe) -> None:
@@ -269,7 +265,7 @@ class _Subscribe(_HandlerWork):
         super()._refuse(error)
 
 
-class _Recheck(_Subscribe):
+class _RecheckWork(_SubscribeWork):
     """After a refresh or a gap. No request waits for it, so a refusal ends the subscription instead."""
 
     __slots__ = ()
@@ -288,7 +284,7 @@ class _Recheck(_Subscribe):
 
 
 class _Unsubscribe:
-    """It takes its turn, so that the calls which were sent before it still find their room."""
+    """An unsubscribe is an ordered request, so that calls sent before it still find their room."""
 
     concurrent = False
 

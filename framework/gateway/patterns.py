@@ -10,7 +10,7 @@ _COLON_OUTSIDE_BRACES = re.compile(r":(?!path\})")
 class RoomPattern:
     """Colons divide a name as slashes do a path. `{name}` stays within its part, and `{name:path}` does not.
 
-    A part has at most one placeholder, so a name has one reading, which is found in linear time.
+    A part has at most one placeholder, so a name can match in only one way, and matching takes linear time.
     """
 
     def __init__(self, text: str) -> None:

@@ -1,4 +1,4 @@
-"""What a gateway's handlers are given: the client at the other end, and the call in hand."""
+"""What a gateway's handlers are given: the client at the other end, and the call that is running."""
 
 import hashlib
 from abc import ABC, abstractmethod

@@ -1,13 +1,13 @@
 """The `gateway` stage of a socket's pipeline: which of a client's requests runs when, and how it all ends.
 
-    NEW --hello--> OPEN --leave--> FINISHING --no request has its turn--> LEFT --all answered--> CLOSED
+    NEW --hello--> OPEN --leave--> FINISHING --no ordered request runs--> LEFT --all answered--> CLOSED
 
 A goodbye or a lost connection leads from any state to CLOSED.
 
-- Requests take turns, in order. A concurrent one needs no turn, and waits only for the hello and the
-  subscriptions before it, since those decide what it is allowed to do.
-- Nothing starts after `leave`. The client is told which requests are still running only once none of them
-  has its turn, so it may send all the others to another server without doubling or reordering any.
+- Ordered requests run one at a time. A concurrent request waits only for the hello and the subscriptions
+  that came before it, since those decide what it is allowed to do.
+- Nothing starts after `leave`. Once no ordered request is running, the client is told which concurrent ones
+  still are. It can then send all the others to another server, and none is doubled or reordered.
 """
 
 import asyncio
@@ -26,14 +26,14 @@ from framework.websocket.connection import WebSocketConnection
 from framework.websocket.messages import POLICY_VIOLATION, RESTARTING, TRY_AGAIN_LATER
 
 HELLO_TIMEOUT = 10.0
-_WAITING_LIMIT = 1024**2  # while more characters than this wait for their turn, the socket is not read
+_WAITING_LIMIT = 1024**2  # while more characters than this wait to start, the socket is not read
 _HEARTBEAT = 1.0
 _LARGE = 64 * 1024  # a message of more characters than this is announced
 _PONG = wire.encode(wire.Pong())
 
 
 class Operation(Protocol):
-    """What a request asks for. Once it has been started, it ends by calling `answer`."""
+    """What a request asks for. Once started, it ends by calling `GatewayProtocol.answer`."""
 
     @property
     def concurrent(self) -> bool: ...
@@ -44,16 +44,16 @@ class Operation(Protocol):
         """A stream may send this many more items."""
 
     def cancel(self) -> None:
-        """A stream is no longer wanted. Anything else runs on, as it may be half way through a change."""
+        """Stop a stream. Any other operation runs on, as it may be half way through a change."""
 
 
 @dataclass(slots=True)
-class _Request:
+class _OpenRequest:
     id: int
     operation: Operation
     size: int
     started: bool = False
-    followers: tuple["_Request", ...] = ()  # concurrent ones that wait for this one's answer
+    dependents: tuple["_OpenRequest", ...] = ()  # concurrent ones that wait for this one's answer
 
 
 class _State(Enum):
@@ -69,21 +69,24 @@ class GatewayProtocol(ChannelHandler):
 
     __slots__ = (
         "connection", "_ctx", "_prepare", "_max_open", "_state", "_last_id", "_open", "_waiting",
-        "_waiting_size", "_turn", "_gate", "_heartbeat", "_hello_timer",
+        "_waiting_size", "_current", "_prerequisite", "_heartbeat", "_hello_timer",
     )  # fmt: skip
 
     def __init__(
-        self, connection: WebSocketConnection, prepare: Callable[[wire.Ask], Operation], max_open: int
+        self,
+        connection: WebSocketConnection,
+        prepare: Callable[[wire.ClientRequest], Operation],
+        max_open: int,
     ) -> None:
         self.connection = connection
         self._prepare = prepare
         self._max_open = max_open
         self._state = _State.NEW
         self._last_id = self._waiting_size = 0
-        self._open: dict[int, _Request] = {}  # not yet answered
-        self._waiting: list[_Request] = []  # for their turn
-        self._turn: _Request | None = None
-        self._gate: _Request | None = None  # the latest hello or subscription, until it is answered
+        self._open: dict[int, _OpenRequest] = {}  # not yet answered
+        self._waiting: list[_OpenRequest] = []  # ordered requests that have not started
+        self._current: _OpenRequest | None = None  # the ordered request that is running
+        self._prerequisite: _OpenRequest | None = None  # the latest unanswered hello or subscribe
         self._heartbeat: asyncio.TimerHandle | None = None  # while the socket is not read
         self._hello_timer: asyncio.TimerHandle | None = None
 
@@ -104,13 +107,13 @@ class GatewayProtocol(ChannelHandler):
         """That request has had its answer, and those that wait for it may start."""
         if not (request := self._open.pop(id, None)):
             return
-        if request is self._turn:
-            self._turn = None
-        if request is self._gate:
-            self._gate = None
+        if request is self._current:
+            self._current = None
+        if request is self._prerequisite:
+            self._prerequisite = None
         if self._state is _State.OPEN:
-            for follower in request.followers:
-                self._start(follower)
+            for dependent in request.dependents:
+                self._start(dependent)
         self._advance()
 
     def leave(self) -> None:
@@ -118,7 +121,7 @@ class GatewayProtocol(ChannelHandler):
         if self._state in (_State.NEW, _State.OPEN):
             self._state = _State.FINISHING
             self._forget_waiting()
-            if self._turn:  # `leaving` has to wait for it, but the client's events need not
+            if self._current:  # `leaving` has to wait for it, but the client's events need not
                 self.send(wire.encode(wire.Moving()))
             self._advance()
 
@@ -145,7 +148,7 @@ class GatewayProtocol(ChannelHandler):
         if type(message) is str:
             if self._state is not _State.CLOSED:
                 self._receive(message)
-                self._regulate()
+                self._update_reading()
         elif isinstance(message, bytes):
             self.goodbye(HTTPException(400, "The gateway takes text messages, and this one is binary."))
         else:
@@ -165,10 +168,12 @@ class GatewayProtocol(ChannelHandler):
         try:
             message = wire.decode(text)
         except (msgspec.DecodeError, RecursionError) as error:
-            self._misread(wire.id_of(text), HTTPException(400, f"The message is invalid: {error!s:.200}"))
+            self._refuse_invalid(
+                wire.id_of(text), HTTPException(400, f"The message is invalid: {error!s:.200}")
+            )
             return
-        if isinstance(message, wire.Ask):
-            if self._is_next(message.id):
+        if isinstance(message, wire.ClientRequest):
+            if self._accept_id(message.id):
                 try:
                     self._admit(message, len(text))
                 except HTTPException as error:
@@ -176,26 +181,26 @@ class GatewayProtocol(ChannelHandler):
         elif isinstance(message, wire.Ping):
             self.send(_PONG)
         elif not (request := self._open.get(message.id)):
-            pass  # it has crossed the end of its stream
+            pass  # its stream ended while this credit or cancel was on its way
         elif isinstance(message, wire.Credit):
             request.operation.allow(message.count)
         else:
             request.operation.cancel()
 
-    def _misread(self, id: int | None, error: HTTPException) -> None:
+    def _refuse_invalid(self, id: int | None, error: HTTPException) -> None:
         if id is None or id <= self._last_id or self._state is _State.NEW:
             self.goodbye(error)
-        elif self._is_next(id):
+        elif self._accept_id(id):
             self.send(wire.encode(wire.Error.of(id, error)))
 
-    def _is_next(self, id: int) -> bool:
-        """Whether to act on this request. With a reused id, no answer could be told from another's."""
+    def _accept_id(self, id: int) -> bool:
+        """Whether to act on this request. A reused id ends the connection, as answers would be ambiguous."""
         if id <= self._last_id:
             self.goodbye(HTTPException(400, f"Ids must grow, and {id} came after {self._last_id}."))
         self._last_id = id
         return self._state in (_State.NEW, _State.OPEN)
 
-    def _admit(self, message: wire.Ask, size: int) -> None:
+    def _admit(self, message: wire.ClientRequest, size: int) -> None:
         is_hello = type(message) is wire.Hello
         if is_hello != (self._state is _State.NEW):
             raise HTTPException(400 if is_hello else 401, "A connection begins with one hello.")
@@ -204,50 +209,50 @@ class GatewayProtocol(ChannelHandler):
         if is_hello:
             self._state = _State.OPEN
             self._stop_hello_timer()
-        request = self._open[message.id] = _Request(message.id, self._prepare(message), size)
+        request = self._open[message.id] = _OpenRequest(message.id, self._prepare(message), size)
         self._waiting_size += size
         if not request.operation.concurrent:
             self._waiting.append(request)
             if is_hello or type(message) is wire.Subscribe:
-                self._gate = request
+                self._prerequisite = request
             self._advance()
-        elif self._gate:
-            self._gate.followers += (request,)
+        elif self._prerequisite:
+            self._prerequisite.dependents += (request,)
         else:
             self._start(request)
 
-    def _start(self, request: _Request) -> None:
+    def _start(self, request: _OpenRequest) -> None:
         request.started = True
         self._waiting_size -= request.size
         request.operation.start()
 
     def _advance(self) -> None:
-        if self._turn is None:
+        if self._current is None:
             if self._waiting and self.connection.channel.writable:
-                self._turn = self._waiting.pop(0)
-                self._start(self._turn)
+                self._current = self._waiting.pop(0)
+                self._start(self._current)
             elif self._state is _State.FINISHING:
                 self._state = _State.LEFT
                 self.send(wire.encode(wire.Leaving(list(self._open))))
         if self._state is _State.LEFT and not self._open:
             self.connection.send_close(RESTARTING, "reconnect")
-        self._regulate()
+        self._update_reading()
 
-    def _regulate(self) -> None:
-        """A client that does not read its answers, or is far ahead of its handlers, is not read either."""
+    def _update_reading(self) -> None:
+        """Stop reading from a client that does not read its answers, or is far ahead of its handlers."""
         behind = self._waiting_size > _WAITING_LIMIT or not self.connection.channel.writable
         pause = behind and self._state is not _State.CLOSED
         if pause and not self._heartbeat:
             self._ctx.pause_reading()
-            self._heartbeat = self._ctx.loop.call_later(_HEARTBEAT, self._beat)
+            self._heartbeat = self._ctx.loop.call_later(_HEARTBEAT, self._send_heartbeat)
         elif self._heartbeat and not pause:
             self._heartbeat.cancel()
             self._heartbeat = None
             self._ctx.resume_reading()
 
-    def _beat(self) -> None:
+    def _send_heartbeat(self) -> None:
         """The client's pings are not being read, and it must not take the silence for a dead link."""
-        self._heartbeat = self._ctx.loop.call_later(_HEARTBEAT, self._beat)
+        self._heartbeat = self._ctx.loop.call_later(_HEARTBEAT, self._send_heartbeat)
         if self.connection.channel.writable:
             self.send(_PONG)
 
@@ -265,6 +270,6 @@ class GatewayProtocol(ChannelHandler):
         self._state = _State.CLOSED
         self._stop_hello_timer()
         self._forget_waiting()
-        self._regulate()
+        self._update_reading()
         for operation in self.running():
             operation.cancel()

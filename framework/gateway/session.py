@@ -41,13 +41,15 @@ class Session(Peer):
         socket: WebSocket,
         connection: WebSocketConnection,
         directory: Directory,
-        prepare: Callable[["Session", wire.Ask], Operation],
+        prepare: Callable[["Session", wire.ClientRequest], Operation],
         run_again: Callable[["Session", PeerSubscription], Awaitable[None]],
     ) -> None:
         self.id = self.user = self.session = None
         self.socket = socket
         self.directory = directory
-        self.protocol = GatewayProtocol(connection, lambda ask: prepare(self, ask), directory.max_calls)
+        self.protocol = GatewayProtocol(
+            connection, lambda request: prepare(self, request), directory.max_calls
+        )
         self.subscriptions = Subscriptions(
             self, self.protocol, directory.registry, directory.max_subscriptions, partial(run_again, self)
         )

@@ -25,13 +25,13 @@ class ClientMessage(Struct, tag=str.lower, forbid_unknown_fields=True, gc=False)
     pass
 
 
-class Ask(ClientMessage):
+class ClientRequest(ClientMessage):
     """A message that gets one `Result` or one `Error`. Its `id` is greater than any before it."""
 
     id: Count
 
 
-class Hello(Ask):
+class Hello(ClientRequest):
     """`user` and `since` say where the client stood among the messages that are sent to one user.
 
     `client` is a secret that all the connections of one client have in common.
@@ -43,8 +43,8 @@ class Hello(Ask):
     since: Since = None
 
 
-class Call(Ask):
-    """`key` is a secret that a repeat has in common with the first attempt. A stream has `credit`."""
+class CallRequest(ClientRequest, tag="call"):
+    """A repeat of a call has the same secret `key`. A call with `credit` opens a stream."""
 
     name: str
     key: Secret
@@ -53,13 +53,13 @@ class Call(Ask):
     credit: Count | None = None
 
 
-class Subscribe(Ask):
+class Subscribe(ClientRequest):
     room: str
     args: Arguments = {}
     since: Since = None
 
 
-class Unsubscribe(Ask):
+class Unsubscribe(ClientRequest):
     room: str
 
 
@@ -82,8 +82,8 @@ class _Numbered(Struct):
 
 _LEADING_ID = re.compile(r'\{"id": ?\d{1,16}(?=,)')
 
-decode: Callable[[str], Ask | Credit | Cancel | Ping]
-decode = msgspec.json.Decoder(Hello | Call | Subscribe | Unsubscribe | Credit | Cancel | Ping).decode
+decode: Callable[[str], ClientRequest | Credit | Cancel | Ping]
+decode = msgspec.json.Decoder(Hello | CallRequest | Subscribe | Unsubscribe | Credit | Cancel | Ping).decode
 
 
 def id_of(text: str) -> int | None:
@@ -130,7 +130,7 @@ class Error(ServerMessage):
 
 
 class State(ServerMessage):
-    """`data` was read when the room stood `at` that cursor."""
+    """A room's state. The handler read `data` after the message whose cursor is `at`."""
 
     room: str
     at: str

@@ -28,9 +28,10 @@ def encode_data(data: Any) -> tuple[str, bytes]:
 
 
 class RoomEvent:
-    """`data` is what was published, the member who joined or left, a member and its meta, or `None`.
+    """One event of a room. To resume after it, pass its `cursor` as `since`.
 
-    Resume from `cursor`, which a message with `history=False` lacks.
+    `data` is what was published for a "message", the member for a "join" or a "leave", the member and its
+    meta for an "update", and otherwise `None`. A message with `history=False` has no cursor.
     """
 
     __slots__ = ("type", "room", "position", "_kind", "_payload", "_bare", "_envelope")

@@ -35,7 +35,7 @@ class Exclusions:
             skips.popitem(last=False)
 
     def take(self, subscriber: Subscriber, cursor: Cursor) -> bool:
-        """Whether the subscriber is to skip this message. It is asked only once."""
+        """Whether the subscriber is to skip this message. The note of it is then dropped."""
         if found := cursor in self._skips.get(subscriber, ()):
             del self._skips[subscriber][cursor]
         return found

@@ -9,9 +9,9 @@ import msgspec
 from framework.http.errors import HTTPException
 from framework.typed import encode_json
 
-RESERVED = "$gateway:"  # the rooms of single users, which no name from a client may lead to
+RESERVED = "$gateway:"  # begins the names of users' inboxes, which no client may subscribe to
 MAX_SIZE = 8192  # bytes in a room's name, a member, its meta or a key
-MAX_IN_FLIGHT, MAX_IN_FLIGHT_SIZE = 100_000, 256 * 1024**2  # publishes on one loop that await their place
+MAX_IN_FLIGHT, MAX_IN_FLIGHT_SIZE = 100_000, 256 * 1024**2  # publishes on one loop that are under way
 
 _INTEGER = re.compile("0|-?[1-9][0-9]*")
 

@@ -11,10 +11,10 @@ from framework.rooms.backplane import Backplane, Cursor
 from framework.rooms.events import Announcements, EventType, RoomEvent
 from framework.rooms.subscriber import Subscriber
 
-_CROWD = 32  # subscribers on one loop
+_CROWD = 32  # with more subscribers than this on one loop, announcements go in paced rounds
 _ROUND_SIZE = 24 * 1024  # the most bytes of announcements that a crowd is sent at once
-_ENVELOPE_SIZE = 80  # about
-_MIN_PAUSE, _PAUSE_PER_SUBSCRIBER = 0.02, 0.000_075  # a write costs about a third of the latter
+_ENVELOPE_SIZE = 80  # roughly the bytes that an envelope adds to its data
+_MIN_PAUSE, _PAUSE_PER_SUBSCRIBER = 0.02, 0.000_075  # seconds; a write takes about 25 µs
 _MAX_PENDING = 50_000
 
 _serials = itertools.count()
@@ -23,7 +23,7 @@ Change = tuple[EventType, str, str]  # the member that it concerns, and the even
 
 
 class Roster:
-    """The members that the backplane has told of, with their meta. Each method returns what changed."""
+    """A room's members on all workers, with their meta. A method that changes it returns the changes."""
 
     __slots__ = ("_metas", "_sorted", "_json", "_presence_json")
 
@@ -75,22 +75,22 @@ class LocalPresence:
     The backplane is told only of a member's first and last subscriber, and of changes to its meta.
     """
 
-    __slots__ = ("_room", "_backplane", "_grace", "_tabs")
+    __slots__ = ("_room", "_backplane", "_grace", "_by_member")
 
     def __init__(self, room: str, backplane: Backplane, grace: float) -> None:
         self._room = room
         self._backplane = backplane
         self._grace = grace
-        self._tabs: dict[str, dict[Subscriber, None]] = {}  # the one whose meta was set last comes last
+        self._by_member: dict[str, dict[Subscriber, None]] = {}  # the one whose meta was set last comes last
 
     def of(self, member: str) -> list[Subscriber]:
-        return list(self._tabs.get(member, ()))
+        return list(self._by_member.get(member, ()))
 
     def put(self, subscriber: Subscriber) -> None:
         """Count a subscriber, or note that its meta has changed."""
         if (member := subscriber.member) is None:
             return
-        tabs = self._tabs.setdefault(member, {})
+        tabs = self._by_member.setdefault(member, {})
         is_news = not tabs or subscriber.meta or subscriber in tabs
         tabs.pop(subscriber, None)
         tabs[subscriber] = None
@@ -98,18 +98,18 @@ class LocalPresence:
             self._backplane.enter(self._room, member, self._meta(member), self._grace)
 
     def discard(self, subscriber: Subscriber, grace: float) -> None:
-        if (member := subscriber.member) is None or subscriber not in self._tabs.get(member, ()):
+        if (member := subscriber.member) is None or subscriber not in self._by_member.get(member, ()):
             return
-        tabs, before = self._tabs[member], subscriber.meta and self._meta(member)
+        tabs, before = self._by_member[member], subscriber.meta and self._meta(member)
         del tabs[subscriber]
         if not tabs:
-            del self._tabs[member]
+            del self._by_member[member]
             self._backplane.exit(self._room, member, grace)
         elif before and (meta := self._meta(member)) != before:
             self._backplane.enter(self._room, member, meta, self._grace)
 
     def _meta(self, member: str) -> str:
-        return next((tab.meta for tab in reversed(self._tabs[member]) if tab.meta), "")
+        return next((tab.meta for tab in reversed(self._by_member[member]) if tab.meta), "")
 
 
 class Announcer:
@@ -145,7 +145,7 @@ class Announcer:
             self._round()
 
     def send_some(self) -> int:
-        """Returns how many subscribers there are."""
+        """Send one round of the pending changes, and return the number of subscribers."""
         changes, size = [], 0
         while self.pending and size < _ROUND_SIZE:
             changes.append(change := self.pending.popitem(last=False)[1])

@@ -61,7 +61,11 @@ class RoomRegistry:
                 rooms.close()
 
     def current(self) -> LoopRooms | None:
-        """Those of the running loop. Where blocks overlap, code uses its own, which outlasts it."""
+        """The rooms of the running loop, if it has any.
+
+        Several `connected` blocks may be open on one loop. Code then uses the block that it runs within,
+        since another could end first.
+        """
         if not (candidates := self._loops.get(asyncio.get_running_loop())):
             return None
         if len(candidates) == 1:
@@ -75,7 +79,7 @@ class RoomRegistry:
         raise RuntimeError("A room can be subscribed to only on a worker's loop, as in a handler.")
 
     def on(self, loop: asyncio.AbstractEventLoop) -> LoopRooms:
-        """Those of `loop`, from any thread."""
+        """The rooms of `loop`. Any thread may call this."""
         candidates = self._loops.get(loop, ())
         return next(filter(candidates.__contains__, _within.get()), None) or self.anywhere(loop)
 
@@ -84,7 +88,7 @@ class RoomRegistry:
         work: Callable[[LoopRooms], Coroutine[Any, Any, Result]],
         loop: asyncio.AbstractEventLoop | None = None,
     ) -> Result:
-        """Do `work` on `loop`. By default that is the running one if it is a worker's, or else any such."""
+        """Do `work` on `loop`. The default is the running loop if it has rooms, or else any that has."""
         rooms = self.current()
         if rooms and loop in (None, rooms.loop):
             return await work(rooms)
@@ -92,7 +96,7 @@ class RoomRegistry:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(rooms), rooms.loop))
 
     def anywhere(self, preferred: asyncio.AbstractEventLoop | None = None) -> LoopRooms:
-        """But for `preferred`, always the same loop, so that one thread's messages keep their order."""
+        """The rooms of `preferred`, or else always of the same loop, so a thread's messages stay in order."""
         loops = self._loops.copy()
         if preferred in loops:
             return loops[preferred][0]

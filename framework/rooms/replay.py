@@ -12,12 +12,12 @@ from framework.rooms.events import RoomEvent
 _RECENT_LIMIT = 4 * 1024**2
 
 
-class Stretch(list[RoomEvent]):
-    """Events in a row. Unlike a plain list, it can be cached for just as long as somebody reads it."""
+class _EventPage(list[RoomEvent]):
+    """Consecutive events. Unlike a plain list it can be weakly referenced, and so cached while it is read."""
 
 
 class Replay:
-    """After a deploy or an outage many ask for the same page at once, so each is fetched and encoded once."""
+    """After a deploy or an outage many subscribers need the same page, so each page is fetched only once."""
 
     def __init__(self, room: str, backplane: Backplane, fetch_slots: asyncio.Semaphore) -> None:
         self._room = room
@@ -25,8 +25,8 @@ class Replay:
         self._fetch_slots = fetch_slots
         self._recent: deque[RoomEvent] = deque()  # with no holes, up to the feed's position
         self._recent_size = 0
-        self._fetches: dict[Cursor, asyncio.Task[Stretch]] = {}
-        self._pages: WeakValueDictionary[Cursor, Stretch] = WeakValueDictionary()
+        self._fetches: dict[Cursor, asyncio.Task[_EventPage]] = {}
+        self._pages: WeakValueDictionary[Cursor, _EventPage] = WeakValueDictionary()
 
     def remember(self, event: RoomEvent) -> None:
         self._recent.append(event)
@@ -39,7 +39,7 @@ class Replay:
         self._recent_size = 0
 
     async def after(self, cursor: Cursor) -> list[RoomEvent]:
-        """What follows `cursor`, perhaps after a gap. Nothing, if there is none or the backplane is away."""
+        """The events after `cursor`, perhaps led by a gap. Empty if the backplane is out of reach."""
         if events := self._recent_after(cursor) or self._pages.get(cursor):
             return events
         if cursor not in self._fetches:
@@ -56,16 +56,16 @@ class Replay:
             return list(itertools.islice(reversed(self._recent), last.number - cursor.number))[::-1]
         return []
 
-    async def _fetch(self, cursor: Cursor) -> Stretch:
+    async def _fetch(self, cursor: Cursor) -> _EventPage:
         try:
             async with self._fetch_slots:
                 page = await self._backplane.history(self._room, cursor, PAGE_COUNT)
         except BackplaneUnavailable:
-            return Stretch()
+            return _EventPage()
         finally:
             del self._fetches[cursor]
         epoch, first = page.start.epoch, page.start.number
-        events = Stretch(
+        events = _EventPage(
             RoomEvent("message", self._room, Cursor(epoch, number), kind, data)
             for number, (kind, data) in enumerate(page.messages, first + 1)
         )
