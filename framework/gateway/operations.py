@@ -22,12 +22,15 @@ from framework.gateway.session import Session
 from framework.gateway.subscriptions import PeerSubscription
 from framework.http.errors import ClientDisconnect, HTTPException
 from framework.http.request import Request
+from framework.http.responder import overloaded
+from framework.overload import Reason
 from framework.rooms.room import Room
 from framework.runner import Work
 from framework.typed import encode_json
 from framework.websocket.messages import GOING_AWAY
 
 _ITEMS_PER_YIELD = 32  # a stream that never waits still lets other sockets be served
+_UNSUBSCRIBE_POLL = 0.01  # seconds
 
 
 def prepare(session: Session, request: wire.ClientRequest) -> Operation:
@@ -49,7 +52,7 @@ def prepare(session: Session, request: wire.ClientRequest) -> Operation:
 
 
 async def run_again(session: Session, subscription: PeerSubscription) -> None:
-    """Run a room's handler again, and wait until that is over."""
+    """Run a room's handler again, and wait for it. `Rechecks` paces this, so it skips the runner's queue."""
     work = _RecheckWork(session, subscription)
     await asyncio.wait([work.runner.start(work)])
 
@@ -69,17 +72,21 @@ class _HandlerWork(Work):
         self._answered = False
 
     def start(self) -> None:
-        self.runner.start(self)
+        self.runner.submit(self)
 
     def allow(self, count: int) -> None:
         pass
 
     def cancel(self) -> None:
-        """Work that outlives its socket counts as in flight, so that reconnecting cannot pile it up."""
+        """A handler that outlives its socket runs on. It is counted, so reconnecting cannot pile them up."""
         if self._session.protocol.connection.outcome:
-            service = self._session.request.exchange.service
-            service.vacancies -= 1
-            self.exits.callback(service.vacate)
+            self.runner.abandon(self)
+
+    def client_left(self, waited: float) -> bool:
+        return self._session.protocol.connection.outcome is not None
+
+    def refusal(self, reason: Reason) -> Exception:
+        return overloaded(reason)
 
     async def perform(self) -> None:
         try:
@@ -148,20 +155,21 @@ class _ConnectWork(_HandlerWork):
 
 
 class _CallWork(_HandlerWork):
-    __slots__ = ("concurrent", "_arguments")
+    __slots__ = ("concurrent", "has_begun", "_arguments", "_rate")
 
     def __init__(self, session: Session, call: wire.CallRequest, route: CallRoute) -> None:
         super().__init__(session, call.id, route.handler, call.key, call.repeat)
-        if route.rate:
-            try:
-                session.check_rate(route, *route.rate)
-            except HTTPException:
-                count_event("calls", route.handler.name, "limited")
-                raise
         self.concurrent = route.concurrent
-        self._arguments = call.args
+        self.has_begun = False  # until it has left the runner's queue and passed its rate
+        self._arguments, self._rate = call.args, route.rate
 
     async def _serve(self) -> None:
+        if self._rate:
+            await self._session.check_rate(self._handler.name, self._rate)
+        self.has_begun = True
+        await self._call()
+
+    async def _call(self) -> None:
         try:
             result = await self._run(self._arguments)
         except AlreadyAnswered as earlier:
@@ -174,7 +182,8 @@ class _CallWork(_HandlerWork):
 
     def _refuse(self, error: HTTPException) -> None:
         super()._refuse(error)
-        count_event("calls", self._handler.name, "failed" if error.status_code >= 500 else "refused")
+        outcome = "failed" if error.status_code >= 500 else "refused" if self.has_begun else "limited"
+        count_event("calls", self._handler.name, outcome)
 
 
 class _StreamWork(_CallWork):
@@ -198,7 +207,7 @@ class _StreamWork(_CallWork):
         if self._deadline and not self._deadline.expired():
             self._deadline.reschedule(0)
 
-    async def _serve(self) -> None:
+    async def _call(self) -> None:
         source = Input(self._session.request, self._arguments, {})
         try:
             await self._handler.stream(self, source, self._given(), self._send_items)
@@ -262,6 +271,8 @@ class _SubscribeWork(_HandlerWork):
     def _refuse(self, error: HTTPException) -> None:
         if self._subscription:
             self._session.subscriptions.end(self._subscription, error)
+        elif error.status_code >= 500:  # the worker was too busy to begin
+            self._session.subscriptions.note_failure(self._request.room)
         super()._refuse(error)
 
 
@@ -284,7 +295,10 @@ class _RecheckWork(_SubscribeWork):
 
 
 class _Unsubscribe:
-    """An unsubscribe is an ordered request, so that calls sent before it still find their room."""
+    """Calls that were sent before an unsubscribe must still find their room.
+
+    So it is an ordered request, and it also waits until the concurrent calls before it have begun.
+    """
 
     concurrent = False
 
@@ -292,12 +306,17 @@ class _Unsubscribe:
         self._session, self._request = session, request
 
     def start(self) -> None:
-        asyncio.get_running_loop().call_soon(self._leave)  # after the first step of concurrent calls
+        self._earlier = [each for each in self._session.protocol.running() if isinstance(each, _CallWork)]
+        asyncio.get_running_loop().call_soon(self._leave)
 
     def _leave(self) -> None:
         session, id = self._session, self._request.id
-        session.subscriptions.cancel(self._request.room)
-        session.protocol.answer(id, wire.encode(wire.Result(id, None)))
+        running = session.protocol.running()
+        if any(not call.has_begun and call in running for call in self._earlier):
+            asyncio.get_running_loop().call_later(_UNSUBSCRIBE_POLL, self._leave)
+        else:
+            session.subscriptions.cancel(self._request.room)
+            session.protocol.answer(id, wire.encode(wire.Result(id, None)))
 
     def allow(self, count: int) -> None:
         pass

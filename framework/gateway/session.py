@@ -138,6 +138,7 @@ class Session(Peer):
         return self.protocol.connection.channel.loop
 
     async def check_rate(self, name: str, rate: tuple[int, float]) -> None:
+        """Count a call against its rate, or raise a 429."""
         self._rates = self._rates or RateLimiter()
         user = None if self.id is None else self.directory.inbox_name(self.id)
         await self._rates.check(name, rate, user, self.directory.registry.here().backplane)

@@ -82,10 +82,15 @@ class Subscriptions:
             return
         del self._by_room[name]
         if error and (error.status_code >= 500 or error.status_code in (408, 429)):
-            self._failed = (*self._failed, name)[-self._limit :]
+            self.note_failure(name)
         if error and subscription.is_confirmed:
             self.protocol.send(wire.encode(wire.Unsubscribed(name, error.status_code, error.detail)))
         subscription.close()
+
+    def note_failure(self, name: str) -> None:
+        """The client will subscribe again, so its calls to that room are not refused for good meanwhile."""
+        self.cancel(name)
+        self._failed = (*self._failed, name)[-self._limit :]
 
     def suspend(self) -> None:
         """Stop all events, since the client is to resume on a new connection. Its members stay present."""

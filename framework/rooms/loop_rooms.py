@@ -29,7 +29,7 @@ class LoopRooms:
         self.feeds: dict[str, Feed] = {}
         self.removals = RecentRemovals()
         self.rechecks = Rechecks()
-        self.thread_slots = threading.Semaphore(_THREADS_IN_FLIGHT)  # for `publish_threadsafe`
+        self.threadsafe_publishes = threading.Semaphore(_THREADS_IN_FLIGHT)  # slows their threads
         self._fetch_slots = asyncio.Semaphore(_FETCHES_IN_FLIGHT)
         self._in_flight = self._in_flight_size = self._since_yield = 0
 

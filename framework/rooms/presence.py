@@ -14,7 +14,7 @@ from framework.rooms.subscriber import Subscriber
 _CROWD = 32  # with more subscribers than this on one loop, announcements go in paced rounds
 _ROUND_SIZE = 24 * 1024  # the most bytes of announcements that a crowd is sent at once
 _ENVELOPE_SIZE = 80  # roughly the bytes that an envelope adds to its data
-_MIN_PAUSE, _PAUSE_PER_SUBSCRIBER = 0.02, 0.000_075  # seconds; a write takes about 25 µs
+_MIN_PAUSE, _PAUSE_PER_SUBSCRIBER = 0.02, 0.000_075  # seconds; a write takes about 25e-6
 _MAX_PENDING = 50_000
 
 _serials = itertools.count()

@@ -143,10 +143,10 @@ class Room:
                 held.set_result(None)
                 return held
         publishing = effect.apply_to(rooms) if history else self._signal(data, key, exclude)(rooms)
-        has_slot = rooms.thread_slots.acquire(blocking=not _in_a_loop())
+        has_slot = rooms.threadsafe_publishes.acquire(blocking=not _in_a_loop())
         future = asyncio.run_coroutine_threadsafe(publishing, rooms.loop)
         if has_slot:
-            future.add_done_callback(lambda _: rooms.thread_slots.release())
+            future.add_done_callback(lambda _: rooms.threadsafe_publishes.release())
         future.add_done_callback(self._log_failure)
         return future
 

@@ -54,7 +54,7 @@ class Desk:
         async def handler(peer: Peer, room: Room, member: Any = None, gated: bool = True):
             if self.errors:
                 raise HTTPException(self.errors.pop())
-            if peer.id in self.banned:
+            if (peer.id or member) in self.banned:
                 raise HTTPException(403, "Banned.")
             await self._wait_at_gate(room.name, gated)
             await room.join(peer, member=member, meta=member and "here")
@@ -75,6 +75,10 @@ class Desk:
         @live.call
         async def set_meta(peer: Peer, meta: Any):
             await peer.room("desk:1").update(peer, meta)
+
+        @live.call(concurrent=True, rate=(2, 60))
+        async def limited(peer: Peer):
+            return peer.room("desk:1").name
 
         @live.call(concurrent=True)
         async def report():
@@ -127,6 +131,12 @@ def site(request, stack, serve, desk):
         return Site(stack, [serve(desk.app, workers=2)], desk)
     url = request.getfixturevalue("redis").url
     return Site(stack, [serve(desk.app, backplane=url) for _ in range(2)], desk)
+
+
+def assert_refused_before_any_message(peer):
+    while "status" not in (message := peer.next()):
+        assert message["type"] != "message"
+    assert message["status"] == 403
 
 
 # Refresh
@@ -236,7 +246,7 @@ def test_remove_matches_the_member_or_the_id_however_it_is_spelt(single, user, m
     other.subscribe("desk:1")
     single.do("remove", removed)
     single.do("publish", "secret")
-    assert peer.until("unsubscribed")["status"] == 403
+    assert_refused_before_any_message(peer)
     assert other.until("message")["data"] == "secret"
 
 
@@ -261,11 +271,7 @@ def test_revoking_reaches_a_handler_between_its_check_and_its_join(site, desk, r
     site.do(*revoke)
     desk.gate.set()
     site.do("publish", "secret")
-    heard = [eve.next()]
-    while "status" not in heard[-1]:
-        heard.append(eve.next())
-    assert heard[-1]["status"] == 403
-    assert "message" not in [each["type"] for each in heard]
+    assert_refused_before_any_message(eve)
     wait_for(lambda: site.do("members") == [])
 
 
@@ -280,9 +286,9 @@ async def test_a_worker_that_was_cut_off_from_redis_leaks_nothing(stack, serve, 
     def scenario():
         urls = f"redis://127.0.0.1:{relay.port}", redis.url
         site = Site(stack, [serve(desk.app, backplane=url) for url in urls], desk)
-        ann, eve = site.peer("ann"), site.peer("eve")
-        for peer in ann, eve:
-            peer.subscribe("desk:1")
+        ann, eve = site.peer(), site.peer()  # identified peers would be sent to log in again by a restart
+        eve.subscribe("desk:1", args={"member": "eve"})
+        ann.subscribe("desk:1")
         relay.down = True
         loop.call_soon_threadsafe(relay.cut)
         wait_for(lambda: ann.call("do", room="a", method="members", arguments=[], options={}) == 503)
@@ -293,8 +299,7 @@ async def test_a_worker_that_was_cut_off_from_redis_leaks_nothing(stack, serve, 
             redis.start()
         wait_for(lambda: site.do("publish", "secret", key="once") != 503)
         relay.down = False
-        lost = [("gap", None)] if revoke == "restart" else []
-        assert eve.take(len(lost) + 1) == [*lost, ("unsubscribed", 403)]
+        assert_refused_before_any_message(eve)
         assert ann.until("message")["data"] == "secret"
 
     async with Relay(redis.port) as relay:
@@ -304,7 +309,7 @@ async def test_a_worker_that_was_cut_off_from_redis_leaks_nothing(stack, serve, 
 
 def test_handlers_are_paced_after_redis_restarts(stack, serve, desk, redis):
     site = Site(stack, [serve(desk.app, backplane=redis.url)], desk)
-    peer, count = site.peer("ann"), access.MAX_RECHECKS + 20
+    peer, count = site.peer(), access.MAX_RECHECKS + 20
     for index in range(count):
         peer.subscribe(f"desk:{index}")
     desk.gate.clear()
@@ -323,6 +328,15 @@ def test_a_call_gets_503_while_its_rooms_handler_has_failed_for_now(single, desk
         desk.errors.append(status)
         ann.ask("subscribe", room="desk:1")
         assert ann.call("set_meta", meta=1) == status
+
+
+def test_a_rate_counts_per_user_and_an_unsubscribe_waits_for_the_calls_before_it(site):
+    for expected in ("result", "desk:1"), ("result", "desk:1"), ("error", 429):
+        ann = site.peer("ann")
+        ann.subscribe("desk:1")
+        ann.send_call("limited")
+        ann.ask("unsubscribe", room="desk:1")
+        assert ann.take(2) == [expected, ("result", None)]
 
 
 # History
