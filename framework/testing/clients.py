@@ -1,4 +1,4 @@
-"""httpx's two clients, pointed at a `Harness`."""
+"""The test clients: httpx's two clients, with every request sent to a `Harness` that runs the app."""
 
 import asyncio
 import atexit
@@ -14,17 +14,17 @@ from framework.asgi.types import AsgiApp
 from framework.testing.harness import Harness
 from framework.testing.websocket import (
     AsyncWebSocketSession,
+    Stream,
     WebSocketRefused,
     WebSocketSession,
-    Wire,
-    blocking_wire,
+    blocking_stream,
 )
 from framework.web.app import App
 
 if TYPE_CHECKING:
-    from framework.client import Client
+    from framework.testing.gateway import GatewayClient
 
-_HANDSHAKES_OWN = ("host", "connection")
+_SET_BY_HANDSHAKE = ("host", "connection")  # headers that the gateway's client writes itself
 _CLIENT_DEFAULTS: dict[str, Any] = {
     "base_url": "http://testserver",
     "follow_redirects": True,
@@ -34,37 +34,46 @@ _CLIENT_DEFAULTS: dict[str, Any] = {
 
 
 class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
+    """Wraps httpx's transport of this `kind`. Closing it stops the server only if it is the `owner`."""
+
     def __init__(self, harness: Harness, kind: type[Any], owner: bool) -> None:
         self._harness = harness
         self._stop = harness.stop if owner else harness.check
-        self._inner = self._http1 = kind(verify=False, trust_env=False, limits=httpx.Limits())
-        if harness.settings.http2:
-            # httpx resets no stream that it leaves, so only closing the connection tells the handler.
-            limits = httpx.Limits(max_keepalive_connections=0)
-            self._inner = kind(verify=False, trust_env=False, limits=limits, http1=False, http2=True)
+        self._kind = kind
+        self._pools: dict[tuple[int, bool], Any] = {}
 
-    def _for(self, request: httpx.Request) -> Any:
-        """httpx can open a WebSocket only over HTTP/1.1."""
-        return self._http1 if "upgrade" in request.headers else self._inner
+    def _transport_for(self, request: httpx.Request) -> Any:
+        """Each reload begins a new pool of connections, since those from before lead to the old workers."""
+        # httpx can open a WebSocket only over HTTP/1.1.
+        http2 = self._harness.settings.http2 and "upgrade" not in request.headers
+        if (key := (self._harness.reloads, http2)) not in self._pools:
+            # httpx does not reset an HTTP/2 stream that it abandons, so a handler learns that its client has
+            # left only when the connection closes. We therefore keep no such connection alive.
+            limits = httpx.Limits(max_keepalive_connections=0 if http2 else None)
+            pool = self._kind(verify=False, trust_env=False, limits=limits, http1=not http2, http2=http2)
+            self._pools.setdefault(key, pool)
+        return self._pools[key]
 
     def handle_request(self, request: httpx.Request) -> Any:
-        return self._for(request).handle_request(self._harness.aim(request))
+        return self._transport_for(request).handle_request(self._harness.redirect_here(request))
 
     def handle_async_request(self, request: httpx.Request) -> Any:
-        return self._for(request).handle_async_request(self._harness.aim(request))
+        return self._transport_for(request).handle_async_request(self._harness.redirect_here(request))
 
     def close(self) -> None:
-        self._inner.close()
-        self._http1.close()
+        for pool in self._pools.values():
+            pool.close()
         self._stop()
 
     async def aclose(self) -> None:
-        await self._inner.aclose()
-        await self._http1.aclose()
+        for pool in self._pools.values():
+            await pool.aclose()
         await asyncio.to_thread(self._stop)
 
 
 class _Client:
+    """What the two test clients have in common."""
+
     __test__ = False  # or pytest would collect it, for its name
 
     _transport_kind: type[Any]
@@ -90,15 +99,15 @@ class _Client:
         transport = {"transport": _Transport(harness, self._transport_kind, owner)}
         super().__init__(**options | transport)
 
-    def gateway(self, path: str, **options: Any) -> "Client":
+    def gateway(self, path: str, **options: Any) -> "GatewayClient":
         """A `framework.client.Client` for `async with`. It sends this client's headers and cookies."""
-        from framework.client import Client
+        from framework.testing.gateway import GatewayClient
 
         self._harness.start()
         request = self.build_request("GET", path, headers=options.pop("headers", None))
-        headers = {name: value for name, value in request.headers.items() if name not in _HANDSHAKES_OWN}
+        headers = {name: value for name, value in request.headers.items() if name not in _SET_BY_HANDSHAKE}
         options |= {"host": "127.0.0.1", "port": self._harness.port, "proxy": None}
-        return Client(str(request.url.copy_with(scheme="ws")), headers=headers, **options)
+        return GatewayClient(str(request.url.copy_with(scheme="ws")), headers=headers, **options)
 
 
 class TestClient(_Client, httpx.Client):
@@ -123,6 +132,10 @@ class TestClient(_Client, httpx.Client):
         with self._harness.checked():
             return super().send(request, **options)
 
+    def reload(self) -> None:
+        """Replace the workers as a deploy does. The app's code is not imported again."""
+        self._harness.reload()
+
     @contextmanager
     def websocket_connect(
         self, url: str, subprotocols: Iterable[str] = (), **options: Any
@@ -134,8 +147,8 @@ class TestClient(_Client, httpx.Client):
                 response.read()
                 raise WebSocketRefused(response)
             handlers = self._harness.handlers() - others
-            wire = blocking_wire(response.extensions["network_stream"])
-            session = WebSocketSession(AsyncWebSocketSession(response, wire, self._harness.check))
+            stream = blocking_stream(response.extensions["network_stream"])
+            session = WebSocketSession(AsyncWebSocketSession(response, stream, self._harness.check))
             yield session
             session.close()
         self._harness.wait_for(handlers)
@@ -157,6 +170,10 @@ class AsyncTestClient(_Client, httpx.AsyncClient):
         with self._harness.checked():
             return await super().send(request, **options)
 
+    async def reload(self) -> None:
+        """Replace the workers as a deploy does. The app's code is not imported again."""
+        await asyncio.to_thread(self._harness.reload)
+
     @asynccontextmanager
     async def websocket_connect(
         self, url: str, subprotocols: Iterable[str] = (), **options: Any
@@ -168,7 +185,7 @@ class AsyncTestClient(_Client, httpx.AsyncClient):
                 raise WebSocketRefused(response)
             handlers = self._harness.handlers() - others
             stream = response.extensions["network_stream"]
-            session = AsyncWebSocketSession(response, Wire(stream.read, stream.write), self._harness.check)
+            session = AsyncWebSocketSession(response, Stream(stream.read, stream.write), self._harness.check)
             yield session
             await session.close()
         await asyncio.to_thread(self._harness.wait_for, handlers)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from threading import Lock
 from typing import Any
@@ -25,10 +25,12 @@ from framework.web.app import App
 # A test may stop in a debugger, or leave a WebSocket unread while it does something else.
 _DEFAULTS = {"access_log": False, "worker_timeout": 0, "ping_timeout": 0, "drain_timeout": 5}
 _FIXED = {"host": "127.0.0.1", "port": 0, "uds": None, "worker_type": "thread", "certfile": None}
-_HANDLER_GRACE = 1.0  # for a handler to end once its WebSocket has closed
+_GRACE = 1.0  # seconds that a test waits for a closed WebSocket's handler, or for a replaced worker, to end
 
 
 class Harness:
+    """Runs the app on a free loopback port. With `keep_crashes`, `check` raises what its handlers raised."""
+
     def __init__(
         self, app: App | AsgiApp, settings: dict[str, Any], secure: bool, keep_crashes: bool
     ) -> None:
@@ -37,7 +39,7 @@ class Harness:
         hooks = Hooks(
             on_ready=self._note_runner,
             on_failure=self._note_failure,
-            on_crash=self._keep if keep_crashes else report_crash,
+            on_crash=self._keep_crash if keep_crashes else report_crash,
             secure=secure,
         )
         self.settings = Settings.parse(_DEFAULTS | settings | _FIXED, {})
@@ -48,6 +50,7 @@ class Harness:
         self._lock = Lock()
         self._running = ExitStack()
         self.port = 0  # until it has started
+        self.reloads = 0
 
     def start(self) -> None:
         with self._lock:
@@ -60,6 +63,21 @@ class Harness:
                     self.port = self._server.listener.address[1]
                     return
                 raise failure
+
+    def reload(self) -> None:
+        """Replace the workers, and give the old ones a moment to finish."""
+        self.start()
+        supervisor = self._server.supervisor
+        exits = {worker.exited for worker in supervisor.workers.copy()}
+        try:
+            self._server.replace_thread_workers().result()
+        except StartupError:
+            if not self._failures:
+                raise
+            raise self._failures.pop() from None
+        self.reloads += 1
+        asyncio.run_coroutine_threadsafe(_wait(exits), supervisor.loop).result()
+        self.check()
 
     def stop(self) -> None:
         if self.port:
@@ -84,7 +102,7 @@ class Harness:
             raise
         self.check()
 
-    def aim(self, request: httpx.Request) -> httpx.Request:
+    def redirect_here(self, request: httpx.Request) -> httpx.Request:
         """Whatever host a request names, in its URL or through a redirect, it goes to this server."""
         url = request.url.copy_with(scheme="http", host="127.0.0.1", port=self.port)
         return httpx.Request(
@@ -92,6 +110,7 @@ class Harness:
         )
 
     def handlers(self) -> set[asyncio.Task[None]]:
+        """The tasks of the handlers that are running now, on all workers."""
         return {task for runner in self._runners for task in runner.tasks.copy()}
 
     def wait_for(self, handlers: set[asyncio.Task[None]]) -> None:
@@ -107,11 +126,11 @@ class Harness:
         self._failures.append(error)
         return ""
 
-    def _keep(self, request: Request, error: BaseException) -> Response:
+    def _keep_crash(self, request: Request, error: BaseException) -> Response:
         error.add_note(f"Raised by the handler of {request.method} {request.path}")
         self._crashes.append(error)
         return error_response(HTTPException(500))
 
 
-async def _wait(tasks: set[asyncio.Task[None]]) -> None:
-    await asyncio.wait(tasks, timeout=_HANDLER_GRACE)
+async def _wait(futures: Iterable[asyncio.Future[Any]]) -> None:
+    await asyncio.wait(futures, timeout=_GRACE)

@@ -1,7 +1,8 @@
 """The client's end of a WebSocket, on the stream that httpx hands over after a 101.
 
-It is written once, as coroutines. On a blocking `Wire` they never suspend, so `WebSocketSession`
-runs each to its end in one step.
+The logic is written once, as coroutines, in `AsyncWebSocketSession`. For tests that do not await,
+`WebSocketSession` gives those a blocking `Stream`. They then never suspend, so it can run each to its end
+without an event loop.
 """
 
 import time
@@ -35,13 +36,13 @@ class WebSocketRefused(Exception):
         self.status_code = response.status_code
 
 
-class Wire(NamedTuple):
+class Stream(NamedTuple):
     read: Callable[[int, float | None], Awaitable[bytes]]
     write: Callable[[bytes, float | None], Awaitable[None]]
 
 
-class _Outcome:
-    """What a session knows without waiting."""
+class _SessionInfo:
+    """The attributes of both kinds of session. `ended` is a list that gets the server's Close frame."""
 
     def __init__(self, response: httpx.Response, ended: list[CloseConnection]) -> None:
         self.response = response
@@ -58,12 +59,12 @@ class _Outcome:
         return self._ended[0].reason or "" if self._ended else None
 
 
-class AsyncWebSocketSession(_Outcome):
-    """A `timeout` is in seconds, and is the client's unless given."""
+class AsyncWebSocketSession(_SessionInfo):
+    """A `timeout` is in seconds, and defaults to the test client's. `check` raises a handler's exception."""
 
-    def __init__(self, response: httpx.Response, wire: Wire, check: Callable[[], None]) -> None:
+    def __init__(self, response: httpx.Response, stream: Stream, check: Callable[[], None]) -> None:
         super().__init__(response, [])
-        self._wire = wire
+        self._stream = stream
         self._check = check
         self._timeout: float | None = response.request.extensions["timeout"]["read"]
         self._protocol = Connection(ConnectionType.CLIENT)
@@ -105,7 +106,7 @@ class AsyncWebSocketSession(_Outcome):
 
     async def _write(self, event: Event) -> None:
         with suppress(httpcore.WriteError):  # the server has closed, and reading will tell why
-            await self._wire.write(self._protocol.send(event), self._timeout)
+            await self._stream.write(self._protocol.send(event), self._timeout)
 
     async def _read_until(self, condition: Callable[[], object], what: str, timeout: float | None) -> None:
         timeout = self._timeout if timeout is None else timeout
@@ -120,7 +121,7 @@ class AsyncWebSocketSession(_Outcome):
 
     async def _read(self, timeout: float | None) -> None:
         try:
-            data = await self._wire.read(_READ_SIZE, timeout)
+            data = await self._stream.read(_READ_SIZE, timeout)
         except httpcore.ReadError:
             data = b""
         self._protocol.receive_data(data or None)
@@ -138,7 +139,7 @@ class AsyncWebSocketSession(_Outcome):
                     await self._write(event.response())
 
 
-class WebSocketSession(_Outcome):
+class WebSocketSession(_SessionInfo):
     """`AsyncWebSocketSession`, for tests that do not await."""
 
     def __init__(self, session: AsyncWebSocketSession) -> None:
@@ -158,16 +159,18 @@ def _blocking(function: Callable[Arguments, Coroutine[Any, Any, Result]]) -> Cal
         except StopIteration as end:
             result: Result = end.value
             return result
-        raise RuntimeError("A blocking wire cannot suspend.")
+        raise RuntimeError("A blocking stream cannot suspend.")
 
     return call
 
 
-def blocking_wire(stream: httpcore.NetworkStream) -> Wire:
+def blocking_stream(stream: httpcore.NetworkStream) -> Stream:
+    """Coroutines that block instead of suspending."""
+
     async def read(size: int, timeout: float | None) -> bytes:
         return stream.read(size, timeout)
 
     async def write(data: bytes, timeout: float | None) -> None:
         stream.write(data, timeout)
 
-    return Wire(read, write)
+    return Stream(read, write)

@@ -10,6 +10,7 @@ import pytest
 from websockets.sync.client import connect
 
 from app.main import app
+from framework import HTTPException
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=20_000)
@@ -203,3 +204,91 @@ def test_after_a_restart_the_page_reports_a_gap_and_sends_what_was_typed_meanwhi
     page.click("text=general")
     expect(page.locator(".gap")).to_have_count(1)
     expect(texts(page)).to_have_text(["typed while offline"])
+
+
+def open_room(page, name):
+    page.fill("#new-room input", name)
+    page.press("#new-room input", "Enter")
+    expect(page.locator("#title")).to_have_text(f"# {name}")
+
+
+def test_people_are_listed_in_the_room_they_look_at_and_a_room_can_be_left(open_tab):
+    ann, bob = open_tab("Ann"), open_tab("Bob")
+    bob.click("text=random")
+    expect(bob.locator("#members bdi")).to_have_text(["Bob"])
+    expect(ann.locator("#members bdi")).to_have_text(["Ann"])
+    bob.click("#leave")
+    expect(ann.locator("#members bdi")).to_have_text(["Ann", "Bob"])
+    bob.reload()
+    expect(bob.locator("#rooms a")).to_have_text(["general", "deploys"])
+
+
+def test_a_draft_stays_in_its_room_and_is_not_posted_by_a_new_name(open_tab):
+    page = open_tab("Ann")
+    page.fill("#text", "not yet")
+    page.fill("#name", "Anna")
+    page.press("#name", "Enter")
+    expect(page.locator("#members bdi")).to_have_text("Anna")
+    page.click("text=random")
+    expect(page.locator("#text")).to_have_value("")
+    page.click("text=general")
+    expect(page.locator("#text")).to_have_value("not yet")
+    expect(page.locator(".message")).to_have_count(0)
+
+
+def test_a_refresh_keeps_the_rooms_what_was_read_and_waiting_messages(open_tab):
+    ann, bob = open_tab("Ann"), open_tab("Bob")
+    say(bob, "read")
+    expect(texts(ann)).to_have_text(["read"])
+    open_room(ann, "plans")
+    bob.click("text=random")
+    expect(bob.locator("#title")).to_have_text("# random")
+    say(bob, "unread")
+    expect(ann.locator("#rooms .unread")).to_have_text(["random"])
+    # The first is posted, but the page never learns that. The second does not leave the page.
+    ann.evaluate("JSON.parse = () => ({ type: 'pong' }), null")
+    say(ann, "one")
+    ann.evaluate("WebSocket.prototype.send = () => {}, null")
+    say(ann, "two")
+    expect(ann.locator(".waiting")).to_have_count(2)
+    ann.reload()
+    expect(texts(ann)).to_have_text(["one", "two"])
+    expect(ann.locator("#rooms a")).to_have_text(["general", "deploys", "random", "plans"])
+    expect(ann.locator("#rooms .unread")).to_have_text(["random"])
+    expect(ann.locator(".waiting")).to_have_count(0)
+
+
+def test_typing_ends_without_a_word_from_the_typist(open_tab):
+    ann, bob = open_tab("Ann"), open_tab("Bob")
+    ann.clock.install()
+    bob.fill("#text", "H")
+    expect(ann.locator("#typing")).to_have_text("Bob is typing…")
+    bob.evaluate("WebSocket.prototype.send = () => {}, null")
+    ann.clock.fast_forward(4000)
+    expect(ann.locator("#typing")).to_be_empty()
+
+
+def test_a_failed_message_can_be_retried_or_dismissed(open_tab, monkeypatch):
+    def fail(*_):
+        raise HTTPException(503, "Busy")
+
+    page = open_tab("Ann")
+    with monkeypatch.context() as patch:
+        patch.setattr("app.main.Said", fail)
+        say(page, "keep")
+        say(page, "drop")
+        expect(page.locator(".failed time")).to_have_text(["Not sent. 503: Busy"] * 2)
+    page.get_by_role("button", name="Dismiss").last.click()
+    page.get_by_role("button", name="Retry").click()
+    expect(texts(page)).to_have_text(["keep"])
+    expect(page.locator(".message")).to_have_count(1)
+
+
+def test_on_a_phone_the_current_room_is_in_sight(open_tab):
+    page = open_tab("Ann", viewport={"width": 320, "height": 568})
+    for name in "holiday plans", "planning the release":
+        open_room(page, name)
+    for _ in range(2):
+        expect(page.locator("#rooms [aria-current]")).to_be_in_viewport(ratio=0.95)
+        assert page.locator("#title").evaluate("title => title.scrollWidth <= title.clientWidth")
+        page.reload()

@@ -1,0 +1,102 @@
+"""Testing an app through a deploy and a broken connection."""
+
+import asyncio
+import itertools
+import threading
+from contextlib import asynccontextmanager
+
+import pytest
+
+from framework import App, Peer, Request, Room
+from framework.client import CallError
+from framework.testing import AsyncTestClient, TestClient
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def events():
+    return []
+
+
+@pytest.fixture
+def app(events):
+    numbers = itertools.count(1)
+
+    @asynccontextmanager
+    async def lifespan(app):
+        if "broken" in events:
+            raise LookupError("no database")
+        events.append(f"start {(number := next(numbers))}")
+        yield {"number": number}
+        events.append(f"stop {number}")
+
+    app = App(lifespan=lifespan)
+    live = app.gateway("/live")
+    app.go = threading.Event()
+
+    @app.get("/")
+    async def number(request: Request) -> int:
+        return request.state.number
+
+    @live.room("news")
+    async def news(peer: Peer, room: Room) -> None:
+        await room.join(peer)
+
+    @live.call
+    async def work(peer: Peer, wait: bool = False) -> int:
+        events.append("work")
+        await until(lambda: app.go.is_set() or not wait)
+        return peer.request.state.number
+
+    return app
+
+
+def test_a_reload_starts_new_workers_before_it_stops_the_old(app, events):
+    with TestClient(app) as client:
+        assert client.get("/").json() == 1
+        with client.websocket_connect("/live", "framework.v1") as ws:
+            client.reload()
+            assert ws.wait_closed() == 1012
+        assert client.get("/").json() == 2
+    assert (events[:2], sorted(events[2:])) == (["start 1", "start 2"], ["stop 1", "stop 2"])
+
+
+def test_a_reload_that_fails_raises_why_and_leaves_the_old_workers(app, events):
+    with TestClient(app) as client:
+        events.append("broken")
+        with pytest.raises(LookupError, match="no database"):
+            client.reload()
+        assert client.get("/").json() == 1
+
+
+def test_calls_and_subscriptions_go_on_through_a_reload(app, events):
+    async def main():
+        async with AsyncTestClient(app) as client, client.gateway("/live") as live:
+            news = await live.subscribe("news")
+            slow = asyncio.create_task(live.call("work", {"wait": True}))
+            await until(lambda: "work" in events)
+            await client.reload()
+            await app.room("news").publish("deployed")
+            app.go.set()
+            assert (await slow, await live.call("work")) == (1, 2)
+            assert await anext(event.data async for event in news if event.type != "state") == "deployed"
+
+    asyncio.run(main())
+
+
+def test_a_drop_breaks_what_was_sent_and_nothing_after(app, events):
+    async def main():
+        async with AsyncTestClient(app) as client, client.gateway("/live") as live:
+            news = await live.subscribe("news")
+            slow = asyncio.create_task(live.call("work", {"wait": True}))
+            await until(lambda: "work" in events)
+            await live.drop()
+            assert live.state == "reconnecting"
+            await app.room("news").publish("meanwhile")
+            app.go.set()
+            assert await live.call("work") == 1
+            with pytest.raises(CallError, match="unknown"):
+                await slow
+            assert await anext(event.data async for event in news if event.type != "state") == "meanwhile"
+
+    asyncio.run(main())
