@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing
 from functools import cache, partial
 from types import SimpleNamespace
+from typing import Any
 
 import pytest
 
@@ -70,6 +71,17 @@ def seen(app):
     @live.call
     async def describe(id: int, data: bytes, text: str) -> dict:
         return {"ids": [id, -id, 2**53 - 1], "data": data.hex(), "text": text, "float": 1234567890123456.5}
+
+    @live.call
+    async def echo(value: Any) -> Any:
+        return value
+
+    @live.call(idempotent=True)
+    async def step(peer: Peer, number: int, pause: float) -> list[str]:
+        seen.runs.append(number)
+        names = sorted(room.name for room in peer.rooms)
+        await asyncio.sleep(pause)
+        return names
 
     @live.call(idempotent=True)
     async def whoami(peer: Peer, wait: bool = False) -> str:
@@ -533,6 +545,25 @@ async def test_a_listener_that_is_added_after_ready_misses_nothing(connect, app)
     assert await (await connect()).run(script) == list(range(20))
 
 
+@only("python", "node")
+async def test_random_requests_keep_their_order_and_their_rooms_through_expiries(connect, seen):
+    """Each call must find the rooms that the client had subscribed to when it made that call."""
+    rng, live = random.Random(2), await connect(auth=lambda: {"life": 0.1})
+    rooms, calls, expected = {}, [], []
+    while seen.logins < 8 or len(calls) < 30:
+        name = f"count:{rng.choice('abc')}"
+        if rng.random() < 0.6:
+            args = {"number": len(calls), "pause": rng.choice([0, 0, 0.03])}
+            calls.append(await begun(live, live.call("step", args)))
+            expected.append(sorted(rooms))
+        elif name in rooms:
+            await rooms.pop(name).unsubscribe()
+        else:
+            rooms[name] = await live.subscribe(name, args=rng.choice([{}, dict]))
+    assert await asyncio.gather(*calls) == expected
+    assert seen.runs == list(range(len(calls)))
+
+
 # Values
 
 
@@ -544,6 +575,20 @@ async def test_large_integers_and_bytes_survive_the_trip(connect):
     room = await ann.subscribe("ids")
     await bob.subscribe("ids")
     await becomes(room, "members", [id, id + 1])
+
+
+@only("chromium")
+async def test_random_json_comes_back_as_it_went(connect):
+    def value(depth):
+        number = rng.choice([-1, 1]) * (rng.choice([0, 2**53, 10**16, 2**63 - 9]) + rng.randint(-2, 2))
+        text = "".join(rng.choices(['"', "\\", ":", ",", "[", "\n", "é", "e", "-", str(number)], k=6))
+        if not depth:
+            return rng.choice([number, text, rng.random() * 1e15, rng.random() / 1e9, None, True])
+        return rng.choice([[value(depth - 1) for _ in range(4)], {text: value(depth - 1)}])
+
+    rng, live = random.Random(1), await connect()
+    for sent in ([value(rng.randrange(3)) for _ in range(20)] for _ in range(10)):
+        assert await live.call("echo", {"value": sent}) == sent
 
 
 @only("chromium", "node")

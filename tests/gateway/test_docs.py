@@ -1,4 +1,4 @@
-"""The docs' browser code and the wire's transcript, against the app on the same page."""
+"""The docs' browser code and the wire's transcript, against the app that the docs show."""
 
 import json
 import re
@@ -16,12 +16,17 @@ def load(page):
 
 
 @pytest.mark.parametrize(
-    ("page", "printed"),
-    [("README.md", {"Hello"}), ("docs/gateway.md", {"Ticket 7", "ann Hello", "Restart", "it"})],
+    ("page", "app_page", "printed"),
+    [
+        ("README.md", "README.md", {"Hello"}),
+        ("docs/gateway.md", "docs/gateway.md", {"Ticket 7", "ann Hello", "Restart", "it"}),
+        ("docs/clients.md", "docs/gateway.md", {"open ", "Ticket 7", "Hello"}),
+        ("docs/envelopes.md", "docs/envelopes.md", {"Ann online", "Ann: hello"}),
+    ],
 )
-def test_the_browser_code_runs(page, printed, serve, browser):
+def test_the_browser_code_runs(page, app_page, printed, serve, browser):
     tab = browser.new_page()
-    tab.goto(f"{serve(load(page)).url}/openapi.json")
+    tab.goto(f"{serve(load(app_page)).url}/openapi.json")
     tab.evaluate("window.lines = []; console.log = (...words) => lines.push(words.join(' ')); null")
     script = re.findall(r"^```js\n(.*?)^```$", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)[0]
     tab.add_script_tag(content=script, type="module")

@@ -4,8 +4,6 @@ import pytest
 
 from framework import App, HTMLResponse, RoomOptions, WebSocket
 from framework.rooms import CLIENT_DIRECTORY
-from tests.support.command import ROOT
-from tests.support.pages import python_blocks
 
 PAGE = """<script type="module">
 import { RoomSocket } from "/client/rooms.js";
@@ -129,16 +127,6 @@ def test_after_many_rooms_the_url_stays_short_and_an_omitted_room_has_a_gap(app,
     publish(app, "room é 259", "kept")
     assert visit("room é 0", "room é 259") < 2100
     assert seen(page, 2) == ["gap", "kept"]
-
-
-def test_the_docs_example_runs(serve, browser):
-    source = ROOT / "docs/envelopes.md"
-    exec(python_blocks(source)[0], names := {"__name__": "builtins"})
-    page = browser.new_page()
-    page.goto(f"{serve(names['app']).url}/openapi.json")
-    page.evaluate("window.lines = []; console.log = (line) => lines.push(line); null")
-    page.add_script_tag(content=source.read_text().split("```js\n")[1].split("```")[0], type="module")
-    page.wait_for_function("lines.includes('Ann online') && lines.includes('Ann: hello')")
 
 
 def test_a_large_integer_is_exact(app, page):
