@@ -17,6 +17,8 @@ class Effect(ABC):
 
     __slots__ = ()
 
+    revokes: bool  # whether it takes someone's access away
+
     @property
     @abstractmethod
     def size(self) -> int:
@@ -24,7 +26,10 @@ class Effect(ABC):
 
     @abstractmethod
     async def release(self) -> None:
-        """Make it happen after the commit. It is too late to fail the request, so this waits or logs."""
+        """Make it happen after the commit. It is too late to undo the request, so this waits or logs.
+
+        It raises only if the caller must learn that the effect may be missing.
+        """
 
 
 class Invocation:
@@ -53,6 +58,15 @@ class Invocation:
         self._held.append(effect)
         self._size += effect.size
 
+    @property
+    def held_count(self) -> int:
+        return len(self._held)
+
+    def drop_held(self, keep: int) -> None:
+        """Forget all but the first `keep` effects, as when a savepoint is rolled back."""
+        self._size -= sum(effect.size for effect in self._held[keep:])
+        del self._held[keep:]
+
     def take_held(self) -> list[Effect]:
         """The effects that are held so far, in order. The caller becomes responsible for them."""
         held, self._held, self._size = self._held, [], 0
@@ -61,9 +75,14 @@ class Invocation:
     async def settle(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """The exit callback that runs after those of the dependencies."""
         self.holding = False  # a task that the handler has left running has nothing more to wait for
-        for effect in self.take_held():
-            if error is None:
+        held, failures = self.take_held(), []
+        for effect in held if error is None else ():
+            try:
                 await effect.release()
+            except Exception as failure:  # the others were committed too, so they still happen
+                failures.append(failure)
+        if failures:
+            raise failures[0]
 
 
 # Set only for handlers that need it: those with a dependency that yields, and those that take their `Call`.

@@ -27,7 +27,7 @@ from tests.support.redis import RedisServer, Sentinel
 from tests.support.waiting import until
 
 KEPT = "kept:model"  # its history holds a whole run
-READERS = {KEPT: 6, "short:model": 3, "plain": 3, "alone": 1}  # the hub lends a room that has one worker
+READERS = {KEPT: 6, "short:model": 3, "plain": 3, "alone": 1}
 FAILURES = {
     "hub": ["kill", "reload", "freeze"],
     "redis": ["kill", "reload", "freeze", "cut"],
@@ -55,24 +55,24 @@ class Reader:
 class World:
     """Two workers: of one server, or of two that share Redis."""
 
-    def __init__(self, stack, backplane):
+    def __init__(self, stack, backplane, app="tests.rooms.chat_app:app", env=None):
         def own(process):
             return stack.enter_context(closing(process))
 
         def directory():
             return Path(stack.enter_context(TemporaryDirectory()))
 
-        command = [*FRAMEWORK, "run", "tests.rooms.chat_app:app", "--port", 0, "--no-access-log"]
+        command = [*FRAMEWORK, "run", app, "--port", 0, "--no-access-log"]
         command += ["--drain-timeout", 2]
         self.redis = self.sentinel = None
         if backplane == "hub":
-            self.servers = [own(Command([*command, "--workers", 2]))]
+            self.servers = [own(Command([*command, "--workers", 2], env=env))]
         else:
             self.redis = own(RedisServer(directory()))
             if backplane == "sentinel":
                 self.sentinel = own(Sentinel(directory(), self.redis, own(RedisServer(directory()))))
             url = (self.sentinel or self.redis).url
-            self.servers = [own(Command([*command, "--backplane", url])) for _ in range(2)]
+            self.servers = [own(Command([*command, "--backplane", url], env=env)) for _ in range(2)]
         self.urls = [server.url for server in self.servers]
 
     def fail(self, kind, rng):
@@ -92,6 +92,10 @@ class World:
             case "cut":
                 master = self.sentinel.master if self.sentinel else self.redis
                 master.run("CLIENT", "KILL", "TYPE", rng.choice(["pubsub", "normal"]))
+            case "restart":
+                self.redis.close()
+                time.sleep(0.5)
+                self.redis.start()
             case "failover" | "crash":
                 self.sentinel.fail_over(kill=kind == "crash")
 

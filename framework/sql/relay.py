@@ -1,0 +1,253 @@
+"""Moving committed effects from the outbox to the backplane. Every worker runs one relay.
+
+A pass reads the outbox from its lowest id, and applies the rows one after another. It runs as soon as a
+transaction of this worker has committed, and otherwise at intervals, which picks up the rows of a worker that
+has died and those of other programs. Relays take no lock, so a frozen worker holds up nobody.
+
+Each effect happens once. Several relays may apply one row, but they give it the same token, and the backplane
+ignores a token that it has seen. A row is deleted only after it has been applied.
+
+Effects keep the order of commits. A transaction inserts its effects last, when it holds the locks on all that
+it wrote. Another that writes one of the same rows has to wait for that commit, and so gets higher ids. A
+relay that sees the later effects therefore sees the earlier ones too, unless they have been applied already.
+Unrelated transactions can commit out of the order of their ids, so no read may start from a remembered id.
+"""
+
+import asyncio
+import hashlib
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    Connection,
+    Executable,
+    LargeBinary,
+    Text,
+    all_,
+    any_,
+    bindparam,
+    cast,
+    delete,
+    extract,
+    func,
+    select,
+    update,
+)
+from sqlalchemy.ext.asyncio import AsyncEngine
+
+from framework.counters import count
+from framework.rooms.backplane import BackplaneUnavailable, RoomEnded
+from framework.sql import results
+from framework.sql.engines import describe_error
+from framework.sql.tables import outbox
+from framework.throttle import ThrottledWarning
+
+logger = logging.getLogger("framework.sql")
+
+SWEEP_INTERVAL = 0.6  # so that an idle worker makes fewer than two queries a second
+_PRUNE_INTERVAL = 60.0
+_MEASURE_INTERVAL = 1.0
+_QUERY_TIMEOUT = 15.0  # a connection that has gone silent is replaced after this
+_ANSWER_TIMEOUT = 5.0  # the longest that a committed request or call waits behind a backlog
+_STOP_TIMEOUT = 2.0
+_BATCH_SIZE = 100
+# The backplane remembers a fixed number of tokens. These two limits keep a relay from outrunning its memory.
+_MAX_UNDELETED = 500
+_BATCH_LIFE = 1.0  # seconds after which rows that were read, but not yet applied, are read again
+
+
+class Relay:
+    """`apply(effect, token)` makes the effect of one row happen, given its JSON. `engine` autocommits."""
+
+    def __init__(
+        self, engine: AsyncEngine, database_id: str, apply: Callable[[str, bytes], Awaitable[object]]
+    ) -> None:
+        self.backlog = 0
+        self._oldest = 0.0  # when the backlog's first row was written, by the monotonic clock
+        self._measured_at = 0.0
+        self._engine = engine
+        self._statements = _Statements(engine.dialect.name)
+        self._database_id = database_id
+        self._apply = apply
+        self._has_work, self._has_handled = asyncio.Event(), asyncio.Event()
+        self._all_deleted = asyncio.Event()
+        self._all_deleted.set()
+        self._next_pass: asyncio.Future[bool] = asyncio.Future()  # gives whether that pass succeeded
+        self._failing = self._stopping = False
+        # By id, the rows that the table still lists as waiting: None if applied, or else why it could not be.
+        self._handled: dict[int, str | None] = {}
+        self._warn = ThrottledWarning(logger, "Committed effects are waiting in the outbox: %s.")
+        self._warn_ended = ThrottledWarning(logger, "A committed publish came after the end of its room.")
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self._oldest if self.backlog else 0.0
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        relaying = asyncio.create_task(self._keep_relaying())
+        cleaning = asyncio.create_task(self._keep_cleaning(relaying))
+        self.wake()
+        try:
+            yield
+        finally:
+            # Each task gets a last round. A hub forgets its tokens when the server stops, so a row that has
+            # been applied should not be left behind.
+            self._stopping = True
+            for task, event in (relaying, self._has_work), (cleaning, self._has_handled):
+                event.set()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(task, _STOP_TIMEOUT)
+
+    def wake(self) -> None:
+        self._has_work.set()
+
+    async def catch_up(self, through_outages: bool) -> None:
+        """Wait until all that is committed by now has been applied, or until it is clearly delayed."""
+        self.wake()
+        if through_outages:
+            while not await asyncio.shield(self._next_pass):
+                pass
+        elif not self._failing:
+            await asyncio.wait([self._next_pass], timeout=_ANSWER_TIMEOUT)
+
+    async def _keep_relaying(self) -> None:
+        is_last = False
+        while not is_last:
+            await _wait(self._has_work, SWEEP_INTERVAL)
+            is_last = self._stopping
+            this_pass, self._next_pass = self._next_pass, asyncio.Future()
+            try:
+                await self._relay_all()
+                self._failing = False
+            except Exception as error:
+                self._failing = True
+                self._warn(describe_error(error))
+            this_pass.set_result(not self._failing)
+            if self._failing and not self._stopping:
+                await asyncio.sleep(SWEEP_INTERVAL)
+                self.wake()
+
+    async def _relay_all(self) -> None:
+        """Apply the rows that are there now. Those that keep coming must not keep a pass from ending."""
+        last_id = await self._measure() if self._failing else None
+        batch_life = _BATCH_LIFE
+        while True:
+            if len(self._handled) >= _MAX_UNDELETED:
+                await self._all_deleted.wait()
+            read_at = time.monotonic()
+            rows = await self._query(self._statements.read)
+            is_full = len(rows) == _BATCH_SIZE
+            if is_full and (last_id is None or read_at > self._measured_at + _MEASURE_INTERVAL):
+                newest = await self._measure()
+                last_id = last_id or newest
+            if not await self._apply_batch(rows, read_at + batch_life):
+                batch_life *= 2  # in case it is the read itself that is slow
+                continue
+            if not is_full:
+                self.backlog = 0
+                return
+            if last_id is not None and rows[-1].id >= last_id:
+                self.wake()
+                return
+
+    async def _apply_batch(self, rows: Sequence[Any], deadline: float) -> bool:
+        """Returns whether it got to the end before the deadline."""
+        for id, created_at, effect in rows:
+            if time.monotonic() > deadline:
+                return False
+            # The time is part of it, since a database that is restored from a backup uses ids again.
+            token = hashlib.blake2b(f"{self._database_id} {id} {created_at}".encode(), digest_size=16)
+            failure = None
+            try:
+                await self._apply(effect if isinstance(effect, str) else effect.decode(), token.digest())
+            except BackplaneUnavailable:
+                raise
+            except RoomEnded:
+                self._warn_ended()
+            except Exception as error:
+                failure = f"{type(error).__name__}: {error}"
+            self._handled[id] = failure
+            self._all_deleted.clear()
+            self._has_handled.set()
+        return True
+
+    async def _measure(self) -> int:
+        """Update the metrics, and return the highest id that is waiting."""
+        [(self.backlog, age, last_id)] = await self._query(self._statements.measure)
+        self._measured_at = time.monotonic()
+        self._oldest = self._measured_at - max(float(age or 0), 0)
+        return int(last_id or 0)
+
+    async def _query(self, statement: Executable) -> Sequence[Any]:
+        values = {"now": datetime.now(UTC), "handled": list(self._handled)}
+        async with asyncio.timeout(_QUERY_TIMEOUT), self._engine.connect() as connection:
+            return (await connection.execute(statement, values)).all()
+
+    async def _keep_cleaning(self, relaying: asyncio.Task[None]) -> None:
+        """Deleting is a task of its own, since it may have to wait for a lock or for the disk."""
+        prune_at, is_last = 0.0, False
+        while not is_last:
+            await _wait(self._has_handled, prune_at - time.monotonic())
+            handled, is_last = dict(self._handled), relaying.done()
+            try:
+                async with asyncio.timeout(_QUERY_TIMEOUT), self._engine.connect() as connection:
+                    await connection.run_sync(self._record, handled)
+                    if time.monotonic() >= prune_at and not await connection.run_sync(results.prune):
+                        prune_at = time.monotonic() + _PRUNE_INTERVAL
+            except Exception as error:
+                self._warn(describe_error(error))
+                await asyncio.sleep(SWEEP_INTERVAL)
+            # Rows that could not be deleted are read and applied again, which their tokens make harmless.
+            # Their ids alone are not to be trusted, as after a failover they may belong to new rows.
+            for id in handled:
+                del self._handled[id]
+            if not self._handled:
+                self._all_deleted.set()
+
+    def _record(self, connection: Connection, handled: Mapping[int, str | None]) -> None:
+        if applied := [id for id, failure in handled.items() if failure is None]:
+            connection.execute(self._statements.delete, {"applied": applied})
+        for id, failure in handled.items():
+            if failure is None:
+                continue
+            text = failure.encode("unicode_escape")[:1000].decode()  # PostgreSQL refuses some characters
+            set_aside = update(outbox).where(outbox.c.id == id, outbox.c.error.is_(None)).values(error=text)
+            if connection.execute(set_aside).rowcount:  # so that only one relay reports it
+                count("outbox_failures")
+                logger.error("Row %d of framework_outbox has been set aside. %s", id, text)
+
+
+class _Statements:
+    def __init__(self, dialect: str) -> None:
+        row = outbox.c
+        if dialect == "postgresql":  # with arrays, one prepared statement serves any number of ids
+            unhandled = row.id != all_(bindparam("handled", type_=ARRAY(BigInteger)))
+            applied = row.id == any_(bindparam("applied", type_=ARRAY(BigInteger)))
+            effect: Any = row.effect
+        else:
+            unhandled = row.id.not_in(bindparam("handled", expanding=True))
+            applied = row.id.in_(bindparam("applied", expanding=True))
+            effect = cast(row.effect, LargeBinary)  # SQLite stores invalid text, and then fails to read it
+        waiting = unhandled, row.error.is_(None), row.due_at.is_(None) | (row.due_at <= bindparam("now"))
+        created_at = cast(extract("epoch", row.created_at), Text)
+        self.read = select(row.id, created_at, effect).where(*waiting).order_by(row.id).limit(_BATCH_SIZE)
+        oldest = func.min(func.coalesce(row.due_at, row.created_at))
+        age = extract("epoch", func.current_timestamp()) - extract("epoch", oldest)
+        self.measure = select(func.count(), age, func.max(row.id)).where(*waiting)
+        # Relays that delete the same rows lock them in the same order, and so cannot deadlock.
+        locked = select(row.id).where(applied).order_by(row.id).with_for_update()
+        self.delete = delete(outbox).where(row.id.in_(locked))
+
+
+async def _wait(event: asyncio.Event, timeout: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            await event.wait()
+    event.clear()
