@@ -45,7 +45,7 @@ _HOMES = {
     "UploadFile": "http.uploads",
     "WebSocket": "websocket.websocket",
     "WebSocketClosed": "websocket.websocket",
-    "Work": "runner",
+    "Work": "runner.work",
     "run": "server.run",
 }
 
@@ -71,7 +71,7 @@ if TYPE_CHECKING:
     from framework.rooms.options import RoomOptions as RoomOptions
     from framework.rooms.publisher import Publisher as Publisher
     from framework.rooms.room import Room as Room
-    from framework.runner import Work as Work
+    from framework.runner.work import Work as Work
     from framework.server.run import run as run
     from framework.web.app import App as App
     from framework.web.binding.markers import Bearer as Bearer

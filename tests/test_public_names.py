@@ -92,8 +92,8 @@ SIGNATURES = {
 
 SETTINGS = """
     drain_delay handler_threads max_in_flight max_worker_age max_worker_memory root_path startup_timeout
-    host port uds workers worker_type poller codecs certfile keyfile trusted_proxy proxy_protocol
-    http2 http2_max_streams
+    host port uds workers worker_type poller codecs certfile keyfile trusted_header trusted_proxy
+    proxy_protocol http2 http2_max_streams
     max_connections worker_timeout drain_timeout backplane room_history_size metrics_port access_log
     queue_timeout
     log_level log_format max_head_size max_body_size header_timeout body_timeout write_timeout
