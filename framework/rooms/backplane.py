@@ -11,8 +11,7 @@ from typing import Protocol, Self
 from msgspec import Struct
 
 from framework.http.errors import HTTPException
-from framework.rooms.options import RoomOptions as RoomOptions
-from framework.rooms.options import RoomRules
+from framework.rooms.options import RoomOptions, RoomRules
 
 TEXT, BINARY, JSON = "t", "b", "j"  # the kinds of message
 

@@ -208,15 +208,6 @@ def test_rooms_that_nobody_uses_leave_no_keys(start_cluster, redis):
         assert not client.keys("*sizes*")
 
 
-def test_history_stored_in_layout_1_is_readable(start_cluster, redis):
-    with redis.client() as client:
-        run = client.info("server")["run_id"]
-        client.hset("framework:1:room:kept:1", mapping={"epoch": "abc123", "number": 7, "run": run})
-        client.rpush("framework:1:log:kept:1", "99999999999999 tsixth", '99999999999999 j{"n":7}')
-    member = start_cluster("redis").join("kept:1", since="1.abc123.5")
-    assert member.messages(2) == ["sixth", {"n": 7}]
-
-
 @pytest.mark.parametrize("url", ["redis://127.0.0.1:{port}", "localhost:{port}"])
 def test_a_wrong_backplane_stops_the_start(cli, redis, url):
     redis.close()

@@ -1,4 +1,5 @@
 import random
+from collections import Counter
 
 import pytest
 
@@ -6,6 +7,7 @@ from framework import RoomOptions
 from framework.rooms.backplane import PAGE_COUNT, TEXT, Cursor
 from framework.rooms.backplanes.bounds import MESSAGE_OVERHEAD
 from framework.rooms.backplanes.hub.history import History, Log
+from framework.rooms.backplanes.hub.shares import Shares
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -47,3 +49,16 @@ def test_a_cursor_survives_being_text_and_damaged_text_is_never_an_error():
 def test_wrong_options_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         RoomOptions(**options)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_shares_always_know_the_largest_owner_and_keep_their_heap_small(seed):
+    rng, shares, sizes = random.Random(seed), Shares(), Counter()
+    for _ in range(2000):
+        owner = rng.randrange(rng.choice([3, 30]))
+        change = rng.choice([-sizes[owner], rng.randint(-sizes[owner], 20)])
+        sizes[owner] += change
+        shares.add(owner, change)
+        if sizes.total() and rng.random() < 0.3:
+            assert sizes[shares.largest()] == max(sizes.values())
+        assert shares.total == sizes.total() and len(shares._heap) <= 3 * len(+sizes)

@@ -11,6 +11,7 @@ import trustme
 from websockets.exceptions import InvalidStatus
 
 from framework import App, BackplaneUnavailable, Publisher, RoomEnded, RoomOptions
+from framework.rooms.backplane import OutcomeUnknown
 from framework.rooms.backplanes.redis.address import PERMISSIONS, parse_address
 from tests.support.command import ROOT
 from tests.support.programs import free_port
@@ -89,6 +90,17 @@ def test_threads_share_a_publisher_and_its_keys_with_the_servers(start_cluster, 
         cluster.call("end", "kept:1")
         with pytest.raises(RoomEnded):
             publisher.publish("kept:1", "late")
+
+
+def test_a_publishers_repeat_is_unknown_if_its_key_may_be_gone(redis, monkeypatch):
+    monkeypatch.setattr("framework.rooms.backplanes.redis.retention.max_keys", lambda _: 1)
+    with Publisher(redis.url) as publisher:
+        cursors = [publisher.publish("lobby", key, key=key) for key in "ab"]
+        assert publisher.publish("lobby", "b", key="b", repeat=True) == cursors[1]
+        with pytest.raises(OutcomeUnknown):
+            publisher.publish("lobby", "a", key="a", repeat=True)
+        with pytest.raises(ValueError, match="needs key="):
+            publisher.publish("lobby", "a", repeat=True)
 
 
 def test_a_publisher_cannot_be_led_to_a_users_inbox(redis):
@@ -176,6 +188,16 @@ def test_a_publisher_follows_sentinel_to_the_new_master(stack, redis, start_redi
         after = publisher.publish("lobby", "after", key="k")
     assert before.split(".")[1] != after.split(".")[1]
     assert sentinel.master.run("HLEN", "framework:1:keys") == 1
+
+
+def test_a_publisher_drops_its_connection_to_a_demoted_master(redis, start_redis):
+    """Behind one address, only a new connection leads to the new master."""
+    with Publisher(redis.url) as publisher, redis.client() as client:
+        publisher.publish("lobby", "before")
+        redis.follow(start_redis())
+        with pytest.raises(BackplaneUnavailable):
+            publisher.publish("lobby", "refused")
+        wait_for(lambda: not [each for each in client.client_list() if each["cmd"].startswith("eval")])
 
 
 def test_a_first_replica_is_no_reason_for_a_gap(start_cluster, redis, start_redis):

@@ -35,7 +35,7 @@ class Log:
 
     @property
     def overhead(self) -> int:
-        return ROOM_OVERHEAD + sys.getsizeof(self.name)
+        return ROOM_OVERHEAD + sys.getsizeof(self.name) - sys.getsizeof("")
 
     @property
     def next_expiry(self) -> float:

@@ -49,15 +49,15 @@ class BlockingRedis:
         return self._sentinel.discover_master(self._address.service) if self._address.sentinels else None
 
     @contextmanager
-    def _connection(self, master: Master | None) -> Iterator[blocking.AbstractConnection]:
+    def _connection(self, master: Master | None) -> Iterator[Any]:
         """One connection for a whole publish, so that the Redis that was checked is the one that takes it."""
         if master not in self._pools:
-            options = {"socket_connect_timeout": TIMEOUT} | self._address.options_for(master)
+            options: dict[str, Any] = {"socket_connect_timeout": TIMEOUT} | self._address.options_for(master)
             connection_class = getattr(blocking, self._address.connection_class.__name__)
             self._pools.setdefault(
                 master, ConnectionPool(connection_class, **options, socket_timeout=TIMEOUT)
             )
-        connection = self._pools[master].get_connection()
+        connection: Any = self._pools[master].get_connection()
         try:
             yield connection
         except BaseException:
@@ -66,7 +66,7 @@ class BlockingRedis:
         finally:
             self._pools[master].release(connection)
 
-    def _run(self, connection: blocking.AbstractConnection, operation: str, *arguments: Any) -> Any:
+    def _run(self, connection: Any, operation: str, *arguments: Any) -> Any:
         source = script.source(self._address.database, for_publishing=operation == "publish")
         digest = sha1(source.encode(), usedforsecurity=False).hexdigest()
         try:
@@ -75,6 +75,6 @@ class BlockingRedis:
             return _ask(connection, "EVAL", source, 0, operation, *arguments)
 
 
-def _ask(connection: blocking.AbstractConnection, *command: Any) -> Any:
+def _ask(connection: Any, *command: Any) -> Any:
     connection.send_command(*command)
     return connection.read_response()

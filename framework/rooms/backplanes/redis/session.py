@@ -89,7 +89,7 @@ async def open_session(address: Address, receive: Callable[[Push], None]) -> Asy
                     session.start(connection.read())
                     session.start(connection.write())
                 stack.push_async_callback(abort, blocked := address.connection(master))
-                await blocked.connect()
+                await blocked.connect()  # type: ignore[no-untyped-call]
                 session.start(_watch_for_demotion(blocked))
                 if sentinel:
                     session.start(_watch_sentinel(sentinel, address.service, master))

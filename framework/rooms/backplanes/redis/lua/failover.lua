@@ -20,8 +20,8 @@ local function check_lineage(run, replid, promoted)
     -- The id also changes when a first replica comes or a last one goes, which loses nothing. A promotion
     -- leaves a second id. But Redis clears that in time, so its absence counts only if a worker was watching.
     local watched = call('ZCOUNT', key('workers'), now, '+inf') > 0
-    if not known_replid then
-      call('HSET', CONTINUITY, 'lineage', replid, 'era', '', 'since', whole(now))
+    if not known_replid then  -- the database is new, or has been flushed
+      call('HSET', CONTINUITY, 'lineage', replid .. whole(now), 'era', '', 'since', whole(now))
     elseif run ~= known_run or promoted == '1' or not watched then
       call('HSET', CONTINUITY, 'lineage', replid, 'inherited_removals', call('HGET', CONTINUITY, 'removals') or 0)
       call('ZRANGESTORE', key('strays'), key('workers'), now, '+inf', 'BYSCORE')
