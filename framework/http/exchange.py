@@ -6,9 +6,10 @@ A response's stages, and the moves between them:
        |                                               ^
        +--respond, whole-------------------------------+
 
-`abort` leads from either to OVER, and so does a client that leaves a STREAMING response. A PENDING one
-is left to its handler, which may be half way through a transaction, unless that has asked to `wait_over`.
-Calls that come too late for their stage do nothing, so nobody has to check before writing.
+`abort` leads from either stage to OVER, and so does a client that leaves a STREAMING response. If the client
+leaves a PENDING one, its handler goes on, since it may be half way through a transaction. A handler can opt
+out of that by calling `wait_over`. Calls that come too late for their stage do nothing, so nobody has to
+check before writing.
 """
 
 import asyncio
@@ -52,7 +53,7 @@ class Body(Protocol):
 
 
 class Outlet(ABC):
-    """Takes one response. A subclass does the sending, and need not look at the stage."""
+    """Writes one response, and tracks its stage. A subclass does the sending, and need not check that."""
 
     __slots__ = ("stage", "status", "watched", "_callbacks")
 
@@ -104,7 +105,7 @@ class Outlet(ABC):
             self._conclude()
 
     async def wait_over(self) -> None:
-        """From now on, a client that leaves ends the exchange even before there is a response."""
+        """Wait for OVER. From now on, a client that leaves ends the exchange even if it is PENDING."""
         over = asyncio.Event()
         self.when_over(over.set)
         try:
@@ -146,7 +147,7 @@ class Outlet(ABC):
 
 
 class Exchange(Outlet):
-    """Each version of HTTP has a subclass. It needs no socket."""
+    """A request and the writer of its response. Each version of HTTP has a subclass."""
 
     __slots__ = ("head", "body", "channel", "service", "started")
 
@@ -162,7 +163,7 @@ class Exchange(Outlet):
 
     @property
     def source(self) -> Source:
-        """Who is asking, and at which scheme and host, by the word of a trusted proxy if there is one."""
+        """The client's address, and the scheme and host that it asked for. A trusted proxy may give them."""
         address, service = self.channel.remote_address, self.service
         client = Address(*address[:2]) if isinstance(address, tuple) else Address("", 0)
         direct = Source(client, service.secure, self.head.host, service.root_path)
@@ -170,7 +171,7 @@ class Exchange(Outlet):
 
     @property
     def client_host(self) -> str:
-        """As in `source`, which takes several times as long to make."""
+        """The same as `source.client.host`, but several times faster when there is no proxy."""
         if self.service.proxies or not isinstance(address := self.channel.remote_address, tuple):
             return self.source.client.host
         return address[0]  # type: ignore[no-any-return]

@@ -61,20 +61,21 @@ class Responder:
         work = (HandshakeWork if exchange.head.offers_websocket else RequestWork)(self.runner)
         work.responder, work.subject = self, Request(exchange, work)
         if self.on_response:
-            exchange.when_over(partial(self._announce, work.subject))
+            exchange.when_over(partial(self._report_response, work.subject))
+        scheduler = self.runner.schedulers[work.kind]
         if self.max_in_flight:
-            if self._in_flight >= self.max_in_flight and not self.runner.make_room(work.kind):
+            if self._in_flight >= self.max_in_flight and not scheduler.make_room():
                 self.runner.refuse(work, "in_flight")
                 return work
             self._in_flight += 1
             exchange.when_over(self._end_flight)
-        self.runner.submit(work)
+        scheduler.submit(work)
         return work
 
     def _end_flight(self) -> None:
         self._in_flight -= 1
 
-    def _announce(self, request: Request) -> None:
+    def _report_response(self, request: Request) -> None:
         if status := request.exchange.status:
             for observe in self.on_response:
                 observe(request, status)
@@ -129,7 +130,7 @@ class RequestWork(Work):
         self.responder.on_crash(self.subject, error)
 
     async def _stream(self, response: Any) -> None:
-        """If the response is no longer wanted, its generator is cancelled at the point where it waits."""
+        """Send a streamed response. If the client leaves, the generator is cancelled where it waits."""
         exchange, task = self.subject.exchange, self.task
         reading, cancelled = True, False
         dependencies = self.subject.stream_dependencies
@@ -200,7 +201,7 @@ async def _committing(
 
 
 class HandshakeWork(RequestWork):
-    """A request for a WebSocket, which lasts as long as the socket if an observer is watching."""
+    """A request for a WebSocket. If there are observers, this work lasts until the socket has closed."""
 
     __slots__ = ()
 
@@ -208,9 +209,10 @@ class HandshakeWork(RequestWork):
 
 
 class Delegate(Work):
-    """Answers a request from a task of its own, since it may outlive the response.
+    """Work that answers a request and may outlive the response: a WebSocket's handler or an ASGI app.
 
-    The request's task waits for the answer, so that middleware sees a response or an error like any other.
+    It has a task of its own. The request's task waits for its answer, so that middleware sees a response or
+    an error as it does from any handler.
     """
 
     __slots__ = ("_answer",)

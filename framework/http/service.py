@@ -1,4 +1,4 @@
-"""The terms on which one worker loop serves its connections."""
+"""The configuration that all connections of one worker share, and the event that drains them."""
 
 from dataclasses import dataclass, field
 
@@ -15,14 +15,10 @@ class Service:
     root_path: str = ""
     allow_loopback_origins: bool = False
     keep_alive: bool = True  # if false, each response is the last on its connection
-    vacancies: float = 0  # until gateway/operations.py has moved
-
-    def vacate(self) -> None:
-        self.vacancies += 1
 
 
 @dataclass(frozen=True, slots=True)
 class GoAway:
-    """A user event: the worker is leaving, so wind this connection up."""
+    """A pipeline event: the worker is stopping, so finish what is in progress and close the connection."""
 
     restart: bool  # whether another worker is ready to take the client

@@ -14,6 +14,7 @@ from collections.abc import Callable, Coroutine, Generator
 from typing import Any, Generic, Protocol, TypeVar
 
 from framework.overload import Reason, WaitQueue
+from framework.runner.abandoned import AbandonedWork
 
 _TIME_SLICE = 0.025
 _FIRST_BATCH, _LARGEST_BATCH = 8, 128
@@ -23,7 +24,16 @@ _MOST_TIMED = 0.1  # seconds of computing, for one piece of work
 
 
 class Schedulable(Protocol):
+    """What a scheduler needs to know of a `Work`."""
+
+    task: asyncio.Task[None] | None
+
+    @property
+    def name(self) -> str: ...
+
     def client_left(self, waited: float) -> bool: ...
+
+    def cancel_tasks(self) -> None: ...
 
 
 Item = TypeVar("Item", bound=Schedulable)
@@ -32,16 +42,21 @@ Item = TypeVar("Item", bound=Schedulable)
 class Scheduler(Generic[Item]):
     """`start(work, meter)` starts a piece of work, and times it with `meter` if one is given."""
 
-    __slots__ = ("_loop", "_start", "_queue", "_meter", "_credit", "_round_due", "_booked_until")
+    __slots__ = (
+        "_loop", "_start", "_refuse", "_queue", "_abandoned", "_meter", "_credit", "_round_due",
+        "_booked_until",
+    )  # fmt: skip
 
     def __init__(
         self,
         loop: asyncio.AbstractEventLoop,
         timeout: float,
+        max_abandoned: int | None,
         start: Callable[[Item, "Meter | None"], object],
         refuse: Callable[[Item, Reason], object],
     ) -> None:
-        self._loop, self._start = loop, start
+        self._loop, self._start, self._refuse = loop, start, refuse
+        self._abandoned = AbandonedWork(loop, max_abandoned)
         self._queue = WaitQueue[Item](loop, timeout, lambda work, waited: work.client_left(waited), refuse)
         self._meter = Meter(loop.time)
         self._credit = 0  # how many more may start at once, with no look at the loop
@@ -57,6 +72,8 @@ class Scheduler(Generic[Item]):
         if self._credit:
             self._credit -= 1
             self._start(work, None)
+        elif self._abandoned.is_full and not self.make_room():
+            self._refuse(work, "in_flight")
         elif self._round_due:
             self._queue.add(work)
         else:
@@ -65,12 +82,23 @@ class Scheduler(Generic[Item]):
             self._start(work, self._meter)
             self._loop.call_soon(self._round)
 
+    def abandon(self, work: Item) -> None:
+        """Call this when the client of `work` leaves. If the work has started, it runs on but is counted."""
+        if work.task is not None:
+            self._abandoned.add(work.task, work.name, work.cancel_tasks)
+            if self._abandoned.is_full:
+                self._credit = 0
+
+    def make_room(self) -> bool:
+        """At a limit, cancel one piece of abandoned work that seems to hang. Returns whether one did."""
+        return self._abandoned.cancel_one()
+
     def _round(self) -> None:
         meter = self._meter
         if not self._queue:
             # The first piece after the credit is timed, so a meter that has few timings soon gets more.
-            self._credit = min(meter.batch_size(count_later_steps=True), int(meter.pieces), 2 * _SAMPLE)
-            self._round_due = False
+            credit = min(meter.batch_size(count_later_steps=True), int(meter.pieces), 2 * _SAMPLE)
+            self._credit, self._round_due = 0 if self._abandoned.is_full else credit, False
             return
         # A handler may do its computing after an `await`. Until then the loop looks free, and would take on
         # the whole queue. So each piece that starts books the time that later steps have lately taken.

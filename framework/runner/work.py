@@ -21,7 +21,6 @@ from functools import partial
 from typing import Any, ClassVar
 
 from framework.overload import QUEUE_TIMEOUT, Reason
-from framework.runner.abandoned import AbandonedWork
 from framework.runner.scheduler import Meter, Scheduler
 from framework.threads import BACKGROUND, default_limit
 
@@ -37,7 +36,7 @@ class Runner:
 
     __slots__ = (
         "loop", "state", "context", "tasks", "draining", "observers", "cut_short", "checks", "gauges",
-        "gauge_help", "_new_task", "_schedulers", "_abandoned", "_full_kinds",
+        "gauge_help", "_new_task", "schedulers",
     )  # fmt: skip
 
     def __init__(
@@ -58,15 +57,10 @@ class Runner:
         self.checks: Sequence[tuple[str, Callable[[], Coroutine[Any, Any, object]]]] = ()
         self.gauges: dict[str, Callable[[], float]] = {}
         self.gauge_help: dict[str, str] = {}
-        # These two have an entry for each kind of work.
-        self._schedulers = defaultdict[str, Scheduler[Work]](
-            lambda: Scheduler(loop, queue_timeout, self.start, self.refuse)
+        self.schedulers = defaultdict[str, Scheduler[Work]](  # by the kind of work
+            lambda: Scheduler(loop, queue_timeout, max_abandoned, self.start, self.refuse)
         )
-        self._abandoned = defaultdict[str, AbandonedWork](lambda: AbandonedWork(loop, max_abandoned))
-        self._full_kinds: set[str] = set()  # those whose abandoned work may be at its limit
-        self.add_gauge(
-            "tasks", "Requests, sockets, calls and later tasks that are running.", self.tasks.__len__
-        )
+        self.add_gauge("tasks", "Running requests, sockets, calls and BackgroundTasks.", self.tasks.__len__)
 
     def begin(self, state: Mapping[str, Any]) -> None:
         """Call this in the lifespan's context, with what the lifespan yielded."""
@@ -99,13 +93,7 @@ class Runner:
 
     def submit(self, work: Work) -> None:
         """Start work that a client has asked for, as soon as the loop has time for it, or else refuse it."""
-        if self._full_kinds and work.kind in self._full_kinds:
-            if not self._abandoned[work.kind].is_full:
-                self._full_kinds.remove(work.kind)
-            elif not self.make_room(work.kind):
-                self.refuse(work, "in_flight")
-                return
-        self._schedulers[work.kind].submit(work)
+        self.schedulers[work.kind].submit(work)
 
     def refuse(self, work: Work, reason: Reason) -> None:
         """Have `work` fail in place of being performed, so that it is answered and observed as usual."""
@@ -113,20 +101,13 @@ class Runner:
         self.start(work)
 
     def abandon(self, work: Work) -> None:
-        """Call this when the client of `work` leaves. If the work has started, it runs on but is counted."""
-        if work.task is not None:
-            (abandoned := self._abandoned[work.kind]).add(work.task, work.name, work.cancel_tasks)
-            if abandoned.is_full:
-                self._full_kinds.add(work.kind)
-
-    def make_room(self, kind: str) -> bool:
-        """At a limit, cancel one piece of abandoned work that seems to hang. Returns whether one did."""
-        return self._abandoned[kind].cancel_one()
+        """Call this when the client of `work` leaves."""
+        self.schedulers[work.kind].abandon(work)
 
     @property
     def longest_wait(self) -> float:
         """For how many seconds the oldest work that is waiting for the loop has waited."""
-        return max((scheduler.longest_wait for scheduler in self._schedulers.values()), default=0.0)
+        return max((scheduler.longest_wait for scheduler in self.schedulers.values()), default=0.0)
 
 
 async def _run_timed(work: Work, meter: Meter) -> None:

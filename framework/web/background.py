@@ -18,6 +18,8 @@ _FIRST_DELAY, _MAX_DELAY = 0.5, 30.0
 
 
 class BackgroundTask:
+    """A function given to `@app.background`. A singleton runs only on the worker that holds its lease."""
+
     def __init__(
         self, function: Callable[..., Awaitable[object]], singleton: bool, others: list["BackgroundTask"]
     ) -> None:
@@ -27,7 +29,7 @@ class BackgroundTask:
         self._function = function
         named = getattr(function, "func", function)  # a partial has no name of its own
         name = f"{named.__module__}.{named.__qualname__}#"
-        namesakes = sum(other.lease.startswith(name) for other in others)  # closures from one factory
+        namesakes = sum(other.lease.startswith(name) for other in others)  # as when one factory makes several
         self.lease: str = f"{name}{namesakes}" if singleton else ""
 
     async def run(self, rooms: RoomRegistry, runner: Runner) -> None:
@@ -35,7 +37,7 @@ class BackgroundTask:
             await self._run_to_its_end(runner)
             return
         while True:
-            with suppress(TimeoutError):  # the lease was lost, so join the line again
+            with suppress(TimeoutError):  # the lease was lost, so wait for it again
                 async with rooms.here().backplane.lease(self.lease):
                     await self._run_to_its_end(runner)
                     await asyncio.Future()  # keep the lease, or another worker would run it again
@@ -48,7 +50,7 @@ class BackgroundTask:
             task = runner.start(attempt)
             runner.tasks.discard(task)  # it has no end for a drain to wait for, and is cancelled afterwards
             with suppress(asyncio.CancelledError):
-                await task  # which is cancelled if we are
+                await task  # cancelling this wait cancels the attempt too
             if supervisor and supervisor.cancelling():
                 raise asyncio.CancelledError
             if task.cancelled():
@@ -67,7 +69,7 @@ class _Attempt(BackgroundWork):
     ) -> None:
         super().__init__(runner, name, function)
         self.failed = False
-        self.delay = delay  # before the next, if this one fails
+        self.delay = delay  # the seconds before the next attempt, if this one fails
         self._started = runner.loop.time()
 
     def log(self, error: BaseException) -> None:

@@ -1,7 +1,7 @@
-"""The stages of one stream. Its `codec` trades in the same messages as HTTP/1's does.
+"""The stages of one stream. Its `codec` produces and accepts the same messages as HTTP/1's does.
 
-So it has the same `handler`, on a channel that only ever has one request, and its rules for bodies,
-disconnects and drains are written once. A stage of the user's between the two works on both versions.
+A stream can therefore use the same `handler` stage, as a channel that only ever has one request, and the
+rules for bodies, disconnects and drains are written once. A user's stage works on both versions too.
 """
 
 from collections.abc import Callable, Mapping
@@ -17,11 +17,11 @@ from framework.http.wire.handler import HttpHandler, PipelineExchange
 from framework.http.wire.messages import END_OF_BODY, BodyChunk, RequestHead
 from framework.http.wire.writer import BodyWriter
 
-_UNPARSED = RequestHead("GET", "/", "1.0", [])  # what a refusal answers when the head was malformed
+_UNPARSED = RequestHead("GET", "/", "1.0", [])  # stands in for a malformed head, while it is refused
 
 
 class StreamCodec(ChannelHandler):
-    """On the side of the channel it sees the bytes of the two bodies. Heads go to and from the stream."""
+    """Reads and writes only the bodies as bytes. Heads are passed to and from the stream as fields."""
 
     __slots__ = ("_stream", "_fields", "_max_head_size", "_request", "_received", "_writer")
 
@@ -57,7 +57,7 @@ class StreamCodec(ChannelHandler):
         if isinstance(message, Response):
             stream.send_head(response_fields(request, message))
             if message.status_code < 200:
-                stream.whole = message.status_code == 101  # a WebSocket says for itself how it ended
+                stream.whole = message.status_code == 101  # a WebSocket's own Close frame says how it ended
                 return
             if message.streamed:
                 self._writer = BodyWriter(ctx, request, message)

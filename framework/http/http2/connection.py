@@ -4,8 +4,8 @@
     DRAINING, entered with a GOAWAY that names the last stream --that and all before it end--> CLOSED
 
 The answer to the PING comes after every request that the client sent before it heard the warning, so none
-is turned away (RFC 9113 section 6.8). A `Violation` or a lost connection leads from any state to CLOSED.
-GOAWAY frames go around h2 in both directions, since after one it would send nothing more.
+is refused (RFC 9113 section 6.8). A `Violation` or a lost connection leads from any state to CLOSED.
+GOAWAY frames bypass h2 in both directions, since after one it would send nothing more.
 """
 
 import asyncio
@@ -64,7 +64,7 @@ class Http2Connection(ChannelHandler):
         self._h2 = Protocol(service.limits)
         self._state = _State.OPEN
         self._streams: dict[int, Http2Stream] = {}
-        self._last_stream = 0  # that was given to the application
+        self._last_stream = 0  # the id of the last stream that was given to the application
         self._go_away: GoAway | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._knows_limit = False  # whether the client has acknowledged our SETTINGS
@@ -150,7 +150,7 @@ class Http2Connection(ChannelHandler):
         limit = self._service.limits.http2_max_streams
         if len(self._streams) >= limit and self._knows_limit:
             raise Violation(ErrorCodes.PROTOCOL_ERROR, f"More than {limit} streams are open.")
-        # A client cannot know of these two reasons in time, so it loses only the stream, and may try again.
+        # The client may not have heard yet of the limit or the drain, so it loses only this stream.
         if len(self._streams) >= limit or self._state is _State.DRAINING:
             self._h2.reset_stream(stream_id, ErrorCodes.REFUSED_STREAM)
             self._count_reset()
@@ -203,9 +203,9 @@ class Http2Connection(ChannelHandler):
 
     def _close(self, code: ErrorCodes, reason: str = "") -> None:
         if self._state is not _State.CLOSED:
-            said = self._state is _State.DRAINING and code is ErrorCodes.NO_ERROR
+            already_told = self._state is _State.DRAINING and code is ErrorCodes.NO_ERROR
             self._end()
-            if said:
+            if already_told:
                 self._sender.write()
             else:
                 self._send_go_away(self._last_stream, code, reason)

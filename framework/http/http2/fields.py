@@ -1,4 +1,4 @@
-"""Between HTTP/2's lists of fields and our heads and responses (RFC 9113 section 8, RFC 8441)."""
+"""Converting between HTTP/2's lists of fields and our heads and responses (RFC 9113 section 8, RFC 8441)."""
 
 import re
 import time
@@ -15,10 +15,8 @@ from framework.http.wire.messages import CHUNKED, RequestHead
 from framework.http.wire.writer import declared_length
 
 _PSEUDO = frozenset({b":method", b":scheme", b":authority", b":path", b":protocol"})
-_OF_A_CONNECTION = frozenset(
-    {b"connection", b"keep-alive", b"proxy-connection", b"transfer-encoding", b"upgrade"}
-)
-_NEVER_COPIED = _OF_A_CONNECTION | {b"te", b"content-length"}
+_HOP_BY_HOP = frozenset({b"connection", b"keep-alive", b"proxy-connection", b"transfer-encoding", b"upgrade"})
+_NEVER_COPIED = _HOP_BY_HOP | {b"te", b"content-length"}
 _METHOD = re.compile(rb"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _NAME = re.compile(rb"[-!#$%&'*+.^_`|~0-9a-z]+")
 _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
@@ -32,7 +30,7 @@ def request_head(received: Fields, has_body: bool, max_size: int) -> RequestHead
 
     A WebSocket's extended CONNECT becomes the GET that routes and middleware know.
     """
-    pseudo, fields = _sort(received, max_size)
+    pseudo, fields = _split(received, max_size)
     method, target, protocol = (
         pseudo.get(b":method", b""),
         pseudo.get(b":path", b""),
@@ -63,8 +61,8 @@ def wrong_length() -> HTTPException:
     return HTTPException(400, "The request body is not as long as its Content-Length says.")
 
 
-def _sort(received: Fields, max_size: int) -> tuple[dict[bytes, bytes], Fields]:
-    """Check each field, and part the pseudo-fields from the rest."""
+def _split(received: Fields, max_size: int) -> tuple[dict[bytes, bytes], Fields]:
+    """Check each field, and separate the pseudo-fields from the rest."""
     pseudo: dict[bytes, bytes] = {}
     fields: Fields = []
     cookies: list[bytes] = []
@@ -81,7 +79,7 @@ def _sort(received: Fields, max_size: int) -> tuple[dict[bytes, bytes], Fields]:
             raise HTTPException(400, "The request head holds a control character.")
         elif name == b"cookie":
             cookies.append(value)
-        elif name in _OF_A_CONNECTION or (name == b"te" and value.lower() != b"trailers"):
+        elif name in _HOP_BY_HOP or (name == b"te" and value.lower() != b"trailers"):
             raise HTTPException(400, f"HTTP/2 does not allow this {name.decode()} header.")
         else:
             fields.append((name, value.strip(b" \t")))
@@ -109,7 +107,7 @@ def _add_host(fields: Fields, authority: bytes | None) -> None:
 def response_fields(request: RequestHead, response: Response) -> Fields:
     status = code = response.status_code
     if request.offers_websocket and status < 300:
-        # Any 2xx accepts a CONNECT, so what is not our acceptance must not have one.
+        # A client takes any 2xx answer to a CONNECT as acceptance, so only our 101 may become one.
         code = 200 if status == 101 else 400
     second = floor(time.time())
     if response.own_headers is None:
@@ -131,7 +129,7 @@ def _length(request: RequestHead, response: Response) -> int | None:
 
 @lru_cache(maxsize=256)
 def _opening(status: int, media_type: str | None, second: int | None) -> Fields:
-    """The fields that a second's worth of similar responses share."""
+    """The first fields of a response. Similar responses within one second share them."""
     if not 100 <= status <= 599:
         raise ValueError(f"{status} is not an HTTP status code.")
     fields = [(b":status", b"%d" % status)]

@@ -116,7 +116,7 @@ class FrameDecoder(Decoder):
         return None
 
     def _start_timer(self, ctx: ChannelHandlerContext) -> None:
-        """No other frame can pass an unfinished head, so one that is late costs the whole connection."""
+        """No other frame may be sent during an unfinished head, so a late head ends the connection."""
         seconds = self._limits.header_timeout
         late = too_much(f"The preface or a request head took more than {seconds:g} seconds.")
         self._timer = ctx.loop.call_later(seconds, ctx.fire_exception_caught, late)

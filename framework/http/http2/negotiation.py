@@ -8,8 +8,8 @@ from framework.http.http2.connection import Http2Connection, Serve
 from framework.http.http2.frames import PREFACE, FrameDecoder
 from framework.http.service import GoAway, Service
 
-# This much of the preface is no HTTP/1 request. The rest is for the frame decoder to check.
-_TELLTALE = PREFACE[: PREFACE.index(b"\r")]
+# No HTTP/1 request starts with this part of the preface. The frame decoder checks the rest.
+_PREFACE_START = PREFACE[: PREFACE.index(b"\r")]
 
 
 class Negotiator(Decoder):
@@ -28,8 +28,8 @@ class Negotiator(Decoder):
         ctx.fire_channel_active()
 
     def decode(self, ctx: ChannelHandlerContext, buffer: bytearray) -> None:
-        if buffer.startswith(_TELLTALE) or not _TELLTALE.startswith(buffer):
-            self._choose(ctx, http2=buffer.startswith(_TELLTALE))
+        if buffer.startswith(_PREFACE_START) or not _PREFACE_START.startswith(buffer):
+            self._choose(ctx, http2=buffer.startswith(_PREFACE_START))
 
     def user_event(self, ctx: ChannelHandlerContext, event: object) -> None:
         if isinstance(event, GoAway):

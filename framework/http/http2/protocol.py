@@ -1,4 +1,4 @@
-"""h2's state machine, set up for a server and with the parts that a client could inflate bounded."""
+"""h2's state machine, set up for a server and with a bound on all that a client could make it store."""
 
 from h2.config import H2Configuration
 from h2.connection import H2Connection
@@ -45,8 +45,10 @@ class Protocol(H2Connection):
 
     @property
     def open_inbound_streams(self) -> int:
-        """We count streams ourselves. h2's count visits them all for each request, and is also how it
-        forgets closed ones, so it is still taken now and then.
+        """Always 0, which turns off h2's limit on streams, since `Http2Connection` enforces that.
+
+        h2's own count visits every stream for each request. It is also how h2 forgets closed streams, so it
+        is still called now and then.
         """
         if len(self.streams) > self._sweep_at:
             self._sweep_at = 2 * super().open_inbound_streams + 8
@@ -58,21 +60,21 @@ class Protocol(H2Connection):
         try:
             return self.receive_data(frame)
         except ProtocolError as error:
-            self.clear_outbound_data_buffer()  # of h2's own GOAWAY, which gives no reason
+            self.clear_outbound_data_buffer()  # drops h2's own GOAWAY, which gives no reason
             code = ErrorCodes(error.error_code)
             if code is ErrorCodes.PROTOCOL_ERROR and isinstance(error.__cause__, HPACKError):
                 code = ErrorCodes.COMPRESSION_ERROR  # as RFC 9113 section 4.3 requires
             raise Violation(code, f"{type(error).__name__}: {error!s:.100}") from None
 
     def write_head(self, stream_id: int, fields: Fields, last: bool) -> int:
-        """Returns its size."""
+        """Queue a response head, and return its size in bytes."""
         self._responses.append(frames := head_frames(stream_id, fields, last))
         if last:
             self.streams[stream_id].state_machine.process_input(StreamInputs.SEND_END_STREAM)
         return len(frames)
 
     def write_data(self, stream_id: int, data: bytes, last: bool) -> None:
-        """It must fit in a frame, and in `local_flow_control_window`."""
+        """Queue a DATA frame. `data` must fit in one frame, and in `local_flow_control_window`."""
         self._responses.append(data_frame(stream_id, data, last))
         stream = self.streams[stream_id]
         stream.outbound_flow_control_window -= len(data)
@@ -85,13 +87,13 @@ class Protocol(H2Connection):
         return b"".join([self.data_to_send(), *responses])
 
     def forget_unused_settings(self) -> None:
-        """h2 would keep every one that it does not know, and every table size that the client has offered."""
+        """h2 would keep every unknown setting, and every table size that the client has offered."""
         self.encoder.table_size_changes.clear()
         for code in set(self.remote_settings) - _KNOWN_SETTINGS:
             del self.remote_settings[code]
 
     def reopen_connection_window(self) -> None:
-        """This never waits for a reader, so a stream that is not read holds up no other."""
+        """The window reopens whether or not handlers read, so an unread stream holds up no other."""
         if (window := self.inbound_flow_control_window) <= CONNECTION_WINDOW // 2:
             self.increment_flow_control_window(CONNECTION_WINDOW - window)
 

@@ -10,7 +10,7 @@ from framework.channel import ChannelHandlerContext
 from framework.http.http2.protocol import Protocol
 
 _BATCH = 48 * 1024  # frames are written together, so that they share TLS records and system calls
-_TURN_LIMIT = 1024**2  # then other connections get a turn
+_BYTES_PER_TURN = 1024**2  # in one turn of the loop, so that other connections are served too
 
 
 class Stream(Interface):
@@ -20,7 +20,7 @@ class Stream(Interface):
 
 
 class Sender:
-    """As a turn ends, the streams that have output take turns, a frame each, while the socket keeps up.
+    """At the end of a turn of the loop, sends a frame from each stream, round-robin, while there is room.
 
     Nothing of a response goes to a connection that is not writable, not even its head. So a client that
     does not read is left with open streams, which are bounded, instead of a queue, which would not be.
@@ -36,8 +36,8 @@ class Sender:
         self.last_data = ctx.loop.now  # when any stream last sent some of its body
         self._ctx = ctx
         self._on_removed = on_removed
-        self._ready: dict[Stream, None] = {}  # in the order of their turns
-        self._parked: dict[Stream, None] = {}  # waiting for a window
+        self._ready: dict[Stream, None] = {}  # those with output, in the order in which they will send
+        self._parked: dict[Stream, None] = {}  # those that wait for the client's flow-control window
         self._due = self._sending = False
 
     def wake(self, stream: Stream) -> None:
@@ -78,7 +78,7 @@ class Sender:
         ready, channel, total, batch = self._ready, self.channel, 0, 0
         self._sending = True
         try:
-            while ready and channel.writable and not channel.closing and total < _TURN_LIMIT:
+            while ready and channel.writable and not channel.closing and total < _BYTES_PER_TURN:
                 del ready[stream := next(iter(ready))]
                 batch += stream.send_some()
                 if batch >= _BATCH:
@@ -87,7 +87,7 @@ class Sender:
                     self._ctx.flush()
             self.write()
             self._ctx.flush()
-        except Exception as error:  # from a stage of the user's, or a fault of ours
+        except Exception as error:  # raised by a user's stage, or by a bug here
             channel.pipeline.head.fire_exception_caught(error)
         finally:
             self._sending = False

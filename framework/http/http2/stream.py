@@ -66,8 +66,8 @@ class Http2Stream(Channel):
         self._heads: tuple[Fields, ...] = ()
         self._queue: deque[bytes | memoryview] = deque()
         self._size = 0
-        self._reset_code: ErrorCodes | None = ErrorCodes.CANCEL  # what closing has to tell the client
-        self._timer: asyncio.TimerHandle | None = None  # the time limit on a shut window, or on lingering
+        self._reset_code: ErrorCodes | None = ErrorCodes.CANCEL  # the reset to send on closing, if any
+        self._timer: asyncio.TimerHandle | None = None  # limits the wait for a window, or the lingering
 
     def __repr__(self) -> str:
         return f"<Http2Stream {self.id} of {self.parent!r}>"
@@ -89,7 +89,7 @@ class Http2Stream(Channel):
             self._read_on()
 
     def drop(self) -> None:
-        """Close with no word to the client, for whom the stream is over already."""
+        """Close without sending a reset, because the client already knows that the stream is over."""
         self._reset_code = None
         self._abort()
 
@@ -115,7 +115,7 @@ class Http2Stream(Channel):
     def send_data(self, data: bytes) -> None:
         if data:
             if not self._size:
-                self.last_write = self.loop.now  # the client's time to take it starts here
+                self.last_write = self.loop.now  # `write_timeout` counts from here
                 self.sender.wake(self)
             self._queue.append(data)
             self._size += len(data)
@@ -178,7 +178,7 @@ class Http2Stream(Channel):
             self._timer = self.loop.call_later(self.write_timeout, self._check_progress)
 
     def _check_progress(self) -> None:
-        # A stream whose own window is open is only waiting its turn, so any stream's progress counts.
+        # A stream whose own window is open is only waiting for other streams, so their progress counts.
         has_room = self._h2.streams[self.id].outbound_flow_control_window > 0
         deadline = (self.sender.last_data if has_room else self.last_write) + self.write_timeout
         if deadline > self.loop.now:

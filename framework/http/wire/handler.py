@@ -52,9 +52,9 @@ class HttpHandler(ChannelHandler):
         self.input_ended = False
         self.go_away: GoAway | None = None
         self._serve = serve
-        self._exchange: PipelineExchange | None = None  # the latest
-        self._work: Work | None = None  # what is answering it
-        self._body: RequestBody | None = None  # until it has all arrived
+        self._exchange: PipelineExchange | None = None  # the latest request
+        self._work: Work | None = None  # the work that answers it
+        self._body: RequestBody | None = None  # its body, until that has all arrived
 
     def handler_added(self, ctx: ChannelHandlerContext) -> None:
         self.ctx = ctx
@@ -157,7 +157,7 @@ class PipelineExchange(Exchange):
 
     body: RequestBody | None
     connection: HttpHandler
-    _endless: bool  # once it is STREAMING
+    _endless: bool  # whether this is an event stream that a drain may cut; set when it starts to stream
 
     @property
     def input_ended(self) -> bool:
@@ -189,10 +189,10 @@ class PipelineExchange(Exchange):
     def _send(self, response: Response) -> None:
         if response.streamed:
             endless = isinstance(response, StreamingResponse) and response.endless
-            self._endless = endless and self.head.method == "GET"  # a browser asks for no other again
-            if self.head.version == "1.0":  # which has no chunks, and takes an orderly close for the end
+            self._endless = endless and self.head.method == "GET"  # a browser repeats only a GET
+            if self.head.version == "1.0":  # it has no chunks, so only a reset shows that a body was cut
                 self.channel.reset_on_close(True)
-            if self.body is not None:  # which the stream may yet read
+            if self.body is not None:  # the stream may yet read it, so send any 100 Continue now
                 self.body.invite()
         if not self.channel.closing:
             self.connection.ctx.write_on_loop(response)

@@ -11,7 +11,8 @@ from framework.throttle import ThrottledWarning
 
 MAX_SERIES = 10_000
 
-_RESERVED = ("framework_", "process_", "python_")  # ours, and the library's own, whose sums mean nothing
+# Our own prefix, and those of prometheus_client's built-in metrics, which mean nothing when summed.
+_RESERVED = ("framework_", "process_", "python_")
 _CUMULATIVE = ("counter", "histogram", "summary")
 
 _warn_of_series = ThrottledWarning(
@@ -38,29 +39,35 @@ def read_registry() -> list[Family]:
                     _warn_of_series(MAX_SERIES, metric.name)
                 families.append(Family(metric.name, metric.type, metric.documentation, samples[:space]))
                 space -= len(families[-1].samples)
-    except Exception as error:  # in a collector of the app's
+    except Exception as error:  # raised by one of the app's collectors
         _warn_of_failure(error)
     return families
 
 
 def summed(families: Iterable[Family]) -> list[Family]:
-    """If a new release has changed a metric's type, the last one counts."""
+    """The total of each metric. If a reload has changed its type or its buckets, only the new form counts."""
     latest: dict[str, Family] = {}
-    totals: dict[tuple[str, str], dict[tuple[str, tuple[tuple[str, str], ...]], float]] = {}
+    buckets: dict[str, set[str | None]] = {}
+    totals: dict[str, dict[tuple[str, tuple[tuple[str, str], ...]], float]] = {}
     for family in families:
-        latest[family.name] = family
-        sums = totals.setdefault((family.name, family.kind), {})
+        earlier, latest[family.name] = latest.get(family.name), family
+        bounds = {
+            dict(labels).get("le") for name, labels, _ in family.samples if name == f"{family.name}_bucket"
+        }
+        if not earlier or earlier.kind != family.kind or (bounds and bounds != buckets[family.name]):
+            totals[family.name], buckets[family.name] = {}, bounds
+        sums = totals[family.name]
         for name, labels, value in family.samples:
             sums[name, labels] = 1.0 if family.kind == "info" else sums.get((name, labels), 0) + value
     return [
-        Family(name, each.kind, each.help, [(*key, value) for key, value in totals[name, each.kind].items()])
+        Family(name, each.kind, each.help, [(*key, value) for key, value in totals[name].items()])
         for name, each in latest.items()
     ]
 
 
-def bequeathed(earlier: list[Family], last_words: list[Family]) -> list[Family]:
-    """What is kept of workers that have gone: their counts, so that a total never falls."""
-    kept, space = summed([*earlier, *(each for each in last_words if each.kind in _CUMULATIVE)]), MAX_SERIES
+def retired_totals(earlier: list[Family], last_report: list[Family]) -> list[Family]:
+    """Add the counts of a worker that has exited to those of earlier ones, so that a total never falls."""
+    kept, space = summed([*earlier, *(each for each in last_report if each.kind in _CUMULATIVE)]), MAX_SERIES
     for family in kept:
         del family.samples[space:]
         space -= len(family.samples)

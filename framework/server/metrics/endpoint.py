@@ -19,7 +19,7 @@ from framework.web.app import App
 
 _REPORT_WAIT = 0.25
 
-# The key in the tally: the metric's name, its meaning and its labels.
+# For each key that `counters.count` is given: the metric's name, its help text and its labels.
 COUNTERS = {
     "requests": (
         "http_requests",
@@ -30,7 +30,7 @@ COUNTERS = {
     "closes": ("websocket_closes", "WebSockets that have closed, by the first close code.", ["code"]),
     "restarts": ("worker_restarts", "Workers replaced outside a reload.", ["reason"]),
     "reloads": ("reloads", "Reloads.", ["result"]),
-    "gaps": ("room_gaps", "Times that a listener could not be given messages it had missed.", []),
+    "gaps": ("room_gaps", "Times that a subscriber could not be given messages it had missed.", []),
     "evictions": ("room_evictions", "Sockets closed for falling too far behind a room.", []),
     "calls": ("gateway_calls", "Gateway calls that were answered.", ["name", "outcome"]),
     "shed": ("shed_requests", "Requests that were not handled, because of overload.", ["reason"]),
@@ -42,15 +42,15 @@ COUNTERS = {
 class _Collector:
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
-        self._bequeathed: list[Family] = []
-        supervisor.on_exit = self._inherit
+        self._retired_totals: list[Family] = []
+        supervisor.on_exit = self._keep_counts
         start_counting()
 
-    def _inherit(self, worker: WorkerHandle) -> None:
-        self._bequeathed = custom.bequeathed(self._bequeathed, worker.readings.families)
+    def _keep_counts(self, worker: WorkerHandle) -> None:
+        self._retired_totals = custom.retired_totals(self._retired_totals, worker.readings.families)
 
     def collect(self) -> Iterator[Metric]:
-        for key, gain in take_counts():  # the boss's own
+        for key, gain in take_counts():  # what the boss itself has counted
             self._supervisor.tally[key] += gain
         yield from self._gauges()
         yield from self._readings()
@@ -60,13 +60,15 @@ class _Collector:
                 counter.add_metric(values, total)
             yield counter
         yield self._latency()
-        yield from custom.as_metrics(self._apps_own())
+        yield from custom.as_metrics(self._app_metrics())
 
-    def _apps_own(self) -> list[Family]:
+    def _app_metrics(self) -> list[Family]:
         if self._supervisor.settings.worker_type == "thread":
             return custom.read_registry()
         workers = sorted(self._supervisor.workers, key=lambda worker: worker.born)
-        return custom.summed(itertools.chain(self._bequeathed, *(each.readings.families for each in workers)))
+        return custom.summed(
+            itertools.chain(self._retired_totals, *(each.readings.families for each in workers))
+        )
 
     def _readings(self) -> Iterator[Metric]:
         """The gauges that workers have registered with `Runner.add_gauge`."""
@@ -86,7 +88,7 @@ class _Collector:
         supervisor = self._supervisor
         connections = GaugeMetricFamily("framework_connections", "Open connections.", labels=["worker"])
         counts: Counter[int] = Counter()
-        for worker in supervisor.workers:  # one that is draining shares its successor's number
+        for worker in supervisor.workers:  # a draining worker has the same number as its replacement
             counts[worker.number] += worker.connections
         for number, count in sorted(counts.items()):
             connections.add_metric([str(number)], count)

@@ -1,4 +1,4 @@
-"""A worker's side of the metrics. It is attached only when they are on, so otherwise they cost nothing."""
+"""A worker's side of the metrics. It is attached only with `--metrics-port`, and otherwise costs nothing."""
 
 import bisect
 import dataclasses
@@ -50,12 +50,12 @@ class Recorder:
         self._tally["requests", route, method, str(status)] += 1
         self._tally["latency", route, BUCKET_NAMES[bisect.bisect_left(LATENCY_BUCKETS, seconds)]] += 1
         self._tally["latency_sum", route] += seconds
-        if status == 101 and not request.channel.closed:  # until now, requests had no stage to pass through
+        if status == 101 and not request.channel.closed:  # only a WebSocket pays for a counting stage
             request.channel.pipeline.add_after("codec", "framework.metrics", _WebSocketCounter(self._tally))
 
 
 class _WebSocketCounter(ChannelHandler):
-    """Broadcasts may go around this stage, and are then counted by their `SocketGroup`."""
+    """Counts a socket's messages. A broadcast may bypass this stage, and its `SocketGroup` then counts it."""
 
     __slots__ = ("_tally", "_open")
 

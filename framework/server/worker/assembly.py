@@ -23,7 +23,7 @@ from framework.server.worker.codecs import load_codecs, load_http2
 
 
 class Assembly:
-    """The slots are `proxy`, `tls`, `idle`, `codec` and `handler`; the first two only if they are needed."""
+    """A pipeline's stages are `proxy` and `tls`, if they are needed, then `idle`, `codec` and `handler`."""
 
     def __init__(self, app: Application, settings: Settings, runner: Runner, hooks: Hooks) -> None:
         self._settings = settings = settings.with_defaults(app.setting_defaults)
@@ -67,7 +67,7 @@ class Assembly:
         pipeline.fill(**stages, idle=idle, codec=codec, handler=HttpConnection(service, serve))
         for hook in self._pipeline_hooks:
             hook(pipeline)
-        if self._negotiator:  # last, so that it reads what the codec would, after any stage of the user's
+        if self._negotiator:  # added last, so that it sees the same bytes as the codec, after users' stages
             pipeline.add_before("codec", "version", self._negotiator(service, serve, self._pipeline_hooks))
 
     def begin_drain(self) -> None:

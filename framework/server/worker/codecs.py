@@ -1,4 +1,4 @@
-"""The handlers that can fill the `codec` slot. Only those that the settings ask for are imported."""
+"""The parsers that can be a pipeline's `codec` stage. Only those that the settings ask for are imported."""
 
 from typing import TYPE_CHECKING, NamedTuple
 

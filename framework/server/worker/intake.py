@@ -6,21 +6,23 @@ from framework.channel import StreamChannel
 from framework.server.ipc import handoff, link
 from framework.server.worker.worker import Worker, initialize_child
 
-_TIME_PER_BATCH = 0.03  # more than a batch of handshakes takes, so that a crowd cannot raise its own pace
+# One more batch is taken for each such interval since the last. It is longer than a batch of handshakes
+# takes, so the time that a crowd itself uses does not earn it a faster pace.
+_TIME_PER_BATCH = 0.03
 _MOST_BATCHES = 8
 
 
 class Intake:
-    """After taking some, the tasks that are waiting run first, so that a crowd holds up nobody's `await`.
+    """Takes a batch of connections, and then lets waiting tasks run, so that a crowd does not delay them.
 
-    The longer those took, the more is taken next, and once requests are queueing there is no pause at all.
-    Otherwise an overload would pile up in the kernel's queue, where it can be neither seen nor refused.
+    The longer those tasks took, the more batches are taken next. Once work is queueing there is no pause at
+    all, or an overload would pile up in the kernel's queue, where it can be neither seen nor refused.
     """
 
     def __init__(self, worker: Worker, sock: socket.socket) -> None:
         self._worker, self._socket = worker, sock
         self._ready = True
-        self._last = 0.0  # when it last took some
+        self._last = 0.0  # when connections were last taken
 
     def take(self, events: int) -> None:
         if not (self._ready or self._worker.behind):

@@ -7,13 +7,13 @@ _CROWD = 200  # fewer departures than this are not worth a collection
 
 
 class Reclaimer:
-    """Python collects as it allocates, so an emptied worker would never free its closed channels."""
+    """Python collects garbage only as it allocates, so an idle worker would never free closed channels."""
 
     def __init__(self) -> None:
         self._peak = self._last = 0
 
     def observe(self, connections: int) -> None:
-        """Call it at intervals. It acts when the count has halved and stopped falling."""
+        """Call this at intervals. It frees memory once the connections have halved and stopped falling."""
         settled, self._last = connections >= self._last, connections
         self._peak = max(self._peak, connections)
         if settled and self._peak - connections >= max(connections, _CROWD):
@@ -30,7 +30,7 @@ def reclaim() -> None:
 
 
 def resident_memory() -> int:
-    """In bytes. Without /proc, as on macOS, it is the most that there has been."""
+    """In bytes. Without /proc, as on macOS, this gives the peak instead of the current size."""
     try:
         with open("/proc/self/statm") as statm:
             return int(statm.read().split()[1]) * resource.getpagesize()

@@ -30,7 +30,7 @@ from framework.server.worker.readiness import Readiness
 from framework.threads import ThreadLimit, default_limit
 
 _CLOSED_REPORT_DELAY = 0.005  # closes are reported to the boss in batches
-_RESTARTS_PER_SECOND = 500  # across the server, when clients are sent away
+_RESTARTS_PER_SECOND = 500  # how fast clients are told to reconnect, by all workers together
 _TICK = 0.01
 _ASYNCIO_THREADS = 40  # for DNS and `asyncio.to_thread`; asyncio's own default is as few as five
 _BEHIND = 0.2  # seconds in a queue that a brief stall would not explain
@@ -49,7 +49,7 @@ def initialize_child(pipeline: ChannelPipeline) -> None:
 
 
 class Worker:
-    """Make it on its loop, then await `run`."""
+    """Create a worker on the loop that it will serve, and then await `run`."""
 
     def __init__(self, settings: Settings, hooks: Hooks, control: socket.socket, hub: socket.socket) -> None:
         if settings.metrics_port is not None:
@@ -68,7 +68,7 @@ class Worker:
         self.link = open_link(self.loop, control, link.ToWorker, self._receive, self._boss_gone)
         self._backplane = open_backplane(settings, hub)
         self._channels: set[Channel] = set()
-        self._refused: set[Channel] = set()  # those of them that are owed a 503
+        self._refused: set[Channel] = set()  # the channels past the limit, whose request will get a 503
         self._capacity = settings.max_connections or worker_capacity(settings)
         self._on_closed = self._forget  # bound once, or each idle socket would hold its own copy
         self._closed = 0
@@ -79,7 +79,7 @@ class Worker:
         self._deadline = asyncio.timeout(None)
         self._lag = 0.0
         self._reclaimer = Reclaimer()
-        self._beat(self.loop.time())
+        self._heartbeat(self.loop.time())
         _local.worker = self
 
     async def run(self, app: Application) -> None:
@@ -104,6 +104,7 @@ class Worker:
             self.link.close()
 
     def _explain(self, error: BaseException) -> None:
+        """Report an error of the app's start-up or shutdown."""
         if self._ready:
             self.link.write(link.ShutdownFailed())
             if self._deadline.expired():
@@ -113,7 +114,7 @@ class Worker:
                 logger.error("The app failed as it shut down", exc_info=error)
         elif not self._deadline.expired():
             self.fail(error)
-        elif not self._leaving.is_set():  # the cancellation has passed through where the lifespan waited
+        elif not self._leaving.is_set():  # the start-up timed out, so show where the lifespan was waiting
             self.fail(StartupError("".join(users_traceback(error.__context__ or error).stack.format())))
 
     def fail(self, error: BaseException) -> None:
@@ -175,7 +176,7 @@ class Worker:
     def _memory(self) -> int:
         return resident_memory() if self.settings.max_worker_memory else 0
 
-    def _beat(self, due: float) -> None:
+    def _heartbeat(self, due: float) -> None:
         now = self.loop.time()
         self._lag = now - due
         self._report()
@@ -183,13 +184,13 @@ class Worker:
             self._reclaimer.observe(len(self._channels))
         if not self.link.closing:
             due = now + min(0.5, self.settings.worker_timeout / 4 or math.inf)
-            self.loop.call_at(due, self._beat, due)
+            self.loop.call_at(due, self._heartbeat, due)
 
     # Draining
 
     def _leave(self, restart: bool) -> None:
         if self._leaving.is_set():
-            if self._go_away.restart and not restart:  # those that a restart has given time get no more
+            if self._go_away.restart and not restart:  # a shutdown ends a restart's gradual pace
                 self._go_away, self._hurried = GoAway(restart), True
                 for channel in list(self._channels):
                     channel.pipeline.head.fire_user_event(self._go_away)
@@ -207,7 +208,7 @@ class Worker:
     async def _drain(self) -> None:
         tasks, timeout = self._runner.tasks, self.settings.drain_timeout
         self._assembly.begin_drain()
-        # For cancelled handlers, and then the lifespan, to clean up in.
+        # The end of the timeout is kept for cancelled handlers, and then the lifespan, to clean up.
         reserve = min(max(timeout / 10, 0.5), timeout / 2, 3.0)
         try:
             async with asyncio.timeout(timeout - reserve):
@@ -234,20 +235,20 @@ class Worker:
     async def _send_away(self, within: float) -> None:
         """Spread the clients out so that they do not all come back together.
 
-        Each has its time by the clock. A busy loop wakes late from its sleep, and then tells more at once.
+        Each client has a fixed time. A busy loop wakes late from its sleep, and then tells all that are due.
         """
         channels, began = list(self._channels), self.loop.time()
         interval = restart_interval(len(channels), self.settings.workers, within)
         for index, channel in enumerate(channels):
             if (early := began + index * interval - self.loop.time()) > _TICK:
                 await asyncio.sleep(early)
-            if self._hurried:  # all have been told
+            if self._hurried:  # a shutdown has told them all
                 return
             channel.pipeline.head.fire_user_event(self._go_away)
 
 
 def _is_users(task: asyncio.Task[object]) -> bool:
-    """Whether it runs the app's own code. Libraries leave tasks behind that have nothing left to do."""
+    """Whether `task` runs the app's own code. Libraries leave tasks behind that have nothing left to do."""
     return not task.cancelling() and any(not is_library(each.f_code.co_filename) for each in task.get_stack())
 
 

@@ -88,7 +88,7 @@ def _in_threads(call: Callable[..., Any]) -> Enter:
 
 
 def _blame(call: Callable[..., Any], error: RuntimeError) -> None:
-    """When a generator does not yield exactly once, `contextlib` does not say which."""
+    """Name the dependency, since `contextlib` does not when a generator fails to yield exactly once."""
     error.add_note(f"It came from the dependency {name_of(call)}.")
 
 

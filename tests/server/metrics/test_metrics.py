@@ -11,6 +11,8 @@ from wsproto import ConnectionType, WSConnection
 from wsproto.events import Request
 
 from framework.client import Client
+from framework.server.ipc.link import Family
+from framework.server.metrics.custom import summed
 from tests.server.support import (
     alive,
     append,
@@ -182,3 +184,12 @@ def test_rooms_and_calls_are_measured(run_in_threads, project):
         get(server.port, "/flood-room")
         expect_total(server, 1, "room_evictions_total")
     expect_total(server, 0, "rooms")
+
+
+def test_a_histogram_whose_buckets_a_reload_has_changed_starts_again():
+    def histogram(*bounds):
+        return Family("wait", "histogram", "", [("wait_bucket", (("le", bound),), 1.0) for bound in bounds])
+
+    old, unused, new = histogram("1.0", "+Inf"), histogram(), histogram("2.0", "+Inf")
+    assert [value for *_, value in summed([old, old, unused])[0].samples] == [2, 2]
+    assert summed([old, old, new, unused]) == [new]

@@ -1,5 +1,6 @@
 """More work than a worker can do, and clients that leave theirs behind."""
 
+import asyncio
 import select
 import signal
 import socket
@@ -11,6 +12,8 @@ import httpx
 import pytest
 
 from framework import App, Depends
+from framework.client import CallError, Client
+from framework.runner import abandoned
 from tests.server import specimen
 from tests.server.support import (
     append,
@@ -39,6 +42,13 @@ def slow():
 async def file():
     await asyncio.get_running_loop().getaddrinfo("localhost", 80)
     return FileResponse("main.py")
+"""
+
+STALLING = """
+@app.get("/stall")
+async def stall():
+    time.sleep(0.1)
+    asyncio.get_running_loop().call_later(0.001, lambda: asyncio.ensure_future(stall()))
 """
 
 
@@ -143,3 +153,42 @@ def test_work_that_waits_too_long_for_a_thread_is_refused_and_other_routes_are_n
     go.set()
     assert sorted(read_response(sock)[0] for sock in waiting) == [200] * 4 + [503] * 11
     assert get(port, path)[0] == 200
+
+
+def test_calls_that_hang_after_their_sockets_left_refuse_no_request_and_then_make_room(serve, monkeypatch):
+    app, hanging = App(), []
+    live = app.gateway("/live")
+    app.get("/")(specimen.version)
+    live.call("version")(specimen.version)
+
+    @live.call(concurrent=True)
+    async def hang():
+        hanging.append(asyncio.current_task())
+        await asyncio.Future()
+
+    async def use():
+        async with Client(url) as staying:
+            async with Client(url) as leaving:
+                calls = [asyncio.create_task(leaving.call("hang")) for _ in range(5)]
+                await asyncio.to_thread(wait_for, lambda: len(hanging) == 5)
+            await asyncio.gather(*calls, return_exceptions=True)
+            with pytest.raises(CallError, match="overloaded"):
+                for _ in range(1000):  # until the server has seen that socket close
+                    await staying.call("version")
+            assert get(port) == (200, "one")
+            monkeypatch.setattr(abandoned, "GRACE", 0)
+            assert await staying.call("version") == "one"
+        assert sum(task.cancelled() for task in hanging) == 1
+
+    port = serve(app, max_connections=5, drain_timeout=0.2).listener.address[1]
+    url = f"ws://127.0.0.1:{port}/live"
+    asyncio.run(use())
+
+
+def test_a_drain_tells_every_socket_in_time_although_the_loop_keeps_stalling(run_in_threads, project, peers):
+    append(project, STALLING)
+    server = run_in_threads("--drain-timeout", 3)
+    sockets = peers(server.port, 150)
+    assert get(server.port, "/stall")[0] == 204
+    server.signal(signal.SIGTERM)
+    assert {peer.close_code() for peer in sockets} <= {1001, 1012}
