@@ -21,8 +21,10 @@ class CallError(Exception):
 
     @classmethod
     def of(cls, message: Mapping[str, Any]) -> Self:
+        """The error that a message from the server describes."""
         return cls(message["status"], message["detail"], retry_after=message.get("retry_after"))
 
 
 def is_temporary(error: CallError) -> bool:
+    """Whether the same attempt may succeed later."""
     return error.status >= 500 or error.status in (408, 429)

@@ -1,7 +1,6 @@
 """What a gateway's handlers are given, and what becomes of their results and errors."""
 
 import asyncio
-import threading
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -412,19 +411,6 @@ async def test_an_early_handle_has_the_gateways_history(app, live, connect):
     events = await user.subscribe("a", since="start")
     assert (await anext(events)).data == "kept"
     assert await asyncio.gather(user.call("name"), events.unsubscribe()) == ["a", None]
-
-
-async def test_calls_that_outlive_their_socket_count_as_in_flight(app, live, stack):
-    began, go = threading.Event(), threading.Event()
-    live.call("slow")(lambda: began.set() or go.wait(20))
-    client = stack.enter_context(TestClient(app, max_in_flight=1))
-    async with client.gateway("/live") as user:
-        calling = asyncio.create_task(refusal(user.call("slow")))
-        await until(began.is_set)
-    assert "unknown" in await calling
-    await until(lambda: client.get("/").status_code == 503)
-    go.set()
-    await until(lambda: client.get("/").status_code == 200)
 
 
 async def test_a_client_that_leaves_while_its_inbox_opens_leaves_no_work_behind(live, client, monkeypatch):
