@@ -170,10 +170,17 @@ def test_other_origins_get_403_and_a_log_line(peer, caplog, origin):
     assert "allow_origins" in caplog.text
 
 
-@pytest.mark.parametrize(("trusted", "status"), [("127.0.0.1", 101), (None, 403)])
-def test_only_a_trusted_proxy_can_name_our_origin(connect, trusted, status):
+@pytest.mark.parametrize(
+    ("settings", "status"),
+    [
+        ({"trusted_proxy": "127.0.0.1", "trusted_header": "X-Forwarded-Host"}, 101),
+        ({"trusted_proxy": "127.0.0.1"}, 403),
+        ({}, 403),
+    ],
+)
+def test_only_a_trusted_proxy_can_name_our_origin(connect, settings, status):
     data = handshake(origin="https://public.example", x_forwarded_host="public.example")
-    assert connect(trusted_proxy=trusted).ask(data).status == status
+    assert connect(**settings).ask(data).status == status
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_in_a_reload_no_connection_keeps_the_old_code_and_requests_wait_for_the_
         with send_get(connect(server.port)) as waiting:
             (project / "hold-start").unlink()
             assert read_response(waiting) == (200, "two")
-        assert read_to_end(events).endswith(b"0\r\n\r\n")
+        assert read_to_end(events).endswith(b"data: hello\n\n\r\n")  # cut, with no last chunk
         assert read_to_end(unused) == b""
     assert peer.close_code() == 1012
 
