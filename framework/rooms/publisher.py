@@ -1,4 +1,4 @@
-"""Publishing from a job or a script, with no app and no event loop."""
+"""Publishing from a script or a task queue's worker, with no app and no event loop."""
 
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ class Publisher:
     """
 
     def __init__(self, url: str) -> None:
-        from framework.rooms.backplanes.redis.blocking import BlockingRedis  # an extra
+        from framework.rooms.backplanes.redis.blocking import BlockingRedis  # needs the redis extra
 
         self._redis = BlockingRedis(url)
 

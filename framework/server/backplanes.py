@@ -17,7 +17,7 @@ def open_backplane(settings: Settings, hub: socket.socket) -> Backplane:
 
 
 async def check_backplane(settings: Settings) -> None:
-    """The boss tries Redis once, so that a wrong URL stops the first start."""
+    """The boss connects to Redis once as the server starts, so that a wrong URL stops it with an error."""
     if settings.backplane:
         try:
             async with RoomRegistry({}).connected(redis_backplane(settings.backplane, 0)):

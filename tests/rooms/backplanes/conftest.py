@@ -65,13 +65,13 @@ def connect(request, backplane, runner, monkeypatch):
     """`await connect()` gives another worker of one hub or Redis. Bounds may be patched before the first."""
     exits, hubs = AsyncExitStack(), []
     if backplane == "redis":
-        url = request.getfixturevalue("redis").url
+        usual_url = request.getfixturevalue("redis").url
         script = pytest.importorskip("framework.rooms.backplanes.redis.script")
         monkeypatch.setattr(script, "source", script.source.__wrapped__)  # a cached one has the usual bounds
 
-    async def connect(history_size=HISTORY_SIZE):
+    async def connect(history_size=HISTORY_SIZE, url=None):
         if backplane == "redis":
-            worker = Worker(redis_backplane(url, history_size, serving=True))
+            worker = Worker(redis_backplane(url or usual_url, history_size, serving=True))
         else:
             hubs[:] = hubs or [Hub(asyncio.get_running_loop(), history_size)]
             worker = Worker(HubBackplane(hubs[0].connect()))

@@ -139,3 +139,17 @@ async def test_removals_that_redis_numbered_afresh_are_not_missed(connect, redis
 async def test_a_worker_is_told_if_it_missed_more_removals_than_are_listed(connect, redis, monkeypatch):
     monkeypatch.setattr("framework.rooms.backplanes.redis.script.MAX_REMOVALS", 2)
     assert await remove_while_cut_off(connect, redis, "abc") == ["interrupted", "removals lost"]
+
+
+@pytest.mark.parametrize("backplane", ["redis"])
+@pytest.mark.parametrize("program", ["redis-server", "valkey-server"])
+async def test_a_worker_that_starts_while_redis_is_full_misses_no_removal(connect, start_redis, program):
+    """Some versions refuse SUBSCRIBE when they are full."""
+    redis = start_redis(program=program)
+    caller = await connect(url=redis.url)
+    redis.run("CONFIG", "SET", "maxmemory", 1)
+    late = await connect(url=redis.url)
+    late.backplane.subscribe("lobby", RoomOptions(), 0)
+    await caller.backplane.remove("lobby", "ann")
+    redis.run("CONFIG", "SET", "maxmemory", 0)
+    await until(lambda: Removal("lobby", "ann") in late.pushes and Snapshot in map(type, late.pushes))

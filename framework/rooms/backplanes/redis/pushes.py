@@ -105,7 +105,7 @@ class Pushes:
                 self._handle(decode_push(reply[2]))
             elif reply[0] == b"subscribe" and not self._subscribed:
                 raise ConnectionError("It was full, and now has space.")  # a new session gets what was missed
-            elif reply[0] == b"pong" or reply == b"PONG":  # the latter while there are no subscriptions
+            elif reply[0] == b"pong" or reply == b"PONG":  # it is PONG if there is no subscription
                 self._answered.set()
             if (spent := spent + time.monotonic() - began) > _TIME_SLICE:
                 spent = 0.0

@@ -21,7 +21,7 @@ class _Subscription(NamedTuple):
 
 class _Entered(NamedTuple):
     meta: str
-    grace: int
+    grace: int  # in milliseconds
 
 
 class Registrations:
@@ -54,6 +54,7 @@ class Registrations:
             session.calls.send("exit", session.worker, room, member, milliseconds(grace))
 
     def retry_refused(self) -> None:
+        """Ask again for some of the subscriptions that a full Redis has refused."""
         for _ in range(min(len(self._refused), _STEP)):
             self._listen(self._refused.pop(), snapshot=True)
 
@@ -65,6 +66,7 @@ class Registrations:
         self._resync = session.start(self._register_again(session))
 
     def detach(self) -> None:
+        """The session has ended. Its members stay in Redis until the next session has entered them again."""
         if session := self.session:
             self._former_names = [*self._former_names[-_STEP:], session.worker]
             self._refused.clear()
@@ -82,7 +84,7 @@ class Registrations:
         async for pair in _in_steps(list(self._entered), session):
             if pair in self._entered:
                 self._send_entered(*pair)
-        while self._former_names:  # only now, so that nobody who is still here is seen to leave
+        while self._former_names:  # after the members are entered again, so that none is seen to leave
             if await session.calls.call("goodbye", self._former_names[-1]):
                 self._former_names.pop()
         async for room in _in_steps(subscriptions, session):
