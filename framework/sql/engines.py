@@ -17,6 +17,7 @@ from framework.redaction import redact_url
 _DRIVERS = {"sqlite": ["aiosqlite"], "postgresql": ["asyncpg", "psycopg", "psycopg_async"]}
 _EXAMPLES = "'sqlite+aiosqlite:///app.db' or 'postgresql+asyncpg://user:password@host/name'"
 _AT_IN_PASSWORD = re.compile(r"://[^:/]*:[^@]*@.*@")  # the parser would take the rest of it for the host
+_POOL_SIZE = 10
 _SQLITE_LOCK_TIMEOUT = 30.0
 _FOR_UPDATE = " /* FOR UPDATE */"
 _SELECT = re.compile(r"\s*SELECT\b", re.IGNORECASE)
@@ -50,6 +51,10 @@ def parse_url(url: str | URL) -> URL:
 
 def make_engine(url: URL, options: Mapping[str, Any]) -> AsyncEngine:
     """This does not connect yet."""
+    if not options.keys() & {"pool", "poolclass", "pool_size", "max_overflow"}:
+        # SQLAlchemy's default closes all but five connections as they come back. Under load it would open
+        # several for each batch of calls, and each costs more than a transaction.
+        options = {**options, "pool_size": _POOL_SIZE, "max_overflow": 0}
     is_sqlite = url.get_backend_name() == "sqlite"
     if is_sqlite and "timeout" not in url.query:
         connect_args = {"timeout": _SQLITE_LOCK_TIMEOUT, **options.get("connect_args", {})}

@@ -86,7 +86,8 @@ class SessionEffects:
 
     def _insert(self, session: Session) -> None:
         if effects := self.invocation.take_held():
-            session.execute(_INSERT, [{"effect": rows.encode(effect)} for effect in effects])
+            connection = session.connection({"clause": _INSERT})
+            connection.execute(_INSERT, [{"effect": rows.encode(effect)} for effect in effects])
             self.has_stored = True
             self.has_revoked |= any(effect.revokes for effect in effects)
 
