@@ -16,7 +16,7 @@ from framework.web.binding.parameters import Arguments
 from framework.web.binding.signatures import Signature, check_protocol
 from framework.web.route import WEBSOCKET, Endpoint, Route, blaming
 from framework.web.tasks import BackgroundTasks
-from framework.web.threads import awaitable, in_turn, is_async, name_of, waiting_exchange
+from framework.web.threads import in_handler_thread, is_async, name_of, waiting_work
 from framework.websocket.handshake import check_handshake
 from framework.websocket.websocket import WebSocket, serve_websocket
 
@@ -63,10 +63,10 @@ def http_endpoint(route: Route, app: Overridable) -> Endpoint:
         return render(await handler(**values)) if on_loop else await call(**values)
 
     def threaded_endpoint(request: Request) -> Awaitable[Response]:
-        waiting_exchange.set(request.exchange)
+        waiting_work.set(request.work)
         return endpoint(request)
 
-    return endpoint if on_loop and not invoker else threaded_endpoint
+    return endpoint if on_loop or invoker else threaded_endpoint
 
 
 def websocket_endpoint(route: Route, app: Overridable) -> Endpoint:
@@ -125,8 +125,7 @@ def encoding_result(
     async def on_loop(**values: Any) -> Result:
         return encode(await handler(**values))
 
-    @in_turn
-    @awaitable
+    @in_handler_thread
     def run(values: dict[str, Any]) -> object:
         result = handler(**values)
         return result if inspect.isawaitable(result) else encode(result)

@@ -11,7 +11,6 @@ from framework.threads import run_in_thread
 
 # The request or call that is being served. It is set only if its handler or a dependency is a plain `def`.
 waiting_work: ContextVar[Work | None] = ContextVar("waiting_work", default=None)
-waiting_exchange: ContextVar[object] = ContextVar("waiting_exchange")  # until endpoints.py has moved
 
 
 def name_of(handler: Callable[..., Any]) -> str:
@@ -59,7 +58,3 @@ def takes_state(function: Callable[..., Any]) -> bool:
     if (count := len(inspect.signature(function).parameters)) > 1:
         raise TypeError(f"{name_of(function)} takes no parameter, or one for the lifespan's state.")
     return count == 1
-
-
-def in_turn(call: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-    return call  # until endpoints.py has moved
