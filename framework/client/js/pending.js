@@ -242,7 +242,7 @@ export class PendingRequests {
     if (!this.#isWanted(room)) return;
     if (!isWorthRetrying(room, error)) return this.#endRoom(room, error);
     Object.assign(room, { connection: null, isResumable: true });
-    room.assign({ error });
+    room.fail(error);
     const delay = Math.max((error.retryAfter ?? 0) * 1000, (0.1 + Math.random() * 0.4) * this.#options.maxDelay);
     clearTimeout(room.retryTimer);
     room.retryTimer = setTimeout(() => {

@@ -8,7 +8,7 @@ const LISTENER_GRACE = 5000; // ms after `ready` within which a first listener s
 
 /**
  * What `subscribe` returns.
- * Events: "message", "join", "leave", "update", "presence", "state", "gap" and "end".
+ * Events: "message", "join", "leave", "update", "presence", "state", "gap", "error" and "end".
  */
 class Subscription extends Emitter {
   name;
@@ -129,18 +129,24 @@ export class FollowedRoom {
     for (const each of [...this.#subscriptions.keys(), ...this.#joining.keys()]) this.remove(each, error);
   }
 
-  /** Set these fields of every subscription. */
-  assign(fields) {
-    for (const subscription of this.#subscriptions.keys()) Object.assign(subscription, fields);
+  /** An attempt to subscribe has failed, and will be made again. */
+  fail(error) {
+    this.#assign({ error });
+    this.#emit("error", error);
   }
 
   receive(event) {
     const { type, data } = event;
     if (type === "state") return this.#receiveState(event);
-    this.assign({ cursor: (this.cursor = event.cursor ?? this.cursor) });
+    this.#assign({ cursor: (this.cursor = event.cursor ?? this.cursor) });
     if (type === "message" || type === "gap") this.#emit(type, dataOf(event), event);
     else if (data !== null) this.#changePresence(event); // a join without a member only brings a cursor
     if (this.#nextState?.at === this.cursor) this.#takeState(this.#nextState);
+  }
+
+  /** Set these fields of every subscription. */
+  #assign(fields) {
+    for (const subscription of this.#subscriptions.keys()) Object.assign(subscription, fields);
   }
 
   #emit(type, ...values) {
@@ -151,7 +157,7 @@ export class FollowedRoom {
     this.#present = new Map(event.presence.map((pair) => [stringifyJSON(pair[0]), pair]));
     if (this.cursor === "now") this.cursor = event.at;
     const fields = this.#presenceFields();
-    this.assign({ ...fields, cursor: this.cursor, error: null });
+    this.#assign({ ...fields, cursor: this.cursor, error: null });
     if (this.hasBegun && this.cursor !== event.at) this.#nextState = event;
     else this.#takeState(event);
     this.#emit("presence", fields.presence);
@@ -160,7 +166,7 @@ export class FollowedRoom {
   #takeState({ data }) {
     this.#nextState = undefined;
     this.hasBegun = true;
-    this.assign({ state: (this.#state = data) });
+    this.#assign({ state: (this.#state = data) });
     this.#emit("state", data);
   }
 
@@ -173,7 +179,7 @@ export class FollowedRoom {
     if (type === "leave") this.#present.delete(key);
     else this.#present.set(key, [member, type === "update" ? data.meta : null]);
     const fields = this.#presenceFields();
-    this.assign(fields);
+    this.#assign(fields);
     this.#emit(type, data, event);
     this.#emit("presence", fields.presence);
   }

@@ -1,7 +1,6 @@
 """The files that `framework schema` writes."""
 
 import json
-from importlib.resources import files
 
 from msgspec import Struct
 
@@ -9,6 +8,7 @@ from framework.gateway.directory import Directory
 from framework.gateway.schema.asyncapi import asyncapi
 from framework.gateway.schema.description import describe
 from framework.gateway.schema.typescript import typescript
+from framework.javascript import DIRECTORY, gateway_client
 from framework.typed.annotations import Contents
 from framework.web.openapi.schemas import Schemas
 
@@ -19,8 +19,10 @@ def schema_files(directory: Directory, title: str, version: str) -> dict[str, st
     document = asyncapi(gateway, schemas.components, title, version)
     return {
         "asyncapi.json": json.dumps(document, indent=2, ensure_ascii=False) + "\n",
-        "client.js": (files("framework") / "client" / "client.js").read_text("utf-8"),
+        "client.js": gateway_client(),
         "client.d.ts": typescript(gateway, schemas.components, _omitting_defaults(directory)),
+        "react.js": (DIRECTORY / "react.js").read_text("utf-8"),
+        "react.d.ts": (DIRECTORY.parent / "react.d.ts").read_text("utf-8"),
     }
 
 

@@ -22,20 +22,17 @@ def typescript(gateway: dict[str, Any], components: dict[str, Schema], sparse: C
         return [offer for offer in gateway["offers"] if offer["kind"] == kind]
 
     def call(offer: dict[str, Any]) -> str:
-        sides = _block([f"args: {inputs.of(offer['arguments'])};", f"result: {outputs.of(offer['result'])};"])
-        return f"{_comment(offer)}{json.dumps(offer['name'])}: {sides};"
+        return _entry(offer, args=inputs.of(offer["arguments"]), result=outputs.of(offer["result"]))
 
     def room(offer: dict[str, Any]) -> str:
         def placeholder(match: re.Match[str]) -> str:
             return "${number}" if inputs.of(offer["parts"][match[1]]) == "number" else "${string}"
 
         name = PLACEHOLDER.sub(placeholder, re.sub(r"[`$\\]", r"\\\g<0>", offer["name"]))
-        mark = "" if offer["arguments"]["required"] else "?"
-        options = _block(["since?: string;", f"args{mark}: {inputs.of(offer['arguments'])};"])
         kinds = offer["events"].get("anyOf", [offer["events"]])
         events = " | ".join("Uint8Array" if "contentEncoding" in each else outputs.of(each) for each in kinds)
-        subscription = f"Subscription<{outputs.of(offer['result'])}, {events}>"
-        return f"{_comment(offer)}subscribe(name: `{name}`, options{mark}: {options}): {subscription};"
+        args, state = inputs.of(offer["arguments"]), outputs.of(offer["result"])
+        return _entry(offer, name=f"`{name}`", args=args, state=state, event=events)
 
     inputs = _Types("inputs", components, has_defaults=lambda _: False)
     outputs = _Types("schemas", components, has_defaults=lambda title: title.partition("[")[0] not in sparse)
@@ -49,7 +46,8 @@ def typescript(gateway: dict[str, Any], components: dict[str, Schema], sparse: C
             f"export type Welcome = {outputs.of(connect['result'])};",
             f"export interface Calls {_block(map(call, of_kind('call')))}",
             f"export interface Streams {_block(map(call, of_kind('stream')))}",
-            f"export interface Client {_block(map(room, of_kind('room')))}",
+            f"export interface Rooms {_block(map(room, of_kind('room')))}",
+            _first_match("RoomOf", "Rooms", of_kind("room")),
             (files("framework") / "client" / "client.d.ts.in").read_text("utf-8"),
         ]
     )
@@ -111,6 +109,19 @@ def _identifiers(components: dict[str, Schema]) -> dict[str, str]:
             identifier += "_"
         identifiers[name] = identifier
     return identifiers
+
+
+def _entry(offer: dict[str, Any], **types: str) -> str:
+    """An offer's entry in a map of types, such as `Calls`."""
+    fields = _block(f"{field}: {type};" for field, type in types.items())
+    return f"{_comment(offer)}{json.dumps(offer['name'])}: {fields};"
+
+
+def _first_match(alias: str, map_name: str, rooms: list[dict[str, Any]]) -> str:
+    """A type that finds a room's entry by its name. As on the server, the first matching pattern counts."""
+    entries = (f"{map_name}[{json.dumps(room['name'])}]" for room in rooms)
+    cases = "".join(f'  Name extends {entry}["name"] ? {entry} :\n' for entry in entries)
+    return f"export type {alias}<Name> =\n{cases}  never;"
 
 
 def _block(members: Iterable[str]) -> str:
