@@ -7,10 +7,10 @@ from msgspec import UNSET, Raw, UnsetType
 
 from framework.effects import hold
 from framework.gateway import operations
-from framework.gateway.directory import CallRoute, Directory, RoomRoute
 from framework.gateway.handlers import Handler
 from framework.gateway.inbox import DirectMessage, session_digest
 from framework.gateway.patterns import RoomPattern
+from framework.gateway.registry import CallRoute, HandlerRegistry, RoomRoute
 from framework.gateway.session import Session
 from framework.gateway.wire import SUBPROTOCOL
 from framework.http.errors import HTTPException
@@ -64,14 +64,15 @@ class Gateway:
                 raise ValueError(f"{name} is a number, 1 or more, not {limit!r}.")
         self._app = app
         self._guards: tuple[Dependency, ...] = ()  # from App(dependencies=)
-        self.directory = Directory(
+        self.handlers = HandlerRegistry(
             path=path,
             max_calls=max_calls,
             max_subscriptions=max_subscriptions,
-            registry=app.rooms,
+            room_registry=app.rooms,
             translate=translate,
             connect=Handler(_admit_anyone, "connect", (), app),
         )
+        self.directory = self.handlers
         app.rooms.rules.patterns = {f"{RESERVED}*": _INBOX_OPTIONS} | app.rooms.rules.patterns
         app.add_route(
             Route(path, (WEBSOCKET,), self._serve, self._endpoint, "gateway", include_in_schema=False)
@@ -86,9 +87,9 @@ class Gateway:
 
         An `HTTPException` refuses the client, which is told why.
         """
-        if (other := self.directory.connect.function) is not _admit_anyone:
+        if (other := self.handlers.connect.function) is not _admit_anyone:
             raise ValueError(f"{name_of(other)} already handles this gateway's connections.")
-        self.directory.connect = _single(Handler(function, "connect", self._guards, self._app))
+        self.handlers.connect = _single(Handler(function, "connect", self._guards, self._app))
         return function
 
     def room(
@@ -112,7 +113,7 @@ class Gateway:
             write_event = None if events is Any else Adapter(events).write_json
         except TypeError as error:
             raise TypeError(f"events= cannot describe the messages of {pattern!r}: {error}.") from None
-        parsed, rooms = RoomPattern(pattern), self.directory.rooms
+        parsed, rooms = RoomPattern(pattern), self.handlers.rooms
 
         def register(function: Function) -> Function:
             for other in rooms:
@@ -168,10 +169,10 @@ class Gateway:
             called = name if name and isinstance(name, str) else getattr(function, "__name__", None)
             if not called:
                 raise TypeError(f'{function!r} has no name. Give it one, as in live.call("name").')
-            if other := self.directory.calls.get(called):
+            if other := self.handlers.calls.get(called):
                 raise ValueError(f"{name_of(other.handler.function)} already handles the call {called!r}.")
             handler = Handler(function, called, as_guards(dependencies), self._app, idempotent=idempotent)
-            self.directory.calls[called] = CallRoute(
+            self.handlers.calls[called] = CallRoute(
                 handler, idempotent, concurrent or handler.is_stream, rate
             )
             return function
@@ -203,17 +204,17 @@ class Gateway:
     def describe(self, schemas: "Schemas") -> object:
         from framework.gateway.schema.description import describe
 
-        return describe(self.directory, schemas)
+        return describe(self.handlers, schemas)
 
     def _inbox(self, user_id: Any) -> Room:
         if user_id is None:
             raise TypeError("None is the id of no user. Call peer.identify in the connect handler.")
-        return Room(self.directory.inbox_name(user_id), self._app.rooms)
+        return Room(self.handlers.inbox_name(user_id), self._app.rooms)
 
     def _endpoint(self, route: Route, app: Overridable) -> Endpoint:
         """The app's dependencies run with the connect handler, so an idle socket holds none of them open."""
         self._guards = route.dependencies
-        self.directory.connect = Handler(_admit_anyone, "connect", self._guards, app)
+        self.handlers.connect = Handler(_admit_anyone, "connect", self._guards, app)
 
         def endpoint(request: Request) -> Awaitable[Response]:
             check_handshake(request)
@@ -227,7 +228,7 @@ class Gateway:
         await ws.accept(SUBPROTOCOL)
         if (connection := await open_connection(ws)).outcome:
             return
-        session = Session(ws, connection, self.directory, operations.prepare, operations.run_again)
+        session = Session(ws, connection, self.handlers, operations.prepare, operations.run_again)
         connection.channel.pipeline.add_before("handler", "gateway", session.protocol)
         try:
             await ws.wait_closed()

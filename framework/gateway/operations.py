@@ -14,10 +14,10 @@ from msgspec import Raw
 from framework.counters import count as count_event
 from framework.effects import AlreadyAnswered
 from framework.gateway import wire
-from framework.gateway.directory import CallRoute
 from framework.gateway.handlers import Handler, Input
 from framework.gateway.peer import Call, Peer
 from framework.gateway.protocol import Operation
+from framework.gateway.registry import CallRoute
 from framework.gateway.session import Session
 from framework.gateway.subscriptions import PeerSubscription
 from framework.http.errors import ClientDisconnect, HTTPException
@@ -36,10 +36,10 @@ _UNSUBSCRIBE_POLL = 0.01  # seconds
 def prepare(session: Session, request: wire.ClientRequest) -> Operation:
     """The operation for a request, not yet started. Raises `HTTPException` to refuse the request."""
     if type(request) is wire.CallRequest:
-        route = session.directory.find_call(request.name)
+        route = session.handlers.find_call(request.name)
         if route.handler.is_stream != (request.credit is not None):
             right = "stream" if route.handler.is_stream else "call"
-            raise HTTPException(400, f"{request.name!r} is a {right}. ClientRequest for it with {right}().")
+            raise HTTPException(400, f"{request.name!r} is a {right}. Ask for it with {right}().")
         if request.repeat and not route.idempotent:
             raise HTTPException(503, f"The connection broke, and {request.name!r} may or may not have run.")
         return (_StreamWork if route.handler.is_stream else _CallWork)(session, request, route)
@@ -92,7 +92,7 @@ class _HandlerWork(Work):
         try:
             await self._serve()
         except Exception as error:
-            if (translated := await self._session.directory.translate(self._session.request, error)) is error:
+            if (translated := await self._session.handlers.translate(self._session.request, error)) is error:
                 raise
             raise translated from error
         self._answered = True
@@ -143,7 +143,7 @@ class _ConnectWork(_HandlerWork):
     __slots__ = ("_hello",)
 
     def __init__(self, session: Session, hello: wire.Hello) -> None:
-        super().__init__(session, hello.id, session.directory.connect)
+        super().__init__(session, hello.id, session.handlers.connect)
         self._hello = hello
 
     async def _serve(self) -> None:
@@ -254,7 +254,7 @@ class _SubscribeWork(_HandlerWork):
     __slots__ = ("_request", "_parts", "_subscription")
 
     def __init__(self, session: Session, request: wire.Subscribe) -> None:
-        route, self._parts = session.directory.find_room(request.room)
+        route, self._parts = session.handlers.find_room(request.room)
         super().__init__(session, request.id, route.handler)
         self._request = request
         self._subscription: PeerSubscription | None = None

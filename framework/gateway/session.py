@@ -11,11 +11,11 @@ from typing import Any
 from msgspec import Raw
 
 from framework.gateway import wire
-from framework.gateway.directory import Directory
 from framework.gateway.inbox import Inbox
 from framework.gateway.peer import Peer
 from framework.gateway.protocol import GatewayProtocol, Operation
 from framework.gateway.rates import RateLimiter
+from framework.gateway.registry import HandlerRegistry
 from framework.gateway.subscriptions import PeerSubscription, Subscriptions
 from framework.http.errors import HTTPException
 from framework.http.limits import Limits
@@ -32,7 +32,7 @@ class Session(Peer):
     """`prepare` makes the operation for a request, and `run_again` runs a room's handler once more."""
 
     __slots__ = (
-        "socket", "directory", "protocol", "subscriptions", "expired", "_greeting", "_expires",
+        "socket", "handlers", "protocol", "subscriptions", "expired", "_greeting", "_expires",
         "_timer", "_inbox", "_rates",
     )  # fmt: skip
 
@@ -40,18 +40,18 @@ class Session(Peer):
         self,
         socket: WebSocket,
         connection: WebSocketConnection,
-        directory: Directory,
+        handlers: HandlerRegistry,
         prepare: Callable[["Session", wire.ClientRequest], Operation],
         run_again: Callable[["Session", PeerSubscription], Awaitable[None]],
     ) -> None:
         self.id = self.user = self.session = None
         self.socket = socket
-        self.directory = directory
+        self.handlers = handlers
         self.protocol = GatewayProtocol(
-            connection, lambda request: prepare(self, request), directory.max_calls
+            connection, lambda request: prepare(self, request), handlers.max_calls
         )
         self.subscriptions = Subscriptions(
-            self, self.protocol, directory.registry, directory.max_subscriptions, partial(run_again, self)
+            self, self.protocol, handlers.room_registry, handlers.max_subscriptions, partial(run_again, self)
         )
         self.expired: HTTPException | None = None
         self._greeting = True  # until the connect handler has returned
@@ -79,11 +79,11 @@ class Session(Peer):
         self._greeting = False
         self.subscriptions.set_client(hello.client)
         welcome: dict[str, object] = {
-            "max_calls": self.directory.max_calls,
+            "max_calls": self.handlers.max_calls,
             "max_size": self._limits.ws_max_size,
         }
         if self.id is not None and not self.protocol.connection.outcome:
-            rooms, name = self.directory.registry.here(), self.directory.inbox_name(self.id)
+            rooms, name = self.handlers.room_registry.here(), self.handlers.inbox_name(self.id)
             feed = rooms.open_feed(name, rooms.rules.options_for(name))
             self._inbox = Inbox(feed, self.protocol, self.session, self._doubt)
             since = hello.since if hello.user == str(self.id) else None
@@ -127,7 +127,7 @@ class Session(Peer):
         if self._inbox and self._inbox.is_catching_up:  # no request has run yet, and none may
             self._expire(why)
         else:
-            self.directory.registry.here().rechecks.add(self.directory.path, expire_in_turn)
+            self.handlers.room_registry.here().rechecks.add(self.handlers.path, expire_in_turn)
 
     @property
     def _limits(self) -> Limits:
@@ -140,8 +140,8 @@ class Session(Peer):
     async def check_rate(self, name: str, rate: tuple[int, float]) -> None:
         """Count a call against its rate, or raise a 429."""
         self._rates = self._rates or RateLimiter()
-        user = None if self.id is None else self.directory.inbox_name(self.id)
-        await self._rates.check(name, rate, user, self.directory.registry.here().backplane)
+        user = None if self.id is None else self.handlers.inbox_name(self.id)
+        await self._rates.check(name, rate, user, self.handlers.room_registry.here().backplane)
 
     # Rooms
 

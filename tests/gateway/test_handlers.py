@@ -205,14 +205,14 @@ async def test_rooms_are_denied_by_default(app, live, connect, caplog):
     assert await refusal(user.subscribe("ticket:7")) == "403: You may not subscribe to 'ticket:7'."
     assert "'id' is invalid" in await refusal(user.subscribe("ticket:x"))
     assert "write it as 7" in await refusal(user.subscribe("ticket:007"))
-    assert "404" in await refusal(user.subscribe(live.directory.inbox_name("bob")))
+    assert "404" in await refusal(user.subscribe(live.handlers.inbox_name("bob")))
     assert "8,192" in await refusal(user.subscribe("x" * 9000))
     assert "402" in await refusal(user.subscribe("late"))
     assert await app.room("late").members() == []
     assert "500" in await refusal(user.subscribe("elsewhere"))
     assert "joins only the room that its client has asked for" in caplog.text
     with pytest.raises(HTTPException, match="the gateway's own"):
-        app.room(live.directory.inbox_name("bob"))
+        app.room(live.handlers.inbox_name("bob"))
 
 
 async def test_subscriptions_are_bounded_and_a_crowd_gets_no_presence(stack):

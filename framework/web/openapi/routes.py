@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from framework.http.request import Request
 from framework.http.responses import HTMLResponse, JSONResponse, Response
+from framework.javascript import gateway_client
 from framework.web.endpoints import http_endpoint
 from framework.web.route import ANY, Endpoint, Route
 
@@ -67,7 +68,7 @@ def _page() -> Response:
     folder = files("framework.web.openapi") / "page"
     html, style = ((folder / name).read_text("utf-8") for name in ("page.html", "page.css"))
     scripts = ("elements", "schemas", "examples", "inputs", "responses", "consoles", "gateway", "page")
-    client = (files("framework") / "client" / "client.js").read_text("utf-8").replace("\nexport ", "\n")
+    client = gateway_client().replace("\nexport ", "\n")
     script = f"const Client = (() => {{\n{client}\nreturn Client;\n}})();\n"
     script += "\n".join((folder / f"{name}.js").read_text("utf-8") for name in scripts)
     digest = b64encode(sha256(script.encode()).digest()).decode()

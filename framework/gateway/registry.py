@@ -1,0 +1,54 @@
+"""A gateway's handlers and limits, and how a request finds its handler."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from framework.gateway.handlers import Handler
+from framework.gateway.patterns import RoomPattern
+from framework.http.errors import HTTPException
+from framework.http.request import Request
+from framework.rooms.limits import RESERVED, check_name
+from framework.rooms.registry import RoomRegistry
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class CallRoute:
+    handler: Handler
+    idempotent: bool
+    concurrent: bool
+    rate: tuple[int, float] | None
+
+
+@dataclass(frozen=True, slots=True)
+class RoomRoute:
+    handler: Handler
+    pattern: RoomPattern
+    events: Any
+
+
+@dataclass(kw_only=True, slots=True)
+class HandlerRegistry:
+    path: str
+    max_calls: int
+    max_subscriptions: int
+    room_registry: RoomRegistry
+    translate: Callable[[Request, Exception], Awaitable[Exception]]  # by the app's exception handlers
+    connect: Handler
+    calls: dict[str, CallRoute] = field(default_factory=dict)
+    rooms: list[RoomRoute] = field(default_factory=list)  # the most specific first
+
+    def find_call(self, name: str) -> CallRoute:
+        if route := self.calls.get(name):
+            return route
+        raise HTTPException(404, f"There is no call {name!r:.80}.")
+
+    def find_room(self, name: str) -> tuple[RoomRoute, dict[str, str]]:
+        for route in self.rooms if not check_name(name).startswith(RESERVED) else ():
+            if (parts := route.pattern.match(name)) is not None:
+                return route, parts
+        raise HTTPException(404, f"There is no room {name!r:.80}.")
+
+    def inbox_name(self, user: object) -> str:
+        """The room that carries what is sent to one user."""
+        return check_name(f"{RESERVED}{self.path} {user}", "A user's id")
