@@ -36,10 +36,11 @@ $(PYTHONS:%=test-%): test-%: .pythons/%/bin/python
 	micromamba create --quiet --yes --override-channels --channel conda-forge --prefix $(CURDIR)/.pythons/$* \
 		$(if $(findstring t,$*),python-freethreading=$(*:t=),python=$*)
 
-# The validators of what `framework schema` writes. Their tests skip without them.
+# What checks and runs the files that `framework schema` writes. Their tests skip without it.
 .node:
 	npm install --prefix $@ --no-save --no-package-lock --ignore-scripts --no-audit --no-fund \
-		@asyncapi/parser@3 typescript@5 ws@8
+		@asyncapi/parser@3 typescript@5 ws@8 \
+		react@19 react-dom@19 @types/react@19 @types/react-dom@19 esbuild react-refresh vite@8 @vitejs/plugin-react@6
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -21,7 +21,7 @@ from framework import (
     StreamingResponse,
 )
 from framework.http.cookies import parse_cookies
-from framework.runner import HANDLER_THREADS
+from framework.threads import HANDLER_THREADS
 from tests.support.wire import request
 
 
