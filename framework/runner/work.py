@@ -28,6 +28,8 @@ logger = logging.getLogger("framework.runner")
 
 _Task = asyncio.Task  # nest_asyncio puts a class in its place that `current_task` does not see on Python 3.14
 
+MAX_JOBS = 1000
+
 Observer = Callable[["Work"], AsyncGenerator[object, None]]
 
 
@@ -36,7 +38,7 @@ class Runner:
 
     __slots__ = (
         "loop", "state", "context", "tasks", "draining", "observers", "cut_short", "checks", "gauges",
-        "gauge_help", "_new_task", "schedulers",
+        "gauge_help", "_new_task", "schedulers", "jobs", "max_jobs", "wait_for_jobs",
     )  # fmt: skip
 
     def __init__(
@@ -51,6 +53,10 @@ class Runner:
         self.context = Context()
         self.tasks: set[asyncio.Task[None]] = set()  # what a drain waits for; work may outlive its client
         self.draining = False
+        # Jobs are not in `tasks`, because a worker that is being replaced waits much longer for them.
+        self.jobs: set[asyncio.Task[None]] = set()
+        self.max_jobs = MAX_JOBS
+        self.wait_for_jobs: Callable[[], Awaitable[None]] | None = None  # a worker sets this
         self.observers: Sequence[Observer] = ()
         self.cut_short: list[str] | None = None  # once a drain is out of time, the names of what it cancels
         # What the application offers to `/ready` and to `/metrics`, by name.

@@ -83,6 +83,8 @@ class RequestHead(Head):
                 raise HTTPException(417, "The only expectation this server meets is 100-continue.")
             self.expects_continue = bool(value) and self.version == "1.1"
         elif name == b"content-length":
+            if len(value) > 20:  # this is h11's limit, but llhttp takes any number of leading zeros
+                raise HTTPException(400, "The Content-Length has too many digits.")
             self.length = int(value)  # the parser has checked that it is one plain number
         elif value != b"chunked" or self.length == CHUNKED:
             raise HTTPException(501, "The only Transfer-Encoding this server reads is chunked.")
