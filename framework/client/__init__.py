@@ -6,6 +6,7 @@ except ModuleNotFoundError as error:
     error.add_note("The gateway's Python client needs the extra 'client', or: pip install websockets")
     raise
 from framework.client.errors import CallError
+from framework.client.job import FollowedJob
 from framework.client.subscription import Event, Subscription
 
-__all__ = ["CallError", "Client", "Event", "Subscription"]
+__all__ = ["CallError", "Client", "Event", "FollowedJob", "Subscription"]

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import random
 import re
-import secrets
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping
 from functools import partial
@@ -17,19 +16,17 @@ from websockets.typing import Subprotocol
 
 from framework.client.connection import Connection, CountingSocket, Request
 from framework.client.errors import CallError, is_temporary
-from framework.client.pending import PendingRequests, evaluate, frozen
+from framework.client.job import FollowedJob
+from framework.client.pending import PendingRequests, arguments, evaluate, random_key
 from framework.client.subscription import Event, Events, Subscription
 from framework.gateway.wire import SUBPROTOCOL
 from framework.redaction import redact_url
-from framework.typed import encode_json
 from framework.websocket.messages import TOO_BIG
 
 logger = logging.getLogger("framework.client")
 
 STALE_AUTH_GRACE = 10.0  # seconds for which `auth` may go on giving credentials that have just expired
 _STABLE_AFTER = 5.0  # seconds that a connection must last before the back-off starts afresh
-_STREAM_WINDOW = 32  # items that a stream may be ahead of its reader
-_END = object()
 
 
 class Client:
@@ -66,7 +63,7 @@ class Client:
         self._refused_since: float | None = None  # when the server first refused those
         self._min_delay, self._max_delay, self._delay = min_delay, max_delay, min_delay
         self._pending = PendingRequests(max_held, max_delay, patience)
-        self._secret = _random_key()  # by which the server knows this client when it returns
+        self._secret = random_key()  # by which the server knows this client when it returns
         self._inbox: dict[str, str] = {}  # where we stand among the messages that are sent to our user
         self._newest: Connection | None = None
         self._connections: set[Connection] = set()  # with older ones, which are only finishing their requests
@@ -95,38 +92,12 @@ class Client:
     async def call(self, name: str, args: object = None) -> Any:
         """The handler's result. While there is no connection, the call waits for one."""
         self._check_open()
-        answer: asyncio.Future[Any] = asyncio.Future()
+        return await self._pending.call(name, args)
 
-        def settle(outcome: object) -> None:
-            if not answer.done():
-                answer.set_result(outcome)
-
-        self._pending.call(request := Request(_call_fields(name, args), settle, settle))
-        try:
-            outcome = await answer
-        except asyncio.CancelledError:
-            self._pending.abandon(request)
-            raise
-        if isinstance(outcome, CallError):
-            raise outcome
-        return outcome
-
-    async def stream(self, name: str, args: object = None) -> AsyncGenerator[Any]:
+    def stream(self, name: str, args: object = None) -> AsyncGenerator[Any]:
         """A stream's items. Closing the generator cancels the stream on the server."""
         self._check_open()
-        items: asyncio.Queue[Any] = asyncio.Queue()  # bounded by the credit
-        put, taken = items.put_nowait, 0
-        fields = _call_fields(name, args) | {"credit": _STREAM_WINDOW}
-        self._pending.call(request := Request(fields, lambda _: put(_END), on_error=put, on_item=put))
-        try:
-            while (item := await items.get()) is not _END:
-                if isinstance(item, CallError):
-                    raise item
-                if (taken := taken + 1) % (_STREAM_WINDOW // 2) == 0:
-                    request.tell(type="credit", count=_STREAM_WINDOW // 2)
-                yield item
-        finally:
-            self._pending.abandon(request)
+        return self._pending.stream(name, args)
 
     async def subscribe(self, name: str, *, since: str | None = None, args: object = None) -> Subscription:
         """Follow a room. This returns once its state has come.
@@ -135,8 +106,24 @@ class Client:
         the room handler's arguments, or is a function that gives them for each attempt.
         """
         self._check_open()
-        name.encode()  # text that cannot be sent is the caller's error, and must not reach the connection
-        return await self._pending.subscribe(name, since or "now", args)
+        subscription = self._pending.subscribe(name, since or "now", arguments(args))
+        await subscription.wait_begun()
+        return subscription
+
+    async def follow(
+        self, name: str, *, args: object = None, wait: bool = False, after: FollowedJob | None = None
+    ) -> FollowedJob:
+        """The latest job in that room, once its first update has come.
+
+        If the room has none, this raises a 404, unless `wait` is true. `after` is a job that was followed
+        before, and waits for the next one. `args` is for the room's handler, as in `subscribe`.
+        """
+        self._check_open()
+        job = FollowedJob(
+            self._pending, name, arguments(args), after.cursor if after else "" if wait else None
+        )
+        await job.wait_begun()
+        return job
 
     def _check_open(self, entering: bool = False) -> None:
         if self.state == "closed":
@@ -270,11 +257,3 @@ class Client:
         self._settled.set()
         for task in self._tasks:
             task.cancel()
-
-
-def _random_key() -> str:
-    return secrets.token_urlsafe(15)
-
-
-def _call_fields(name: str, args: object) -> dict[str, Any]:
-    return {"type": "call", "key": _random_key(), "name": Raw(encode_json(name)), "args": frozen(args)}

@@ -42,7 +42,7 @@ class Request:
 
     def fail(self, error: CallError) -> None:
         """A repeat that fails has an unknown outcome, since the attempt before it may have succeeded."""
-        own = CallError(error.status, error.detail, self.is_repeat, error.retry_after)
+        own = CallError(error.status, error.detail, self.is_repeat, error.retry_after, error.traceback)
         own.__cause__ = error.__cause__
         self.on_error(own)
 

@@ -7,28 +7,39 @@ subscribes again to the rooms that the client was in, because the calls that fol
 
 import asyncio
 import inspect
-import random
+import secrets
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
 from msgspec import UNSET, Raw, UnsetType
 
 from framework.client.connection import Connection, Request
-from framework.client.errors import CallError, is_temporary
+from framework.client.errors import CallError, is_worth_retrying, retry_delay
 from framework.client.subscription import Arguments, FollowedRoom, Subscription
 from framework.typed import encode_json
 
 REPEAT_FOR = 240.0  # seconds; a minute less than the server remembers a published key
+FOLLOW = "$follow"  # the name of the stream that follows a job
+_STREAM_WINDOW = 32  # items that a stream may be ahead of its reader
+_END = object()
 
 _is_in_args_function = ContextVar("is_in_args_function", default=False)
+
+
+def random_key() -> str:
+    return secrets.token_urlsafe(15)
 
 
 def frozen(args: object) -> Raw:
     """The JSON of arguments as they are now, whatever becomes of them while they wait to be sent."""
     return Raw(encode_json({} if args is None else args))
+
+
+def arguments(args: object) -> Arguments:
+    return args if callable(args) else frozen(args)
 
 
 async def evaluate(option: object, timeout: float) -> Raw:
@@ -54,7 +65,7 @@ class _Subscribe(Request):
 
 class PendingRequests:
     def __init__(self, max_held: int, max_delay: float, patience: float) -> None:
-        self._max_held, self._max_delay, self._patience = max_held, max_delay, patience
+        self._max_held, self.max_delay, self._patience = max_held, max_delay, patience
         self._connection: Connection | None = None  # the one that takes new requests
         self._finishing: set[Connection] = set()  # older ones that have yet to say which requests never began
         self._user: str | UnsetType | None = UNSET  # whom the server last took us for; None is nobody
@@ -63,18 +74,59 @@ class PendingRequests:
         self._urgent: deque[Request] = deque()
         self._rooms: dict[str, FollowedRoom] = {}
         self._leaving: list[FollowedRoom] = []  # no longer wanted, until the server has confirmed that
-        self.tasks: set[asyncio.Task[None]] = set()  # that wait for an `args` function
+        self.tasks: set[asyncio.Task[None]] = set()  # that follow a job, or wait for an `args` function
+        self.error: CallError | None = None  # set when the client has closed
+
+    def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """A task that is cancelled when the client closes."""
+        self.tasks.add(task := asyncio.create_task(coroutine))
+        task.add_done_callback(self.tasks.discard)
+        return task
 
     # Calls
 
-    def call(self, request: Request) -> None:
+    async def call(self, name: str, args: object) -> Any:
+        answer: asyncio.Future[Any] = asyncio.Future()
+
+        def settle(outcome: object) -> None:
+            if not answer.done():
+                answer.set_result(outcome)
+
+        self._hold(request := Request(_call_fields(name, args), settle, settle))
+        try:
+            outcome = await answer
+        except asyncio.CancelledError:
+            self._abandon(request)
+            raise
+        if isinstance(outcome, CallError):
+            raise outcome
+        return outcome
+
+    async def stream(self, name: str, args: object) -> AsyncGenerator[Any]:
+        items: asyncio.Queue[Any] = asyncio.Queue()  # bounded by the credit
+        put, taken = items.put_nowait, 0
+        fields = _call_fields(name, args) | {"credit": _STREAM_WINDOW}
+        self._hold(request := Request(fields, lambda _: put(_END), on_error=put, on_item=put))
+        try:
+            while (item := await items.get()) is not _END:
+                if isinstance(item, CallError):
+                    raise item
+                if (taken := taken + 1) % (_STREAM_WINDOW // 2) == 0:
+                    request.tell(type="credit", count=_STREAM_WINDOW // 2)
+                yield item
+        finally:
+            self._abandon(request)
+
+    def _hold(self, request: Request) -> None:
+        if self.error:
+            raise self.error
         if len(self._held) >= self._max_held:
             raise CallError(429, f"{self._max_held} calls are waiting to be sent.")
         request.user = self._user
         (self._urgent if _is_in_args_function.get() else self._held).append(request)
         self._send_held()
 
-    def abandon(self, request: Request) -> None:
+    def _abandon(self, request: Request) -> None:
         """Withdraw a call that is held, or cancel a stream. A call that has been sent runs on."""
         request.is_abandoned = True
         self._withdraw(lambda each: each is request)
@@ -122,7 +174,9 @@ class PendingRequests:
         for request in reversed([connection.release(id) for id in list(ids)]):
             if may_have_run and request.is_call:
                 request.fields["repeat"] = True
-            if request.has_items:
+            if _is_follow(request):
+                request.on_result(None)  # its follower opens another, from its last cursor
+            elif request.has_items:
                 request.fail(CallError(503, "The connection broke during the stream."))
             elif not (request.is_abandoned or request.fields["type"] == "hello" or _is_resume(request)):
                 self._held.appendleft(request)
@@ -134,13 +188,13 @@ class PendingRequests:
             request.fail(_lapsed_error())
 
     def close(self, connections: Iterable[Connection], error: CallError | None) -> None:
-        self._connection = None
+        self._connection, self.error = None, error or CallError(503, "The client is closed.")
         for connection in connections:
             self.take_back(connection, connection.unanswered, may_have_run=True)
         for room in list(self._rooms.values()):
             self._end_room(room, error)
         for request in self._withdraw(lambda _: True):
-            request.fail(error or CallError(503, "The client is closed."))
+            request.fail(self.error)
         for task in self.tasks:
             task.cancel()
 
@@ -156,14 +210,21 @@ class PendingRequests:
         while (connection := self._connection) and len(connection.unanswered) < connection.max_calls:
             if not (request := self._take_next()):
                 return
-            if request.is_call and request.user not in (UNSET, self._user):
-                request.fail(CallError(401, "The logged-in user has changed since this call was made."))
-            elif _has_lapsed(request):
-                request.fail(_lapsed_error())
+            if error := self._why_not_send(request, connection):
+                request.fail(error)
             else:
                 if not request.is_repeat:
                     request.user, request.sent_at = self._user, time.time()
                 connection.ask(request)
+
+    def _why_not_send(self, request: Request, connection: Connection) -> CallError | None:
+        if request.is_call and request.user not in (UNSET, self._user):
+            return CallError(401, "The logged-in user has changed since this call was made.")
+        # A job may be followed for hours, so some places are kept free for calls.
+        limit = connection.max_calls
+        if _is_follow(request) and sum(map(_is_follow, connection.unanswered.values())) >= limit / 2:
+            return CallError(429, f"Followed jobs may take half of the gateway's max_calls ({limit}).")
+        return _lapsed_error() if _has_lapsed(request) else None
 
     def _take_next(self) -> Request | None:
         if request := next(filter(self._prepare, self._urgent), None):
@@ -175,19 +236,13 @@ class PendingRequests:
 
     # Rooms
 
-    async def subscribe(self, name: str, since: str, args: object) -> Subscription:
-        """Returns once the room's state has come."""
-        arguments: Arguments = args if callable(args) else frozen(args)
+    def subscribe(self, name: str, since: str, args: Arguments) -> Subscription:
+        name.encode()  # text that cannot be sent is the caller's error, and must not reach the connection
         if not (room := self._rooms.get(name)):
-            room = self._rooms[name] = FollowedRoom(name, since, arguments, self._unsubscribe)
+            room = self._rooms[name] = FollowedRoom(name, since, args, self._unsubscribe)
             self._held.append(self._subscribe_request(room))
-        subscription = room.add(since, arguments)
+        subscription = room.add(since, args)
         self._send_held()
-        try:
-            await room.wait_begun()
-        except asyncio.CancelledError:
-            room.remove(subscription)
-            raise
         return subscription
 
     def deliver(self, connection: Connection, message: Mapping[str, Any]) -> None:
@@ -217,8 +272,7 @@ class PendingRequests:
             request.args_for, args = self._connection, request.room.args
             request.fields["args"] = None if callable(args) else args
             if callable(args):
-                self.tasks.add(task := asyncio.create_task(self._fetch_args(request, self._connection)))
-                task.add_done_callback(self.tasks.discard)
+                self.spawn(self._fetch_args(request, self._connection))
         request.fields["since"] = request.room.cursor
         return request.fields["args"] is not None
 
@@ -227,9 +281,8 @@ class PendingRequests:
         try:
             args = await evaluate(request.room.args, self._patience)
         except Exception as cause:
-            status = (
-                503 if request.room.has_begun else 400
-            )  # one that has never worked is taken to have a bug
+            # A function that has never worked is taken to have a bug.
+            status = 503 if request.room.has_begun else 400
             error = CallError(status, f"args failed: {cause!r}")
             error.__cause__ = cause
             if request.args_for is connection and self._withdraw(lambda each: each is request):
@@ -257,11 +310,11 @@ class PendingRequests:
 
         if self._rooms.get(room.name) is not room:
             return
-        if not _is_worth_retrying(room, error):
+        if not is_worth_retrying(error, has_worked=room.has_begun):
             self._end_room(room, error)
             return
         room.connection, room.is_resumable, room.error = None, True, error
-        delay = max(error.retry_after or 0, random.uniform(0.1, 0.5) * self._max_delay)
+        delay = retry_delay(error, self.max_delay)
         room.retry_timer = asyncio.get_running_loop().call_later(delay, retry)
 
     def _end_room(self, room: FollowedRoom, error: CallError | None) -> None:
@@ -269,6 +322,15 @@ class PendingRequests:
             room.retry_timer.cancel()
         del self._rooms[room.name]
         room.end(error)
+
+
+def _call_fields(name: str, args: object) -> dict[str, Any]:
+    name.encode()  # text that cannot be sent is the caller's error, and must not reach the connection
+    return {"type": "call", "key": random_key(), "name": name, "args": frozen(args)}
+
+
+def _is_follow(request: Request) -> bool:
+    return request.fields.get("name") == FOLLOW and not request.is_abandoned
 
 
 def _is_resume(request: Request) -> bool:
@@ -281,14 +343,3 @@ def _has_lapsed(request: Request) -> bool:
 
 def _lapsed_error() -> CallError:
     return CallError(503, "The connection broke, and stayed away for too long.")
-
-
-def _is_worth_retrying(room: FollowedRoom, error: CallError) -> bool:
-    """Whether a failure to subscribe may pass by itself.
-
-    A 500 at the first attempt is a bug in the room's handler, and a 429 that gives no time to wait is the
-    limit on a socket's subscriptions.
-    """
-    if error.status == 500:
-        return room.has_begun
-    return error.retry_after is not None if error.status == 429 else is_temporary(error)

@@ -1,7 +1,7 @@
 // Written by `framework schema`.
 
 import type { CallError, Client, ClientOptions, ClientState, Welcome } from "./client.js";
-import type { Presence, RoomEvent, RoomName, RoomOf, WithArgs } from "./client.js";
+import type { JobName, JobOf, JobStatus, Presence, RoomEvent, RoomName, RoomOf, WithArgs } from "./client.js";
 
 export interface RoomOptions<Event> {
   /** "now", "start" or a cursor. It counts only when the subscription begins. */
@@ -22,9 +22,16 @@ export type RoomView<State> = {
   | { readonly status: "ended"; readonly state: State | undefined }
 );
 
+export interface JobView<Item> {
+  /** It is "idle" while the room has no job, and "ended" once the user is refused or the client has closed. */
+  readonly status: "loading" | "idle" | JobStatus | "ended";
+  readonly items: readonly Item[];
+  readonly error: CallError | null;
+}
+
 export interface Status {
   readonly state: ClientState;
-  readonly error: Error | null;
+  readonly error: CallError | null;
   readonly welcome: Welcome | null;
 }
 
@@ -39,3 +46,10 @@ export declare function useRoom<Name extends RoomName>(
   name: Name | null,
   ...options: WithArgs<RoomOf<Name>["args"], RoomOptions<RoomOf<Name>["event"]>>
 ): RoomView<RoomOf<Name>["state"]>;
+
+/** The items and status of the room's latest job. While `live` or `name` is null, it stays "loading". */
+export declare function useJob<Name extends JobName>(
+  live: Client | null,
+  name: Name | null,
+  ...options: WithArgs<RoomOf<Name>["args"], {}>
+): JobView<JobOf<Name>["item"]>;

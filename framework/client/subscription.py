@@ -35,7 +35,7 @@ class Events:
     def __init__(self) -> None:
         self._unread: deque[Event] = deque()
         self._changed = asyncio.Event()
-        self._ended = False
+        self.has_ended = False
         self._error: CallError | None = None
 
     def __aiter__(self) -> Self:
@@ -43,7 +43,7 @@ class Events:
 
     async def __anext__(self) -> Event:
         while not self._unread:
-            if self._ended:
+            if self.has_ended:
                 raise self._error or StopAsyncIteration
             self._changed.clear()
             await self._changed.wait()
@@ -57,7 +57,7 @@ class Events:
         self._changed.set()
 
     def end(self, error: CallError | None) -> None:
-        self._ended, self._error = True, error
+        self.has_ended, self._error = True, error
         self._changed.set()
 
 
@@ -85,7 +85,7 @@ class Subscription(Events):
     @property
     def error(self) -> CallError | None:
         """Why it has ended, or why it is being tried again."""
-        return self._error if self._ended else self._room.error
+        return self._error if self.has_ended else self._room.error
 
     @property
     def members(self) -> list[Any]:
@@ -97,7 +97,21 @@ class Subscription(Events):
         return list(self._room.present.values())
 
     async def unsubscribe(self) -> None:
+        self.release()
+
+    def release(self) -> None:
+        """`unsubscribe`, for code that cannot await."""
         self._room.remove(self)
+
+    async def wait_begun(self) -> None:
+        """Wait for the room's first state."""
+        try:
+            await self._room.settled.wait()
+        except asyncio.CancelledError:
+            self._room.remove(self)
+            raise
+        if not self._room.has_begun:
+            raise self.error or CallError(410, "The subscription has ended.")
 
 
 class FollowedRoom:
@@ -117,7 +131,7 @@ class FollowedRoom:
         self.is_resumable = False  # after the server's first answer, each new connection subscribes again
         self.retry_timer: asyncio.TimerHandle | None = None
         self._subscriptions: dict[Subscription, Arguments] = {}
-        self._settled = asyncio.Event()  # once it has begun or ended
+        self.settled = asyncio.Event()  # once it has begun or ended
         self._next_state: Mapping[str, Any] | None = None  # it waits for the events that are older than it
         self._on_unused = on_unused
 
@@ -142,14 +156,9 @@ class FollowedRoom:
 
     def end(self, error: CallError | None) -> None:
         self.error = error
-        self._settled.set()
+        self.settled.set()
         while self._subscriptions:
             self._subscriptions.popitem()[0].end(error)
-
-    async def wait_begun(self) -> None:
-        await self._settled.wait()
-        if not self.has_begun:
-            raise self.error or CallError(410, "The subscription has ended.")
 
     def receive(self, message: Mapping[str, Any]) -> None:
         kind, data = message["type"], message["data"]
@@ -178,7 +187,7 @@ class FollowedRoom:
             self._take_state_if_due()
         else:
             self.state, self.has_begun = message["data"], True
-            self._settled.set()
+            self.settled.set()
 
     def _take_state_if_due(self) -> None:
         if self._next_state and self._next_state["at"] == self.cursor:

@@ -7,7 +7,7 @@
 import { Connection } from "./connection.js";
 import { Emitter } from "./emitter.js";
 import { CallError, errorOf, evaluate, isTemporary } from "./errors.js";
-import { stringifyJSON } from "./json.js";
+import { FollowedJob } from "./job.js";
 import { PendingRequests, randomKey } from "./pending.js";
 import { Reconnector, webSocketURL } from "./reconnect.js";
 
@@ -51,7 +51,7 @@ export class Client extends Emitter {
    * @param {Function} [options.WebSocket] the class to use, where there is no global one
    */
   constructor(url, options = {}) {
-    super("call", "stream", "subscribe", "close");
+    super("call", "stream", "subscribe", "follow", "close");
     const defaults = { auth: {}, minDelay: 250, maxDelay: 10_000, maxHeld: 1000, patience: 25_000 };
     this.#options = { ...defaults, WebSocket: globalThis.WebSocket, ...options };
     const unknown = Object.keys(options).find((name) => !(name in defaults || name === "WebSocket"));
@@ -135,6 +135,18 @@ export class Client extends Emitter {
     return this.#pending.subscribe(name, since || "now", args ?? {});
   }
 
+  /**
+   * The latest job in that room, once its first update has come. If the room has none, this rejects with a 404,
+   * unless `wait` is true. `after` is a job that was followed before, and waits for the next one.
+   */
+  async follow(name, { args, wait, after, signal } = {}) {
+    signal?.throwIfAborted();
+    const job = new FollowedJob(this, name, { args, wait, after, signal, maxDelay: this.#options.maxDelay });
+    await job.once("change");
+    if (!job.cursor) throw job.error;
+    return job;
+  }
+
   close() {
     this.#close(null);
   }
@@ -143,10 +155,10 @@ export class Client extends Emitter {
     const attempt = (this.#attempt = {});
     let auth;
     try {
-      auth = stringifyJSON((await evaluate("auth", this.#options.auth, this.#options.patience)) ?? {});
+      auth = await evaluate("auth", this.#options.auth, this.#options.patience, 503);
     } catch (error) {
       if (attempt !== this.#attempt) return;
-      return error instanceof CallError && !isTemporary(error) ? this.#close(error) : this.#retry(error);
+      return isTemporary(error) ? this.#retry(error) : this.#close(error);
     }
     if (attempt !== this.#attempt) return; // meanwhile the client was closed, or its page was left
     let socket;

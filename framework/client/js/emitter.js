@@ -4,11 +4,11 @@ export class Emitter {
   #listeners = new Map();
 
   /**
-   * Libraries such as Vue wrap objects in a Proxy, through which private fields cannot be reached. So `on`, and
-   * the `methods` that a subclass names, are bound to the object itself.
+   * Libraries such as Vue wrap objects in a Proxy, through which private fields cannot be reached. So `on`, `once`
+   * and the `methods` that a subclass names, are bound to the object itself.
    */
   constructor(...methods) {
-    for (const name of ["on", ...methods]) {
+    for (const name of ["on", "once", ...methods]) {
       Object.defineProperty(this, name, { value: this[name].bind(this), writable: true, configurable: true });
     }
   }
@@ -18,6 +18,13 @@ export class Emitter {
     if (!this.#listeners.has(type)) this.#listeners.set(type, new Set());
     this.#listeners.get(type).add(listener);
     return () => void this.#listeners.get(type).delete(listener);
+  }
+
+  /** A promise of the next event of this type. */
+  once(type) {
+    return new Promise((resolve) => {
+      const stop = this.on(type, (value) => (stop(), resolve(value)));
+    });
   }
 
   /** Returns whether anyone was listening. */

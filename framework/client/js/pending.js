@@ -10,12 +10,15 @@
 //   resolve, reject    what to do with its answer
 //   connection, id     where it awaits that answer, or null while it is held
 
-import { CallError, errorOf, evaluate, isTemporary } from "./errors.js";
+import { CallError, errorOf, evaluate, isWorthRetrying, retryDelay } from "./errors.js";
 import { stringifyJSON } from "./json.js";
 import { FollowedRoom } from "./subscription.js";
 
 const REPEAT_FOR = 4 * 60_000; // ms; a minute less than the server remembers a published key
 const ID_SIZE = 64; // bytes that are left free in a message for its id
+
+/** The name of the stream that follows a job. */
+export const FOLLOW = "$follow";
 
 export const randomKey = () => btoa(String.fromCharCode(...crypto.getRandomValues(new Uint8Array(15))));
 
@@ -43,6 +46,7 @@ export class PendingRequests {
     const text = stringifyJSON({ type: "call", key: randomKey(), ...fields });
     const request = {
       type: "call",
+      isFollow: fields.name === FOLLOW,
       user: this.#user,
       text: () => (request.isRepeat ? `{"repeat":true,${text.slice(1)}` : text),
       resolve,
@@ -99,13 +103,12 @@ export class PendingRequests {
   takeBack(connection, ids, { mayHaveRun }) {
     if (this.#connection === connection) this.#connection = null;
     this.#finishing.delete(connection);
-    const requests = ids.map((id) => connection.release(id));
-    for (const request of requests) {
+    for (const request of ids.map((id) => connection.release(id)).reverse()) {
       request.isRepeat ||= mayHaveRun && request.type === "call";
-      if (request.hasItems) request.reject(new CallError(503, "The connection broke during the stream."));
+      if (request.isFollow) request.resolve(); // its follower opens another, from its last cursor
+      else if (request.hasItems) request.reject(new CallError(503, "The connection broke during the stream."));
+      else if (!(request.type === "hello" || request.isResume || request.isAbandoned)) this.#held.unshift(request);
     }
-    const isOver = (request) => request.type === "hello" || request.isResume || request.hasItems || request.isAbandoned;
-    this.#held.unshift(...requests.filter((request) => !isOver(request)));
     this.#sendHeld();
   }
 
@@ -149,13 +152,18 @@ export class PendingRequests {
   }
 
   #whyNotSend(request, text) {
-    const { max_size } = this.#connection.limits;
+    const { max_size, max_calls } = this.#connection.limits;
     const limit = max_size - ID_SIZE;
     if (text.length * 3 > limit && new Blob([text]).size > limit) {
       return new CallError(413, `A call may have up to ${max_size} bytes.`);
     }
     if (request.type === "call" && request.user !== undefined && request.user !== this.#user) {
       return new CallError(401, "The logged-in user has changed since this call was made.");
+    }
+    // A job may be followed for hours, so some places are kept free for calls.
+    const isFollowing = (each) => each.isFollow && !each.isAbandoned;
+    if (request.isFollow && [...this.#connection.unanswered.values()].filter(isFollowing).length >= max_calls / 2) {
+      return new CallError(429, `Followed jobs may take half of the gateway's max_calls (${max_calls}).`);
     }
     return hasLapsed(request) ? lapsedError() : null;
   }
@@ -210,15 +218,14 @@ export class PendingRequests {
 
   async #fetchArgs(request, getArgs) {
     const { room, argsFor } = request;
+    const status = room.hasBegun ? 503 : 400; // a function that has never worked is taken to have a bug
     try {
       this.#isInArgsFunction = true; // a call that it makes must not wait for this very subscription
-      const given = evaluate("args", getArgs, this.#options.patience);
+      const given = evaluate("args", getArgs, this.#options.patience, status);
       this.#isInArgsFunction = false;
-      const args = stringifyJSON((await given) ?? {});
+      const args = await given;
       if (request.argsFor === argsFor) request.args = args;
-    } catch (cause) {
-      const status = room.hasBegun ? 503 : 400; // a function that has never worked is taken to have a bug
-      const error = cause instanceof CallError ? cause : new CallError(status, `args failed: ${cause}`, { cause });
+    } catch (error) {
       if (request.argsFor === argsFor && this.#withdraw((each) => each === request).length) request.reject(error);
     }
     this.#sendHeld();
@@ -240,10 +247,10 @@ export class PendingRequests {
 
   #retryOrEnd(room, error) {
     if (!this.#isWanted(room)) return;
-    if (!isWorthRetrying(room, error)) return this.#endRoom(room, error);
+    if (!isWorthRetrying(error, room.hasBegun)) return this.#endRoom(room, error);
     Object.assign(room, { connection: null, isResumable: true });
     room.fail(error);
-    const delay = Math.max((error.retryAfter ?? 0) * 1000, (0.1 + Math.random() * 0.4) * this.#options.maxDelay);
+    const delay = retryDelay(error, this.#options.maxDelay);
     clearTimeout(room.retryTimer);
     room.retryTimer = setTimeout(() => {
       this.#urgent.push(this.#subscribeRequest(room));
@@ -261,12 +268,3 @@ export class PendingRequests {
 const withUnknownOutcome = (error) => new CallError(error.status, error.detail, { ...error, unknown: true });
 const hasLapsed = (request) => request.isRepeat && Date.now() - request.sentAt > REPEAT_FOR;
 const lapsedError = () => new CallError(503, "The connection broke, and stayed away for too long.");
-
-/**
- * A 500 at the first attempt is a bug in the room's handler, and a 429 that gives no time to wait is the limit on
- * a socket's subscriptions. Neither will pass by itself.
- */
-function isWorthRetrying(room, error) {
-  if (error.status === 500) return room.hasBegun;
-  return error.status === 429 ? error.retryAfter !== null : isTemporary(error);
-}

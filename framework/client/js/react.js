@@ -9,6 +9,7 @@ import { useCallback, useInsertionEffect, useState, useSyncExternalStore } from 
 import { Client } from "./client.js";
 
 const LOADING_ROOM = { status: "loading", state: undefined, error: null, members: [], presence: [] };
+const LOADING_JOB = { status: "loading", items: [], error: null };
 
 /** A client that lasts as long as the component. It is null until that has mounted, and while `url` is null. */
 export function useClient(url, options = {}) {
@@ -51,6 +52,38 @@ export function useRoom(live, name, options = {}) {
       room.unsubscribe();
     };
   });
+}
+
+/** The items and status of the room's latest job. When another starts there, from any page, it shows that one. */
+export function useJob(live, name, options = {}) {
+  return useStore([live, name, keyOf(options.args)], LOADING_JOB, options, (store) => {
+    if (!live || !name) return;
+    const stop = new AbortController();
+    showJobs(live, name, { args: store.latest("args"), signal: stop.signal }, store).catch((error) => {
+      if (!stop.signal.aborted) store.set({ ...LOADING_JOB, status: "ended", error });
+    });
+    return () => stop.abort();
+  });
+}
+
+async function showJobs(live, name, options, store) {
+  const room = live.subscribe(name, { args: options.args }); // which keeps the user in the room between jobs
+  try {
+    let job = await live.follow(name, options).catch((error) => {
+      if (error.status !== 404 || room.error) throw error;
+      store.set({ ...LOADING_JOB, status: "idle" });
+      return live.follow(name, { ...options, wait: true });
+    });
+    while (true) {
+      const { status, items, error } = job;
+      if (error && status === "running") throw error;
+      store.set({ status, items: [...items], error });
+      if (status === "running") await job.once("change");
+      else job = await live.follow(name, { ...options, after: job });
+    }
+  } finally {
+    room.unsubscribe();
+  }
 }
 
 /** What identifies an option that may be written inline: its content, or for a function nothing at all. */

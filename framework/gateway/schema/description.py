@@ -3,28 +3,28 @@
 from collections.abc import Iterable
 from typing import Any
 
-from framework.gateway.directory import Directory
 from framework.gateway.handlers import Handler
+from framework.gateway.registry import HandlerRegistry
 from framework.web.binding.signatures import REQUIRED, Parameter
 from framework.web.openapi.description import documentation
 from framework.web.openapi.inputs import parameter_schema
 from framework.web.openapi.schemas import Schema, Schemas
 
 
-def describe(directory: Directory, schemas: Schemas) -> dict[str, Any]:
+def describe(handlers: HandlerRegistry, schemas: Schemas) -> dict[str, Any]:
     """Each offer has a `kind`: connect, call, stream or room. Of two rooms that match, the first counts."""
-    offers = [_offer("connect", directory.connect, schemas)]
-    for call in directory.calls.values():
+    offers = [_offer("connect", handlers.connect, schemas)]
+    for call in handlers.calls.values():
         offer = _offer("stream" if call.handler.is_stream else "call", call.handler, schemas)
         offers.append(
             offer | {"idempotent": call.idempotent, "concurrent": call.concurrent, "rate": call.rate}
         )
-    for room in directory.rooms:
+    for room in handlers.rooms:
         parts = {name: {"type": "string"} for name in room.pattern.names}
         parts |= {each.key: parameter_schema(each, schemas) for each in room.handler.parts}
         events = schemas.of(room.events, "serialization")
-        offers.append(_offer("room", room.handler, schemas) | {"parts": parts, "events": events})
-    return {"path": directory.path, "offers": offers}
+        offers.append(_offer("room", room.handler, schemas) | {"parts": parts, "events": events, "job": None})
+    return {"path": handlers.path, "offers": offers}
 
 
 def _offer(kind: str, handler: Handler, schemas: Schemas) -> dict[str, Any]:

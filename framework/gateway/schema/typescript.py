@@ -34,6 +34,11 @@ def typescript(gateway: dict[str, Any], components: dict[str, Schema], sparse: C
         args, state = inputs.of(offer["arguments"]), outputs.of(offer["result"])
         return _entry(offer, name=f"`{name}`", args=args, state=state, event=events)
 
+    def job(offer: dict[str, Any]) -> str:
+        name = f'Rooms[{json.dumps(offer["name"])}]["name"]'
+        return _entry(offer, name=name, item=outputs.of(offer["job"]["item"]))
+
+    jobs = [offer for offer in of_kind("room") if offer["job"]]
     inputs = _Types("inputs", components, has_defaults=lambda _: False)
     outputs = _Types("schemas", components, has_defaults=lambda title: title.partition("[")[0] not in sparse)
     [connect] = of_kind("connect")
@@ -48,6 +53,8 @@ def typescript(gateway: dict[str, Any], components: dict[str, Schema], sparse: C
             f"export interface Streams {_block(map(call, of_kind('stream')))}",
             f"export interface Rooms {_block(map(room, of_kind('room')))}",
             _first_match("RoomOf", "Rooms", of_kind("room")),
+            f"export interface Jobs {_block(map(job, jobs))}",
+            _first_match("JobOf", "Jobs", jobs),
             (files("framework") / "client" / "client.d.ts.in").read_text("utf-8"),
         ]
     )
