@@ -18,7 +18,7 @@ from framework.http.url import URL, Address, parse_query
 from framework.rooms.backplane import Cursor
 from framework.websocket.codecs.deflate import negotiate
 from framework.websocket.messages import CONTINUATION, PING, TEXT
-from tests.support.differential import PAIRS, REFUSED, agree, cut, read_messages, read_requests
+from tests.support.differential import PADDING, PAIRS, REFUSED, cut, read_messages, read_requests
 from tests.support.wire import CHROME, chunks, close_frame, deflated, frame, handshake, request
 
 Target = Callable[[bytes], None]
@@ -52,7 +52,7 @@ def headers_of(data: bytes, *names: bytes) -> Headers:
 def requests(data: bytes) -> None:
     rng = random.Random(data)
     one, other = (read_requests(pair, cut(rng, data)) for pair in PAIRS)
-    assert agree(one, other), (one, other)
+    assert one == other, (one, other)
 
 
 @target(chunks(b"a", b"\r\n" * 9), b'1 ;a="b"\r\nc\r\n0\r\nd: e\r\n\r\n')
@@ -80,8 +80,8 @@ def chunked(data: bytes) -> None:
 def frames(data: bytes) -> None:
     rng = random.Random(data)
     for compression in (False, True):
-        one, other = (read_messages(pair, cut(rng, data), compression) for pair in PAIRS)
-        assert agree(one, other), (one, other)
+        one, other = (read_messages(pair, [*cut(rng, data), PADDING], compression) for pair in PAIRS)
+        assert one == other, (one, other)
 
 
 @target(
@@ -125,9 +125,12 @@ def query(data: bytes) -> None:
 @target(b"192.0.2.1:1, [2001:db8::1%a]:2, 10.0.0.1\nhttps\n[::1]:8443")
 def forwarded(data: bytes) -> None:
     headers = headers_of(data, b"x-forwarded-for", b"x-forwarded-proto", b"x-forwarded-host")
-    source = TrustedProxies("10.0.0.0/8").resolve(Source(Address("10.0.0.2", 1), False, "a"), headers)
-    assert str(ipaddress.ip_address(source.client.host)) == source.client.host
-    assert 0 <= (URL("http", source.host, "/", "").port or 0) <= 65535
+    source = TrustedProxies("10.0.0.0/8", "x-forwarded-host").resolve(
+        Source(Address("10.0.0.2", 1), False, "a"), headers
+    )
+    host = source.client.host
+    assert host == "unknown" or str(ipaddress.ip_address(host)) == host
+    assert 0 <= (URL("http", source.host, "/", "", "/").port or 0) <= 65535
 
 
 @target(b'bytes=1-5\n"a"', b"bytes=-5\n\n" + DATE.encode() + b"\n" + DATE.encode() + b'\n*\nW/"b", "a"')

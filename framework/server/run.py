@@ -14,6 +14,7 @@ from framework.server.loader import importing
 from framework.server.logs import configure_logging, logger
 from framework.server.server import Server
 from framework.server.settings import Settings
+from framework.server.worker.codecs import load_codecs
 from framework.web.app import App
 
 _KILL_WAIT = 0.5
@@ -67,7 +68,11 @@ def _wait_for(future: Future[None]) -> None:
 def _announce(server: Server) -> None:
     settings = server.settings
     workers = f"{settings.workers} {settings.worker_type} worker{'s' * (settings.workers > 1)}"
-    logger.info("Serving on %s with %s (pid %d). Press Ctrl-C to stop.", server.url, workers, os.getpid())
+    codecs = load_codecs(settings.codecs).name
+    logger.info(
+        "Serving on %s with %s and the %s codecs (pid %d). Press Ctrl-C to stop.",
+        *(server.url, workers, codecs, os.getpid()),
+    )
     if server.metrics_url:
         logger.info("Metrics are at %s", server.metrics_url)
 

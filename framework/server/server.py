@@ -23,7 +23,7 @@ from framework.server.hooks import Hooks
 from framework.server.loader import load_app
 from framework.server.logs import logger
 from framework.server.settings import Settings
-from framework.server.worker.assembly import Assembly
+from framework.server.worker.pipelines import PipelineFactory
 from framework.server.worker.worker import Worker, initialize_child
 
 _CLOSE_TIME = 1.0
@@ -200,8 +200,8 @@ class Server:
                     "--metrics-port needs the 'metrics' extra: pip install prometheus-client"
                 ) from None
             app = metrics_app(self.supervisor)
-            assembly = Assembly(app, Settings(access_log=False), Runner(self._boss), Hooks())
-            bootstrap = ServerBootstrap().group(self._boss, self._boss).child_handler(assembly.build)
+            pipelines = PipelineFactory(app, Settings(access_log=False), Runner(self._boss), Hooks())
+            bootstrap = ServerBootstrap().group(self._boss, self._boss).child_handler(pipelines.build)
             self.metrics_listener = self._bind(bootstrap, settings.metrics_port, "--metrics-port", None)
 
     def _bind(self, bootstrap: ServerBootstrap, port: int, flag: str, path: str | None) -> ListeningChannel:

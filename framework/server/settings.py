@@ -37,7 +37,9 @@ class Settings(Limits):
     ] = 1
     worker_type: Annotated[Literal["process", "thread"], "What a worker runs in."] = "process"
     poller: Annotated[PollerName, "How loops wait for sockets; off Linux, always selector."] = DEFAULT_POLLER
-    codecs: Annotated[Literal["standard", "fast"], "h11 and wsproto, or native parsers."] = "standard"
+    codecs: Annotated[
+        Literal["auto", "standard", "fast"], "h11 and wsproto, or native parsers; auto is fast if installed."
+    ] = "auto"
     http2: Annotated[bool, "Also serve HTTP/2: by ALPN with TLS, and by prior knowledge without."] = False
     certfile: Annotated[str | None, "Serve TLS with this PEM certificate chain."] = None
     keyfile: Annotated[str | None, "The PEM private key, unless it is in the certfile."] = None

@@ -11,6 +11,7 @@ from framework import App
 from framework.server.errors import StartupError
 from framework.server.loader import load_app
 from framework.server.settings import Settings
+from framework.server.worker.codecs import load_codecs
 from tests.server.support import alive, edit, get, worker_pids
 
 both_kinds = pytest.mark.parametrize("kind", ["process", "thread"])
@@ -135,3 +136,11 @@ def test_a_unix_socket_replaces_a_stale_one_and_is_removed(run_in_threads, serve
     server.signal(signal.SIGTERM)
     assert server.wait() == 0
     assert not (project / "s").exists()
+
+
+def test_the_fast_codecs_are_used_if_they_are_installed(run_in_threads, monkeypatch):
+    run_in_threads().expect("with 1 thread worker and the fast codecs")
+    monkeypatch.setitem(sys.modules, "framework.http.http1.httptools_codec", None)
+    assert load_codecs("auto").name == "standard"
+    with pytest.raises(StartupError, match="needs the 'speed' extra"):
+        load_codecs("fast")

@@ -13,6 +13,10 @@ from tests.support.wire import FIREFOX
 
 PAIRS = [load_codecs("standard"), load_codecs("fast")]
 REFUSED = "refused"
+MAX_SIZE = 70_000  # of a WebSocket message
+# wsproto checks a payload as it arrives, and the fast codec once it is whole. They must agree only then, so a
+# damaged stream is followed by enough bytes to complete its last frame.
+PADDING = bytes(MAX_SIZE + 14)
 
 
 class _Recorder(ChannelHandler):
@@ -60,17 +64,9 @@ def read_requests(pair, pieces):
 
 
 def read_messages(pair, pieces, compression):
-    return _Messages().run(pair.websocket(70_000, negotiate([FIREFOX] if compression else [])), pieces)
+    return _Messages().run(pair.websocket(MAX_SIZE, negotiate([FIREFOX] if compression else [])), pieces)
 
 
 def cut(rng, data):
     points = sorted(rng.choices(range(len(data) + 1), k=rng.choice([0, 1, 3, 20])))
     return [data[start:end] for start, end in zip([0, *points], [*points, None], strict=True)]
-
-
-def agree(one, other):
-    """Whether two readings are the same, or the same as far as both go with a refusal in either."""
-    if REFUSED not in one + other:
-        return one == other
-    one, other = ([each for each in seen if each != REFUSED] for seen in (one, other))
-    return all(a == b for a, b in zip(one, other, strict=False))

@@ -18,7 +18,7 @@ from framework.http.service import GoAway
 from framework.runner import Runner
 from framework.server.hooks import Hooks
 from framework.server.settings import Settings
-from framework.server.worker.assembly import Assembly
+from framework.server.worker.pipelines import PipelineFactory
 from framework.websocket import Close, Ping, Pong
 from framework.websocket.messages import BINARY, CLOSE, TEXT
 
@@ -93,8 +93,8 @@ class Peer(EmbeddedChannel):
         def build(pipeline):
             chosen = Settings(access_log=False, **settings)
             self.runner = Runner(pipeline.channel.loop, chosen.queue_timeout, chosen.max_connections)
-            self.assembly = Assembly(app, chosen, self.runner, hooks or Hooks())
-            self.assembly.build(pipeline)
+            self.pipelines = PipelineFactory(app, chosen, self.runner, hooks or Hooks())
+            self.pipelines.build(pipeline)
 
         self._unread = b""
         self._pieces = []
@@ -171,7 +171,7 @@ class Peer(EmbeddedChannel):
 
     def go_away(self, restart=False):
         """What a worker does as it leaves."""
-        self.assembly.begin_drain()
+        self.pipelines.begin_drain()
         self.loop.call_soon(self.pipeline.head.fire_user_event, GoAway(restart))
         self.run_pending()
 

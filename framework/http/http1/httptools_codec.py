@@ -1,4 +1,7 @@
-"""The fast HTTP codec: request heads are checked by llhttp, through httptools.
+"""The fast HTTP codec: ordinary request heads are checked by llhttp, through httptools.
+
+Any head that is not plainly valid goes to h11, so both codecs serve the same requests and give the same
+refusals.
 
 A callback for each header would cost more than all the rest, and most headers are never read. So once
 llhttp has passed a head, we pick out the few fields that the connection's rules depend on, and the others
@@ -10,11 +13,12 @@ import re
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
 from framework.http.errors import HTTPException
-from framework.http.http1.codec import HttpCodec, check_line_endings
+from framework.http.http1.h11_codec import H11Codec
 from framework.http.service import Service
 from framework.http.wire.messages import CONNECTION_HEADERS, RequestHead
 
 _MAX_DUMMY_BODY = 16 * 1024
+_VERSIONS = {"HTTP/1.1": "1.1", "HTTP/1.0": "1.0"}
 _find_connection_headers = re.compile(
     rb"\n(%b):[ \t]*+([^\r]*(?<![ \t])|)" % b"|".join(sorted(CONNECTION_HEADERS))
 ).findall
@@ -27,7 +31,7 @@ def _head_parser() -> HttpRequestParser:
     return parser
 
 
-class HttptoolsCodec(HttpCodec):
+class HttptoolsCodec(H11Codec):
     __slots__ = ("_parser",)
 
     def __init__(self, service: Service) -> None:
@@ -38,19 +42,17 @@ class HttptoolsCodec(HttpCodec):
         parser = _head_parser() if self._parser is None else self._parser
         upgrades = False
         try:
-            parser.feed_data(head)
-        except HttpParserUpgrade:
-            upgrades = True  # the route decides whether to upgrade
-        except HttpParserError as error:
-            check_line_endings(head)
-            raise HTTPException(400, f"Malformed request: {error}.") from None
-        line, _, fields = head.partition(b"\r")
-        try:
+            try:
+                parser.feed_data(head)
+            except HttpParserUpgrade:
+                upgrades = True  # the route decides whether to upgrade
+            line, _, fields = head.partition(b"\r")
             method, target, protocol = line.decode().split(" ")
-        except ValueError:
-            raise HTTPException(400, "Malformed request: illegal request line.") from None
-        version = "1.1" if protocol == "HTTP/1.1" else protocol.removeprefix("HTTP/")
-        request = RequestHead(method, target, version, _find_connection_headers(fields.lower()), fields)
+            found = _find_connection_headers(fields.lower())
+            request = RequestHead(method, target, _VERSIONS[protocol], found, fields)
+        except (HttpParserError, HTTPException, KeyError, ValueError):
+            self._parser = None
+            return super().parse_head(head)
         # After a head that announces a body, llhttp waits for that body, which we read ourselves. Feeding it
         # a small dummy body is cheaper than making a new parser for the next request.
         if not request.length:

@@ -33,6 +33,12 @@ COUNTERS = {
     "gaps": ("room_gaps", "Times that a subscriber could not be given messages it had missed.", []),
     "evictions": ("room_evictions", "Sockets closed for falling too far behind a room.", []),
     "calls": ("gateway_calls", "Gateway calls that were answered.", ["name", "outcome"]),
+    "refusals": (
+        "gateway_refusals",
+        "Log-ins and subscriptions that a gateway refused.",
+        ["handler", "status"],
+    ),
+    "jobs": ("jobs", "Attempts at a job that have ended.", ["job", "outcome"]),
     "shed": ("shed_requests", "Requests that were not handled, because of overload.", ["reason"]),
     "dropped_logs": ("log_records_dropped", "Log records that their reader was too slow for.", []),
     "outbox_failures": ("outbox_failures", "Rows of the outbox that were invalid, and so set aside.", []),

@@ -24,8 +24,8 @@ from framework.server.hooks import Hooks
 from framework.server.ipc import link
 from framework.server.logs import logger, mend_logging, valid_text
 from framework.server.settings import Settings
-from framework.server.worker.assembly import Assembly
 from framework.server.worker.memory import Reclaimer, resident_memory
+from framework.server.worker.pipelines import PipelineFactory
 from framework.server.worker.readiness import Readiness
 from framework.threads import ThreadLimit, default_limit
 
@@ -86,7 +86,7 @@ class Worker:
         default_limit.set(ThreadLimit("handler", self.settings.handler_threads, self.settings.queue_timeout))
         configured_root_path.set(as_root_path(self.settings.root_path or "") or "")
         try:
-            self._assembly = Assembly(app, self.settings, self._runner, self._hooks)
+            self._pipelines = PipelineFactory(app, self.settings, self._runner, self._hooks)
             async with self._deadline, app.running(self._runner, self._backplane):
                 self._ready = True
                 mend_logging()  # the lifespan may have configured logging
@@ -132,7 +132,7 @@ class Worker:
         if refuse := len(self._channels) - len(self._refused) >= self._capacity:
             self._refused.add(channel)
         self._channels.add(channel)
-        self._assembly.build(pipeline, refuse)
+        self._pipelines.build(pipeline, refuse)
         if self._leaving.is_set():
             pipeline.head.fire_user_event(self._go_away)
 
@@ -154,7 +154,7 @@ class Worker:
             case link.Probe():
                 self._probing = self.loop.create_task(self._probe())
             case link.Unready():
-                self._assembly.end_keep_alive()
+                self._pipelines.end_keep_alive()
             case link.Overdue() if not self._ready:
                 self._end_in(0)
 
@@ -207,7 +207,7 @@ class Worker:
 
     async def _drain(self) -> None:
         tasks, timeout = self._runner.tasks, self.settings.drain_timeout
-        self._assembly.begin_drain()
+        self._pipelines.begin_drain()
         # The end of the timeout is kept for cancelled handlers, and then the lifespan, to clean up.
         reserve = min(max(timeout / 10, 0.5), timeout / 2, 3.0)
         try:

@@ -63,7 +63,7 @@ class WebSocketCodec(Decoder):
         self._empty = 0  # empty fragments in the current message
 
     def handler_removed(self, ctx: ChannelHandlerContext) -> None:
-        self.deflate = None  # free zlib's large state now, as this codec may be in a reference cycle
+        self.deflate = None  # free zlib's large state now, as something may still refer to this codec
         super().handler_removed(ctx)
 
     # Inbound

@@ -1,5 +1,6 @@
 """The standard WebSocket codec: frames are parsed by wsproto."""
 
+from collections import deque
 from typing import Any
 
 from wsproto.extensions import Extension
@@ -14,6 +15,8 @@ from framework.websocket.messages import CLOSE, CONTINUATION, PING, TEXT, Close,
 _NO_BITS = RsvBits(False, False, False)
 _COMPRESSION_BIT = RsvBits(True, False, False)
 
+_spare_parsers: deque[Any] = deque(maxlen=16)
+
 
 class _BoundedDeflate(Extension):
     """A wsproto extension that applies our size limit and our permessage-deflate to each frame.
@@ -23,9 +26,8 @@ class _BoundedDeflate(Extension):
 
     name = "permessage-deflate"
 
-    def __init__(self, codec: WebSocketCodec) -> None:
-        self._codec = codec
-        self._in_control_frame = self._in_empty_frame = False
+    codec: WebSocketCodec  # the one that is using the parser
+    _in_control_frame = _in_empty_frame = False
 
     def enabled(self) -> bool:
         return True
@@ -39,52 +41,75 @@ class _BoundedDeflate(Extension):
         self._in_control_frame, self._in_empty_frame = opcode >= CLOSE, not payload_length
         if self._in_control_frame:
             return _NO_BITS
-        may_compress = self._codec.deflate is not None and opcode != CONTINUATION
-        self._codec.check_frame(opcode, may_compress and rsv.rsv1, payload_length)
+        may_compress = self.codec.deflate is not None and opcode != CONTINUATION
+        self.codec.check_frame(opcode, may_compress and rsv.rsv1, payload_length)
         return _COMPRESSION_BIT if may_compress else _NO_BITS
 
     def frame_inbound_payload_data(self, proto: object, data: bytes) -> bytes:
-        return data if self._in_control_frame or not data else self._codec.expand(data, False)
+        return data if self._in_control_frame or not data else self.codec.expand(data, False)
 
     def frame_inbound_complete(self, proto: object, fin: bool) -> bytes | None:
         if self._in_control_frame or not (fin or self._in_empty_frame):
             return None
-        return self._codec.expand(b"", fin)
+        return self.codec.expand(b"", fin)
 
 
 class WsprotoCodec(WebSocketCodec):
     """The parser is given one frame at a time, whose bytes stay in `buffer` until it is whole.
 
     So if this codec is replaced, the new one is handed the unparsed bytes from the start of a frame.
+
+    A parser takes over a kilobyte, and holds no state between messages. A socket therefore has one only while
+    a message is arriving, and then leaves it for the next socket that needs one.
     """
 
-    __slots__ = ("_parser", "_partial", "_fed")
+    __slots__ = ("parser", "_partial", "_fed")
 
     def __init__(self, max_size: int, deflate: Deflate | None) -> None:
         super().__init__(max_size, deflate)
-        self._parser = FrameProtocol(client=False, extensions=[_BoundedDeflate(self)])
+        self.parser: Any = None
         self._partial: bytearray | None = None  # not a list, which empty fragments could grow without end
         self._fed = 0  # how much of the first frame in `buffer` the parser has had
+
+    def handler_removed(self, ctx: ChannelHandlerContext) -> None:
+        self.parser = None  # it refers back to this codec
+        super().handler_removed(ctx)
 
     def decode(self, ctx: ChannelHandlerContext, buffer: bytearray) -> Any:
         if (available := len(buffer)) < 2 or available == self._fed:
             return None
+        parser = self.parser or self._borrow_parser()
         size = _frame_size(buffer)
-        self._parser.receive_bytes(bytes(buffer[self._fed : size]))
+        parser.receive_bytes(bytes(buffer[self._fed : size]))
         if available >= size:
             del buffer[:size]
         self._fed = available if available < size else 0
         try:
-            for frame in self._parser.received_frames():
-                if frame.message_finished and not self._partial and frame.opcode < CLOSE:
-                    return frame.payload
-                return self._control(frame) if frame.opcode >= CLOSE else self._assemble(frame)
+            frames = list(parser.received_frames())
         except ParseFailed as error:
             raise ProtocolError(int(error.code), str(error)) from None
-        return None
+        if not frames:
+            return None
+        [frame] = frames
+        message = self._control(frame) if frame.opcode >= CLOSE else self._assemble(frame)
+        if self._partial is None and frame.opcode != CLOSE:  # after a Close, a parser reads no more
+            self.parser = None
+            del parser.extensions[0].codec
+            _spare_parsers.append(parser)
+        return message
+
+    def _borrow_parser(self) -> Any:
+        try:
+            self.parser = _spare_parsers.pop()
+        except IndexError:
+            self.parser = FrameProtocol(client=False, extensions=[_BoundedDeflate()])
+        self.parser.extensions[0].codec = self
+        return self.parser
 
     def _assemble(self, frame: Frame) -> Any:
         piece: Any = frame.payload
+        if frame.message_finished and self._partial is None:
+            return piece
         whole = self._partial or bytearray()
         whole += piece.encode() if isinstance(piece, str) else piece
         self._partial = None if frame.message_finished else whole

@@ -7,8 +7,6 @@ import signal
 
 import pytest
 from websockets.sync.client import connect as open_socket
-from wsproto import ConnectionType, WSConnection
-from wsproto.events import Request
 
 from framework.client import Client
 from framework.server.ipc.link import Family
@@ -25,6 +23,7 @@ from tests.server.support import (
     total,
 )
 from tests.support.waiting import wait_for
+from tests.support.wire import handshake
 
 
 def health(server):
@@ -177,9 +176,11 @@ def test_rooms_and_calls_are_measured(run_in_threads, project):
     asyncio.run(use())
     for outcome in ("ok", "refused", "failed", "limited"):
         expect_total(server, 1, "gateway_calls_total", name="divide", outcome=outcome)
-    with connect(server.port) as deaf:
-        deaf.sendall(WSConnection(ConnectionType.CLIENT).send(Request("localhost", "/room?since=stale-5")))
-        for name in ("rooms", "room_members", "backplane_up", "room_gaps_total"):
+    with connect(server.port) as late, connect(server.port) as deaf:
+        late.sendall(handshake("/room?since=stale-5"))
+        expect_total(server, 1, "room_gaps_total")
+        deaf.sendall(handshake("/room"))
+        for name in ("rooms", "room_members", "backplane_up"):
             expect_total(server, 1, name)
         get(server.port, "/flood-room")
         expect_total(server, 1, "room_evictions_total")

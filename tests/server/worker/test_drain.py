@@ -53,7 +53,7 @@ def test_idle_connections_and_event_streams_do_not_hold_a_drain_up(run_in_thread
         server.signal(signal.SIGTERM)
         assert server.wait() == 0
         assert read_to_end(silent) == read_to_end(kept) == b""
-        assert read_to_end(stream).endswith(b"0\r\n\r\n")
+        assert not read_to_end(stream).endswith(b"\r\n0\r\n\r\n")  # what is cut must not look complete
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

@@ -6,7 +6,7 @@ import pytest
 
 from framework.websocket import Close, Ping
 from framework.websocket.messages import BINARY, CONTINUATION, PING, TEXT
-from tests.support.differential import PAIRS, REFUSED, agree, cut, read_messages
+from tests.support.differential import PADDING, PAIRS, REFUSED, cut, read_messages
 from tests.support.wire import close_frame, deflated, frame
 
 
@@ -52,20 +52,14 @@ def test_valid_streams_give_the_messages_that_were_written(seed, compression):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("compression", [False, True])
-def test_damaged_streams_give_the_same_messages_or_a_refusal(seed, compression):
+def test_damaged_streams_give_the_same_messages_and_refusals(seed, compression):
     rng = random.Random(seed)
     for _ in range(80):
         data = damaged_stream(rng, compression)
-        one, other = (read_messages(pair, cut(rng, data), compression) for pair in PAIRS)
-        assert agree(one, other), data
+        one, other = (read_messages(pair, [*cut(rng, data), PADDING], compression) for pair in PAIRS)
+        assert one == other, data
 
 
-def test_only_the_fast_codec_reads_close_code_1014():
-    assert [read_messages(pair, [close_frame(1014)], False) for pair in PAIRS] == [[REFUSED], [Close(1014)]]
-
-
-def test_only_the_standard_codec_checks_text_before_the_message_ends():
-    assert [read_messages(pair, [frame(TEXT, b"\xff", fin=False)], False) for pair in PAIRS] == [
-        [REFUSED],
-        [],
-    ]
+@pytest.mark.parametrize("data", [close_frame(1014), frame(TEXT, b"\xff", fin=False)])
+def test_what_wsproto_refuses_is_refused_by_both(data):
+    assert [read_messages(pair, [data], False) for pair in PAIRS] == [[REFUSED], [REFUSED]]

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import ssl
+from collections.abc import Callable
 
 from framework.application import Application
 from framework.channel import ChannelHandler, ChannelPipeline, IdleHandler, ProxyProtocolDecoder, TlsHandler
@@ -19,10 +20,10 @@ from framework.server.errors import StartupError
 from framework.server.hooks import Hooks
 from framework.server.logs import log_access
 from framework.server.settings import Settings
-from framework.server.worker.codecs import load_codecs, load_http2
+from framework.server.worker.codecs import load_codecs
 
 
-class Assembly:
+class PipelineFactory:
     """A pipeline's stages are `proxy` and `tls`, if they are needed, then `idle`, `codec` and `handler`."""
 
     def __init__(self, app: Application, settings: Settings, runner: Runner, hooks: Hooks) -> None:
@@ -30,13 +31,13 @@ class Assembly:
         self._runner = runner
         self._codecs = load_codecs(settings.codecs)
         self._tls = tls_context(settings.certfile, settings.keyfile) if settings.certfile else None
-        self._negotiator = load_http2() if settings.http2 else None
+        self._negotiator = _load_http2() if settings.http2 else None
         if self._tls and settings.http2:
             self._tls.set_alpn_protocols(["h2", "http/1.1"])
         self._pipeline_hooks = (*hooks.on_connection, *app.pipeline_hooks)
         self._service = Service(
             limits=settings,
-            codecs=settings.codecs,
+            codecs=self._codecs.name,
             secure=hooks.secure or self._tls is not None,
             proxies=settings.trusted_proxies(),
             root_path=as_root_path(settings.root_path or "") or "",
@@ -82,6 +83,14 @@ class Assembly:
 async def _refuse(request: Request) -> Response:
     count("shed", "connections")
     raise HTTPException(503, "The server has as many connections as it can hold.", {"retry-after": "1"})
+
+
+def _load_http2() -> Callable[..., ChannelHandler]:
+    try:
+        from framework.http.http2.negotiation import Negotiator
+    except ImportError:
+        raise StartupError("--http2 needs the 'http2' extra: pip install h2") from None
+    return Negotiator
 
 
 def tls_context(certfile: str, keyfile: str | None) -> ssl.SSLContext:
