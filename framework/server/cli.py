@@ -13,8 +13,8 @@ from framework.server.settings import Option, Settings, options
 from framework.web.app import App
 
 # `framework dev` needs processes, since a thread cannot load new code. It has no worker timeout, since that
-# would kill a worker that is paused in a debugger.
-_FIXED_IN_DEV = {"worker_type": "process", "worker_timeout": 0}
+# would kill a worker that is paused in a debugger. And after an edit, no job should go on with the old code.
+_FIXED_IN_DEV = {"worker_type": "process", "worker_timeout": 0, "job_drain_timeout": 0}
 
 
 def _flag(option: Option) -> Callable[[Any], Any]:

@@ -15,12 +15,13 @@ from framework.loop.event_loop import DEFAULT_POLLER, PollerName
 from framework.loop.group import usable_cores
 from framework.overload import QUEUE_TIMEOUT
 from framework.rooms.backplane import HISTORY_SIZE
+from framework.runner import MAX_JOBS
 from framework.server.errors import StartupError
 from framework.threads import HANDLER_THREADS
 
 _MAY_BE_ZERO = {
     "port", "metrics_port", "max_body_size", "ping_interval", "ping_timeout", "worker_timeout",
-    "drain_delay", "startup_timeout", "queue_timeout",
+    "drain_delay", "startup_timeout", "queue_timeout", "job_drain_timeout",
 }  # fmt: skip
 _SWITCHES = {"on": True, "yes": True, "off": False, "no": False}
 
@@ -62,6 +63,8 @@ class Settings(Limits):
     startup_timeout: Annotated[float, "Seconds that a worker has to start; 0 for ever."] = 300.0
     worker_timeout: Annotated[float, "Seconds before a hung worker is replaced; 0 for never."] = 30.0
     drain_delay: Annotated[float, "Seconds to go on serving after SIGTERM, while /ready fails."] = 0.0
+    job_drain_timeout: Annotated[float, "Seconds that a replaced worker has to finish its jobs."] = 600.0
+    max_jobs: Annotated[int, "Most jobs that a worker runs at once."] = MAX_JOBS
     backplane: Annotated[str | None, "A redis:// URL, through which rooms span hosts."] = field(
         default=None,
         repr=False,  # it may hold a password

@@ -30,7 +30,8 @@ class WorkerHandle(ABC):
     """Create and use it on the boss's loop.
 
     The future `started` gives `None` when the worker is ready, or else the reason why it could not start.
-    The future `exited` gives a phrase for the log, such as "exited with status 1".
+    The future `exited` gives a phrase for the log, such as "exited with status 1". The future
+    `finishing_jobs` completes if the worker has drained its connections but still has jobs running.
     """
 
     def __init__(self, number: int) -> None:
@@ -39,6 +40,7 @@ class WorkerHandle(ABC):
         self.born = self.loop.time()
         self.started: asyncio.Future[StartupError | None] = self.loop.create_future()
         self.exited: asyncio.Future[str] = self.loop.create_future()
+        self.finishing_jobs: asyncio.Future[None] = self.loop.create_future()
         self.connections = 0
         self.stalled = False  # if true, it gets no connections until its next message
         self.failed = False  # whether its shutdown failed
@@ -116,6 +118,8 @@ class WorkerHandle(ABC):
                 self.readings = message
             case link.Probed(failing) if self._probe:
                 self._probe.set_result(failing)
+            case link.FinishingJobs():
+                self.finishing_jobs.set_result(None)
             case link.ShutdownFailed():
                 self.failed = True
             case link.Ready(details, memory):

@@ -49,6 +49,7 @@ class Supervisor:
         self._backoff: dict[int, float] = {}  # by worker number, the delay before the next replacement
         self._replacing: dict[int, asyncio.Task[None]] = {}
         self._reloading: asyncio.Task[None] | None = None
+        self._kept_for_jobs: list[WorkerHandle] = []  # oldest first
         self._tasks: set[asyncio.Task[None]] = set()
         self._spawn(self._watch())
         if settings.max_worker_age or settings.max_worker_memory:
@@ -85,12 +86,29 @@ class Supervisor:
         """Tell a worker to drain and exit, and kill it if that takes too long."""
         worker.send(Drain(restart))
         if worker.started.done():
-            timer = self.loop.call_later(
-                self.settings.drain_timeout + _KILL_MARGIN, self._end_overdue, worker
-            )
+            self._spawn(self._end_if_overdue(worker, restart))
         else:  # a lifespan can be asked to stop, but an import cannot
             timer = self.loop.call_later(_ABANDON_TIME if worker.has_reported else 0, worker.kill)
-        worker.exited.add_done_callback(lambda _: timer.cancel())
+            worker.exited.add_done_callback(lambda _: timer.cancel())
+
+    async def _end_if_overdue(self, worker: WorkerHandle, restart: bool) -> None:
+        await asyncio.wait([worker.exited], timeout=self.settings.drain_timeout + _KILL_MARGIN)
+        if restart and worker.finishing_jobs.done():
+            await asyncio.wait([worker.exited], timeout=self.settings.job_drain_timeout)
+        if not worker.exited.done():
+            logger.warning("%s did not finish within --drain-timeout; ending it.", worker)
+            worker.failed |= not worker.finished
+            worker.kill()
+
+    def _keep_for_jobs(self, worker: WorkerHandle) -> None:
+        """Each reload may leave old workers behind with their jobs. Past two sets, the oldest must stop."""
+        if self.stopping:
+            return
+        logger.info("%s stays until its jobs end, for up to %gs.", worker, self.settings.job_drain_timeout)
+        kept = self._kept_for_jobs = [each for each in (*self._kept_for_jobs, worker) if each in self.workers]
+        if len(kept) > 2 * self.settings.workers:
+            logger.warning("Too many old workers are finishing jobs, so %s must stop now.", kept[0])
+            self._dismiss(kept.pop(0), restart=False)
 
     def announce_leaving(self) -> None:
         """Make `/ready` fail and turn keep-alive off, but go on serving."""
@@ -120,11 +138,6 @@ class Supervisor:
         for worker in self.workers:
             worker.kill()
 
-    def _end_overdue(self, worker: WorkerHandle) -> None:
-        logger.warning("%s did not finish within --drain-timeout; ending it.", worker)
-        worker.failed |= not worker.finished
-        worker.kill()
-
     async def _start(self, numbers: Iterable[int]) -> list[WorkerHandle]:
         """Start workers and wait until they are ready. If one fails, stop all and raise `StartupError`."""
         fresh: list[WorkerHandle] = []
@@ -148,6 +161,7 @@ class Supervisor:
             raise StartupError(f"Cannot start a worker: {error}") from None
         self.workers.add(worker)
         worker.exited.add_done_callback(lambda _: self._on_exit(worker))
+        worker.finishing_jobs.add_done_callback(lambda _: self._keep_for_jobs(worker))
         return worker
 
     async def _reload(self) -> None:
@@ -200,7 +214,7 @@ class Supervisor:
         """Replace workers that pass --max-worker-age or --max-worker-memory.
 
         They go one at a time, each once its successor is ready. So the server loses no capacity, and needs
-        memory for only one extra worker.
+        memory for only one extra worker, apart from any that are finishing jobs.
         """
         while True:
             await asyncio.sleep(_TICK)
@@ -233,7 +247,8 @@ class Supervisor:
         else:  # a crash or a reload has replaced it meanwhile, so the successor is not needed
             worker = fresh
         self._dismiss(worker, restart=True)
-        await asyncio.wait([worker.exited])
+        ends: list[asyncio.Future[Any]] = [worker.exited, worker.finishing_jobs]
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
 
     async def _watch(self) -> None:
         """Find workers that have stopped answering."""

@@ -89,6 +89,10 @@ class Probed(Message):
     failing: list[str]  # the names of the readiness checks that failed
 
 
+class FinishingJobs(Message):
+    """The worker has drained its connections, and stays only until its jobs end."""
+
+
 class ShutdownFailed(Message):
     """The app's lifespan raised an error, or ran out of time, as it shut down."""
 
@@ -124,4 +128,6 @@ class Retire(Message):
 
 
 ToWorker = Drain | Report | Probe | Unready | Overdue
-ToBoss = Ready | Failed | Heartbeat | Taken | Closed | Retire | Probed | Readings | ShutdownFailed
+ToBoss = (
+    Ready | Failed | Heartbeat | Taken | Closed | Retire | Probed | Readings | ShutdownFailed | FinishingJobs
+)

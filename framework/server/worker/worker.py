@@ -62,6 +62,7 @@ class Worker:
         self.loop.survives_exit = True
         close_in_forks(self.loop)
         self._runner = Runner(self.loop, settings.queue_timeout, settings.max_connections)
+        self._runner.max_jobs, self._runner.wait_for_jobs = settings.max_jobs, self._wait_for_jobs
         self.loop.set_default_executor(ThreadPoolExecutor(_ASYNCIO_THREADS, "asyncio"))
         self._readiness = Readiness(self._runner)
         self._probing: asyncio.Task[None] | None = None
@@ -77,6 +78,9 @@ class Worker:
         self._go_away = GoAway(restart=False)
         self._hurried = False
         self._deadline = asyncio.timeout(None)
+        self._jobs_deadline = math.inf
+        # The end of --drain-timeout is kept for cancelled handlers, and then the lifespan, to clean up.
+        self._reserve = min(max(settings.drain_timeout / 10, 0.5), settings.drain_timeout / 2, 3.0)
         self._lag = 0.0
         self._reclaimer = Reclaimer()
         self._heartbeat(self.loop.time())
@@ -189,6 +193,10 @@ class Worker:
     # Draining
 
     def _leave(self, restart: bool) -> None:
+        # In a shutdown, jobs are cut early enough for that to be recorded before the lifespan ends.
+        job_time = math.inf if restart else self.settings.drain_timeout - 2 * self._reserve
+        job_time = min(job_time, self.settings.job_drain_timeout)
+        self._jobs_deadline = min(self._jobs_deadline, self.loop.time() + job_time)
         if self._leaving.is_set():
             if self._go_away.restart and not restart:  # a shutdown ends a restart's gradual pace
                 self._go_away, self._hurried = GoAway(restart), True
@@ -206,10 +214,8 @@ class Worker:
             self._deadline.reschedule(self.loop.time() + seconds)
 
     async def _drain(self) -> None:
-        tasks, timeout = self._runner.tasks, self.settings.drain_timeout
+        tasks, timeout, reserve = self._runner.tasks, self.settings.drain_timeout, self._reserve
         self._pipelines.begin_drain()
-        # The end of the timeout is kept for cancelled handlers, and then the lifespan, to clean up.
-        reserve = min(max(timeout / 10, 0.5), timeout / 2, 3.0)
         try:
             async with asyncio.timeout(timeout - reserve):
                 await self._send_away(within=timeout / 2)
@@ -231,6 +237,16 @@ class Worker:
                 await asyncio.wait(set(tasks), timeout=reserve / 2)
             if cut_short:
                 logger.warning("Cut short: %s.", _summary(cut_short))
+
+    async def _wait_for_jobs(self) -> None:
+        """The app calls this after the drain. In a restart, the wait may last beyond --drain-timeout."""
+        deadline = self._deadline.when() or 0.0
+        if self._leaving.is_set() and not self._deadline.expired() and self.loop.time() < self._jobs_deadline:
+            self.link.write(link.FinishingJobs())
+            self._deadline.reschedule(None)
+            while self._runner.jobs and self.loop.time() < self._jobs_deadline:
+                await asyncio.sleep(_TICK)
+            self._deadline.reschedule(max(deadline, self.loop.time() + 2 * self._reserve))
 
     async def _send_away(self, within: float) -> None:
         """Spread the clients out so that they do not all come back together.
