@@ -50,7 +50,9 @@ def one_round(load: Load, callers: list[Socket], listeners: list[Socket]) -> int
     if load.by_calls:
         count = load.at_once
         for caller, room in zip(callers, rooms, strict=True):
-            caller.ask("call", name="say", key=f"{time.monotonic_ns():020}", args={"room": room, "text": TEXT})
+            caller.ask(
+                "call", name="say", key=f"{time.monotonic_ns():020}", args={"room": room, "text": TEXT}
+            )
     else:
         count, share = load.at_once * MESSAGES_PER_CALL, rooms[: load.at_once // WORKERS]
         arguments = {"rooms": share, "text": TEXT, "count": MESSAGES_PER_CALL}
@@ -102,9 +104,11 @@ def costs(checkout: Path, on_redis: bool, warm_up: int, publishes: int) -> list[
 )
 @number_option("--rounds", 3, "The figures are the median of this many.")
 @number_option("--publishes", 20_000, "In each measurement.")
-@number_option("--warm-up", 120_000, "Publishes that fill history and keys, so that each later one drops both.")
+@number_option(
+    "--warm-up", 120_000, "Publishes that fill history and keys, so that each later one drops both."
+)
 def main(baseline: Path, rounds: int, publishes: int, warm_up: int, output: Path) -> None:
-    """Measure the CPU of a keyed publish, with a subscriber on each worker. A round takes about 90 seconds."""
+    """Measure the CPU of a keyed publish, with a subscriber on each worker. A round takes two minutes."""
     samples: dict[str, list[list[float]]] = defaultdict(list)
     spenders = {"Redis": True, "the server, on the hub": False}
     for _ in range(rounds):

@@ -14,7 +14,6 @@ until the room's next snapshot, by which time the backplane has made up for thos
 
 import asyncio
 import itertools
-from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
 from urllib.parse import parse_qsl
@@ -41,7 +40,7 @@ class Feed:
 
     __slots__ = (
         "name", "options", "position", "backplane", "memberships", "roster", "exclusions", "_presence",
-        "_by_user", "_fetch_slots", "_on_empty", "_token", "_in_sync", "_refreshes", "_ended", "_refused",
+        "_by_user", "_fetch_slots", "_feeds", "_token", "_in_sync", "_refreshes", "_ended", "_refused",
         "_was_used", "_waiting", "_behind", "_live", "_catching_up", "_replay", "_announcer", "_changed",
     )  # fmt: skip
 
@@ -51,7 +50,7 @@ class Feed:
         options: RoomOptions,
         backplane: Backplane,
         fetch_slots: asyncio.Semaphore,
-        on_empty: Callable[[], object],
+        feeds: dict[str, "Feed"],
     ) -> None:
         self.name = name
         self.options = options
@@ -63,7 +62,7 @@ class Feed:
         self._presence = LocalPresence(name, backplane, options.leave_grace)
         self._by_user: dict[str, list[Subscriber]] = {}  # only those whose member is not their user
         self._fetch_slots = fetch_slots
-        self._on_empty = on_empty
+        self._feeds = feeds  # those of this loop, which it leaves with its last subscriber
         self._token = next(_tokens)
         self._in_sync = False  # whether a snapshot has come since the backplane was last out of reach
         self._refreshes = 0  # how many the room has had in this epoch
@@ -74,11 +73,15 @@ class Feed:
         self._catching_up: dict[Subscriber, asyncio.Task[None]] = {}
         self._replay: Replay | None = None  # only while someone is not live
         self._announcer = Announcer(name, self._places) if options.announce else None
-        self._changed = asyncio.Event()
+        self._changed: asyncio.Event | None = None  # only while someone waits
         backplane.subscribe(name, options, self._token)
 
     def __contains__(self, subscriber: Subscriber) -> bool:
         return subscriber in self._live.all or subscriber in self._behind or subscriber in self._waiting
+
+    @property
+    def subscriber_count(self) -> int:
+        return len(self._live.all) + len(self._behind)
 
     # Taking a subscriber in
 
@@ -108,7 +111,7 @@ class Feed:
         while not self._in_sync and subscriber in self._waiting:
             if self._refused or not self.backplane.available:
                 raise BackplaneUnavailable
-            await self._changed.wait()
+            await self._wait_for_change()
 
     def since_for(self, since: str | None) -> str | None:
         """A socket in several rooms sends `room=cursor&...`, with what to do in any other under no name."""
@@ -176,7 +179,8 @@ class Feed:
         self._presence.discard(subscriber, grace)
         if not (self._live.all or self._behind or self._waiting):
             self.backplane.unsubscribe(self.name, self._was_used)
-            self._on_empty()
+            del self._feeds[self.name]
+            self._announcer = None  # it refers to this feed, and the cycle would keep both in memory
             self._wake()  # someone may be waiting for a snapshot, which will now never come
         subscriber.departed(why)
 
@@ -336,8 +340,13 @@ class Feed:
             self.remove(subscriber, "ended")
 
     def _wake(self) -> None:
-        self._changed.set()
-        self._changed.clear()
+        if self._changed:
+            self._changed.set()
+            self._changed = None
+
+    async def _wait_for_change(self) -> None:
+        self._changed = self._changed or asyncio.Event()
+        await self._changed.wait()
 
     # Catching up
 
@@ -349,7 +358,7 @@ class Feed:
         await subscriber.wait_until_ready()
         while start := self._lacks_after(subscriber):
             if not self._in_sync:
-                await self._changed.wait()
+                await self._wait_for_change()
                 continue
             for event in await self._open_replay().after(start):
                 if not self._give(subscriber, event):
@@ -358,7 +367,7 @@ class Feed:
             if self._lacks_after(subscriber) == start:  # wait for pushes, or for the backplane
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_RETRY_DELAY):
-                        await self._changed.wait()
+                        await self._wait_for_change()
                 await subscriber.wait_until_ready()
         if self._catching_up.pop(subscriber, None):
             self._go_live(subscriber)

@@ -35,9 +35,7 @@ class LoopRooms:
 
     def open_feed(self, name: str, options: RoomOptions) -> Feed:
         if name not in self.feeds:
-            self.feeds[name] = Feed(
-                name, options, self.backplane, self._fetch_slots, on_empty=lambda: self.feeds.pop(name)
-            )
+            self.feeds[name] = Feed(name, options, self.backplane, self._fetch_slots, self.feeds)
         return self.feeds[name]
 
     def member(self, name: str, holder: object) -> Subscriber | None:

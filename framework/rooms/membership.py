@@ -6,10 +6,12 @@ by each refresh and each gap, until the handler has run once more. Messages wait
 """
 
 import time
+from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
 
 from framework.http.errors import HTTPException
 from framework.rooms.backplane import BackplaneUnavailable, Cursor
@@ -29,7 +31,7 @@ _RELOAD_GRACE = 5.0  # a client that a reload sends away is expected back, whate
 _MAX_HELD_SIZE, _MAX_HELD = 64 * 1024, 512
 
 # The membership that the running room handler decides on. That handler's `room.join(peer)` admits it.
-deciding: ContextVar["Membership | None"] = ContextVar("deciding", default=None)
+deciding: ContextVar["PeerMembership | None"] = ContextVar("deciding", default=None)
 
 
 class SocketOwner:
@@ -54,21 +56,15 @@ class _Pause:
     is_checking: bool = False
 
 
-class Membership(Subscriber):
-    """Its backlog is the connection's own write queue, so a broadcast never waits for anyone.
+class BaseMembership(Subscriber):
+    """What both kinds of membership share. `holder` is what the app passes to `room.join`.
 
-    `holder` is what the app passes to `room.join`. A gateway also gives:
-
-    - `user` and `client`, which identify the peer and its tab across connections;
-    - `on_pause`, called when the room's handler has to run again. It calls `begin_check`, runs the handler,
-      and then calls `resume` or `leave`;
-    - `on_end`, called when the app has ended the membership, as opposed to the socket closing.
+    Its backlog is the connection's own write queue, so a broadcast never waits for anyone.
     """
 
     __slots__ = (
-        "holder", "feed", "member", "meta", "user", "envelope", "connection", "has_joined", "is_admitted",
-        "checked_at", "_removals", "_since", "_client", "_on_pause", "_on_end", "_pauses", "_opening",
-        "_check_began", "_takes_updates", "_is_updated", "was_dismissed",
+        "holder", "feed", "member", "meta", "user", "tag", "envelope", "connection", "_removals", "_since",
+        "_client", "_pauses", "_opening", "_check_began", "_is_updated",
     )  # fmt: skip
 
     def __init__(
@@ -78,62 +74,24 @@ class Membership(Subscriber):
         options: RoomOptions,
         holder: WebSocket | SocketOwner,
         since: str | None,
-        *,
-        envelope: bool = True,
-        user: str | None = None,
-        client: str = "",
-        on_pause: Callable[[], None] | None = None,
-        on_end: Callable[[Departure], None] | None = None,
     ) -> None:
-        self.holder, self.user, self.envelope = holder, user, envelope
-        self.feed = rooms.open_feed(name, options)
-        self.member, self.meta, self.connection = None, "", None
-        self.has_joined = False
-        self.is_admitted = False  # whether the latest check has called `join`
-        self.was_dismissed = False  # whether the app has ended it, by `remove` or `leave`
-        self.checked_at = NOWHERE  # where the room stood when the latest check began
-        self._removals, self._since, self._client = rooms.removals, self.feed.since_for(since), client
-        self._on_pause, self._on_end = on_pause, on_end
+        self.holder, self.feed = holder, rooms.open_feed(name, options)
+        self.member = self.user = self.connection = None
+        self.meta = self.tag = self._client = ""
+        self.envelope = True
+        self._removals, self._since = rooms.removals, self.feed.since_for(since)
         # There are at most two: one that is being checked, and one for whatever has happened since.
-        self._pauses = [_Pause(NOWHERE, None if on_pause else [])]
+        self._pauses: tuple[_Pause, ...] = (_Pause(NOWHERE, []),)
         self._opening: list[RoomEvent] | None = []  # events to send first, until the first `resume`
         self._check_began = 0.0
-        self.feed.attach(self)
-        self._takes_updates = bool(on_pause)  # a plain client that has no meta may not know that event
         self._is_updated = False  # whether its meta is from `update`, and not from `join`
+        self.feed.attach(self)
 
     @property
     def is_active(self) -> bool:
         return self in self.feed
 
     # Joining
-
-    async def join_socket(self, ws: WebSocket, member: str | None, meta: str) -> None:
-        """Put a plain socket in the room, and then accept it, so that an open socket is a member."""
-        self._check_began = deciding_since(ws) or time.monotonic()
-        self.feed.memberships[ws] = self
-        try:
-            await self.feed.wait_in_sync(self)
-            await self._enter(member, meta)
-            self.watch(await open_connection(ws))
-        except BaseException:
-            self.leave()
-            raise
-        self.resume()
-
-    async def admit(self, member: str | None, meta: str) -> None:
-        """A gateway's room handler has called `room.join(peer)`."""
-        if not self.is_active:
-            pass
-        elif not self.has_joined:
-            self.feed.memberships[self.holder] = self
-            await self._enter(member, meta)
-        elif self.needs_state:
-            with suppress(BackplaneUnavailable):
-                await self._remember_again()
-        if self.was_dismissed:
-            raise HTTPException(403, REMOVED)
-        self.is_admitted = True
 
     def watch(self, connection: WebSocketConnection) -> None:
         """Send events to this connection, and leave when it closes."""
@@ -143,24 +101,23 @@ class Membership(Subscriber):
         elif self.is_active:
             connection.on_close.append(self._closed)
 
-    async def _enter(self, member: str | None, meta: str) -> None:
-        """A peer begins where the room stood as its handler began, which may have read the state since."""
+    async def _enter(self, member: str | None, meta: str, now: Cursor) -> Cursor | None:
+        """Take a place in the room and return it, unless the member has been removed meanwhile."""
         feed, since = self.feed, self._since
         self.member, self.meta = member, meta
-        now = self.checked_at if self.checked_at.epoch == feed.position.epoch else feed.position
         await self._restore_meta()
         cursor, is_gap = await feed.locate(since, now), False
         if feed.options.private_history:
             cursor, is_gap = await self._limit_to_own_history(cursor, now)
         if self._removals.include(feed.name, (member, self.user), since=self._check_began):
             feed.expel(self)
-        elif feed.place(self, cursor):
-            self.has_joined = True
-            self.checked_at = max(cursor, now) if cursor.epoch == now.epoch else now
-            if is_gap:
-                self.deliver(RoomEvent("gap", feed.name, cursor))
-            elif since in (START, NOW):
-                self.moved_to(feed.name, cursor)
+        if not feed.place(self, cursor):
+            return None
+        if is_gap:
+            self.deliver(RoomEvent("gap", feed.name, cursor))
+        elif since in (START, NOW):
+            self.moved_to(feed.name, cursor)
+        return cursor
 
     # What the backplane remembers of a member between connections
 
@@ -177,13 +134,13 @@ class Membership(Subscriber):
 
     async def _first_admission(self, now: Cursor) -> Cursor:
         """Where the room stood when this user was first admitted. That is `now`, if it is the first time."""
-        # The peers of a gateway may share a member, so an anonymous one is known by its client's secret.
-        tab = self._client and f"client {self._client}"
-        who = (self.user or tab) if self._on_pause else self.member
-        if not who:
+        if not (who := self._admitted_as()):
             return now
         stored = Cursor.parse(await self.feed.backplane.remember(self.feed.name, who, str(now), False))
         return stored if stored.epoch == now.epoch else now
+
+    def _admitted_as(self) -> str | None:
+        return self.member
 
     async def _restore_meta(self) -> None:
         """A client that resumes gets back what `update` last set. One that begins afresh forgets that."""
@@ -199,16 +156,7 @@ class Membership(Subscriber):
             await self.feed.backplane.sync()
 
     def _meta_key(self) -> str | None:
-        """A plain socket whose handler passes no `since` cannot resume, so nothing is stored for it."""
-        can_resume = self._on_pause or self._since is not None
-        return f"meta {self._client} {self.user} {self.member}" if can_resume and self.member else None
-
-    async def _remember_again(self) -> None:
-        """A gap may mean that the backplane has lost its data."""
-        if self.feed.options.private_history:
-            await self._first_admission(self.feed.cursor_of(self))
-        if self._is_updated:
-            await self._store_meta()
+        return self.member and f"meta {self._client} {self.user} {self.member}"
 
     # While it is in the room
 
@@ -227,8 +175,7 @@ class Membership(Subscriber):
 
     def disconnect(self, returning: bool) -> None:
         """The socket is going. A member who is `returning` on another connection stays present."""
-        self._on_end = None
-        self.feed.remove(self, min_grace=_RELOAD_GRACE if returning else 0.0)
+        self.feed.remove(self, "closed", min_grace=_RELOAD_GRACE if returning else 0.0)
 
     def _closed(self, connection: WebSocketConnection) -> None:
         self.disconnect(returning=connection.outcome is not None and connection.outcome.code == RESTARTING)
@@ -238,25 +185,6 @@ class Membership(Subscriber):
     @property
     def paused_at(self) -> Cursor | None:
         return self._pauses[0].cursor if self._pauses else None
-
-    @property
-    def needs_state(self) -> bool:
-        """Whether the client must be sent the state after this check, even if it has not changed."""
-        return self._pauses[0].held is None
-
-    def refresh(self, cursor: Cursor) -> None:
-        """Refreshes are merged: a check that has yet to begin covers them all."""
-        if self._on_pause and (not self._pauses or self._pauses[-1].is_checking):
-            self._pauses.append(_Pause(cursor, []))
-            self.feed.pause(self)
-            if len(self._pauses) == 1:
-                self._on_pause()
-
-    async def begin_check(self) -> None:
-        """Call this before the handler runs. From then on, no removal or refresh can be missed."""
-        await self.feed.wait_in_sync(self)
-        self._pauses[0].is_checking, self.is_admitted = True, False
-        self._check_began, self.checked_at = time.monotonic(), self.feed.newest_for(self)
 
     def send_held(self) -> None:
         """The check has passed. Send the events that the pause has kept."""
@@ -274,66 +202,37 @@ class Membership(Subscriber):
         for event in opening or ():
             self.deliver(event)
         self.send_held()
-        del self._pauses[0]
+        self._pauses = self._pauses[1:]
         self.feed.start(self)
-        if self._pauses and self._on_pause and self.is_active:
-            self._on_pause()
-
-    def removals_lost(self, cursor: Cursor) -> None:
-        """The handler has to decide again. A plain socket's does that only on a new connection."""
-        if self._on_pause:
-            self.refresh(cursor)
-        elif self.member is not None and self.connection:
-            self.connection.send_close(TRY_AGAIN_LATER, "the room could not be followed")
 
     # As a subscriber
 
     def deliver(self, event: RoomEvent) -> None:
-        if not event.position:
-            if not self._pauses:
-                self._send(event)
-            elif (pause := self._pauses[-1]).held is not None and pause.held_size < _MAX_HELD_SIZE:
-                pause.held.append(event)
-                pause.held_size += event.size
-        elif self._opening is not None:
+        if event.position and self._opening is not None:
             self._opening.append(event)
-        else:
+        elif event.position or not self._pauses:
             self._send(event)
-            if event.type == "gap" and self._on_pause:
-                self._pause_after_gap(event.position)
+        elif (pause := self._pauses[-1]).held is not None and pause.held_size < _MAX_HELD_SIZE:
+            pause.held.append(event)
+            pause.held_size += event.size
 
     def moved_to(self, room: str, cursor: Cursor) -> None:
         self.deliver(cursor_event(room, cursor))
 
     def announce(self, announcements: Announcements) -> None:
-        if not self.envelope:
-            pass
-        elif not self._pauses:
+        if not self._pauses:
             self._send_announcements(announcements)
-        elif (pause := self._pauses[-1]).held is None:
-            pass
-        elif len(pause.held) < _MAX_HELD or not self._on_pause:  # a plain socket's handshake is brief
-            pause.held.append(announcements)
-        else:
-            pause.held = None
+        elif (held := self._pauses[-1].held) is not None:
+            held.append(announcements)
 
     def departed(self, why: Departure) -> None:
         self.feed.memberships.pop(self.holder, None)
         if self.connection:
             self.connection.forget_on_close(self._closed)
-        if on_end := self._on_end:
-            self._on_end, self.was_dismissed = None, why != "ended"
-            on_end(why)
 
     async def wait_until_ready(self) -> None:
         if self.connection:
             await self.connection.channel.wait_writable()
-
-    def _pause_after_gap(self, cursor: Cursor) -> None:
-        self.refresh(cursor)
-        for pause in self._pauses:
-            pause.cursor = cursor
-        self._pauses[-1].held = None
 
     def _send(self, event: RoomEvent) -> None:
         if not (connection := self.connection) or not (event.position or connection.channel.writable):
@@ -345,10 +244,162 @@ class Membership(Subscriber):
         elif event.type == "gap":  # without envelopes, closing is the only way to say so
             connection.send_close(TRY_AGAIN_LATER, "messages were missed")
 
+    @abstractmethod
+    def _send_announcements(self, announcements: Announcements) -> None: ...
+
+
+class SocketMembership(BaseMembership):
+    """A plain WebSocket's. Its only pause lasts until its handshake is done."""
+
+    __slots__ = ("_takes_updates",)
+
+    async def join(self, ws: WebSocket, member: str | None, meta: str, envelope: bool) -> None:
+        """Put the socket in the room, and then accept it, so that an open socket is a member."""
+        self.envelope = envelope
+        self._takes_updates = False  # a client that has never had meta may not know that event
+        self._check_began = deciding_since(ws) or time.monotonic()
+        self.feed.memberships[ws] = self
+        try:
+            await self.feed.wait_in_sync(self)
+            await self._enter(member, meta, self.feed.position)
+            self.watch(await open_connection(ws))
+        except BaseException:
+            self.leave()
+            raise
+        self.resume()
+
+    def removals_lost(self, cursor: Cursor) -> None:
+        """The handler has to decide again, which it does only on a new connection."""
+        if self.member is not None and self.connection:
+            self.connection.send_close(TRY_AGAIN_LATER, "the room could not be followed")
+
+    def _meta_key(self) -> str | None:
+        """A socket whose handler passes no `since` cannot resume, so nothing is stored for it."""
+        return None if self._since is None else super()._meta_key()
+
     def _send_announcements(self, announcements: Announcements) -> None:
         self._takes_updates |= bool(self.meta)
-        if self._on_pause and announcements.events[0].type == "gap":
-            self.deliver(announcements.events[0])
-        elif self.connection:
+        if self.connection and self.envelope:
             burst = announcements.with_updates if self._takes_updates else announcements.without_updates
             burst.push_to(self.connection)
+
+
+class PeerMembership(BaseMembership):
+    """A gateway's peer's. `user` and `client` identify the peer and its tab across connections."""
+
+    __slots__ = ("has_joined", "is_admitted", "was_dismissed", "checked_at")
+
+    def __init__(
+        self,
+        rooms: LoopRooms,
+        name: str,
+        options: RoomOptions,
+        peer: SocketOwner,
+        since: str | None,
+        user: str | None,
+        client: str,
+    ) -> None:
+        super().__init__(rooms, name, options, peer, since)
+        self.user, self._client, self._pauses[0].held = user, client, None
+        self.has_joined = False
+        self.is_admitted = False  # whether the latest check has called `join`
+        self.was_dismissed = False  # whether the app has ended it, by `remove` or `leave`
+        self.checked_at = NOWHERE  # where the room stood when the latest check began
+
+    @abstractmethod
+    def check_again(self) -> None:
+        """Arrange to call `begin_check`, run the room's handler, and then call `resume` or `leave`."""
+
+    @property
+    def needs_state(self) -> bool:
+        """Whether the client must be sent the state after this check, even if it has not changed."""
+        return self._pauses[0].held is None
+
+    async def begin_check(self) -> None:
+        """Call this before the handler runs. From then on, no removal or refresh can be missed."""
+        await self.feed.wait_in_sync(self)
+        self._pauses[0].is_checking, self.is_admitted = True, False
+        self._check_began, self.checked_at = time.monotonic(), self.feed.newest_for(self)
+
+    async def admit(self, member: str | None, meta: str) -> None:
+        """The room's handler has called `room.join(peer)`.
+
+        The peer begins where the room stood as that handler began, since it may already have read the state.
+        """
+        feed = self.feed
+        if self.is_active and not self.has_joined:
+            feed.memberships[self.holder] = self
+            now = self.checked_at if self.checked_at.epoch == feed.position.epoch else feed.position
+            if cursor := await self._enter(member, meta, now):
+                self.has_joined = True
+                self.checked_at = max(cursor, now) if cursor.epoch == now.epoch else now
+        elif self.is_active and self.needs_state:
+            with suppress(BackplaneUnavailable):  # a gap may mean that the backplane has lost its data
+                if feed.options.private_history:
+                    await self._first_admission(feed.cursor_of(self))
+                if self._is_updated:
+                    await self._store_meta()
+        if self.was_dismissed:
+            raise HTTPException(403, REMOVED)
+        self.is_admitted = True
+
+    def resume(self) -> None:
+        super().resume()
+        if self._pauses and self.is_active:
+            self.check_again()
+
+    def refresh(self, cursor: Cursor) -> None:
+        """Refreshes are merged: a check that has yet to begin covers them all."""
+        if not self._pauses or self._pauses[-1].is_checking:
+            self._pauses += (_Pause(cursor, []),)
+            self.feed.pause(self)
+            if len(self._pauses) == 1:
+                self.check_again()
+
+    def removals_lost(self, cursor: Cursor) -> None:
+        self.refresh(cursor)
+
+    def announce(self, announcements: Announcements) -> None:
+        if self._pauses and len(self._pauses[-1].held or ()) >= _MAX_HELD:
+            self._pauses[-1].held = None
+        super().announce(announcements)
+
+    def departed(self, why: Departure) -> None:
+        super().departed(why)
+        self.was_dismissed = why in ("left", "removed")
+
+    def _admitted_as(self) -> str | None:
+        """Peers may share a member, so an anonymous one is known by its client's secret."""
+        return self.user or (self._client and f"client {self._client}")
+
+    def _send(self, event: RoomEvent) -> None:
+        super()._send(event)
+        if event.type == "gap" and event.position:
+            self.refresh(event.position)
+            for pause in self._pauses:
+                pause.cursor = event.position
+            self._pauses[-1].held = None
+
+    def _send_announcements(self, announcements: Announcements) -> None:
+        if announcements.events[0].type == "gap":
+            self.deliver(announcements.events[0])
+        elif self.connection:
+            announcements.with_updates.push_to(self.connection)
+
+
+class Membership(PeerMembership):
+    """A `PeerMembership` that reports through callbacks."""
+
+    def __init__(
+        self, *arguments: Any, user: str | None, client: str, on_pause: Callable[[], None], on_end: Any
+    ) -> None:
+        super().__init__(*arguments, user=user, client=client)  # type: ignore[misc]
+        self._on_pause, self._on_end = on_pause, on_end
+
+    def check_again(self) -> None:
+        self._on_pause()
+
+    def departed(self, why: Departure) -> None:
+        super().departed(why)
+        if why != "closed":
+            self._on_end(why)

@@ -21,7 +21,7 @@ from framework.rooms.effects import (
 from framework.rooms.events import encode_data
 from framework.rooms.limits import canonical_json, check_name, id_json
 from framework.rooms.loop_rooms import LoopRooms
-from framework.rooms.membership import Membership, SocketOwner, deciding
+from framework.rooms.membership import BaseMembership, SocketMembership, SocketOwner, deciding
 from framework.rooms.options import RoomOptions
 from framework.rooms.reader import RoomReader
 from framework.rooms.registry import RoomRegistry, WriteJSON
@@ -237,9 +237,9 @@ class Room:
 
     # These run on the loop that `rooms` belongs to.
 
-    def _membership(self, ws: Socket, rooms: LoopRooms) -> Membership | None:
+    def _membership(self, ws: Socket, rooms: LoopRooms) -> BaseMembership | None:
         membership = rooms.member(self.name, ws)
-        return membership if isinstance(membership, Membership) else None
+        return membership if isinstance(membership, BaseMembership) else None
 
     async def _join_socket(
         self,
@@ -251,8 +251,7 @@ class Room:
         rooms: LoopRooms,
     ) -> None:
         if not self._membership(ws, rooms):
-            membership = Membership(rooms, self.name, self.options, ws, since, envelope=envelope)
-            await membership.join_socket(ws, member, meta)
+            await SocketMembership(rooms, self.name, self.options, ws, since).join(ws, member, meta, envelope)
 
     async def _join_peer(self, peer: SocketOwner, member: str | None, meta: str, rooms: LoopRooms) -> None:
         if (membership := deciding.get()) and membership.holder is peer and membership.feed.name == self.name:

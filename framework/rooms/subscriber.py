@@ -8,7 +8,7 @@ from framework.rooms.events import Announcements, RoomEvent
 from framework.websocket.connection import WebSocketConnection
 from framework.websocket.group import SocketGroup
 
-Departure = Literal["left", "removed", "ended"]  # by `leave` or a closed socket, by `remove`, or by `end`
+Departure = Literal["left", "closed", "removed", "ended"]  # by `leave`, its socket, `remove` or `end`
 
 
 class Subscriber(ABC):
@@ -22,6 +22,7 @@ class Subscriber(ABC):
     member: str | None = None  # as JSON, if it is listed among those present
     meta: str = ""  # as JSON, or empty
     user: str | None = None  # the JSON of a gateway's `peer.id`, which `room.remove` matches too
+    tag: str = ""  # names it among all workers, once a message has been published with `exclude=` for it
     connection: WebSocketConnection | None = None  # if set, live messages bypass `deliver` and go there
     envelope: bool = True  # whether that connection takes envelopes or bare data
 

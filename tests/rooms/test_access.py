@@ -14,7 +14,7 @@ from framework import App, BackplaneUnavailable, RoomEnded, RoomOptions, WebSock
 from framework.rooms import access
 from framework.rooms.backplane import TEXT, Cursor, Entry, Page, Refresh, Snapshot
 from framework.rooms.loop_rooms import LoopRooms
-from framework.rooms.membership import Membership
+from framework.rooms.membership import PeerMembership
 from framework.rooms.options import RoomRules
 from framework.rooms.presence import Announcer
 from framework.testing import TestClient
@@ -135,13 +135,14 @@ class Simulation:
             self.checks.add(task := asyncio.create_task(self.check(member)))
             task.add_done_callback(lambda _: task.result() or self.checks.discard(task))
 
-        class Listening(Membership):
+        class Listening(PeerMembership):
+            def check_again(self):
+                start_check()
+
             def _send(self, event):
                 member.heard.append(event.position.number)
 
-        member.membership = Listening(
-            self.rooms, "r", RoomOptions(), member.heard.append, None, on_pause=start_check
-        )
+        member.membership = Listening(self.rooms, "r", RoomOptions(), member.heard.append, None, None, "")
         self.members.append(member)
         start_check()
 

@@ -73,7 +73,7 @@ async def pause(rng):
 
 async def simulate(rng, history, restarts):
     backplane = UnreliableBackplane(rng, RoomOptions(history=history))
-    feed = Feed("r", backplane.options, backplane, asyncio.Semaphore(2), lambda: None)
+    feed = Feed("r", backplane.options, backplane, asyncio.Semaphore(2), {})
     feed.receive(backplane.pushes.popleft())
     readers = []
     for _ in range(400):
