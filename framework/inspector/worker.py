@@ -1,0 +1,151 @@
+"""What one worker knows, and how it answers. Until it is asked, it only keeps its trail."""
+
+import asyncio
+import itertools
+import os
+import socket
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, Protocol
+
+import msgspec
+
+from framework.http.errors import HTTPException
+from framework.http.responses import JSONResponse, Response
+from framework.inspector import control
+from framework.inspector.asking import WORKERS_ROOM, Question, ask, listening, send
+from framework.inspector.report import JobInfo, PeerInfo, Query, Report, RoomInfo, WorkerInfo, fill
+from framework.inspector.trail import Trail
+from framework.rooms.backplane import BackplaneUnavailable
+from framework.rooms.limits import RESERVED
+from framework.rooms.loop_rooms import LoopRooms
+from framework.runner import Runner
+
+MAX_SECTION_SIZE = 2 * 1024**2  # bytes in each section of one worker's answer
+
+# That of the worker which is running this code. Handlers and jobs inherit it with the lifespan's context.
+current_inspector: ContextVar["Inspector"] = ContextVar("current_inspector")
+
+
+class Inspectable(Protocol):
+    """A gateway's socket."""
+
+    @property
+    def request_count(self) -> int: ...
+
+    def matches(self, query: Query) -> bool: ...
+
+    def describe(self) -> PeerInfo: ...
+
+
+class Inspector:
+    """Gateways add their sockets to `peers`, jobs set `list_jobs`, and both write to the `trail`."""
+
+    def __init__(self, rooms: LoopRooms, runner: Runner) -> None:
+        # The last part tells apart the threads of a process, and containers whose names and pids are equal.
+        self.name = f"{socket.gethostname()}:{os.getpid()}:{os.urandom(2).hex()}"
+        self.trail = Trail(self.name)
+        self.peers: set[Inspectable] = set()
+        self.list_jobs: Callable[[], Iterable[JobInfo]] = list
+        # Gives a crash's traceback, for the client to see. Only the dev server replaces it.
+        self.format_crash: Callable[[BaseException], str | None] = lambda error: None
+        self._rooms, self._runner = rooms, runner
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        current_inspector.set(self)
+        joined = asyncio.Event()
+        self._start(self._listen(joined))
+        try:
+            with suppress(TimeoutError):  # a worker serves requests even while Redis is out of reach
+                await asyncio.wait_for(joined.wait(), 1)
+            async with control.serving(self.ask):
+                yield
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def ask(self, query: Query) -> Report:
+        """Ask all workers. While the backplane is out of reach, this one answers alone."""
+        try:
+            return await ask(query, self._rooms)
+        except BackplaneUnavailable:
+            report = await self._answer(query)
+            report.silent = ["all others, as the backplane is out of reach"]
+            return report
+
+    def _start(self, coroutine: Any) -> None:
+        self._tasks.add(task := asyncio.create_task(coroutine))
+        task.add_done_callback(self._tasks.discard)
+
+    async def _listen(self, joined: asyncio.Event) -> None:
+        while True:
+            with suppress(BackplaneUnavailable):
+                async with listening(self._rooms, WORKERS_ROOM, self._receive, self.name):
+                    await self._rooms.backplane.sync()  # from now on, whoever asks waits for this worker
+                    joined.set()
+                    await asyncio.Future()
+            joined.set()
+            await asyncio.sleep(1)
+
+    def _receive(self, text: str | bytes) -> None:
+        self._start(self._reply(text))
+
+    async def _reply(self, text: str | bytes) -> None:
+        question = msgspec.json.decode(text, type=Question)
+        with suppress(BackplaneUnavailable):  # whoever asked will list this worker as silent
+            await send(self._rooms, question.reply_to, await self._answer(question.query))
+
+    async def _answer(self, query: Query) -> Report:
+        requests = {peer: peer.request_count for peer in self.peers} if query.sample else {}
+        positions = {name: feed.position for name, feed in self._rooms.feeds.items()} if query.sample else {}
+        began = self._rooms.loop.time()
+        await asyncio.sleep(query.sample)
+        seconds = self._rooms.loop.time() - began
+
+        def peers() -> Iterable[PeerInfo]:
+            for peer in filter(lambda each: each.matches(query), self.peers):
+                info = peer.describe()
+                info.worker = self.name
+                if query.sample:
+                    info.request_rate = round((peer.request_count - requests.get(peer, 0)) / seconds, 1)
+                yield info
+
+        def rooms() -> Iterable[RoomInfo]:
+            for name, feed in self._rooms.feeds.items():
+                if is_wanted(name) and not name.startswith(RESERVED):
+                    info = RoomInfo(name, len(feed.memberships))
+                    if (before := positions.get(name)) and before.epoch == feed.position.epoch:
+                        info.message_rate = round((feed.position.number - before.number) / seconds, 1)
+                    yield info
+
+        def jobs() -> Iterable[JobInfo]:
+            running = (job for job in self.list_jobs() if is_wanted(job.room))
+            return (msgspec.structs.replace(job, worker=self.name) for job in running)
+
+        def is_wanted(room: str) -> bool:
+            return query.room in (None, room) and (query.user is None or room in users_rooms)
+
+        users_rooms = set() if query.user is None else {room for peer in peers() for room in peer.rooms}
+        sources: dict[str, Callable[[], Iterable[Any]]]
+        sources = {"peers": peers, "rooms": rooms, "jobs": jobs, "trail": partial(self.trail.find, query)}
+        report = Report([WorkerInfo(self.name, len(self.peers), self._runner.draining)])
+        for section in query.sections:
+            fill(report, section, sources[section](), query.limit)
+            rows = getattr(report, section)
+            sizes = itertools.accumulate(len(msgspec.json.encode(row)) for row in rows)
+            if (fitting := sum(1 for _ in itertools.takewhile(MAX_SECTION_SIZE.__ge__, sizes))) < len(rows):
+                fill(report, section, rows, fitting)
+        return report
+
+
+async def report_for_page(user: str | None = None, room: str | None = None) -> Response:
+    """The route that `framework dev` adds for the inspector's page at `/docs`."""
+    if not (inspector := current_inspector.get(None)):
+        raise HTTPException(404, "Only an App has an inspector.")
+    report = await inspector.ask(Query(user, room, limit=100, sample=0.5))
+    return JSONResponse(report, headers={"cache-control": "no-store"})
