@@ -5,12 +5,12 @@ from collections.abc import Callable
 from io import BytesIO
 from typing import IO, TypeVar
 
+from framework.typed.shapes import File
+
 Result = TypeVar("Result")
 
-FILE_SCHEMA = {"type": "string", "format": "binary"}
 
-
-class UploadFile:
+class UploadFile(File):
     """A file from a form, which lasts until the response has been sent.
 
     `filename` and `content_type` are the client's claims; the name comes without its directories.
@@ -27,15 +27,6 @@ class UploadFile:
 
     def __repr__(self) -> str:
         return f"<UploadFile {self.filename!r}, {self.size} bytes>"
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, source: object, handler: object) -> dict[str, object]:
-        """Lets a Pydantic model have a file as a field."""
-        return {"type": "is-instance", "cls": cls}
-
-    @classmethod
-    def __get_pydantic_json_schema__(cls, schema: object, handler: object) -> dict[str, str]:
-        return dict(FILE_SCHEMA)
 
     async def read(self, size: int = -1) -> bytes:
         return await self._call(self.file.read, size)

@@ -1,74 +1,62 @@
-"""JSON from any value that FastAPI can send. msgspec writes the common types, and asks here about others."""
+"""JSON from values that no annotation describes. msgspec asks here about the types that it does not know."""
 
+import dataclasses
+import operator
 import re
+import sys
 from collections import UserString
 from collections.abc import Awaitable, Collection, ItemsView, Iterator
-from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from io import IOBase
-from types import ModuleType
 from typing import Any
 
 import msgspec
 
-from framework.typed.decoding import is_made_from_text
-from framework.typed.models import class_adapter, is_pydantic_class
+from framework.typed.models import has_pydantic_rules, type_adapter
+from framework.typed.shapes import Shape
 
-_ORM_STATE = "_sa_"  # how the attributes that SQLAlchemy adds to a row begin
-
-
-class _HoldsOrmState(TypeError):
-    """The value holds the `__dict__` of a SQLAlchemy row."""
+_SCALARS = frozenset([str, int, float, bool, type(None), msgspec.Raw])
 
 
 def encode_json(value: Any) -> bytes:
-    try:
-        return _encode(value)
-    except _HoldsOrmState:
-        return _encode(_without_orm_state(value))
+    """Raises `TypeError` for an object whose class does not declare its fields, such as a database row."""
+    return encode(_with_pydantic_rules(value) if "pydantic" in sys.modules else value)
 
 
-def _plain(value: Any) -> Any:
-    """A value that msgspec can write, in place of one that it cannot."""
-    cls: Any = type(value)
-    if is_pydantic_class(cls) and hasattr(cls, "__pydantic_serializer__"):
-        return msgspec.Raw(cls.__pydantic_serializer__.to_json(value, by_alias=True))
-    if value is None or cls is bool:  # as the key of a dict
-        return _encode(value).decode()
-    if cls in (tuple, frozenset):  # likewise, as msgspec writes them anywhere else
-        raise TypeError(f"A {cls.__name__} cannot be a key in JSON. Make a str of it.")
-    for base, plain in _SUBCLASSES:
-        if isinstance(value, base):
-            return plain(value)
-    if is_made_from_text(cls) or (cls.__module__.startswith("pydantic_core") and hasattr(cls, "scheme")):
-        return str(value)
-    if is_pydantic_class(cls):
-        return class_adapter(cls).dump_python(value, mode="json", by_alias=True)
-    if advice := _advice(value):
-        raise TypeError(f"This {cls.__name__} cannot be sent as JSON. {advice}")
-    return _contents(value)
-
-
-def _contents(value: Any) -> Any:
-    cls = type(value)
-    if hasattr(cls, "keys") or isinstance(value, ItemsView):
-        return dict(value)
+@lru_cache(maxsize=1024)
+def simplifier(cls: type) -> Any:
+    """For a class that msgspec does not know, a function that makes an instance into a value that it does."""
+    shape = Shape(cls)
+    if hasattr(cls, "__pydantic_serializer__") or has_pydantic_rules(shape):
+        serializer = type_adapter(cls).serializer
+        if shape.fields:
+            return lambda value: msgspec.Raw(serializer.to_json(value, by_alias=True))
+        return lambda value: serializer.to_python(value, mode="json")  # it may be the key of a dict
+    if shape.is_made_from_text or (cls.__module__.startswith("pydantic_core") and hasattr(cls, "scheme")):
+        return str
+    if hasattr(cls, "keys"):  # a mapping, or a row of a database driver
+        return dict
     if hasattr(cls, "tolist"):  # NumPy's numbers and arrays
-        return value.tolist()
-    if isinstance(value, Collection | Iterator):
-        return list(value)
-    if cls.__name__ == "InstanceState":
-        raise _HoldsOrmState("SQLAlchemy's state cannot be sent as JSON. Send the row, not its __dict__.")
-    with suppress(TypeError, ValueError):
-        return dict(value)  # an object that iterates over its fields
-    if hasattr(value, "__dict__"):
-        return {name: each for name, each in vars(value).items() if not name.startswith(_ORM_STATE)}
-    raise TypeError(f"This {cls.__name__} cannot be sent as JSON. Make a dict, dataclass or Struct of it.")
+        return cls.tolist
+    if issubclass(cls, IOBase):  # a file is an iterator, but nobody means to send its lines
+        return None
+    return next((simplify for base, simplify in _BASES if issubclass(cls, base)), None)
 
 
-def _advice(value: Any) -> str | None:
-    """For values that have attributes to send, but are only ever there by mistake."""
+def _simplify(value: Any) -> Any:
+    cls: type = type(value)
+    if value is None or cls is bool:  # msgspec asks about these four only when they are the key of a dict
+        return encode(value).decode()
+    if cls in (tuple, frozenset):
+        raise TypeError(f"A {cls.__name__} cannot be a key in JSON. Make a str of it.")
+    if simplify := simplifier(cls):
+        return _with_pydantic_rules(simplify(value)) if "pydantic" in sys.modules else simplify(value)
+    raise TypeError(f"This {cls.__name__} cannot be sent as JSON. {_advice(value)}")
+
+
+def _advice(value: Any) -> str:
     package = type(value).__module__.partition(".")[0]
     if isinstance(value, Awaitable):
         return "An await is missing."
@@ -78,25 +66,43 @@ def _advice(value: Any) -> str | None:
         return f"It is {package}'s: import responses from framework."
     if isinstance(value, IOBase) or hasattr(value, "__aiter__"):
         return "Return it in a StreamingResponse."
-    if (
-        callable(value)
-        or isinstance(value, ModuleType)
-        or (package == "framework" and not hasattr(value, "keys"))
-    ):
-        return "Make a dict, dataclass or Struct of it."
-    return None
+    return (
+        "Make a dict of it, or annotate the result with a dataclass, Struct, TypedDict or Pydantic model "
+        "that names the fields to send."
+    )
 
 
-def _without_orm_state(value: Any) -> Any:
+def _with_pydantic_rules(value: Any) -> Any:
+    """Lets Pydantic write the dataclasses that have its rules, such as `Field(exclude=True)`.
+
+    msgspec writes any dataclass itself without asking, so they must be found first. A container that holds
+    none is returned as it is.
+    """
+    cls: type = type(value)
+    items: Any
     if isinstance(value, dict):
-        return {k: _without_orm_state(v) for k, v in value.items() if not str(k).startswith(_ORM_STATE)}
-    return list(map(_without_orm_state, value)) if isinstance(value, list | tuple) else value
+        items = value.values()
+    elif isinstance(value, list | tuple | set | frozenset):
+        items = value
+    elif not hasattr(cls, "__dataclass_fields__"):
+        return value
+    elif simplify := simplifier(cls):
+        return simplify(value)
+    else:
+        fields = {each.name: getattr(value, each.name, msgspec.UNSET) for each in dataclasses.fields(cls)}
+        return value if (written := _with_pydantic_rules(fields)) is fields else written
+    if _SCALARS.issuperset(map(type, items)):
+        return value
+    written = [each if type(each) in _SCALARS else _with_pydantic_rules(each) for each in items]
+    if all(map(operator.is_, written, items)):
+        return value
+    return dict(zip(value, written, strict=True)) if isinstance(value, dict) else written
 
 
-# msgspec writes these types themselves, but not their subclasses, such as `numpy.float64`.
-_SUBCLASSES: list[tuple[Any, Any]] = [
+# msgspec writes most of these types itself, but not their subclasses.
+_BASES: list[tuple[Any, Any]] = [
     (str, str.__str__),
-    (UserString, str),  # each of whose letters is another
+    (UserString, str),
     (int, int.__int__),
     (float, float.__float__),
     (bytes, bytes),
@@ -104,6 +110,8 @@ _SUBCLASSES: list[tuple[Any, Any]] = [
     (date | time, lambda value: value.isoformat()),
     (timedelta, lambda value: timedelta(value.days, value.seconds, value.microseconds)),
     (re.Pattern, lambda value: value.pattern),
+    (ItemsView, dict),
+    (Collection | Iterator, list),
 ]
 
-_encode = msgspec.json.Encoder(enc_hook=_plain).encode
+encode = msgspec.json.Encoder(enc_hook=_simplify).encode

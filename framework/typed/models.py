@@ -1,102 +1,105 @@
-"""Pydantic: which annotations are its to validate, and its errors in our words.
+"""Pydantic: which shapes it reads and writes, and its errors as msgspec's.
 
 Pydantic is imported only once one of its types has been seen, so the program has imported it already.
 """
 
+import inspect
+import sys
 from collections.abc import Callable, Mapping
-from dataclasses import is_dataclass
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, is_typeddict
 
 import msgspec
 
-from framework.http.uploads import UploadFile
-from framework.typed.annotations import Contents
+from framework.typed.shapes import Field, File, Shape
 
-_MOST_PROBLEMS = 10
+_MOST_PROBLEMS_NAMED = 10
+_MOST_PROBLEMS_LISTED = 1000  # Pydantic can only list all of its problems, at about 1 KB each
 
 
 class Problem(NamedTuple):
     path: tuple[int | str, ...]
     message: str
-    is_missing: bool
+    is_missing: bool = False
+
+    def __str__(self) -> str:
+        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step:.80}" for step in self.path)
+        return f"{self.message} - at `${path}`" if path else self.message
 
 
 class ModelError(msgspec.ValidationError):
     """What Pydantic found wrong, worded as msgspec words its own errors."""
 
     def __init__(self, problems: list[Problem]) -> None:
-        super().__init__("; ".join(each.message + _location(each.path) for each in problems))
+        super().__init__("; ".join(map(str, problems)))
         self.problems = problems
 
 
-def is_pydantic_class(cls: Any) -> bool:
-    """A model, or a type such as `AnyUrl`. `UploadFile` only lets models hold it."""
-    return cls is not UploadFile and (hasattr(cls, "__get_pydantic_core_schema__") or is_model(cls))
-
-
 def is_model(cls: Any) -> bool:
-    """A model, or one of Pydantic's dataclasses."""
+    """Whether it is a model or a Pydantic dataclass."""
     return hasattr(cls, "__pydantic_validator__")
 
 
-def is_pydantic_rule(note: Any) -> bool:
-    """Whether `Annotated` metadata is a constraint, a validator or the like, which only Pydantic applies."""
-    if type(note).__name__ in ("Unit", "Doc", "DocInfo"):  # annotated_types has these for readers alone
-        return False
-    packages = {cls.__module__.partition(".")[0] for cls in type(note).__mro__}
-    return bool(packages & {"pydantic", "annotated_types"}) or hasattr(note, "__get_pydantic_core_schema__")
+def is_root_model(shape: Shape) -> bool:
+    return getattr(shape.cls, "__pydantic_root_model__", False)
 
 
-def notes_with_rules(notes: list[Any]) -> list[Any]:
-    """The notes, each `pydantic.Field()` followed by the rules that it holds."""
-    return [each for note in notes for each in (note, *(note.metadata if is_field_info(note) else ()))]
-
-
-def notes_in_models(classes: list[type]) -> list[Any]:
-    """The metadata and defaults of the fields of the models among `classes`, at any depth."""
-    notes, pending = [], list(classes)
-    for cls in pending:
-        for info in getattr(cls, "__pydantic_fields__", {}).values():
-            inside = Contents(info.annotation)
-            notes += [
-                *info.metadata,
-                info.default,
-                *(each for each in inside.notes if not is_field_info(each)),
-            ]
-            pending += [each for each in inside.classes if each not in pending]
-    return notes
+def is_pydantic_class(cls: Any) -> bool:
+    """Whether it is a model, a type such as `AnyUrl`, or any other class that has rules for Pydantic."""
+    marks = ("__pydantic_validator__", "__get_pydantic_core_schema__", "__pydantic_config__")
+    return isinstance(cls, type) and not issubclass(cls, File) and any(hasattr(cls, each) for each in marks)
 
 
 def is_field_info(note: Any) -> bool:
     return any(cls.__name__ == "FieldInfo" for cls in type(note).__mro__)
 
 
+def field_infos(field: Field) -> list[Any]:
+    """Each `pydantic.Field()` in a field's annotation or in the place of its default."""
+    return list(filter(is_field_info, [*field.shape.notes, field.default]))
+
+
 def config_of(cls: Any) -> Mapping[str, Any]:
     return getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", {})
 
 
-def needs_pydantic(kind: Any) -> bool:
-    """Whether Pydantic validates a `kind`. If not, msgspec does, and hands Pydantic the models within it.
+def input_paths(record: Shape, field: Field) -> list[list[Any]]:
+    """Where in an object a field is looked for. A path has more than one step only for an `AliasPath`."""
+    config = config_of(record.cls)
+    aliases = [info.validation_alias for info in field_infos(field) if info.validation_alias]
+    if not aliases or config.get("validate_by_alias") is False:
+        return [[field.key]]
+    paths = [getattr(each, "path", [each]) for each in getattr(aliases[-1], "choices", aliases[-1:])]
+    return (
+        [*paths, [field.key]] if config.get("validate_by_name") or config.get("populate_by_name") else paths
+    )
 
-    Each library ignores the other's constraints, so a `kind` that has both raises `TypeError`.
+
+def has_pydantic_rules(shape: Shape) -> bool:
+    """Whether the shape itself, not counting its parts, says something that only Pydantic understands."""
+    return (
+        is_pydantic_class(shape.cls) or any(map(_is_rule, shape.notes)) or any(map(field_infos, shape.fields))
+    )
+
+
+def uses_pydantic(shape: Shape) -> bool:
+    """Whether the shape is handed to Pydantic as a whole, as it is if it uses anything of Pydantic's.
+
+    The exception is a container or a plain class that also holds something which Pydantic cannot handle, such
+    as a Struct. That one stays with msgspec, and its parts are asked in turn.
     """
-    contents = Contents(kind)
-    has_structs = any(issubclass(cls, msgspec.Struct) for cls in contents.classes)
-    if not (any(map(is_pydantic_rule, contents.notes)) or any(map(_is_configured, contents.classes))):
-        if has_structs or not any(map(is_pydantic_class, contents.classes)):
-            return False
-        if not any(map(is_pydantic_class, Contents(kind, fields=False).classes)) and _suits_msgspec(kind):
-            return False
-    if has_structs:
-        raise TypeError("msgspec would ignore Pydantic's rules in a Struct. Give them in a msgspec.Meta()")
-    if any(isinstance(note, msgspec.Meta) for note in contents.notes):
-        raise TypeError("Pydantic would ignore these constraints. Give them in a pydantic.Field()")
-    return True
+    if has_pydantic_rules(shape):
+        if shape.is_a(msgspec.Struct):
+            raise TypeError(
+                "msgspec would ignore Pydantic's rules in a Struct. Give them in a msgspec.Meta()"
+            )
+        return True
+    if not any(map(has_pydantic_rules, shape.walk())):
+        return False
+    return not any(map(_needs_msgspec, shape.walk(stop=has_pydantic_rules)))
 
 
-def adapter(kind: Any) -> Any:
-    """Pydantic's `TypeAdapter`. Raises `TypeError` if it cannot validate a `kind`."""
+def type_adapter(annotation: Any) -> Any:
+    """Pydantic's `TypeAdapter`. Raises `TypeError` if Pydantic cannot handle the annotation."""
     try:
         import pydantic
     except ImportError:
@@ -104,50 +107,74 @@ def adapter(kind: Any) -> Any:
     if tuple(map(int, pydantic.VERSION.split(".")[:2])) < (2, 11):
         raise TypeError(f"Pydantic {pydantic.VERSION} is too old. Install 2.11 or later")
     try:
-        made = pydantic.TypeAdapter(kind)
-        made.rebuild()  # a name that is still undefined is an error now, not at the first request
+        adapter = pydantic.TypeAdapter(annotation)
+        adapter.rebuild()  # so that an undefined name is an error now, and not at the first request
     except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
         raise TypeError(error.message.partition("\n")[0]) from None
-    return made
+    return adapter
 
 
-class_adapter = lru_cache(maxsize=1024)(adapter)
-
-
-def validator(validate: Callable[..., Any], **options: Any) -> Callable[[Any], Any]:
-    """`validate`, raising msgspec's errors in place of Pydantic's."""
+def validator(shape: Shape, method: str, **options: Any) -> Callable[[Any], Any]:
+    """Pydantic's `validate_json` or `validate_python` for a shape, raising msgspec's errors."""
+    if any(isinstance(note, msgspec.Meta) for each in shape.walk() for note in each.notes):
+        raise TypeError("Pydantic would ignore these constraints. Give them in a pydantic.Field()")
+    # Otherwise Pydantic records an error for every missing field of every item of a collection, and a long
+    # list of `{}` takes hundreds of times its size in memory.
+    fail_fast = {kind: {"fail_fast": True} for kind in ("list", "tuple", "set", "frozenset", "dict")}
+    validate = getattr(changed_validator(type_adapter(shape.annotation), fail_fast), method)
     from pydantic import ValidationError
 
     def checked(value: Any) -> Any:
         try:
             return validate(value, **options)
         except ValidationError as error:
-            raise translated(error) from None
+            raise _translated(error) from None
 
     return checked
 
 
-def translated(error: Any) -> msgspec.DecodeError:
-    """The input is left out, since it may be a secret."""
-    problems = error.errors(include_url=False, include_input=False, include_context=False)[:_MOST_PROBLEMS]
-    if problems[0]["type"] == "json_invalid" and not problems[0]["loc"]:
-        return msgspec.DecodeError(problems[0]["msg"].removeprefix("Invalid JSON: "))
-    return ModelError([Problem(each["loc"], each["msg"], each["type"] == "missing") for each in problems])
+def changed_validator(adapter: Any, changes: dict[str, dict[str, Any]]) -> Any:
+    """A validator like the adapter's own. `changes` has new settings for its core schemas, by their type."""
+    from pydantic_core import SchemaValidator
+
+    def changed(schema: Any) -> Any:
+        if type(schema) in (list, tuple):
+            return type(schema)(map(changed, schema))
+        if type(schema) is not dict:
+            return schema
+        kind = schema.get("type")
+        copy = {key: each if kind == key == "default" else changed(each) for key, each in schema.items()}
+        return copy | changes.get(kind, {}) if isinstance(kind, str) else copy
+
+    # By default a model brings along the validator that it was built with, which lacks the changes.
+    can_rebuild = "_use_prebuilt" in inspect.signature(SchemaValidator).parameters
+    options: dict[str, Any] = {"_use_prebuilt": False} if can_rebuild else {}
+    return SchemaValidator(changed(adapter.core_schema), **options)
 
 
-def _location(steps: tuple[int | str, ...]) -> str:
-    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step:.80}" for step in steps)
-    return path and f" - at `${path}`"
+def _translated(error: Any) -> msgspec.DecodeError:
+    """The input is left out of the message, since it may be a secret."""
+    if error.error_count() > _MOST_PROBLEMS_LISTED:
+        return ModelError([Problem((), f"{error.error_count()} values are missing, unknown or wrong")])
+    found = error.errors(include_url=False, include_input=False, include_context=False)[:_MOST_PROBLEMS_NAMED]
+    if found[0]["type"] == "json_invalid" and not found[0]["loc"]:
+        return msgspec.DecodeError(found[0]["msg"])
+    return ModelError([Problem(each["loc"], each["msg"], each["type"] == "missing") for each in found])
 
 
-def _is_configured(cls: type) -> bool:
-    """Whether a class that msgspec would read as a plain one carries Pydantic's rules."""
-    return hasattr(cls, "__pydantic_config__") or (is_dataclass(cls) and is_pydantic_class(cls))
-
-
-def _suits_msgspec(kind: Any) -> bool:
-    try:
-        msgspec.json.Decoder(kind)
-    except TypeError:  # such as a union of models
+def _is_rule(note: Any) -> bool:
+    """Whether `Annotated` metadata is a constraint, a validator or the like, which only Pydantic applies."""
+    if type(note).__name__ in ("Unit", "Doc", "DocInfo"):  # annotated_types has these only as documentation
         return False
-    return True
+    packages = {cls.__module__.partition(".")[0] for cls in type(note).__mro__}
+    return bool(packages & {"pydantic", "annotated_types"}) or hasattr(note, "__get_pydantic_core_schema__")
+
+
+def _needs_msgspec(shape: Shape) -> bool:
+    return (
+        shape.is_a(msgspec.Struct)
+        or any(isinstance(note, msgspec.Meta) for note in shape.notes)
+        or (sys.version_info < (3, 12) and is_typeddict(shape.cls))  # Pydantic refuses typing's own there
+        # Pydantic tries every member of a union, and so would take a bad `Refund` for a good `Cancel`.
+        or (len(shape.records) > 1 and not any(map(is_root_model, shape.records)))
+    )

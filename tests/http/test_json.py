@@ -75,9 +75,11 @@ def test_a_socket_receives_one_of_two_dataclasses():
         assert [ws.receive(), ws.receive()] == [repr(Moved(1)), repr(Said("hi"))]
 
 
-def test_what_fits_no_class_of_a_union_is_told_why_for_each():
-    with pytest.raises(msgspec.ValidationError, match=r"as Moved: .*\$\.x.*as Said: .*`text`"):
-        decode_json('{"x": "a"}', Said | Moved)
+def test_what_fits_no_class_of_a_union_is_told_why():
+    with pytest.raises(msgspec.ValidationError, match=r"^Expected `int`, got `str` - at `\$\[0\]\.x`$"):
+        decode_json('[{"x": "a"}]', list[Said | Moved])
+    with pytest.raises(msgspec.ValidationError, match=r"as Said .*`text`.* as Moved .*`x`"):
+        decode_json("{}", Said | Moved)
 
 
 SAID, FULL = {"text": "a"}, {"text": "a", "loud": False}
@@ -125,7 +127,7 @@ def test_a_strict_model_takes_a_date_inside_a_dataclass_and_stays_strict():
         inner: Strict
 
     assert decode_json('{"inner": {"day": "2024-01-02"}}', Outer).inner.day == date(2024, 1, 2)
-    with pytest.raises(msgspec.ValidationError, match=r"\$\.n.*\$\.inner"):
+    with pytest.raises(msgspec.ValidationError, match=r"\$\.inner\.n"):
         decode_json('{"inner": {"day": "2024-01-02", "n": "1"}}', Outer)
 
 

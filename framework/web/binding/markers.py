@@ -20,7 +20,7 @@ class Constraints(TypedDict, total=False):
 class Marker:
     """`alias` is the name that clients use. The constraints are those of `msgspec.Meta`."""
 
-    place: ClassVar[str]
+    source: ClassVar[str]
     noun: ClassVar[str]
 
     def __init__(
@@ -44,19 +44,19 @@ class Marker:
 class Path(Marker):
     """A `{placeholder}` of the route's path."""
 
-    place, noun = "path", "path parameter"
+    source, noun = "path", "path parameter"
 
 
 class Query(Marker):
     """A value in the query string, or a class whose fields are all there."""
 
-    place, noun = "query", "query parameter"
+    source, noun = "query", "query parameter"
 
 
 class Header(Marker):
     """A header, or a class whose fields are all headers. Underscores in a name stand for hyphens."""
 
-    place, noun = "header", "header"
+    source, noun = "header", "header"
 
     def key_for(self, name: str) -> str:
         return name.replace("_", "-")
@@ -65,25 +65,25 @@ class Header(Marker):
 class Cookie(Marker):
     """A cookie, or a class whose fields are all cookies."""
 
-    place, noun = "cookie", "cookie"
+    source, noun = "cookie", "cookie"
 
 
 class Form(Marker):
     """A field of a form, or a class whose fields are all there."""
 
-    place, noun = "form", "form field"
+    source, noun = "form", "form field"
 
 
 class Body(Marker):
     """The whole body, as JSON."""
 
-    place, noun = "body", "body"
+    source, noun = "body", "body"
 
 
 class Bearer(Marker):
     """The token of an `Authorization: Bearer` header. Without one: the default, or else a 401."""
 
-    place, noun = "bearer", "bearer token"
+    source, noun = "bearer", "bearer token"
 
     def __init__(self, *, description: str = "") -> None:
         super().__init__(description=description)

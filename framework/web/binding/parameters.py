@@ -8,16 +8,14 @@ from typing import Any
 from framework.http.bodies import read_json_body
 from framework.http.errors import HTTPException
 from framework.http.request import Request
-from framework.typed.annotations import split
-from framework.typed.decoding import decoder
 from framework.typed.models import ModelError, validator
-from framework.web.binding.fields import invalid
-from framework.web.binding.places import Place, Read, bearer_reader
+from framework.typed.shapes import Shape
 from framework.web.binding.signatures import REQUIRED, Parameter, Signature, naming
+from framework.web.binding.sources import ParameterSource, Read, bearer_reader, model_refusal
 
 
 class Arguments:
-    """`claimed` has the keys, by place, that the route's other functions take. This one's are added."""
+    """`claimed` has the keys, by source, that the route's other functions take. This one's are added."""
 
     def __init__(self, signature: Signature, claimed: defaultdict[str, set[str]] | None = None) -> None:
         claimed = defaultdict(set) if claimed is None else claimed
@@ -29,12 +27,12 @@ class Arguments:
         if bodies and len(both := [*bodies, *form]) > 1:
             raise both_need_the_body(both[0], both[1])
         if form:
-            self._form = Place(form, claimed["form"])
+            self._form = ParameterSource(form, claimed["form"])
             self.read_body = self._read_form
         elif bodies:
             self._body = bodies[0]
             with naming(self._body.name):
-                self._decode = None if is_raw(self._body) else decoder(self._body.kind)
+                self._decode = None if is_raw(self._body) else self._body.adapter.read_json
             self.read_body = self._read_whole
 
     def read(self, request: Request) -> dict[str, Any]:
@@ -45,7 +43,7 @@ class Arguments:
         return values
 
     async def _read_form(self, request: Request, values: dict[str, Any]) -> None:
-        self._form.read_pairs(await request.form(), values)
+        self._form.read(await request.form(), values)
 
     async def _read_whole(self, request: Request, values: dict[str, Any]) -> None:
         name, decode = self._body.name, self._decode
@@ -59,19 +57,25 @@ class Arguments:
 
 
 def head_readers(
-    signature: Signature, claimed: defaultdict[str, set[str]], places: Iterable[str]
+    signature: Signature, claimed: defaultdict[str, set[str]], sources: Iterable[str]
 ) -> list[Read]:
-    """For defaults, for the bearer token, and then for each of `places`."""
+    """For defaults, for the bearer token, and then for each of `sources`."""
     return [
         *(_default_reader(each) for each in signature.parameters if _has_mutable_default(each)),
         *map(bearer_reader, signature.at("bearer")),
-        *(Place(found, claimed[place]).reader() for place in places if (found := signature.at(place))),
+        *(
+            ParameterSource(found, claimed[source]).reader()
+            for source in sources
+            if (found := signature.at(source))
+        ),
     ]
 
 
 def _has_mutable_default(parameter: Parameter) -> bool:
     """A model copies its own. One with no annotation, as in `lambda seen=seen:`, is meant to be shared."""
-    return not (parameter.in_model or parameter.kind is str or isinstance(parameter.default, Hashable))
+    return not (
+        parameter.in_model or parameter.adapter.annotation is str or isinstance(parameter.default, Hashable)
+    )
 
 
 def _default_reader(parameter: Parameter) -> Read:
@@ -81,23 +85,20 @@ def _default_reader(parameter: Parameter) -> Read:
 
 def model_factory(signature: Signature) -> Callable[..., Any]:
     """For a Pydantic model that is a dependency. What the model refuses is the client's mistake."""
-    make = validator(signature.function.__pydantic_validator__.validate_python, strict=False, by_name=True)
-    parameters = {each.name: each for each in signature.parameters}
+    make = validator(Shape(signature.function), "validate_python", strict=False, by_name=True)
+    names = {each.name: (each.marker.noun, each.key) for each in signature.parameters}
 
     def call(**values: Any) -> Any:
         try:
             return make(values)
         except ModelError as error:
-            path, message, _ = error.problems[0]
-            if len(path) == 1 and (parameter := parameters.get(str(path[0]))):
-                raise invalid(parameter.marker.noun, parameter.key, message) from None
-            raise HTTPException(422, f"The parameters are invalid: {error}") from None
+            raise model_refusal(error, "parameter", names) from None
 
     return call
 
 
 def is_raw(body: Parameter) -> bool:
-    return split(body.kind)[0][0] is bytes
+    return body.adapter.shape.options[0].bare is bytes
 
 
 def both_need_the_body(first: Parameter, second: Parameter) -> TypeError:

@@ -6,17 +6,16 @@ from contextlib import contextmanager
 from dataclasses import InitVar, dataclass, is_dataclass
 from functools import partial
 from types import NoneType, SimpleNamespace
-from typing import Annotated, Any, get_args, get_type_hints
+from typing import Any, get_type_hints
 
 from framework.http.request import Request
 from framework.http.responses import Response
-from framework.http.uploads import UploadFile
-from framework.typed.annotations import Contents, split, union
-from framework.typed.models import is_field_info, is_model, notes_in_models
-from framework.typed.records import class_of
+from framework.typed import Adapter
+from framework.typed.models import is_field_info, is_model
+from framework.typed.shapes import File, Kind, Shape, annotated, union
+from framework.typed.text import is_structured, value_options
 from framework.web.binding.foreign import refuse_foreign
 from framework.web.binding.markers import Body, Dependency, Form, Marker, Path, Query, is_marker_class
-from framework.web.binding.shapes import is_structured, items_of, options_of, records_in
 from framework.web.tasks import BackgroundTasks
 from framework.websocket.websocket import WebSocket
 
@@ -29,7 +28,7 @@ GIVEN = (Request, Response, WebSocket, BackgroundTasks)
 class Parameter:
     name: str
     marker: Marker
-    kind: Any  # the annotation, with the marker's constraints in place of the marker
+    adapter: Adapter  # of the annotation, with the marker's constraints in place of the marker
     default: Any
     in_model: bool = False  # whether it is a field of a Pydantic class, which will apply its rules itself
 
@@ -39,15 +38,24 @@ class Parameter:
         return self.marker.alias or self.marker.key_for(self.name)
 
     @property
-    def is_group(self) -> bool:
-        """Whether it is a class, each of whose fields is a piece of text in the marker's place."""
-        return self.marker.place in ("query", "form", "header", "cookie") and bool(records_in(self.kind))
+    def kind(self) -> Any:
+        return self.adapter.annotation
+
+    @property
+    def records(self) -> list[Shape]:
+        """Its classes, if their fields are pieces of text, as in `Annotated[Search, Query()]`."""
+        options = [each for each in value_options(self.adapter.shape) if each.cls is not NoneType]
+        is_class = all(
+            each.kind is Kind.RECORD and is_structured(each) and not each.is_a(tuple) for each in options
+        )
+        return options if is_class and self.marker.source in ("query", "form", "header", "cookie") else []
 
 
 class Signature:
     """Raises `TypeError`, naming the parameter, if `call` could never be called.
 
-    A parameter with no marker and no place in the path is `unmarked`, or else placed by its type.
+    A parameter that has no marker and is not in the path gets the marker `unmarked`, or one that suits its
+    type.
     """
 
     def __init__(
@@ -80,25 +88,33 @@ class Signature:
                     self._add(name, self._annotation(each), each.default)
 
     @property
-    def returns(self) -> Any:
-        """Read on demand, as a dependency's may name what is imported only for type checkers."""
-        return _hint(self.function, "return", Any)
+    def result(self) -> Shape:
+        """Read on demand, since a dependency's may name what is imported only for type checkers."""
+        return Shape(_hint(self.function, "return", Any))
 
-    def at(self, place: str) -> list[Parameter]:
-        return [each for each in self.parameters if each.marker.place == place]
+    @property
+    def returns(self) -> Any:
+        """The annotation of a result that is sent as JSON, which leaves out any `Response`."""
+        result = self.result
+        refuse_foreign(each.cls for each in result.options)
+        others = [each.annotation for each in result.options if not each.is_a(Response)]
+        return result.annotation if len(others) == len(result.options) else union(others or [Any])
+
+    def at(self, source: str) -> list[Parameter]:
+        return [each for each in self.parameters if each.marker.source == source]
 
     def _annotation(self, parameter: inspect.Parameter) -> Any:
         """The type of what a dependency gives is not needed, so it too may be for type checkers alone."""
         try:
             return _hint(self.function, parameter.name, parameter.annotation)
         except TypeError:
-            notes = [*split(parameter.annotation)[1], parameter.default]
+            notes = [*_split(Shape(parameter.annotation))[1], parameter.default]
             if any(isinstance(each, Dependency) and each.dependency for each in notes):
                 return parameter.annotation
             raise
 
     def _add(self, name: str, annotation: Any, default: Any) -> None:
-        options, notes = split(str if annotation is REQUIRED else annotation)
+        options, notes = _split(Shape(str if annotation is REQUIRED else annotation))
         refuse_foreign([*notes, default])
         if isinstance(default := _instance(default), Marker):
             raise TypeError(f"write {name}: Annotated[type, {type(default).__name__}()] = default")
@@ -124,14 +140,13 @@ class Signature:
     def _add_input(
         self, name: str, options: list[Any], rules: list[Any], marker: Marker | None, default: Any
     ) -> None:
-        kind = _constrain(options, [*rules, *(marker.constraints if marker else ())])
-        contents = Contents(kind)
-        inner_notes = [*contents.notes, *notes_in_models(contents.classes)]
-        refuse_foreign([*contents.classes, *inner_notes])
-        marker = marker or (Path() if name in self._path_names else self._unmarked or _infer(kind))
+        adapter = Adapter(_constrain(options, [*rules, *(marker.constraints if marker else ())]))
+        inner_notes = list(_notes_inside(adapter.shape))
+        refuse_foreign([*(each.cls for each in adapter.shape.walk()), *inner_notes])
+        marker = marker or (Path() if name in self._path_names else self._unmarked or _infer(adapter.shape))
         _refuse_misplaced(inner_notes, marker)
         _refuse_field_settings(rules, default)
-        parameter = Parameter(name, marker, kind, default, self._is_model)
+        parameter = Parameter(name, marker, adapter, default, self._is_model)
         if isinstance(marker, Path) and parameter.key not in self._path_names:
             raise TypeError(f"the path has no {{{parameter.key}}}")
         self.parameters.append(parameter)
@@ -166,7 +181,7 @@ def _instance(note: Any) -> Any:
 def _with_callable(marker: Dependency, annotation: Any) -> Dependency:
     if marker.dependency:
         return marker
-    cls = class_of(split(annotation)[0][0])
+    cls = Shape(annotation).options[0].cls
     if annotation is REQUIRED or not isinstance(cls, type) or cls.__module__ in ("builtins", "typing"):
         raise TypeError("Depends() needs a function to call, or an annotation that is a class of yours")
     return Dependency(cls, use_cache=marker.use_cache, scope=marker.scope)
@@ -194,25 +209,42 @@ def _refuse_field_settings(rules: list[Any], default: Any) -> None:
             raise TypeError("a default in Field() would be ignored. Give it after an equals sign")
 
 
+def _notes_inside(shape: Shape) -> Iterator[Any]:
+    """All `Annotated` metadata at any depth, and the defaults of fields, where a marker may stand too."""
+    for each in shape.walk():
+        yield from each.notes
+        defaults = [field.default for field in each.fields]
+        yield from (default.default if is_model(each.cls) else default for default in defaults)
+
+
+def _split(shape: Shape) -> tuple[list[Any], list[Any]]:
+    """The members of a union, and the metadata that is on it or on the `X` of `X | None`."""
+    if shape.kind is not Kind.UNION:
+        return [shape.bare], shape.notes
+    if len(others := [each for each in shape.parts if each.cls is not NoneType]) > 1:
+        return [each.annotation for each in shape.parts], shape.notes
+    options, notes = _split(others[0])
+    return [*options, NoneType], [*notes, *shape.notes]
+
+
 def _constrain(options: list[Any], rules: list[Any]) -> Any:
     """Puts the rules on the `X` of `X | None`, as msgspec takes none on a union."""
-    if not rules or options == [NoneType]:
-        return union(options)
-    kind = Annotated[(union([each for each in options if each is not NoneType]), *rules)]  # type: ignore[valid-type]
+    kind = annotated(union([each for each in options if each is not NoneType] or options), rules)
     return union([kind, NoneType]) if NoneType in options else kind
 
 
-def _infer(kind: Any) -> Marker:
+def _infer(shape: Shape) -> Marker:
     """Files come from a form, what has a structure from the body, and the rest from the query."""
-    if bytes in split(kind)[0]:
-        return Body()
-    for option in options_of(kind):
-        items = items_of(option)
-        values = options_of(items[0]) if items else [option]
-        if UploadFile in values:
+    for option in value_options(shape):
+        is_list = option.kind is Kind.ARRAY and is_structured(option)
+        values = value_options(option.parts[0]) if is_list else [option]
+        if any(each.is_a(File) for each in values):
             return Form()
-        is_fixed_tuple = class_of(option) is tuple and ... not in get_args(option)
-        if is_fixed_tuple or items == [Any] or any(map(is_structured, values)):
+        if (
+            option.bare is bytes
+            or any(map(is_structured, values))
+            or (is_list and values[0].kind is Kind.ANY)
+        ):
             return Body()
     return Query()
 

@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from itertools import chain, count
 from types import NoneType
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal
 
 import msgspec
 
 from framework.http.errors import PHRASES
 from framework.http.responses import BODILESS, RedirectResponse, Response
 from framework.http.sse import EventSourceResponse
-from framework.typed.annotations import split
+from framework.typed.schemas import Schema, Schemas
+from framework.typed.shapes import Shape
 from framework.web.dependencies.routes import graph_of
 from framework.web.openapi.inputs import BINARY, JSON, Inputs
-from framework.web.openapi.schemas import Schema, Schemas
 from framework.web.route import PLACEHOLDER, WEBSOCKET, Route
 
 _METHODS = ("GET", "PUT", "POST", "DELETE", "OPTIONS", "HEAD", "PATCH", "TRACE")
@@ -74,25 +74,25 @@ def _operation(route: Route, names: tuple[str, ...], schemas: Schemas, schemes: 
         "parameters": inputs.parameters(dict(zip(route.names, names, strict=True))),
         "requestBody": inputs.body(),
         "security": inputs.security(schemes),
-        "responses": WEBSOCKET not in route.methods and _responses(route, signature.returns, inputs, schemas),
+        "responses": WEBSOCKET not in route.methods and _responses(route, signature.result, inputs, schemas),
     }
     return {key: value for key, value in operation.items() if value}
 
 
-def _responses(route: Route, returns: Any, inputs: Inputs, schemas: Schemas) -> dict[str, Any]:
+def _responses(route: Route, result: Shape, inputs: Inputs, schemas: Schemas) -> dict[str, Any]:
     contents: dict[int, dict[str, Any]] = {}
     json: list[Schema] = []
-    for kind in split(returns)[0]:
-        if kind is NoneType or kind is RedirectResponse:
-            contents.setdefault(route.status_code or 204 if kind is NoneType else 307, {})
+    for option in result.options:
+        if option.cls is NoneType or option.cls is RedirectResponse:
+            contents.setdefault(route.status_code or 204 if option.cls is NoneType else 307, {})
             continue
         content = contents.setdefault(route.status_code or 200, {})
         if route.status_code in BODILESS:
             continue
-        if media_type := _media_type(kind):
+        if media_type := _media_type(option):
             content.setdefault(media_type, {})
         else:
-            json.append(schemas.of(kind, "serialization"))
+            json.append(schemas.of(option.annotation, "serialization"))
             content[JSON] = {"schema": json[0] if len(json) == 1 else {"anyOf": json}}
     for status in inputs.refusals():
         contents.setdefault(status, {JSON: {"schema": schemas.of(Error)}})
@@ -103,15 +103,12 @@ def _responses(route: Route, returns: Any, inputs: Inputs, schemas: Schemas) -> 
     return responses | {"default": {"description": "Any other response, such as an HTTPException's"}}
 
 
-def _media_type(kind: Any) -> str | None:
+def _media_type(result: Shape) -> str | None:
     """For results that are not sent as JSON of their own type."""
-    kind = split(kind)[0][0]
-    if kind is Any:
+    if result.cls is Any:
         return "*/*"
-    if get_origin(kind) is Literal:
-        kind = type(get_args(kind)[0])
-    if not isinstance(kind, type):
-        return None
-    if issubclass(kind, Response):
-        return "text/event-stream" if issubclass(kind, EventSourceResponse) else kind.media_type or "*/*"
-    return "text/plain" if issubclass(kind, str) else BINARY if issubclass(kind, bytes) else None
+    if result.is_a(Response):
+        return "text/event-stream" if result.is_a(EventSourceResponse) else result.cls.media_type or "*/*"
+    if result.is_a(str) or (result.cls is Literal and isinstance(result.choices[0], str)):
+        return "text/plain"
+    return BINARY if result.is_a(bytes) else None

@@ -3,13 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import msgspec
-
 from framework.http.forms import MULTIPART, URLENCODED
-from framework.typed.decoding import is_made_from_text
+from framework.typed.schemas import Schema, Schemas, default_keyword
 from framework.web.binding.parameters import is_raw
 from framework.web.binding.signatures import REQUIRED, Parameter
-from framework.web.openapi.schemas import Schema, Schemas
 
 BINARY = "application/octet-stream"
 JSON = "application/json"
@@ -31,13 +28,13 @@ class Inputs:
         found = {
             ("path", path_names[key]): (path.get(key, ({"type": "string"},))[0], True) for key in path_names
         }
-        for place in ("query", "header", "cookie"):
-            found |= {(place, key): each for key, each in self._fields(place).items()}
+        for source in ("query", "header", "cookie"):
+            found |= {(source, key): each for key, each in self._fields(source).items()}
         return [
-            {"name": key, "in": place, "required": required, "schema": schema}
+            {"name": key, "in": source, "required": required, "schema": schema}
             | ({"description": schema["description"]} if "description" in schema else {})
-            for (place, key), (schema, required) in found.items()
-            if place != "header" or key.lower() not in _RESERVED_HEADERS
+            for (source, key), (schema, required) in found.items()
+            if source != "header" or key.lower() not in _RESERVED_HEADERS
         ]
 
     def body(self) -> dict[str, Any] | None:
@@ -46,7 +43,9 @@ class Inputs:
         if not (bodies := sorted(self._at("body"), key=is_raw)):
             return None
         body = bodies[0]
-        content = {BINARY: {}} if is_raw(body) else {JSON: {"schema": self._schemas.of(body.kind)}}
+        content = (
+            {BINARY: {}} if is_raw(body) else {JSON: {"schema": self._schemas.of(body.adapter.annotation)}}
+        )
         required = any(each.default is REQUIRED for each in bodies)
         return {"required": required, "content": content} | _described(body)
 
@@ -64,15 +63,15 @@ class Inputs:
         return [{name: []}] if required else [{name: []}, {}]
 
     def refusals(self) -> list[int]:
-        return sorted({401 if each.marker.place == "bearer" else 422 for each in self._parameters})
+        return sorted({401 if each.marker.source == "bearer" else 422 for each in self._parameters})
 
-    def _at(self, place: str) -> list[Parameter]:
-        return [each for each in self._parameters if each.marker.place == place]
+    def _at(self, source: str) -> list[Parameter]:
+        return [each for each in self._parameters if each.marker.source == source]
 
-    def _fields(self, place: str) -> dict[str, tuple[Schema, bool]]:
+    def _fields(self, source: str) -> dict[str, tuple[Schema, bool]]:
         """Each key's schema, and whether it is required."""
         fields: dict[str, tuple[Schema, bool]] = {}
-        for parameter in self._at(place):
+        for parameter in self._at(source):
             for key, schema, required in self._fields_of(parameter):
                 earlier, was_required = fields.get(key, ({}, False))
                 fields[key] = earlier | _as_text(schema), required or was_required
@@ -80,7 +79,7 @@ class Inputs:
 
     def _fields_of(self, parameter: Parameter) -> Iterator[tuple[str, Schema, bool]]:
         schema, required = parameter_schema(parameter, self._schemas), parameter.default is REQUIRED
-        if not parameter.is_group:
+        if not parameter.records:
             yield parameter.key, schema, required
             return
         shapes = [each for each in self._schemas.alternatives(schema) if "properties" in each]
@@ -99,25 +98,13 @@ class Inputs:
 
 
 def parameter_schema(parameter: Parameter, schemas: Schemas) -> Schema:
-    return schemas.of(parameter.kind) | _described(parameter) | _default(parameter)
+    return (
+        schemas.of(parameter.adapter.annotation) | _described(parameter) | default_keyword(parameter.default)
+    )
 
 
 def _described(parameter: Parameter) -> Schema:
     return {"description": parameter.marker.description} if parameter.marker.description else {}
-
-
-def _default(parameter: Parameter) -> Schema:
-    """An instance of any other class is taken for a sentinel, whose attributes are nobody's business."""
-    try:
-        return {"default": msgspec.json.decode(msgspec.json.encode(parameter.default, enc_hook=_text))}
-    except TypeError:
-        return {}
-
-
-def _text(value: object) -> str:
-    if not is_made_from_text(type(value)):
-        raise TypeError
-    return str(value)
 
 
 def _as_text(schema: Schema) -> Schema:

@@ -4,14 +4,13 @@ from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from types import SimpleNamespace
-from typing import Annotated, Any, Final, Generic, NamedTuple, NewType, NotRequired, TypedDict, TypeVar
+from typing import Annotated, Final, Generic, NamedTuple, NewType, NotRequired, TypedDict, TypeVar
 
 import msgspec
 import pytest
 
-from framework import JSONResponse, Response
-from framework.typed import encode_json
-from framework.typed.output import limiter
+from framework import JSONResponse
+from framework.typed import Adapter
 
 Item = TypeVar("Item")
 
@@ -60,7 +59,7 @@ ANN, PUBLIC = Account("Ann"), {"name": "Ann"}
 
 
 def sent(annotation, value):
-    return json.loads(encode_json(limiter(annotation)(value)))
+    return json.loads(Adapter(annotation).write_json(value))
 
 
 @pytest.mark.parametrize(
@@ -101,11 +100,6 @@ def test_only_declared_fields_are_sent(annotation, value, expected):
 
 def test_an_iterator_is_limited_like_a_list():
     assert sent(Iterator[User], iter([ANN])) == [PUBLIC]
-
-
-@pytest.mark.parametrize("annotation", [str, dict, Any, None, Response, list[dict[str, int | None]]])
-def test_an_annotation_without_fields_adds_no_step(annotation):
-    assert limiter(annotation) is None
 
 
 def test_post_init_does_not_run_again():

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from types import SimpleNamespace
 from typing import Annotated, Literal
 
 import pydantic
@@ -22,11 +23,6 @@ class Person:
 @dataclass
 class Pet:
     name: str
-
-
-@dataclass
-class Home:
-    owner: Person | Pet
 
 
 @dataclass
@@ -127,6 +123,7 @@ def failing_commit(api):
         ),
         ("Base64", returning([b"hi"]), {}, ["hi"], ["aGk="]),
         ("`init=False`", returning(Counted()), {}, {"views": 2}, {}),
+        ("plain object", returning(SimpleNamespace(a=1)), {}, {"a": 1}, 500),
         ("NaN", returning([float("nan")]), {}, 500, [None]),
         ("does not raise it again", swallowing, {}, 500, 404),
         ("after `yield`", failing_commit, {}, ["ok"], 409),
@@ -160,19 +157,11 @@ def marker_as_default(api):
     return handler
 
 
-def given_response(api):
-    def handler(response: api.Response): ...
-
-    return handler
-
-
 @pytest.mark.parametrize(
     ("words", "declare", "advice"),
     [
         ("Two body parameters", two_bodies, "one class"),
         ("`q: str = Query(", marker_as_default, "Annotated"),
-        ("`response: Response`", given_response, "return it"),
-        ("union of dataclasses", showing(lambda api: Home), "tag=True"),
         ("Constraints on a `Decimal`", showing(lambda api: Annotated[Decimal, api.Query(gt=0)]), "Field"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

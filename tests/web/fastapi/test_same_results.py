@@ -8,7 +8,7 @@ from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from ipaddress import ip_address, ip_interface, ip_network
 from pathlib import Path, PureWindowsPath
-from types import MappingProxyType, SimpleNamespace
+from types import MappingProxyType
 from typing import Annotated, Any
 from uuid import UUID
 
@@ -35,11 +35,6 @@ class Text(str):
 
 class Day(date):
     pass
-
-
-class Plain:
-    def __init__(self):
-        self.name, self.where = "a", Path("b")
 
 
 @dataclass
@@ -90,7 +85,7 @@ VALUES = {
     "other mappings": lambda: [ChainMap({"a": 1}), UserDict(a=1), {"a": 1}.items()],
     "keys": lambda: [{1: 0, 1.5: 0, None: 0, False: 0, UUID(int=1): 0, date(2024, 1, 2): 0, Kind.TEXT: 0}],
     "other keys": lambda: {Path("a"): 0, Text("b"): 0, ip_address("::1"): 0},
-    "objects": lambda: [Plain(), SimpleNamespace(a=1), Record(Path("a"))],
+    "a dataclass": lambda: Record(Path("a")),
     "models": lambda: [Model(), pydantic.RootModel[list[int]]([1])],
     "Pydantic's types": lambda: [
         pydantic.AnyUrl("https://example.com"),
@@ -99,7 +94,6 @@ VALUES = {
     ],
     "NumPy": lambda: [numpy.float64(1.5), numpy.str_("a")],
     "mappings of SQLAlchemy": mappings,
-    "rows of SQLAlchemy": lambda: [Row(id=1), Row(id=2).__dict__],
 }
 
 

@@ -1,0 +1,273 @@
+"""The shape of an annotation: a tree that says what kind of value it stands for, and what is inside it.
+
+This is the only module that takes annotations apart. Reading, writing and schemas all work from shapes.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from enum import Enum, auto
+from functools import cached_property
+from pathlib import PurePath
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import msgspec
+from msgspec import NODEFAULT
+
+# Each of these stands for its last argument. `Mapped` is SQLAlchemy's, in rows that are dataclasses.
+_WRAPPERS = ("Final", "Required", "NotRequired", "ReadOnly", "Mapped", "Awaitable", "Coroutine")
+
+
+class Kind(Enum):
+    ANY = auto()
+    SCALAR = auto()  # anything that has no parts, including a class that we know nothing about
+    ARRAY = auto()  # its one part is the item
+    TUPLE = auto()  # it has a part for each position
+    MAPPING = auto()  # its parts are the key and the value
+    UNION = auto()  # its parts are the members
+    RECORD = auto()  # a dataclass, Struct, TypedDict, NamedTuple, attrs class or Pydantic model
+
+
+class File:
+    """The base of `UploadFile`: a value that comes from a form and is passed on as it is."""
+
+    __slots__ = ()
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: object, handler: object) -> dict[str, object]:
+        """Lets a Pydantic model have a file as a field."""
+        return {"type": "is-instance", "cls": cls}
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, *_: object) -> dict[str, str]:
+        return {"type": "string", "format": "binary"}
+
+
+@dataclasses.dataclass(slots=True)
+class Field:
+    name: str
+    key: str  # its name in JSON, unless Pydantic gives it an alias
+    shape: "Shape"
+    required: bool
+    default: Any = NODEFAULT
+    factory: Any = NODEFAULT
+    init: bool = True  # False for a field that only the server may set
+
+
+class Shape:
+    """`bare` is the annotation without aliases or `Annotated`, whose metadata is in `notes`.
+
+    Parts and fields are made on first use, and equal annotations within one tree share a shape. So the
+    shape of a class that refers to itself is a graph with a cycle, which `walk` visits only once.
+    """
+
+    def __init__(self, annotation: Any, known: dict[object, "Shape"] | None = None) -> None:
+        self.annotation = annotation
+        self.bare, self.notes = _unwrap(annotation)
+        self.cls: Any = get_origin(self.bare) or self.bare
+        self.kind = self._kind()
+        self._known = {} if known is None else known
+
+    def is_a(self, base: Any) -> bool:
+        return isinstance(self.cls, type) and issubclass(self.cls, base)
+
+    @property
+    def name(self) -> str:
+        return getattr(self.cls, "__name__", str(self.cls))
+
+    @property
+    def is_made_from_text(self) -> bool:
+        """Whether it is a path or an IP address. msgspec does not know these, and each is one string."""
+        return self.is_a(PurePath) or getattr(self.cls, "__module__", "") == "ipaddress"
+
+    @property
+    def struct_options(self) -> dict[str, Any]:
+        """The options of a Struct that decide how it looks in JSON. A NamedTuple is `array_like` too."""
+        if not self.is_a(msgspec.Struct):
+            return {"array_like": self.is_a(tuple)}
+        names = ("tag", "tag_field", "array_like", "omit_defaults", "forbid_unknown_fields")
+        return {name: getattr(self.cls.__struct_config__, name) for name in names}
+
+    @property
+    def struct_tag(self) -> dict[str, Any]:
+        """The key and the value that a Struct with `tag=` has in JSON. It is empty for anything else."""
+        options = self.struct_options
+        return {options["tag_field"]: options["tag"]} if options.get("tag_field") else {}
+
+    @cached_property
+    def holds_records(self) -> bool:
+        return any(each.kind is Kind.RECORD for each in self.walk())
+
+    @property
+    def is_recursive(self) -> bool:
+        return any(part.bare == self.bare for field in self.fields for part in field.shape.walk())
+
+    @property
+    def choices(self) -> list[Any]:
+        """The values of a `Literal` or an `Enum`, as JSON has them."""
+        values = get_args(self.bare) if self.cls is Literal else self.cls if self.is_a(Enum) else ()
+        return [each.value if isinstance(each, Enum) else each for each in values]
+
+    @cached_property
+    def options(self) -> list["Shape"]:
+        """The members of a union, and of any union inside it. Any other shape is its own only option."""
+        return [each for part in self.parts for each in part.options] if self.kind is Kind.UNION else [self]
+
+    @property
+    def records(self) -> list["Shape"]:
+        return [each for each in self.options if each.kind is Kind.RECORD]
+
+    @cached_property
+    def parts(self) -> list["Shape"]:
+        # `class Users(list[User])` has its arguments on its base.
+        arguments = get_args(self.bare) or get_args(getattr(self.cls, "__orig_bases__", [None])[0])
+        count = {Kind.ARRAY: 1, Kind.MAPPING: 2, Kind.TUPLE: len(arguments), Kind.UNION: len(arguments)}
+        return [self.related(each) for each in (*arguments, Any, Any)[: count.get(self.kind, 0)]]
+
+    @cached_property
+    def fields(self) -> list[Field]:
+        if self.kind is not Kind.RECORD:
+            return []
+        shared = self.related(self.bare)
+        return list(self._read_fields()) if shared is self else shared.fields
+
+    def walk(self, stop: Callable[["Shape"], bool] | None = None) -> Iterator["Shape"]:
+        """This shape and all that are inside it, but not those for which `stop` is true, or their parts."""
+        pending, seen = [self], set()
+        for shape in pending:
+            if shape not in seen and not (stop and stop(shape)):
+                seen.add(shape)
+                yield shape
+                pending += [*shape.parts, *(field.shape for field in shape.fields)]
+
+    def related(self, annotation: Any) -> "Shape":
+        """The shape of another annotation in the same tree."""
+        key: object = annotation, repr(annotation)  # `A | B` equals `B | A`, but their order can matter
+        try:
+            hash(key)
+        except TypeError:  # `Annotated` metadata may be unhashable
+            key = id(annotation)
+        if key not in self._known:
+            self._known[key] = Shape(annotation, self._known)
+        return self._known[key]
+
+    def unsupported(self) -> TypeError:
+        if isinstance(self.cls, NameError):
+            return TypeError(f"{self.cls}. Define or import it at the top level of the module")
+        return TypeError(f"{self.name} is not a dataclass, Struct, TypedDict or Pydantic model")
+
+    def _kind(self) -> Kind:
+        cls = self.cls
+        if cls is Any or cls is object:
+            return Kind.ANY
+        if cls is Union or cls is UnionType:
+            return Kind.UNION
+        marks = ("__dataclass_fields__", "__pydantic_fields__", "__attrs_attrs__", "__required_keys__")
+        if isinstance(cls, type) and any(hasattr(cls, mark) for mark in marks):
+            return Kind.RECORD
+        if self.is_a(msgspec.Struct) or (self.is_a(tuple) and hasattr(cls, "_fields")):
+            return Kind.RECORD
+        if self.is_a((str, bytes, bytearray, memoryview, Enum)) or self.is_made_from_text:
+            return Kind.SCALAR
+        if self.is_a(Mapping):
+            return Kind.MAPPING
+        if cls is tuple and get_args(self.bare) and ... not in get_args(self.bare):
+            return Kind.TUPLE
+        return Kind.ARRAY if self.is_a(Iterable) and not hasattr(cls, "tolist") else Kind.SCALAR
+
+    def _read_fields(self) -> Iterator[Field]:
+        cls = self.cls
+        if hasattr(cls, "__pydantic_fields__"):
+            for name, info in cls.__pydantic_fields__.items():
+                shape = self.related(annotated(info.annotation, info.metadata))
+                yield Field(name, name, shape, info.is_required(), default=info)
+            return
+        unresolved: Any = Any
+        try:
+            hints = _hints(self.bare)
+        except NameError as error:  # it is an error only if we, and not Pydantic, have to read the class
+            hints, unresolved = {}, error
+
+        def field(name: str, key: str, default: Any, factory: Any = NODEFAULT, init: bool = True) -> Field:
+            default, factory = (
+                NODEFAULT if each is dataclasses.MISSING else each for each in (default, factory)
+            )
+            required = default is NODEFAULT and factory is NODEFAULT
+            return Field(
+                name, key, self.related(hints.get(name, unresolved)), required, default, factory, init
+            )
+
+        if self.is_a(msgspec.Struct):
+            for each in msgspec.structs.fields(cls):
+                yield field(each.name, each.encode_name, each.default, each.default_factory)
+        elif dataclasses.is_dataclass(cls):
+            for one in dataclasses.fields(cls):
+                yield field(one.name, one.name, one.default, one.default_factory, one.init)
+        elif self.is_a(tuple):
+            yield from (field(name, name, cls._field_defaults.get(name, NODEFAULT)) for name in cls._fields)
+        elif hasattr(cls, "__attrs_attrs__"):
+            for attribute in cls.__attrs_attrs__:
+                if not attribute.name.startswith("_"):  # msgspec does not send these either
+                    default = NODEFAULT if repr(attribute.default) == "NOTHING" else msgspec.UNSET
+                    yield field(attribute.name, attribute.name, default, init=attribute.init)
+        else:
+            for name in cls.__annotations__:
+                # A TypedDict's own record of its required keys misses a qualifier that is in a string.
+                qualifier = getattr(get_origin(hints.get(name)), "_name", None)
+                required = qualifier == "Required" or (
+                    qualifier != "NotRequired" and name in cls.__required_keys__
+                )
+                yield field(name, name, NODEFAULT if required else msgspec.UNSET)
+
+
+def annotated(annotation: Any, notes: Iterable[Any]) -> Any:
+    return Annotated[(annotation, *notes)] if (notes := tuple(notes)) else annotation
+
+
+def union(annotations: Iterable[Any]) -> Any:
+    first, *others = annotations
+    return Union[(first, *others)] if others else first
+
+
+def _unwrap(annotation: Any) -> tuple[Any, list[Any]]:
+    """Takes off aliases, `NewType`, `Annotated` and the like. Gives what is left, and the metadata."""
+    notes: list[Any] = []
+    while True:
+        origin, arguments = get_origin(annotation), get_args(annotation)
+        alias = origin or annotation
+        if origin is Annotated:
+            annotation, notes = arguments[0], [*arguments[1:], *notes]
+        elif type(alias).__name__ == "TypeAliasType":  # from typing_extensions before Python 3.12
+            annotation = _substitute(alias.__value__, alias.__type_params__, arguments)
+        elif getattr(origin, "__name__", None) in _WRAPPERS and arguments:
+            annotation = arguments[-1]
+        elif isinstance(annotation, TypeVar):
+            annotation = annotation.__bound__ or union(annotation.__constraints__ or [Any])
+        elif hasattr(annotation, "__supertype__"):
+            annotation = annotation.__supertype__
+        else:
+            return NoneType if annotation is None else annotation, notes
+
+
+def _hints(record: Any) -> dict[str, Any]:
+    """The annotations of a class's fields, with type variables filled in from its arguments and its bases."""
+    cls = get_origin(record) or record
+    hints = get_type_hints(cls, include_extras=True)
+    for base in vars(cls).get("__orig_bases__", cls.__bases__):
+        if Shape(base).kind is Kind.RECORD:
+            hints |= {name: hint for name, hint in _hints(base).items() if _variables(hints.get(name))}
+    variables = getattr(cls, "__parameters__", ())
+    return {name: _substitute(hint, variables, get_args(record)) for name, hint in hints.items()}
+
+
+def _substitute(hint: Any, variables: tuple[Any, ...], arguments: tuple[Any, ...]) -> Any:
+    bound = dict(zip(variables, arguments, strict=False))
+    if not (values := tuple(bound.get(each, each) for each in _variables(hint))):
+        return hint
+    return values[0] if isinstance(hint, TypeVar) else hint[values]
+
+
+def _variables(hint: Any) -> tuple[Any, ...]:
+    if isinstance(hint, TypeVar):
+        return (hint,)
+    return getattr(hint, "__parameters__", ()) if get_origin(hint) else ()

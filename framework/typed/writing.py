@@ -1,0 +1,268 @@
+"""Writing a value as JSON with only the fields that its annotation declares, at any depth.
+
+A *limiter* is a function from a value to the part of it that may be sent. Outside Pydantic's types, values
+are not validated and none of the user's classes is instantiated, so no `__post_init__` runs a second time.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import cycle
+from typing import Any, get_args
+
+import msgspec
+from msgspec import NODEFAULT, UNSET
+
+from framework.typed.encoding import encode, encode_json, simplifier
+from framework.typed.models import (
+    changed_validator,
+    config_of,
+    input_paths,
+    is_model,
+    is_pydantic_class,
+    is_root_model,
+    type_adapter,
+    uses_pydantic,
+)
+from framework.typed.scalars import is_known_to_msgspec
+from framework.typed.shapes import Field, Kind, Shape, union
+from framework.typed.unions import Member, find, members_for_result
+
+Limiter = Callable[[Any], Any]
+
+
+def json_writer(shape: Shape) -> Callable[[Any], bytes]:
+    """Raises `TypeError` if the shape has a class in it whose fields cannot be known."""
+    limit = _Limiters().of(shape)
+    write = encode_json if any(each.kind is Kind.ANY for each in shape.walk()) else encode
+    return write if limit is _unlimited else lambda value: write(limit(value))
+
+
+def _unlimited(value: Any) -> Any:
+    return value
+
+
+class _Limiters:
+    """Makes the limiters of one tree of shapes."""
+
+    def __init__(self) -> None:
+        self._made: dict[Shape, Limiter] = {}
+
+    def of(self, shape: Shape) -> Limiter:
+        if shape not in self._made:
+            self._made[shape] = lambda value: self._made[shape](value)  # for a shape that contains itself
+            self._made[shape] = self._make(shape)
+        return self._made[shape]
+
+    def _make(self, shape: Shape) -> Limiter:
+        has_serializer = any(hasattr(note, "__get_pydantic_core_schema__") for note in shape.notes)
+        if (
+            has_serializer
+            or is_pydantic_class(shape.cls)
+            or (shape.kind is Kind.RECORD and uses_pydantic(shape))
+        ):
+            return _pydantic_limiter(shape)
+        if shape.kind is Kind.SCALAR and not _can_be_sent(shape):
+            raise TypeError(f"its result cannot be limited to declared fields, since {shape.unsupported()}")
+        return self._by_kind(shape)
+
+    def _by_kind(self, shape: Shape) -> Limiter:
+        if shape.kind is Kind.RECORD:
+            return self._record(shape)
+        limits = list(map(self.of, shape.parts))
+        if all(each is _unlimited for each in limits):
+            return _unlimited
+        if shape.kind is Kind.UNION:
+            return self._union(shape)
+        limit = limits[-1]
+        if shape.kind is Kind.MAPPING:
+            return lambda value: None if value is None else {key: limit(each) for key, each in value.items()}
+        if shape.kind is Kind.TUPLE:
+            return lambda value: (
+                None if value is None else [limit(each) for limit, each in zip(limits, value, strict=True)]
+            )
+        return lambda value: None if value is None else list(map(limit, value))
+
+    def _record(self, record: Shape) -> Limiter:
+        cls, options = record.cls, record.struct_options
+        plan = [(field, [field.name, field.key], self.of(field.shape)) for field in record.fields]
+        tag, is_array = record.struct_tag, options["array_like"]
+        omits_defaults = options.get("omit_defaults") and not is_array
+        # msgspec can write such an instance as it is. It would leave out an `init=False` field's default.
+        is_flat = all(limit is _unlimited and field.init for field, _, limit in plan)
+
+        def limit_record(value: Any) -> Any:
+            if (is_flat and type(value) is cls) or value is None:
+                return value
+            sent = tag.copy()
+            for field, names, limit in plan:
+                if (found := find(value, names)) is UNSET:
+                    found = _default(record, field, value)
+                if found is not UNSET and not (omits_defaults and _is_default(field, found)):
+                    sent[field.key] = limit(found)
+            return list(sent.values()) if is_array else sent
+
+        return limit_record
+
+    def _union(self, shape: Shape) -> Limiter:
+        """A value is limited by the member of its own class, or else by the one member that it fits."""
+        options = _merged(shape)
+        by_class = {each.cls: self.of(each) for each in options if each.kind is not Kind.ANY}
+        members = [Member(each) for each in options if each.kind is Kind.RECORD]
+        arrays = [each for each in options if each.kind in (Kind.ARRAY, Kind.TUPLE)]
+        mappings = [each for each in options if each.kind is Kind.MAPPING]
+        takes_anything = any(each.kind is Kind.ANY for each in options)
+        takes_scalars = any(each.kind is Kind.SCALAR and each.cls is not type(None) for each in options)
+
+        def limit_union(value: Any) -> Any:
+            for cls in type(value).__mro__:
+                if cls in by_class:
+                    return by_class[cls](value)
+            if value is None or isinstance(value, str | bytes | int | float):
+                return value
+            if len(members) == 1 and not (arrays or mappings or takes_scalars or takes_anything):
+                return by_class[members[0].record.cls](value)  # `User | None`, which can say what is missing
+            is_mapping = isinstance(value, Mapping)
+            is_array = isinstance(value, Iterable) and not is_mapping and not hasattr(value, "_fields")
+            if arrays and is_array and not is_model(type(value)):
+                return by_class[arrays[0].cls](value)
+            if fitting := members_for_result(members, value):
+                for member in fitting[:-1]:
+                    with suppress(ValueError):  # models may differ only in the types of their fields
+                        return by_class[member.record.cls](value)
+                return by_class[fitting[-1].record.cls](value)
+            if mappings and is_mapping:
+                return by_class[mappings[0].cls](value)
+            if takes_anything or (takes_scalars and Shape(type(value)).kind is Kind.SCALAR):
+                return value
+            raise TypeError(f"This {type(value).__name__} fits no member of {shape.bare}.")
+
+        return limit_union
+
+
+class _Gatherers(_Limiters):
+    """Limiters that copy the declared fields into dicts, by their Python names, for Pydantic to validate."""
+
+    def _make(self, shape: Shape) -> Limiter:
+        gather = self._by_kind(shape)
+
+        def gather_once(value: Any) -> Any:
+            if isinstance(value, Iterator):  # Pydantic may have used it up already, and it would look empty
+                raise TypeError(f"Make a list of the {type(value).__name__} in this result.")
+            return gather(value)
+
+        return gather_once
+
+    def _record(self, record: Shape) -> Limiter:
+        plan = [
+            (
+                field.name,
+                [field.name, *(path[0] for path in input_paths(record, field))],
+                self.of(field.shape),
+            )
+            for field in record.fields
+        ]
+
+        def gather(value: Any) -> Any:
+            is_instance = is_model(record.cls) and isinstance(value, record.cls)
+            if value is None or (is_instance and _exact_json(record.cls.__pydantic_serializer__, value)):
+                return value  # so that its validators do not run a second time
+            if is_root_model(record):
+                return plan[0][2](value.root if is_instance else value)
+            found = {
+                name: limit(each) for name, names, limit in plan if (each := find(value, names)) is not UNSET
+            }
+            return (getattr(value, "__pydantic_extra__", None) or {}) | found
+
+        return gather
+
+
+def _is_typed(shape: Shape, value: Any) -> bool:
+    """Whether there is an instance wherever a class is declared. A model has checked its own fields."""
+    if value is None or not shape.holds_records:
+        return True
+    if shape.kind is Kind.UNION:
+        return any(each.holds_records and _is_typed(each, value) for each in shape.options)
+    if shape.is_a(dict) and shape.kind is Kind.RECORD:
+        return False
+    if shape.kind is Kind.RECORD:
+        fields = () if is_model(shape.cls) else shape.fields
+        return isinstance(value, shape.cls) and all(
+            _is_typed(f.shape, getattr(value, f.name, None)) for f in fields
+        )
+    if shape.kind is Kind.MAPPING:
+        return type(value) is dict and all(_is_typed(shape.parts[1], each) for each in value.values())
+    return type(value) in (list, tuple) and all(map(_is_typed, cycle(shape.parts), value))
+
+
+def _pydantic_limiter(shape: Shape) -> Limiter:
+    """Pydantic writes an instance of a subclass with only the declared class's fields.
+
+    If it meets a value of the wrong type, such as a dict that was assigned to a field which should hold a
+    model, it would send all of that value. So in that case the declared fields are gathered and validated.
+    """
+    adapter, gather = type_adapter(shape.annotation), _Gatherers().of(shape)
+    # A result brings its own values for the fields that a dataclass would otherwise compute.
+    validator = changed_validator(
+        adapter, {"dataclass-field": {"init": True}, "dataclass": {"post_init": False}}
+    )
+    validate = partial(validator.validate_python, from_attributes=True, by_name=True)
+    revalidates = config_of(shape.cls).get("revalidate_instances") == "always"
+    reads_attributes = hasattr(
+        shape.cls, "model_fields"
+    )  # a model can be made from a row; a dataclass cannot
+
+    def limit(value: Any) -> Any:
+        if value is None and shape.kind is Kind.RECORD:
+            return None
+        if revalidates or not _is_typed(shape, value):
+            value = validate(value if reads_attributes else gather(value))
+        exact = _exact_json(adapter.serializer, value)
+        return exact or msgspec.Raw(adapter.serializer.to_json(validate(gather(value)), by_alias=True))
+
+    return limit
+
+
+def _exact_json(serializer: Any, value: Any) -> msgspec.Raw | None:
+    try:
+        return msgspec.Raw(serializer.to_json(value, by_alias=True, warnings="error"))
+    except ValueError:
+        return None
+
+
+def _can_be_sent(scalar: Shape) -> bool:
+    if not isinstance(scalar.cls, type):  # a `Literal`, `Never` or the like, or a name that is not defined
+        return not isinstance(scalar.cls, NameError)
+    return bool(simplifier(scalar.cls)) or is_known_to_msgspec(scalar)
+
+
+def _default(record: Shape, field: Field, value: Any) -> Any:
+    if field.required:
+        raise TypeError(
+            f"The result is declared to hold a {record.name}, "
+            f"but the {type(value).__name__} in its place has no {field.name!r}."
+        )
+    if getattr(value, field.name, None) is UNSET:  # msgspec's way to say that a field is to be left out
+        return UNSET
+    return field.default if field.factory is NODEFAULT else field.factory()
+
+
+def _is_default(field: Field, value: Any) -> bool:
+    """The same test as msgspec's own for `omit_defaults`."""
+    return value is field.default or (
+        field.factory in (list, set, dict) and type(value) is field.factory and not value
+    )
+
+
+def _merged(shape: Shape) -> list[Shape]:
+    """The options, with `list[A] | list[B]` as `list[A | B]`, since a list does not say which it is."""
+    merged: dict[Any, Shape] = {}
+    for option in shape.options:
+        if (other := merged.get(option.cls)) and option.kind is not Kind.SCALAR:
+            ours, theirs = get_args(other.bare), get_args(option.bare)
+            if len(ours) != len(theirs) or (... in ours) != (... in theirs):
+                raise TypeError(f"a result cannot show whether it is a {other.bare} or a {option.bare}")
+            arguments = tuple(a if a == b else union([a, b]) for a, b in zip(ours, theirs, strict=True))
+            option = shape.related(option.cls[arguments]) if arguments else other
+        merged[option.cls] = option
+    return list(merged.values())
