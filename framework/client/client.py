@@ -110,18 +110,10 @@ class Client:
         await subscription.wait_begun()
         return subscription
 
-    async def follow(
-        self, name: str, *, args: object = None, wait: bool = False, after: FollowedJob | None = None
-    ) -> FollowedJob:
-        """The latest job in that room, once its first update has come.
-
-        If the room has none, this raises a 404, unless `wait` is true. `after` is a job that was followed
-        before, and waits for the next one. `args` is for the room's handler, as in `subscribe`.
-        """
+    async def follow(self, name: str, *, args: object = None) -> FollowedJob:
+        """The room's latest job, once its first update has come. `args` is for the room's handler."""
         self._check_open()
-        job = FollowedJob(
-            self._pending, name, arguments(args), after.cursor if after else "" if wait else None
-        )
+        job = FollowedJob(self._pending, name, arguments(args))
         await job.wait_begun()
         return job
 

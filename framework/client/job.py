@@ -17,15 +17,16 @@ from framework.client.subscription import Arguments
 class FollowedJob:
     """Iterating gives every item from the first, and raises `CallError` unless the job ends as done."""
 
-    def __init__(self, pending: PendingRequests, room: str, args: Arguments, after: str | None) -> None:
+    def __init__(self, pending: PendingRequests, room: str, args: Arguments) -> None:
+        self.id = ""
         self.name = ""  # of the job's function on the server
         self.status: Literal["running", "done", "failed", "cancelled", "interrupted"] = "running"
         self.items: list[Any] = []  # all that it has yielded so far
         self.error: CallError | None = None  # why it did not end as done, or why it is no longer followed
-        self.cursor = ""  # identifies the job, and how much of it has come
+        self._cursor: str | None = None
         self._changed = asyncio.Event()
         self._subscription = pending.subscribe(room, "now", args)
-        self._task = pending.spawn(self._follow(pending, room, args, after))
+        self._task = pending.spawn(self._follow(pending, room, args))
         self._task.add_done_callback(lambda task: self._ended(task, pending.error))
 
     def __repr__(self) -> str:
@@ -55,22 +56,20 @@ class FollowedJob:
         except asyncio.CancelledError:
             self._task.cancel()
             raise
-        if self.error and not self.cursor:
+        if self.error and not self.id:
             raise self.error
 
-    async def _follow(self, pending: PendingRequests, room: str, args: Arguments, after: str | None) -> None:
-        start = {} if after is None else {"after": after}
+    async def _follow(self, pending: PendingRequests, room: str, args: Arguments) -> None:
         while True:
-            position = {"since": self.cursor} if self.cursor else start
             try:
-                async with aclosing(pending.stream(FOLLOW, {"room": room} | position)) as updates:
+                async with aclosing(pending.stream(FOLLOW, {"room": room, "since": self._cursor})) as updates:
                     async for update in updates:
                         self._update(update)
                         if self.status != "running":
                             return
             except CallError as error:
                 self._check_refusal()
-                if not is_worth_retrying(error, has_worked=bool(self.cursor)):
+                if not is_worth_retrying(error, has_worked=bool(self.id)):
                     raise
                 await asyncio.sleep(retry_delay(error, pending.max_delay))
             self._check_refusal()
@@ -83,7 +82,8 @@ class FollowedJob:
             raise self._subscription.error
 
     def _update(self, update: Mapping[str, Any]) -> None:
-        self.name, self.cursor, self.status = update["job"], update["cursor"], update["status"]
+        self.id, self.name = update["id"], self.name or update["job"]
+        self._cursor, self.status = update["cursor"], update["status"]
         self.items += update["items"]
         self._notify(CallError.of(update["error"]) if update.get("error") else None)
 

@@ -1,7 +1,7 @@
 // Written by `framework schema`.
 
 import type { CallError, Client, ClientOptions, ClientState, Welcome } from "./client.js";
-import type { JobName, JobOf, JobStatus, Presence, RoomEvent, RoomName, RoomOf, WithArgs } from "./client.js";
+import type { JobName, JobOf, LatestJob, Presence, RoomEvent, RoomName, RoomOf, WithArgs } from "./client.js";
 
 export interface RoomOptions<Event> {
   /** "now", "start" or a cursor. It counts only when the subscription begins. */
@@ -22,12 +22,7 @@ export type RoomView<State> = {
   | { readonly status: "ended"; readonly state: State | undefined }
 );
 
-export interface JobView<Item> {
-  /** It is "idle" while the room has no job, and "ended" once the user is refused or the client has closed. */
-  readonly status: "loading" | "idle" | JobStatus | "ended";
-  readonly items: readonly Item[];
-  readonly error: CallError | null;
-}
+export type JobView<Item> = Pick<LatestJob<Item>, "status" | "items" | "error">;
 
 export interface Status {
   readonly state: ClientState;

@@ -11,6 +11,7 @@ import os
 import subprocess
 from contextlib import asynccontextmanager
 from functools import cache
+from urllib.parse import quote
 
 import pytest
 
@@ -18,6 +19,8 @@ from framework.client import CallError, Event
 from framework.javascript import gateway_client
 from tests.support.command import ROOT
 from tests.support.programs import require, unavailable
+
+RELEASE = "5a998d8"
 
 # Objects stay in JavaScript, and Python knows them by their index. What JSON cannot carry is tagged.
 _SET_UP = """async (url) => {
@@ -29,7 +32,8 @@ _SET_UP = """async (url) => {
     : it instanceof Uint8Array ? { $bytes: [...it] } : it;
   globalThis.outcome = (action, index, given) => action(objects[index], JSON.parse(given, untag)).then(
     (value) => JSON.stringify({ value }, tag),
-    (it) => JSON.stringify({ error: [it.status, it.detail, it.unknown, it.retryAfter], stack: it.stack }),
+    ({ status, detail, unknown, retryAfter, traceback, stack }) =>
+      JSON.stringify({ error: [status, detail, unknown, retryAfter, traceback], stack }),
   );
   globalThis.keep = (object) => objects.push(object) - 1;
   const queue = (source, types, ending) => {
@@ -62,7 +66,7 @@ _SET_UP = """async (url) => {
 
 _NODE_MAIN = """
 import { createInterface } from "node:readline";
-if (process.argv[1] === "ws") globalThis.Socket = (await import("ws")).WebSocket;
+if (process.argv[1] !== "node") globalThis.Socket = (await import("ws")).WebSocket;
 const say = (message) => console.log(JSON.stringify(message));
 const waiting = [];
 globalThis.callPython = (callback) => new Promise((resolve) => (waiting.push(resolve), say({ callback })));
@@ -116,6 +120,9 @@ class _Remote:
     async def unsubscribe(self):
         await self.run("it.unsubscribe()")
 
+    async def close(self):
+        await self.run("it.close()")
+
 
 def _untagged(value):
     return int(value["$int"]) if "$int" in value else bytes(value["$bytes"]) if "$bytes" in value else value
@@ -140,8 +147,15 @@ class JavaScriptClient(_Remote):
     async def subscribe(self, name, **options):
         return _Remote(self._runtime, await self.run("keep(await subscribe(it, ...given))", [name, options]))
 
-    async def close(self):
-        await self.run("it.close()")
+    async def follow(self, name, **options):
+        return _RemoteJob(self._runtime, await self.run("keep(await it.follow(...given))", [name, options]))
+
+
+class _RemoteJob(_Remote):
+    async def __aiter__(self):
+        items = _Remote(self._runtime, await self.run("keep(it[Symbol.asyncIterator]())"))
+        while not (step := await items.run("it.next()"))["done"]:
+            yield step["value"]
 
 
 @asynccontextmanager
@@ -169,26 +183,11 @@ async def read(source, name):
 class Chromium:
     def __init__(self, page):
         self.page, self.callbacks = page, []
+        self.errors = []  # that were not caught
+        page.on("pageerror", lambda error: self.errors.append(error))
 
     def evaluate(self, source, *arguments):
         return self.page.evaluate(f"(given) => ({source})(...given)", list(arguments))
-
-    @asynccontextmanager
-    async def visiting(self, url):
-        """Load a page of the server, and its client. An uncaught error there fails the test."""
-
-        def note(error):
-            errors.append(error)
-
-        errors = []
-        self.page.on("pageerror", note)
-        try:
-            await self.page.goto(url)
-            await self.evaluate(_SET_UP, "/live/client.js")
-            yield self
-        finally:
-            self.page.remove_listener("pageerror", note)
-        assert errors == []
 
 
 @asynccontextmanager
@@ -202,6 +201,7 @@ async def chromium():
     ):
         runtime = Chromium(await browser.new_page())
         await runtime.page.expose_function("callPython", lambda index: runtime.callbacks[index]())
+        await runtime.evaluate(_SET_UP, f"data:text/javascript,{quote(gateway_client())}")
         yield runtime
 
 
@@ -242,9 +242,18 @@ def _node_with_websocket():
     return None
 
 
+def _released_client():
+    command = [require("git"), "show", f"{RELEASE}:framework/client/client.js"]
+    shown = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    return shown.stdout or pytest.skip("this checkout has no history")
+
+
 @asynccontextmanager
 async def node(socket, folder):
-    """`socket` is "ws" for that package's WebSocket, or "node" for Node's own."""
+    """`socket` is "node" for Node's own WebSocket, or "ws" for that package's.
+
+    "released" is the latter with the client of the last release, which open tabs still run after a deploy.
+    """
     if socket == "node":
         program = _node_with_websocket() or unavailable("Node 22 or later is not on the path")
     elif (ROOT / ".node").exists():
@@ -252,7 +261,7 @@ async def node(socket, folder):
         (folder / "node_modules").symlink_to(ROOT / ".node/node_modules")
     else:
         unavailable("the packages for Node are not installed: make .node")
-    (folder / "client.mjs").write_text(gateway_client())
+    (folder / "client.mjs").write_text(_released_client() if socket == "released" else gateway_client())
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "limit": 2**24}
     command = [program, "--no-warnings", "--input-type=module", "-e", _NODE_MAIN, socket]
     process = await asyncio.create_subprocess_exec(*command, cwd=folder, **pipes)

@@ -1,4 +1,7 @@
-"""Each scenario runs with the Python client, and with client.js in Chromium and on two WebSockets in Node."""
+"""Each scenario runs with the Python client and with client.js in Chromium.
+
+Those that depend on how the socket behaves also run in Node, on its own WebSocket and on that of `ws`.
+"""
 
 import asyncio
 import base64
@@ -152,17 +155,22 @@ def runtime(runner, tmp_path_factory):
     runner.run(exits.aclose())
 
 
-@pytest.fixture(params=["python", "chromium", "node", "ws"])
-def connect(request, server, relay, runner, runtime, exits):
+@pytest.fixture(params=["python", "chromium"])
+def connect(request, relay, runtime, exits):
     make = Client if request.param == "python" else partial(javascript_client, runtime(request.param))
-    if request.param == "chromium":
-        runner.run(exits.enter_async_context(runtime("chromium").visiting(server.url)))
     url, quick = f"ws://127.0.0.1:{relay.port}/live", {"min_delay": 0.01, "max_delay": 0.1}
-    return lambda **options: exits.enter_async_context(make(url, **quick | options))
+    yield lambda **options: exits.enter_async_context(make(url, **quick | options))
+    if request.param == "chromium":
+        errors, runtime("chromium").errors = runtime("chromium").errors, []
+        assert errors == []
 
 
 def only(*kinds):
     return pytest.mark.parametrize("connect", kinds, indirect=True)
+
+
+everywhere = only("python", "chromium", "node", "ws")
+also_released = only("python", "chromium", "released")
 
 
 def noise(size):
@@ -205,6 +213,7 @@ async def failure(awaitable):
     return caught.value
 
 
+@everywhere
 async def test_calls_have_results_and_errors_and_the_socket_stays(connect, relay):
     live = await connect()
     assert (await read(live, "state"), await read(live, "welcome")) == ("open", "Hello, ann")
@@ -223,11 +232,13 @@ async def test_more_calls_than_the_server_takes_at_once_wait_in_order(connect, s
     assert seen.runs == list(range(50))
 
 
+@everywhere
 async def test_a_refused_client_learns_why(connect):
     error = await failure(connect(auth={"name": "eve"}))
     assert (error.status, error.detail) == (401, {"reason": "Not you"})
 
 
+@also_released
 async def test_a_subscriber_has_state_presence_and_events(connect, app):
     ann, bob = await connect(), await connect(auth={"name": "bob"})
     await app.room("count:a").publish("early")
@@ -245,6 +256,7 @@ async def test_a_subscriber_has_state_presence_and_events(connect, app):
     assert (await failure(ann.subscribe("other"))).status == 404
 
 
+@only("python", "chromium", "node", "ws", "released")
 async def test_a_deploy_fails_no_call_and_doubles_none(connect, deploy, seen):
     live = await connect()
     calls = asyncio.gather(*(live.call("pay", {"amount": n, "wait": n == 0}) for n in range(20)))
@@ -256,6 +268,7 @@ async def test_a_deploy_fails_no_call_and_doubles_none(connect, deploy, seen):
     await until(lambda: seen.logins == 2)
 
 
+@also_released
 async def test_a_stream_finishes_on_the_old_server_while_calls_go_to_the_new(connect, deploy, seen):
     live = await connect()
     stream = live.stream("numbers", {"count": 100, "wait_at": 1})
@@ -267,6 +280,7 @@ async def test_a_stream_finishes_on_the_old_server_while_calls_go_to_the_new(con
     assert [each async for each in stream] == list(range(1, 100))
 
 
+@also_released
 async def test_after_a_break_an_idempotent_call_runs_again_and_another_is_unknown(connect, relay, seen):
     live = await connect()
     room = await live.subscribe("count:a")
@@ -281,8 +295,9 @@ async def test_after_a_break_an_idempotent_call_runs_again_and_another_is_unknow
     assert await messages(room, 2) == ["once", "next"]
 
 
+@everywhere
 async def test_a_silent_link_is_noticed_and_nothing_is_lost(connect, relay, app):
-    live = await connect(patience=1.5)
+    live = await connect(patience=1)
     room = await live.subscribe("count:a")
     relay.silence()
     await app.room("count:a").publish("meanwhile")
@@ -325,6 +340,7 @@ async def test_a_resumed_room_replays_and_then_has_the_fresh_state(connect, rela
     await becomes(room, "state", 5)
 
 
+@also_released
 async def test_a_fault_in_resuming_is_retried_and_a_refusal_is_final(connect, relay, app, seen):
     live = await connect()
     room = await live.subscribe("count:a")
@@ -338,6 +354,7 @@ async def test_a_fault_in_resuming_is_retried_and_a_refusal_is_final(connect, re
     assert (await failure(messages(room, 1))).status == 403
 
 
+@also_released
 async def test_removal_and_the_end_of_a_room_end_a_subscription(connect, app):
     live = await connect()
     first, second = await live.subscribe("count:a"), await live.subscribe("count:b")
@@ -366,6 +383,7 @@ async def test_a_stream_that_is_cut_never_looks_complete(connect, relay):
     assert (await failure(anext(stream))).unknown
 
 
+@also_released
 async def test_expiry_is_a_reconnect_with_fresh_auth_that_loses_nothing(connect, seen):
     live = await connect(auth=lambda: {"life": 0.2})
     room, count = await live.subscribe("count:a"), 0
@@ -376,6 +394,7 @@ async def test_expiry_is_a_reconnect_with_fresh_auth_that_loses_nothing(connect,
     assert [run for run in seen.runs if isinstance(run, int)] == list(range(count))
 
 
+@also_released
 async def test_messages_to_a_user_reach_every_tab_also_one_that_is_away(connect, relay, seen):
     tabs, other = [await connect(), await connect()], await connect(auth={"name": "bob"})
     await seen.live.send("ann", {"n": 1})
@@ -423,7 +442,6 @@ async def test_credentials_that_have_just_expired_are_asked_for_again(connect, r
     assert await live.call("whoami") == "ann"
 
 
-@only("python", "chromium")
 @pytest.mark.parametrize("kind", ["fixed", "new", "stale for long"])
 async def test_any_other_refusal_of_a_reconnect_is_final(connect, relay, seen, kind, monkeypatch):
     auth = {"name": "ann"}
@@ -503,6 +521,7 @@ async def test_subscriptions_to_one_room_cannot_have_different_args(connect):
         await live.subscribe("gated", args={"ticket": 2})
 
 
+@everywhere
 async def test_args_may_be_a_function_which_is_called_for_each_attempt(connect, relay, seen):
     live, tickets = await connect(), iter(range(9))
     await live.subscribe("gated", args=lambda: {"ticket": next(tickets)})
@@ -567,6 +586,7 @@ async def test_random_requests_keep_their_order_and_their_rooms_through_expiries
 # Values
 
 
+@everywhere
 async def test_large_integers_and_bytes_survive_the_trip(connect):
     id, text = 1234567890123456701, '\\":1234567890123456701,"\\'
     ann, bob = await connect(auth={"name": str(id)}), await connect(auth={"name": str(id + 1)})
@@ -623,6 +643,7 @@ async def test_a_client_works_behind_a_proxy_as_in_vue(connect):
 # Networks and pages
 
 
+@everywhere
 async def test_a_refused_connection_is_tried_again_without_waiting_for_silence(connect, relay):
     async def has_failed():
         return await (read(live, "error") if isinstance(live, Client) else live.run("it.error?.status"))
@@ -633,7 +654,7 @@ async def test_a_refused_connection_is_tried_again_without_waiting_for_silence(c
     assert await live.call("whoami") == "ann"
 
 
-@only("python", "chromium")
+@everywhere
 async def test_a_large_state_on_a_slow_link_is_not_taken_for_silence(connect, relay):
     live = await connect(patience=0.6)
     relay.rate = 200_000
@@ -641,7 +662,6 @@ async def test_a_large_state_on_a_slow_link_is_not_taken_for_silence(connect, re
     assert (await read(room, "state"), relay.accepted) == (noise(300_000), 1)
 
 
-@only("python", "chromium")
 async def test_a_large_event_on_a_slow_link_arrives(connect, relay, app):
     room = await (await connect(patience=0.5)).subscribe("count:a")
     relay.rate = 200_000

@@ -7,7 +7,7 @@
 import { Connection } from "./connection.js";
 import { Emitter } from "./emitter.js";
 import { CallError, errorOf, evaluate, isTemporary } from "./errors.js";
-import { FollowedJob } from "./job.js";
+import { FollowedJob, LatestJob } from "./job.js";
 import { PendingRequests, randomKey } from "./pending.js";
 import { Reconnector, webSocketURL } from "./reconnect.js";
 
@@ -51,7 +51,7 @@ export class Client extends Emitter {
    * @param {Function} [options.WebSocket] the class to use, where there is no global one
    */
   constructor(url, options = {}) {
-    super("call", "stream", "subscribe", "follow", "close");
+    super("call", "stream", "subscribe", "follow", "watch", "close");
     const defaults = { auth: {}, minDelay: 250, maxDelay: 10_000, maxHeld: 1000, patience: 25_000 };
     this.#options = { ...defaults, WebSocket: globalThis.WebSocket, ...options };
     const unknown = Object.keys(options).find((name) => !(name in defaults || name === "WebSocket"));
@@ -135,16 +135,17 @@ export class Client extends Emitter {
     return this.#pending.subscribe(name, since || "now", args ?? {});
   }
 
-  /**
-   * The latest job in that room, once its first update has come. If the room has none, this rejects with a 404,
-   * unless `wait` is true. `after` is a job that was followed before, and waits for the next one.
-   */
-  async follow(name, { args, wait, after, signal } = {}) {
-    signal?.throwIfAborted();
-    const job = new FollowedJob(this, name, { args, wait, after, signal, maxDelay: this.#options.maxDelay });
+  /** The room's latest job, once its first update has come. `args` is for the room's handler. */
+  async follow(name, { args } = {}) {
+    const job = new FollowedJob(this, name, args, this.#options.maxDelay);
     await job.once("change");
-    if (!job.cursor) throw job.error;
+    if (!job.id) throw job.error;
     return job;
+  }
+
+  /** Like `follow`, but it waits for a job if the room has none, and changes to each later one. */
+  watch(name, { args } = {}) {
+    return new LatestJob(this, name, args, this.#options.maxDelay);
   }
 
   close() {

@@ -1,36 +1,91 @@
 // The client's side of a job. Following one is a subscription to its room, which gives the permission, and a stream
-// of updates. Whenever that stream ends before the job has, another is opened from the last cursor.
+// of updates. Whenever that stream ends too early, another is opened from the last cursor.
 
 import { Emitter } from "./emitter.js";
 import { CallError, errorOf, isWorthRetrying, retryDelay } from "./errors.js";
 import { FOLLOW } from "./pending.js";
 
-/** What `follow` gives. Its one event is "change", after `items`, `status` or `error` has changed. */
-export class FollowedJob extends Emitter {
+/** What `watch` gives: a room's latest job. Its one event is "change", after any of its fields has changed. */
+export class LatestJob extends Emitter {
+  id = null;
   /** The name of the job's function on the server. */
-  name;
-  /** "running", "done", "failed", "cancelled" or "interrupted". */
-  status;
-  /** All that it has yielded so far. */
+  name = null;
+  /** The job's, or "loading" at first, "idle" while the room has no job, and "ended" once it is no longer watched. */
+  status = "loading";
+  /** All that the job has yielded so far. */
   items = [];
-  /** Why it did not end as done, or why it is no longer followed. */
+  /** Why the job did not end as done, or why it is no longer watched. */
   error = null;
-  /** Identifies the job, and how much of it has come. */
-  cursor;
 
+  #cursor = null;
   #stop = new AbortController();
 
-  constructor(live, room, { args, wait, after, signal, maxDelay }) {
+  constructor(live, room, args, maxDelay) {
     super("close");
-    const abort = () => this.#stop.abort(signal.reason);
-    signal?.addEventListener("abort", abort);
-    const start = after ? { after: after.cursor } : wait ? { after: "" } : {};
-    this.#follow(live, room, args, start, maxDelay)
-      .catch((error) => {
-        this.error = error;
-        this.emit("change");
-      })
-      .finally(() => signal?.removeEventListener("abort", abort));
+    this.#follow(live, room, args, maxDelay).catch((error) => {
+      this.lose(error);
+      this.emit("change");
+    });
+  }
+
+  /** Stop reading. The job goes on. */
+  close() {
+    this.#stop.abort(new CallError(503, "The job is no longer followed."));
+  }
+
+  /** Whether to go on with the room's later jobs. */
+  get watches() {
+    return true;
+  }
+
+  /** What a user may no longer see must not stay on the page. */
+  lose(error) {
+    Object.assign(this, { id: null, name: null, status: "ended", items: [], error });
+  }
+
+  async #follow(live, room, args, maxDelay) {
+    const { signal } = this.#stop;
+    let subscription;
+    try {
+      while (true) {
+        // Subscriptions are shared, so this reaches the server only the first time, or if the room has ended.
+        const previous = subscription;
+        subscription = live.subscribe(room, { args });
+        subscription.on("end", (error) => error && this.#stop.abort(error));
+        previous?.unsubscribe();
+        try {
+          const fields = { room, since: this.#cursor, watch: this.watches };
+          for await (const update of live.stream(FOLLOW, fields, { signal })) {
+            this.#update(update);
+            if (this.status !== "running" && !this.watches) return;
+          }
+        } catch (error) {
+          if (signal.aborted || live.state === "closed" || !isWorthRetrying(error, this.id)) throw error;
+          await sleep(retryDelay(error, maxDelay), signal);
+        }
+      }
+    } finally {
+      subscription?.unsubscribe();
+    }
+  }
+
+  #update({ id, job, cursor, items, status, error }) {
+    if (id !== this.id) Object.assign(this, { id, name: job, items: [] });
+    else if (id && this.status !== "running") return; // its end is known, though the server may have forgotten it
+    for (const item of items) this.items.push(item);
+    [this.#cursor, this.status, this.error] = [cursor, status ?? "idle", error ? errorOf(error) : null];
+    this.emit("change");
+  }
+}
+
+/** What `follow` gives. It stays with one job, whose items can be iterated. */
+export class FollowedJob extends LatestJob {
+  get watches() {
+    return false;
+  }
+
+  lose(error) {
+    this.error = error;
   }
 
   /** Every item from the first. It throws unless the job ends as done. */
@@ -42,43 +97,6 @@ export class FollowedJob extends Emitter {
       else if (this.status === "done") return;
       else await this.once("change");
     }
-  }
-
-  /** Stop following. The job goes on. */
-  close() {
-    this.#stop.abort(new CallError(503, "The job is no longer followed."));
-  }
-
-  async #follow(live, room, args, start, maxDelay) {
-    const { signal } = this.#stop;
-    let subscription;
-    try {
-      while (true) {
-        // Subscriptions are shared, so this reaches the server only the first time, or if the room has ended.
-        const previous = subscription;
-        subscription = live.subscribe(room, { args });
-        subscription.on("end", (error) => error && this.#stop.abort(error));
-        previous?.unsubscribe();
-        try {
-          const position = this.cursor ? { since: this.cursor } : start;
-          for await (const update of live.stream(FOLLOW, { room, ...position }, { signal })) {
-            this.#update(update);
-            if (this.status !== "running") return;
-          }
-        } catch (error) {
-          if (signal.aborted || live.state === "closed" || !isWorthRetrying(error, this.cursor)) throw error;
-          await sleep(retryDelay(error, maxDelay), signal);
-        }
-      }
-    } finally {
-      subscription?.unsubscribe();
-    }
-  }
-
-  #update({ job, cursor, items, status, error }) {
-    for (const item of items) this.items.push(item);
-    Object.assign(this, { name: job, cursor, status, error: error ? errorOf(error) : null });
-    this.emit("change");
   }
 }
 

@@ -58,32 +58,15 @@ export function useRoom(live, name, options = {}) {
 export function useJob(live, name, options = {}) {
   return useStore([live, name, keyOf(options.args)], LOADING_JOB, options, (store) => {
     if (!live || !name) return;
-    const stop = new AbortController();
-    showJobs(live, name, { args: store.latest("args"), signal: stop.signal }, store).catch((error) => {
-      if (!stop.signal.aborted) store.set({ ...LOADING_JOB, status: "ended", error });
+    const job = live.watch(name, { args: store.latest("args") });
+    const stopListening = job.on("change", () => {
+      store.set({ status: job.status, items: [...job.items], error: job.error });
     });
-    return () => stop.abort();
+    return () => {
+      stopListening();
+      job.close();
+    };
   });
-}
-
-async function showJobs(live, name, options, store) {
-  const room = live.subscribe(name, { args: options.args }); // which keeps the user in the room between jobs
-  try {
-    let job = await live.follow(name, options).catch((error) => {
-      if (error.status !== 404 || room.error) throw error;
-      store.set({ ...LOADING_JOB, status: "idle" });
-      return live.follow(name, { ...options, wait: true });
-    });
-    while (true) {
-      const { status, items, error } = job;
-      if (error && status === "running") throw error;
-      store.set({ status, items: [...items], error });
-      if (status === "running") await job.once("change");
-      else job = await live.follow(name, { ...options, after: job });
-    }
-  } finally {
-    room.unsubscribe();
-  }
 }
 
 /** What identifies an option that may be written inline: its content, or for a function nothing at all. */

@@ -5,7 +5,7 @@ from itertools import chain, count
 from typing import Any
 
 from framework.gateway.wire import SUBPROTOCOL
-from framework.web.openapi.schemas import Schema
+from framework.typed.schemas import Schema
 from framework.web.route import PLACEHOLDER
 
 _TEXT, _ID = {"type": "string"}, {"type": "integer", "minimum": 1}

@@ -5,10 +5,10 @@ from typing import Any
 
 from framework.gateway.handlers import Handler
 from framework.gateway.registry import HandlerRegistry
+from framework.typed.schemas import Schema, Schemas
 from framework.web.binding.signatures import REQUIRED, Parameter
 from framework.web.openapi.description import documentation
 from framework.web.openapi.inputs import parameter_schema
-from framework.web.openapi.schemas import Schema, Schemas
 
 
 def describe(handlers: HandlerRegistry, schemas: Schemas) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable
 from importlib.resources import files
 from typing import Any
 
-from framework.web.openapi.schemas import Schema
+from framework.typed.schemas import Schema
 from framework.web.route import PLACEHOLDER
 
 _SIMPLE = {"string": "string", "integer": "number", "number": "number", "boolean": "boolean", "null": "null"}
