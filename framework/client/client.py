@@ -187,7 +187,6 @@ class Client:
             self._delay = min(self._delay * 2, self._max_delay)
 
     def _welcomed(self, connection: Connection, auth: Raw, welcome: Mapping[str, Any]) -> None:
-        connection.is_welcomed = True
         connection.max_calls, connection.max_size = welcome["max_calls"], welcome["max_size"]
         self._inbox = {"user": welcome["user"], "since": welcome["cursor"]} if "user" in welcome else {}
         self._accepted_auth, self._refused_since = auth, None
@@ -203,7 +202,8 @@ class Client:
                 self._pending.answer(connection, message)
             case "goodbye":
                 error = connection.error = CallError.of(message)
-                if not is_temporary(error) and (connection.is_welcomed or not self._may_refresh(error, auth)):
+                is_refused_hello = not connection.max_calls
+                if not (is_temporary(error) or (is_refused_hello and self._may_refresh(error, auth))):
                     self._close(error)
             case "moving" | "leaving":
                 self._move_on(connection, message)

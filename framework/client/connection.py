@@ -68,8 +68,7 @@ class Connection:
     def __init__(self, socket: ClientConnection, patience: float) -> None:
         self.socket = socket
         self.unanswered: dict[int, Request] = {}
-        self.is_welcomed = False
-        self.max_calls = self.max_size = 0  # until the server's welcome
+        self.max_calls = self.max_size = 0  # until the server has accepted the hello
         self.error: CallError | None = None  # from the server's goodbye
         self._patience = patience
         self._last_id = 0

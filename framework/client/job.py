@@ -25,9 +25,11 @@ class FollowedJob:
         self.error: CallError | None = None  # why it did not end as done, or why it is no longer followed
         self._cursor: str | None = None
         self._changed = asyncio.Event()
-        self._subscription = pending.subscribe(room, "now", args)
-        self._task = pending.spawn(self._follow(pending, room, args))
-        self._task.add_done_callback(lambda task: self._ended(task, pending.error))
+        self._pending, self._room, self._args = pending, room, args
+        self._refusal: CallError | None = None
+        self._subscribe()
+        self._task = pending.spawn(self._follow())
+        self._task.add_done_callback(self._ended)
 
     def __repr__(self) -> str:
         return f"<FollowedJob {self.name!r}, {self.status} with {len(self.items)} items>"
@@ -51,6 +53,7 @@ class FollowedJob:
         await asyncio.wait([self._task])
 
     async def wait_begun(self) -> None:
+        """Wait for the first update."""
         try:
             await self._changed.wait()
         except asyncio.CancelledError:
@@ -59,27 +62,30 @@ class FollowedJob:
         if self.error and not self.id:
             raise self.error
 
-    async def _follow(self, pending: PendingRequests, room: str, args: Arguments) -> None:
+    def _subscribe(self) -> None:
+        self._subscription = self._pending.subscribe(self._room, "now", self._args)
+        self._subscription.on_error = self._refused
+
+    def _refused(self, error: CallError) -> None:
+        self._refusal = error
+        self._task.cancel()
+
+    async def _follow(self) -> None:
         while True:
+            if self._subscription.has_ended:  # a job outlasts its room's end
+                self._subscribe()
+            args = {"room": self._room, "since": self._cursor}
             try:
-                async with aclosing(pending.stream(FOLLOW, {"room": room, "since": self._cursor})) as updates:
+                async with aclosing(self._pending.stream(FOLLOW, args)) as updates:
                     async for update in updates:
                         self._update(update)
                         if self.status != "running":
                             return
             except CallError as error:
-                self._check_refusal()
                 if not is_worth_retrying(error, has_worked=bool(self.id)):
-                    raise
-                await asyncio.sleep(retry_delay(error, pending.max_delay))
-            self._check_refusal()
-            if self._subscription.has_ended:  # a job outlasts its room's end
-                self._subscription = pending.subscribe(room, "now", args)
-
-    def _check_refusal(self) -> None:
-        """The room's handler has the better reason, since the stream says only that we are not subscribed."""
-        if self._subscription.has_ended and self._subscription.error:
-            raise self._subscription.error
+                    self._refusal = error
+                    return
+                await asyncio.sleep(retry_delay(error, self._pending.max_delay))
 
     def _update(self, update: Mapping[str, Any]) -> None:
         self.id, self.name = update["id"], self.name or update["job"]
@@ -87,12 +93,12 @@ class FollowedJob:
         self.items += update["items"]
         self._notify(CallError.of(update["error"]) if update.get("error") else None)
 
-    def _ended(self, task: asyncio.Task[None], client_error: CallError | None) -> None:
+    def _ended(self, _: asyncio.Task[None]) -> None:
         self._subscription.release()
-        cause = None if task.cancelled() else task.exception()
         if self.status == "running":
-            stopped = client_error or CallError(503, "The job is no longer followed.")
-            self._notify(cause if isinstance(cause, CallError) else stopped)
+            self._notify(
+                self._refusal or self._pending.error or CallError(503, "The job is no longer followed.")
+            )
 
     def _notify(self, error: CallError | None) -> None:
         self.error = error

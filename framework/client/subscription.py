@@ -67,6 +67,7 @@ class Subscription(Events):
     def __init__(self, room: "FollowedRoom") -> None:
         super().__init__()
         self.name = room.name
+        self.on_error: Callable[[CallError], None] | None = None  # for an owner that does not iterate
         self._room = room
 
     def __repr__(self) -> str:
@@ -158,7 +159,10 @@ class FollowedRoom:
         self.error = error
         self.settled.set()
         while self._subscriptions:
-            self._subscriptions.popitem()[0].end(error)
+            subscription, _ = self._subscriptions.popitem()
+            subscription.end(error)
+            if error and subscription.on_error:
+                subscription.on_error(error)
 
     def receive(self, message: Mapping[str, Any]) -> None:
         kind, data = message["type"], message["data"]

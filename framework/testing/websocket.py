@@ -41,29 +41,14 @@ class Stream(NamedTuple):
     write: Callable[[bytes, float | None], Awaitable[None]]
 
 
-class _SessionInfo:
-    """The attributes of both kinds of session. `ended` is a list that gets the server's Close frame."""
-
-    def __init__(self, response: httpx.Response, ended: list[CloseConnection]) -> None:
-        self.response = response
-        self.subprotocol: str | None = response.headers.get("sec-websocket-protocol")
-        self._ended = ended
-
-    @property
-    def close_code(self) -> int | None:
-        """The code of the server's Close frame once that has been received, or 1006 if there was none."""
-        return int(self._ended[0].code) if self._ended else None
-
-    @property
-    def close_reason(self) -> str | None:
-        return self._ended[0].reason or "" if self._ended else None
-
-
-class AsyncWebSocketSession(_SessionInfo):
+class AsyncWebSocketSession:
     """A `timeout` is in seconds, and defaults to the test client's. `check` raises a handler's exception."""
 
     def __init__(self, response: httpx.Response, stream: Stream, check: Callable[[], None]) -> None:
-        super().__init__(response, [])
+        self.response = response
+        self.subprotocol: str | None = response.headers.get("sec-websocket-protocol")
+        self.close_code: int | None = None  # once the server's Close frame has been read; 1006 if none came
+        self.close_reason: str | None = None
         self._stream = stream
         self._check = check
         self._timeout: float | None = response.request.extensions["timeout"]["read"]
@@ -111,7 +96,7 @@ class AsyncWebSocketSession(_SessionInfo):
     async def _read_until(self, condition: Callable[[], object], what: str, timeout: float | None) -> None:
         timeout = self._timeout if timeout is None else timeout
         started = time.monotonic()
-        while not condition() and not self._ended:
+        while not condition() and self.close_code is None:
             left = None if timeout is None else started + timeout - time.monotonic()
             if left is not None and left <= 0:
                 self._check()
@@ -134,22 +119,31 @@ class AsyncWebSocketSession(_SessionInfo):
             elif isinstance(event, Ping) and self._protocol.state is ConnectionState.OPEN:
                 await self._write(event.response())
             elif isinstance(event, CloseConnection):
-                self._ended.append(event)
+                self.close_code, self.close_reason = int(event.code), event.reason or ""
                 if self._protocol.state is ConnectionState.REMOTE_CLOSING:
                     await self._write(event.response())
 
 
-class WebSocketSession(_SessionInfo):
+class WebSocketSession:
     """`AsyncWebSocketSession`, for tests that do not await."""
 
     def __init__(self, session: AsyncWebSocketSession) -> None:
-        super().__init__(session.response, session._ended)
+        self._session = session
+        self.response, self.subprotocol = session.response, session.subprotocol
         self.send = _blocking(session.send)
         self.send_json = _blocking(session.send_json)
         self.receive = _blocking(session.receive)
         self.receive_json = _blocking(session.receive_json)
         self.wait_closed = _blocking(session.wait_closed)
         self.close = _blocking(session.close)
+
+    @property
+    def close_code(self) -> int | None:
+        return self._session.close_code
+
+    @property
+    def close_reason(self) -> str | None:
+        return self._session.close_reason
 
 
 def _blocking(function: Callable[Arguments, Coroutine[Any, Any, Result]]) -> Callable[Arguments, Result]:

@@ -1,6 +1,7 @@
 """The files that `framework schema` writes."""
 
 import json
+from pathlib import Path
 
 from framework.gateway.registry import HandlerRegistry
 from framework.gateway.schema.asyncapi import asyncapi
@@ -19,5 +20,5 @@ def schema_files(handlers: HandlerRegistry, title: str, version: str) -> dict[st
         "client.js": gateway_client(),
         "client.d.ts": typescript(gateway, schemas.components, schemas.omitting_defaults),
         "react.js": (DIRECTORY / "react.js").read_text("utf-8"),
-        "react.d.ts": (DIRECTORY.parent / "react.d.ts").read_text("utf-8"),
+        "react.d.ts": Path(__file__).with_name("react.d.ts").read_text("utf-8"),
     }

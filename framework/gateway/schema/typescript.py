@@ -6,7 +6,7 @@ Each class is declared twice. A client may leave out a field that has a default,
 import json
 import re
 from collections.abc import Callable, Collection, Iterable
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from framework.typed.schemas import Schema
@@ -55,7 +55,7 @@ def typescript(gateway: dict[str, Any], components: dict[str, Schema], sparse: C
             _first_match("RoomOf", "Rooms", of_kind("room")),
             f"export interface Jobs {_block(map(job, jobs))}",
             _first_match("JobOf", "Jobs", jobs),
-            (files("framework") / "client" / "client.d.ts.in").read_text("utf-8"),
+            Path(__file__).with_name("client.d.ts.in").read_text("utf-8"),
         ]
     )
 
