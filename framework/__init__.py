@@ -26,6 +26,7 @@ _HOMES = {
     "Header": "web.binding.markers",
     "InvalidMessage": "websocket.websocket",
     "JSONResponse": "http.responses",
+    "Job": "jobs.definition",
     "OutcomeUnknown": "rooms.backplane",
     "Path": "web.binding.markers",
     "Publisher": "rooms.publisher",
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
     from framework.http.sse import EventSourceResponse as EventSourceResponse
     from framework.http.sse import ServerSentEvent as ServerSentEvent
     from framework.http.uploads import UploadFile as UploadFile
+    from framework.jobs.definition import Job as Job
     from framework.rooms.backplane import BackplaneUnavailable as BackplaneUnavailable
     from framework.rooms.backplane import OutcomeUnknown as OutcomeUnknown
     from framework.rooms.backplane import RoomEnded as RoomEnded

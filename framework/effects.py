@@ -39,37 +39,33 @@ class Invocation:
     and is the same for each repeat of it. `result` is the call's JSON, once its handler has returned.
     """
 
-    __slots__ = ("holding", "call_id", "repeat", "idempotency_key", "result", "key_uses", "_held", "_size")
+    __slots__ = ("holding", "call_id", "repeat", "idempotency_key", "result", "key_uses", "held", "_size")
 
     def __init__(self, call_id: str = "", repeat: bool = False, idempotency_key: str = "") -> None:
         self.holding = False
         self.call_id, self.repeat, self.idempotency_key = call_id, repeat, idempotency_key
         self.result: bytes | None = None
         self.key_uses: Counter[str] | None = None  # by room, the publishes that had `call_id` as their key
-        self._held: list[Effect] = []
+        self.held: list[Effect] = []
         self._size = 0
 
     def hold(self, effect: Effect) -> None:
-        if len(self._held) >= MAX_HELD or self._size + effect.size > MAX_HELD_SIZE:
+        if len(self.held) >= MAX_HELD or self._size + effect.size > MAX_HELD_SIZE:
             raise RuntimeError(
                 f"A request or call may hold {MAX_HELD:,} effects, of {MAX_HELD_SIZE // 1024**2} MiB in all, "
                 "until its dependencies close. Use smaller transactions, or pass now=True."
             )
-        self._held.append(effect)
+        self.held.append(effect)
         self._size += effect.size
-
-    @property
-    def held_count(self) -> int:
-        return len(self._held)
 
     def drop_held(self, keep: int) -> None:
         """Forget all but the first `keep` effects, as when a savepoint is rolled back."""
-        self._size -= sum(effect.size for effect in self._held[keep:])
-        del self._held[keep:]
+        self._size -= sum(effect.size for effect in self.held[keep:])
+        del self.held[keep:]
 
     def take_held(self) -> list[Effect]:
         """The effects that are held so far, in order. The caller becomes responsible for them."""
-        held, self._held, self._size = self._held, [], 0
+        held, self.held, self._size = self.held, [], 0
         return held
 
     async def settle(self, kind: object, error: BaseException | None, traceback: object) -> None:

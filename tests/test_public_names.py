@@ -16,7 +16,7 @@ EXPORTS = {
         App BackgroundTasks BackplaneUnavailable Bearer Body CORSMiddleware Call ClientDisconnect Cookie
         Depends EventSourceResponse Peer
         FileResponse Form GZipMiddleware HTMLResponse HTTPException Header InvalidMessage JSONResponse Path
-        OutcomeUnknown
+        Job OutcomeUnknown
         Publisher Query RedirectResponse Request Response Room RoomEnded RoomEvent RoomOptions Router
         ServerSentEvent
         SessionMiddleware StreamingResponse UploadFile WebSocket WebSocketClosed Work run

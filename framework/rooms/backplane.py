@@ -6,7 +6,7 @@ whenever the backplane may have forgotten that count, so a reader can always tel
 
 import re
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 from msgspec import Struct
 
@@ -242,6 +242,9 @@ class Backplane(Protocol):
 
         It also raises `BackplaneUnavailable` if `counter` is new and there is no space for it.
         """
+
+    async def jobs(self, operation: str, *arguments: bytes | int) -> Any:
+        """Run one of the operations on jobs, which `framework.jobs.store` explains."""
 
     def lease(self, name: str) -> AbstractAsyncContextManager[None]:
         """Waits to be the only holder of `name`. Losing it cancels the block and raises `TimeoutError`."""

@@ -164,20 +164,18 @@ class Room:
         A subscriber is sent its state if that has changed. One that the handler refuses is unsubscribed, and
         hears nothing that is published after this returns. It does not wait for the handlers.
         """
-        await self._cause("refresh", now)
+        await _cause(self.causing("refresh"), now)
 
     async def remove(self, member: Any, *, now: bool = False) -> None:
         """Take out the sockets that have this member or this `peer.id`, on every worker. They stay open.
 
         They hear nothing that is published after this returns.
         """
-        if member is None:
-            raise TypeError("None is no member, and the id of no user. Use room.leave to take out a socket.")
-        await self._cause("remove", now, id_json(member).encode())
+        await _cause(self.causing("remove", member), now)
 
     async def end(self, *, now: bool = False) -> None:
         """Each subscriber gets an `end` event after the last message, and leaves. So do late ones."""
-        await self._cause("end", now)
+        await _cause(self.causing("end"), now)
 
     def subscribe(self, since: str | None = None) -> RoomReader:
         """`async with room.subscribe() as events: async for event in events: ...`"""
@@ -196,6 +194,13 @@ class Room:
             effect.retry_age = RETRY_TIME if repeat or is_repeated_call() else None
         return effect
 
+    def causing(self, action: Action, member: Any = None) -> RoomEffect:
+        """A refresh, a removal or an end that has yet to happen."""
+        if action == "remove" and member is None:
+            raise TypeError("None is no member, and the id of no user. Use room.leave to take out a socket.")
+        data = id_json(member).encode() if action == "remove" else b""
+        return RoomEffect(self._registry, action, self.name, self.options, data=data, revokes=action != "end")
+
     def _look_up(self) -> RoomOptions:
         self._write_event = self._registry.event_writer(self.name)
         self._options = self._registry.rules.options_for(self.name)
@@ -213,13 +218,6 @@ class Room:
         return (
             encode_data(data) if isinstance(data, str | bytes | bytearray | memoryview) else (JSON, limited)
         )
-
-    async def _cause(self, action: Action, now: bool, data: bytes = b"") -> None:
-        effect = RoomEffect(
-            self._registry, action, self.name, self.options, data=data, revokes=action != "end"
-        )
-        if now or not hold(effect):
-            await effect.apply()
 
     def _signal(
         self, data: Any, key: str | None, exclude: Socket | None
@@ -277,6 +275,11 @@ class Room:
         return msgspec.json.decode(
             (await rooms.roster(self.name)).presence_json(), type=list[tuple[Any, Any]]
         )
+
+
+async def _cause(effect: RoomEffect, now: bool) -> None:
+    if now or not hold(effect):
+        await effect.apply()
 
 
 def _encode_meta(meta: Any) -> str:

@@ -6,14 +6,16 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from sqlalchemy import URL
+from sqlalchemy import URL, MetaData
 from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession, async_scoped_session
 from sqlalchemy.orm import Session, scoped_session
 
 from framework.effects import AlreadyAnswered, Invocation, current_invocation
+from framework.jobs.function import JobEffect
 from framework.redaction import redact_url
+from framework.rooms.effects import RoomEffect
 from framework.runner import Runner
-from framework.sql import rows, tables
+from framework.sql import rows, tables, timers
 from framework.sql.engines import describe_error, make_engine, make_relay_engine, parse_url
 from framework.sql.relay import Relay
 from framework.sql.results import StoredResult
@@ -31,20 +33,27 @@ class _Worker(NamedTuple):
 class Database:
     """A SQLite or PostgreSQL database whose transactions store their effects, such as a publish.
 
+    `create` is the metadata of the app's own tables, to have those that are missing created at the start.
     `engine_options` are those of SQLAlchemy's `create_async_engine`. Each worker makes an engine of its own.
     """
 
     metadata = tables.metadata
 
-    def __init__(self, app: App, url: str | URL, **engine_options: Any) -> None:
+    def __init__(
+        self, app: App, url: str | URL, *, create: MetaData | None = None, **engine_options: Any
+    ) -> None:
         if not isinstance(app, App):
             raise TypeError("A Database takes the app first, as in Database(app, url).")
         if engine_options.get("isolation_level") == "AUTOCOMMIT":
             raise ValueError("A Database stores effects in transactions, so it cannot use AUTOCOMMIT.")
+        if not isinstance(create, MetaData | None):
+            raise TypeError(f"create takes the tables' metadata, as in create=Base.metadata, not {create!r}.")
+        self._create = create
         self._app, self._url, self._options = app, parse_url(url), engine_options
         make_engine(self._url, engine_options)  # so that a wrong option or a missing driver fails here
         self._workers: dict[asyncio.AbstractEventLoop, _Worker] = {}
         app.services.append(self._running)
+        app.job_timers.append(self._store_timer)
 
     def __repr__(self) -> str:
         return f"<Database {redact_url(str(self._url))}>"
@@ -83,16 +92,35 @@ class Database:
 
     def publish(self, session: AnySession, room: str, data: Any, *, key: str | None = None) -> None:
         """Publish `data` if and when `session` commits. It works in any process, and needs no backplane."""
+        self._add(session, self._app.room(room).publishing(data, key))
+
+    def refresh(self, session: AnySession, room: str) -> None:
+        """As `publish`, for `room.refresh()`."""
+        self._add(session, self._app.room(room).causing("refresh"))
+
+    def remove(self, session: AnySession, room: str, member: Any) -> None:
+        """As `publish`, for `room.remove(member)`."""
+        self._add(session, self._app.room(room).causing("remove", member))
+
+    def end(self, session: AnySession, room: str) -> None:
+        """As `publish`, for `room.end()`."""
+        self._add(session, self._app.room(room).causing("end"))
+
+    def _add(self, session: AnySession, effect: RoomEffect) -> None:
         if isinstance(session, scoped_session | async_scoped_session):
             session = session()
         if isinstance(session, AsyncSession):
             session = session.sync_session
         if not isinstance(session, Session):
-            raise TypeError(f"publish takes a Session or an AsyncSession first, not {session!r:.60}.")
-        effect = self._app.room(room).publishing(data, key)
+            raise TypeError(f"{effect.action} takes a Session or an AsyncSession first, not {session!r:.60}.")
         effects = SessionEffects.of(session)
         effects.on_commit = effects.on_commit or self._wake_any_relay
         effects.add(session, effect)
+
+    async def _store_timer(self, effect: JobEffect) -> None:
+        """For a start or a cancel that belongs to no transaction of ours."""
+        async with self.engine.begin() as connection:
+            await connection.run_sync(timers.store, effect)
 
     def _wake_any_relay(self) -> None:
         """In a process with no worker, the rows wait for a worker's next sweep."""
@@ -129,7 +157,7 @@ class Database:
             # At a stricter level, it would not see the tables that were made while it waited for the lock.
             level = {"isolation_level": "READ COMMITTED"} if engine.name == "postgresql" else {}
             async with engine.execution_options(**level).begin() as connection:
-                return await connection.run_sync(tables.prepare)
+                return await connection.run_sync(tables.prepare, self._create)
         except Exception as error:
             reason = describe_error(error)
         raise RuntimeError(f"The database at {redact_url(str(self._url))} cannot be used: {reason}.")

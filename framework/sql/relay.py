@@ -19,7 +19,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from sqlalchemy import (
@@ -42,6 +42,7 @@ from sqlalchemy import (
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from framework.counters import count
+from framework.jobs.function import CannotStartYet
 from framework.rooms.backplane import BackplaneUnavailable, RoomEnded
 from framework.sql import results
 from framework.sql.engines import describe_error
@@ -51,6 +52,9 @@ from framework.throttle import ThrottledWarning
 logger = logging.getLogger("framework.sql")
 
 SWEEP_INTERVAL = 0.6  # so that an idle worker makes fewer than two queries a second
+_TIMER_INTERVAL = 0.05  # after a pass that found a timer, since timers often come in crowds
+_POSTPONED = "postponed"  # in place of a failure, for a job that has to wait before it can start
+_POSTPONE_TIME = timedelta(seconds=0.5)
 _PRUNE_INTERVAL = 60.0
 _MEASURE_INTERVAL = 1.0
 _QUERY_TIMEOUT = 15.0  # a connection that has gone silent is replaced after this
@@ -80,6 +84,7 @@ class Relay:
         self._all_deleted.set()
         self._next_pass: asyncio.Future[bool] = asyncio.Future()  # gives whether that pass succeeded
         self._failing = self._stopping = False
+        self._interval = SWEEP_INTERVAL
         # By id, the rows that the table still lists as waiting: None if applied, or else why it could not be.
         self._handled: dict[int, str | None] = {}
         self._warn = ThrottledWarning(logger, "Committed effects are waiting in the outbox: %s.")
@@ -120,8 +125,8 @@ class Relay:
     async def _keep_relaying(self) -> None:
         is_last = False
         while not is_last:
-            await _wait(self._has_work, SWEEP_INTERVAL)
-            is_last = self._stopping
+            await _wait(self._has_work, self._interval)
+            is_last, self._interval = self._stopping, SWEEP_INTERVAL
             this_pass, self._next_pass = self._next_pass, asyncio.Future()
             try:
                 await self._relay_all()
@@ -159,7 +164,7 @@ class Relay:
 
     async def _apply_batch(self, rows: Sequence[Any], deadline: float) -> bool:
         """Returns whether it got to the end before the deadline."""
-        for id, created_at, effect in rows:
+        for id, created_at, effect, is_timer in rows:
             if time.monotonic() > deadline:
                 return False
             # The time is part of it, since a database that is restored from a backup uses ids again.
@@ -171,8 +176,13 @@ class Relay:
                 raise
             except RoomEnded:
                 self._warn_ended()
+            except CannotStartYet as refusal:
+                self._warn(refusal.detail.removesuffix("."))
+                failure = _POSTPONED
             except Exception as error:
                 failure = f"{type(error).__name__}: {error}"
+            if is_timer and not failure:
+                self._interval = _TIMER_INTERVAL
             self._handled[id] = failure
             self._all_deleted.clear()
             self._has_handled.set()
@@ -215,7 +225,10 @@ class Relay:
         if applied := [id for id, failure in handled.items() if failure is None]:
             connection.execute(self._statements.delete, {"applied": applied})
         for id, failure in handled.items():
-            if failure is None:
+            if failure == _POSTPONED:
+                later = datetime.now(UTC) + _POSTPONE_TIME
+                connection.execute(update(outbox).where(outbox.c.id == id).values(due_at=later))
+            if failure is None or failure == _POSTPONED:
                 continue
             text = failure.encode("unicode_escape")[:1000].decode()  # PostgreSQL refuses some characters
             set_aside = update(outbox).where(outbox.c.id == id, outbox.c.error.is_(None)).values(error=text)
@@ -237,7 +250,8 @@ class _Statements:
             effect = cast(row.effect, LargeBinary)  # SQLite stores invalid text, and then fails to read it
         waiting = unhandled, row.error.is_(None), row.due_at.is_(None) | (row.due_at <= bindparam("now"))
         created_at = cast(extract("epoch", row.created_at), Text)
-        self.read = select(row.id, created_at, effect).where(*waiting).order_by(row.id).limit(_BATCH_SIZE)
+        columns = row.id, created_at, effect, row.due_at.is_not(None)
+        self.read = select(*columns).where(*waiting).order_by(row.id).limit(_BATCH_SIZE)
         oldest = func.min(func.coalesce(row.due_at, row.created_at))
         age = extract("epoch", func.current_timestamp()) - extract("epoch", oldest)
         self.measure = select(func.count(), age, func.max(row.id)).where(*waiting)

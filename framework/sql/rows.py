@@ -1,18 +1,21 @@
 """The JSON in the outbox's `effect` column, and how it is applied.
 
 Other programs write the first four types, which docs/database.md describes. Each stands for a call of the
-`Room` method of its name. The framework writes `Encoded`, for which that method has already done its part.
+`Room` method of its name. The framework writes `Encoded`, for which that method has already done its part,
+and `Job`.
 """
 
 import base64
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
-from framework.effects import Effect, Invocation, current_invocation
+from framework.effects import Effect
+from framework.jobs.function import CannotStartYet, JobEffect
 from framework.rooms.backplane import BINARY, JSON, TEXT
 from framework.rooms.effects import Action, RoomEffect
+from framework.rooms.room import Room
 from framework.web.app import App
 
 
@@ -47,10 +50,22 @@ class Encoded(_Row):
     exclude: str = ""
 
 
-_decode = msgspec.json.Decoder(Publish | Remove | Refresh | End | Encoded).decode
+class Job(_Row):
+    """The fields of a `JobEffect`."""
+
+    action: Literal["start", "cancel"]
+    name: str
+    request: str = ""
+    key: bytes = b""
+
+
+_decode = msgspec.json.Decoder(Publish | Remove | Refresh | End | Encoded | Job).decode
 
 
 def encode(effect: Effect) -> str:
+    if isinstance(effect, JobEffect):
+        job = Job(effect.room, effect.action, effect.name, effect.request.decode(), effect.key)
+        return msgspec.json.encode(job).decode()
     if not isinstance(effect, RoomEffect):
         raise TypeError(f"The outbox has no format for a {type(effect).__name__}.")
     data = base64.b64encode(effect.data) if effect.kind == BINARY else effect.data
@@ -61,7 +76,13 @@ def encode(effect: Effect) -> str:
 async def apply(app: App, text: str, token: bytes) -> None:
     """The backplane ignores an effect whose `token` it has seen."""
     row = _decode(text)
-    effect = _restore(app, row) if isinstance(row, Encoded) else await _call_method(app, row)
+    if isinstance(row, Job):
+        if not app.jobs or row.name not in app.jobs.definitions:  # as an old worker finds during a deploy
+            raise CannotStartYet(503, f"This app has no job called {row.name!r}.")
+        job = JobEffect(app.jobs, row.action, row.name, row.room, row.request.encode(), row.key, token)
+        await app.rooms.run(job.apply_to)
+        return
+    effect = _restore(app, row) if isinstance(row, Encoded) else _prepare(app.room(row.room), row)
     effect.once = token
     await effect.apply()
 
@@ -76,23 +97,12 @@ def _restore(app: App, row: Encoded) -> RoomEffect:
     return RoomEffect(app.rooms, row.action, row.room, options, row.kind, data, row.key, row.exclude)
 
 
-async def _call_method(app: App, row: Publish | Remove | Refresh | End) -> RoomEffect:
-    """Call the room's method while effects are held, so that it checks and encodes as in a handler."""
-    room, invocation = app.room(row.room), Invocation()
-    invocation.holding = True
-    previous = current_invocation.set(invocation)
-    try:
-        match row:
-            case Publish():
-                await room.publish(row.data, key=row.key)
-            case Remove():
-                await room.remove(row.member)
-            case Refresh():
-                await room.refresh()
-            case End():
-                await room.end()
-    finally:
-        current_invocation.reset(previous)
-    [effect] = invocation.take_held()
-    assert isinstance(effect, RoomEffect)
-    return effect
+def _prepare(room: Room, row: Publish | Remove | Refresh | End) -> RoomEffect:
+    """The room checks and encodes it, as for a handler."""
+    match row:
+        case Publish():
+            return room.publishing(row.data, row.key)
+        case Remove():
+            return room.causing("remove", row.member)
+        case _:
+            return room.causing("refresh" if isinstance(row, Refresh) else "end")

@@ -10,7 +10,8 @@ from sqlalchemy import event, insert
 from sqlalchemy.orm import Session, SessionTransaction
 
 from framework.effects import Effect, Invocation
-from framework.sql import rows
+from framework.jobs.function import JobEffect
+from framework.sql import rows, timers
 from framework.sql.results import StoredResult
 from framework.sql.tables import outbox
 
@@ -46,7 +47,7 @@ class SessionEffects:
 
     def transaction_began(self, transaction: SessionTransaction) -> None:
         if transaction.nested:
-            self._savepoints.append(self.invocation.held_count)
+            self._savepoints.append(len(self.invocation.held))
 
     def commit_began(self, session: Session) -> None:
         self._commits_begun += 1
@@ -77,7 +78,7 @@ class SessionEffects:
             self.on_commit()
 
     def _seal(self, session: Session) -> None:
-        if self.invocation.held_count:
+        if self.invocation.held:
             session.flush()  # the commit would do this next, but the app's rows must be written first
         if self.result:
             self.result.write(session.connection(), self.invocation.result)
@@ -85,7 +86,13 @@ class SessionEffects:
         self._is_sealed = True
 
     def _insert(self, session: Session) -> None:
-        if effects := self.invocation.take_held():
+        effects = []
+        for effect in self.invocation.take_held():
+            if isinstance(effect, JobEffect) and (effect.at or effect.action == "cancel"):
+                timers.store(session.connection({"clause": _INSERT}), effect)
+            if not (isinstance(effect, JobEffect) and effect.at):
+                effects.append(effect)
+        if effects:
             connection = session.connection({"clause": _INSERT})
             connection.execute(_INSERT, [{"effect": rows.encode(effect)} for effect in effects])
             self.has_stored = True

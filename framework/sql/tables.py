@@ -60,8 +60,8 @@ class NewerFormat(Exception):
     """A later release of the framework has made these tables."""
 
 
-def prepare(connection: Connection) -> str:
-    """Check the tables' format, create those that are missing, and return the database's id.
+def prepare(connection: Connection, others: MetaData | None) -> str:
+    """Check our tables' format, create any of them and of the `others` that are missing, and return the id.
 
     Workers start together, so this takes a lock. On SQLite, the first statement takes the write lock.
     """
@@ -74,7 +74,8 @@ def prepare(connection: Connection) -> str:
                 f"its framework_* tables have format {version}, and this release knows only format {FORMAT}. "
                 "Upgrade the framework"
             )
-    metadata.create_all(connection)
+    for each in filter(None, (metadata, others)):
+        each.create_all(connection)
     database_id: str | None = connection.scalar(select(format_table.c.database_id))
     if database_id is None:
         database_id = secrets.token_hex(16)

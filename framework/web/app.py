@@ -30,12 +30,13 @@ from framework.web.origins import OriginPolicy
 from framework.web.readiness import ReadinessCheck
 from framework.web.route import ANY, WEBSOCKET, Endpoint, Middleware, Route, is_rest_value
 from framework.web.route_table import RouteTable
-from framework.web.router import Handler, Router, as_prefix, check_body_size
+from framework.web.router import Handler, Router, as_guards, as_prefix, check_body_size
 from framework.web.threads import name_of
 
 if TYPE_CHECKING:
     from framework.asgi.mount import Mount
     from framework.gateway.gateway import Gateway
+    from framework.jobs.function import JobFunction, Jobs
 
 AnyPipelineHook = TypeVar("AnyPipelineHook", bound=PipelineHook)
 AnyObserver = TypeVar("AnyObserver", bound=Callable[..., AsyncIterator[object]])
@@ -69,6 +70,8 @@ class App(Router):
         self.origins = OriginPolicy(allow_origins)
         self.rooms = RoomRegistry(rooms or {})
         self.gateways: list[Gateway] = []
+        self.jobs: Jobs | None = None
+        self.job_timers: list[Callable[[Any], Awaitable[None]]] = []  # each `Database` adds its own
         self._background: list[BackgroundTask] = []
         self._checks: list[ReadinessCheck] = []
         self._observers: list[Observer] = []
@@ -187,6 +190,48 @@ class App(Router):
 
         return register if function is None else register(function)
 
+    @overload
+    def job(self, function: Callable[..., Any], /) -> "JobFunction": ...
+
+    @overload
+    def job(
+        self,
+        /,
+        *,
+        name: str = ...,
+        resume: bool = ...,
+        attempts: int = ...,
+        keep: float = ...,
+        max_size: int = ...,
+        dependencies: Iterable[Dependency] = ...,
+    ) -> Callable[[Callable[..., Any]], "JobFunction"]: ...
+
+    def job(
+        self,
+        function: Any = None,
+        /,
+        *,
+        name: str = "",
+        resume: bool = False,
+        attempts: int = 5,
+        keep: float = 3600.0,
+        max_size: int = 4 * 1024**2,
+        dependencies: Iterable[Dependency] = (),
+    ) -> Any:
+        """Make a job of an async function or generator: work that belongs to a room, and to no socket.
+
+        With `resume`, a job whose worker is lost goes on at another, in up to `attempts` runs in all.
+        Its items may have `max_size` bytes, and are kept for `keep` seconds after its end.
+        """
+        from framework.jobs.function import Jobs
+
+        jobs = self.jobs = self.jobs or Jobs(self, self.rooms, self.job_timers)
+
+        def register(function: Callable[..., Any]) -> "JobFunction":
+            return jobs.add(function, name, resume, attempts, keep, max_size, as_guards(dependencies))
+
+        return register if function is None else register(function)
+
     def gateway(self, path: str, *, max_calls: int = 100, max_subscriptions: int = 100) -> "Gateway":
         """Serve typed calls and subscriptions on one WebSocket, and their client at `{path}/client.js`.
 
@@ -208,7 +253,7 @@ class App(Router):
     def connect_rooms(
         self, url: str, *, history_size: int = HISTORY_SIZE
     ) -> AbstractAsyncContextManager[None]:
-        """For scripts and jobs: within this block, rooms are those of the servers with `--backplane url`."""
+        """For scripts: within this block, rooms are those of the servers with `--backplane url`."""
         return self.rooms.connected(redis_backplane(url, history_size))
 
     @asynccontextmanager
@@ -241,6 +286,8 @@ class App(Router):
             for mount in self._mounts.values():
                 await stack.enter_async_context(mount.running())
             runner.begin(state or {})
+            if self.jobs and backplane:  # it is left after the background tasks, so singletons need not wait
+                await stack.enter_async_context(self.jobs.running(runner))
             async with running_in_background(self._background, self.rooms, runner):
                 yield runner.state
 

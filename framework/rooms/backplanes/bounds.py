@@ -21,6 +21,18 @@ EMPTY_ROOM_LIFE = 30.0  # so that a quiet room keeps its epoch while its only me
 # kept for a fixed number of buckets, chosen by a hash of the room's name, so their size has a bound.
 BUCKETS = 4096
 
+# Jobs have a budget of their own too, as large as that of messages.
+JOB_OVERHEAD = 1000
+JOB_ANNOUNCED_SIZE = 32 * 1024  # bytes of items that an announcement carries; followers read any more
+JOB_LEASE = 5.0  # seconds without a beat after which a worker loses its jobs
+JOB_CLOCK_STEP = 1.0  # the most that the clock of leases moves on from one beat to the next
+JOB_CLAIMS = 250  # the most waiting jobs that one beat takes
+JOB_UNKNOWN_LIFE = 60.0  # seconds that a job waits for a worker that has its function
+
+
+def max_jobs_size(history_size: int) -> int:
+    return max(history_size, 1024**2)
+
 
 def max_keys(history_size: int) -> int:
     return max(history_size // 2 // KEY_COST, MIN_KEYS)

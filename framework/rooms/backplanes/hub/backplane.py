@@ -6,6 +6,7 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import Any
 
 from framework.loop import EventLoop
 from framework.rooms.backplane import (
@@ -114,6 +115,9 @@ class HubBackplane:
 
     async def count_call(self, counter: bytes, calls: int, seconds: float) -> float:
         return (await self._ask(hub.CountCall(self._next_id(), counter, calls, seconds))).wait
+
+    async def jobs(self, operation: str, *arguments: bytes | int) -> Any:
+        return (await self._ask(hub.OnJobs(self._next_id(), operation, arguments))).of_jobs
 
     @asynccontextmanager
     async def lease(self, name: str) -> AsyncIterator[None]:

@@ -9,10 +9,11 @@ from asyncio import TimerHandle
 from functools import partial
 
 from framework.loop import EventLoop
-from framework.rooms.backplane import Ended, Entry, Refresh, Removal, Signal, Snapshot
+from framework.rooms.backplane import BINARY, Ended, Entry, Refresh, Removal, Signal, Snapshot
 from framework.rooms.backplanes import bounds
 from framework.rooms.backplanes.hub import messages as ask
 from framework.rooms.backplanes.hub.history import History
+from framework.rooms.backplanes.hub.jobs import HubJobs
 from framework.rooms.backplanes.hub.messages import Reply
 from framework.rooms.backplanes.hub.room import HubRoom, Members
 from framework.rooms.backplanes.hub.shares import FairStore
@@ -39,6 +40,7 @@ class Hub:
         self._expiring = ExpiringStore(loop, max(history_size // 4, _MIN_EXPIRING_SIZE))
         self._members = Members(self._expiring, self._tidy)
         self._leases = Leases()
+        self._jobs = HubJobs(bounds.max_jobs_size(history_size), self._operations, self._announce)
         self._workers: set[Worker] = set()
         self._serials = itertools.count(1)
         self._sweep_timer: TimerHandle | None = None
@@ -114,7 +116,16 @@ class Hub:
                 wait = self._rates.count(counter, self.loop.now, calls, seconds)
                 reply.wait, reply.error = wait or 0.0, "full" if wait is None else None
                 self._sweep_later()
+            case ask.OnJobs(_, operation, arguments):
+                reply.of_jobs = getattr(self._jobs, operation)(*arguments)
         return reply
+
+    def _announce(self, name: str, data: bytes) -> None:
+        """Publish a change of a job. It is not stored, since followers that miss it read the job instead."""
+        if room := self.rooms.get(name):
+            self.history.append(room, 0, 0.0, BINARY, data)
+            for worker in room.subscribers:
+                worker.push(Entry(name, room.cursor, BINARY, data), len(data))
 
     def _lost(self, worker: Worker) -> None:
         """The worker has exited or crashed."""

@@ -111,6 +111,11 @@ class CountCall(Request):
     seconds: float
 
 
+class OnJobs(Request):
+    operation: str
+    arguments: tuple[bytes | int, ...]
+
+
 class Sync(Request):
     pass
 
@@ -132,11 +137,12 @@ class Reply(Tagged):
     members: list[tuple[str, str]] | None = None
     value: str = ""
     wait: float = 0.0
+    of_jobs: Any = None
 
 
 ToHub = (
     Subscribe | Unsubscribe | Enter | Exit | Signal | Release | Publish | Remove | RefreshRoom | End
-    | Fetch | FindCursor | ListMembers | Remember | CountCall | Sync | Acquire
+    | Fetch | FindCursor | ListMembers | Remember | CountCall | OnJobs | Sync | Acquire
 )  # fmt: skip
 FromHub = Push | Reply
 

@@ -59,6 +59,9 @@ class RecentOperations:
     def __init__(self) -> None:
         self._digests: OrderedDict[bytes, None] = OrderedDict()
 
+    def __contains__(self, digest: bytes) -> bool:
+        return digest in self._digests
+
     def is_repeat(self, digest: bytes) -> bool:
         """Whether `digest` has been seen before. From now on, it has."""
         if digest in self._digests:

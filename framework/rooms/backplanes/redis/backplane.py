@@ -13,7 +13,7 @@ import msgspec
 from redis.exceptions import RedisError
 
 from framework.rooms.backplane import BackplaneUnavailable, Cursor, Page, Receiver, Removal, Signal
-from framework.rooms.backplanes.bounds import max_values_size
+from framework.rooms.backplanes.bounds import max_jobs_size, max_values_size
 from framework.rooms.backplanes.rates import RATES_FULL
 from framework.rooms.backplanes.redis.address import describe, parse_address
 from framework.rooms.backplanes.redis.registrations import Registrations
@@ -156,6 +156,10 @@ class RedisBackplane:
         if wait < 0:
             raise BackplaneUnavailable(RATES_FULL)
         return wait / 1000
+
+    async def jobs(self, operation: str, *arguments: bytes | int) -> Any:
+        max_size = max_jobs_size(self._retention.history_size)
+        return await self._session.calls.call(f"job_{operation}", max_size, *arguments)
 
     @asynccontextmanager
     async def lease(self, name: str) -> AsyncIterator[None]:

@@ -20,7 +20,7 @@ MAX_REMOVALS = 10_000  # that are listed for workers that have been cut off
 INFO_COMMANDS = ("INFO", "server"), ("INFO", "replication")
 
 # Each part may use those before it. Publishing needs only the first four.
-_PARTS = "layout", "failover", "stores", "messages", "presence", "upgrade", "workers"
+_PARTS = "layout", "failover", "stores", "messages", "presence", "upgrade", "workers", "jobs"
 
 _UPGRADE_REFUSALS = {
     b"shared": (
@@ -70,6 +70,12 @@ def source(database: int, for_publishing: bool) -> str:
         "MAX_ONCE": bounds.MAX_ONCE,
         "MAX_RATE_COUNTERS": bounds.MAX_RATE_COUNTERS,
         "MAX_REMOVALS": MAX_REMOVALS,
+        "JOB_OVERHEAD": bounds.JOB_OVERHEAD,
+        "JOB_ANNOUNCED_SIZE": bounds.JOB_ANNOUNCED_SIZE,
+        "JOB_LEASE": milliseconds(bounds.JOB_LEASE),
+        "JOB_CLOCK_STEP": milliseconds(bounds.JOB_CLOCK_STEP),
+        "JOB_CLAIMS": bounds.JOB_CLAIMS,
+        "JOB_UNKNOWN_LIFE": milliseconds(bounds.JOB_UNKNOWN_LIFE),
         "RATE_BATCHES": rates.RATE_BATCHES,
     }
     parts = _PARTS[:4] if for_publishing else _PARTS

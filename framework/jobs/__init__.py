@@ -1,0 +1,1 @@
+"""Jobs: work that belongs to a room, and so outlives its socket, its worker and a deploy."""

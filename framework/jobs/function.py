@@ -1,0 +1,220 @@
+"""What `@app.job` makes of a function, and the effects that start and cancel its jobs."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from framework.effects import Effect, current_invocation, hold
+from framework.http.errors import HTTPException
+from framework.jobs.definition import Definition
+from framework.jobs.following import JobEvent, events
+from framework.jobs.store import JobStore
+from framework.jobs.worker import JobWorker
+from framework.rooms.backplane import RETRY_TIME, BackplaneUnavailable
+from framework.rooms.limits import check_public_name, digest_key
+from framework.rooms.loop_rooms import LoopRooms
+from framework.rooms.registry import RoomRegistry
+from framework.runner import Runner
+from framework.web.binding.markers import Dependency, Overridable
+from framework.web.threads import name_of
+
+_RETRY_PAUSE = 0.25
+_LONGEST_KEEP = 10**9  # seconds
+
+
+class CannotStartYet(HTTPException):
+    """The room has a job running, or there is no space for one more. The outbox tries again later."""
+
+
+class Jobs:
+    """An app's jobs. Each of `timers` belongs to a `Database`, and sets or deletes the timer of an effect."""
+
+    def __init__(
+        self, app: Overridable, registry: RoomRegistry, timers: Sequence[Callable[[Any], Awaitable[None]]]
+    ) -> None:
+        self._app, self.registry, self.timers = app, registry, timers
+        self.definitions: dict[str, Definition] = {}
+        self.workers: dict[LoopRooms, JobWorker] = {}
+
+    def add(
+        self, function: Callable[..., Any], name: str, resume: bool, attempts: int, keep: float,
+        max_size: int, guards: Collection[Dependency],
+    ) -> "JobFunction":  # fmt: skip
+        if not callable(function):
+            raise TypeError(f"@app.job takes its options by keyword, as in @app.job(name={function!r}).")
+        if not (name := name or getattr(function, "__name__", "")):
+            raise TypeError(f'{function!r} has no name. Give it one, as in app.job(name="name").')
+        if other := self.definitions.get(name):
+            raise ValueError(f"{name_of(other.function)} is already the job {name!r}. Give one a name=.")
+        for option, value in ("attempts", attempts), ("max_size", max_size):
+            if type(value) is not int or value < 1:
+                raise ValueError(f"{option} is a number, 1 or more, not {value!r}.")
+        if not (isinstance(keep, int | float) and 1 <= keep <= _LONGEST_KEEP):
+            raise ValueError(f"keep is from 1 to {_LONGEST_KEEP:,} seconds, not {keep!r}.")
+        attempts = attempts if resume else 1
+        self.definitions[name] = Definition(function, name, attempts, keep, max_size, guards, self._app)
+        return JobFunction(self, self.definitions[name])
+
+    @asynccontextmanager
+    async def running(self, runner: Runner) -> AsyncIterator[None]:
+        rooms = self.registry.here()
+        worker = self.workers[rooms] = JobWorker(runner, self.registry, self.definitions)
+        try:
+            async with worker.running():
+                yield
+        finally:
+            del self.workers[rooms]
+
+
+class JobFunction:
+    """`item_type` is the annotation of an item, or `None` for a job that has only a status."""
+
+    def __init__(self, jobs: Jobs, definition: Definition) -> None:
+        self.name, self.item_type, self.function = definition.name, definition.item_type, definition.function
+        self._jobs, self._definition = jobs, definition
+
+    def __repr__(self) -> str:
+        return f"<job {self.name!r}>"
+
+    async def start(
+        self,
+        room: str,
+        arguments: dict[str, Any] | None = None,
+        *,
+        key: str | None = None,
+        at: datetime | float | None = None,
+        now: bool = False,
+    ) -> None:
+        """Start a job in `room`, or raise a 409 if one is running there. A repeat of a `key` starts nothing.
+
+        `at`, an aware `datetime` or a Unix time, sets a timer in the app's `Database`, or moves it.
+        Like a publish, this is held until the handler's transaction commits, unless it is done `now`.
+        """
+        request = self._definition.request(check_public_name(room), {} if arguments is None else arguments)
+        digest = digest_key(f"{self.name} {room}", key) or secrets.token_bytes(16)
+        effect = JobEffect(self._jobs, "start", self.name, room, request, digest)
+        if at is not None:
+            effect.at = self._moment(at)
+        elif (now or not self._follows_a_cancel(room)) and not await self._jobs.registry.run(effect.check):
+            return
+        if now or not hold(effect):
+            await effect.apply()
+
+    async def cancel(self, room: str, *, now: bool = False) -> None:
+        """Cancel this function's job in `room`, on whichever worker, and its timer. There need be neither."""
+        effect = JobEffect(self._jobs, "cancel", self.name, check_public_name(room))
+        if now or not hold(effect):
+            await effect.apply()
+
+    def follow(self, room: str, since: str | None = None) -> AsyncIterator[JobEvent]:
+        """Each item of the room's latest job, or each after the cursor `since`, and then its end."""
+        return events(self._jobs.registry.here(), check_public_name(room), since)
+
+    def _moment(self, at: datetime | float) -> datetime:
+        if not self._jobs.timers:
+            raise RuntimeError(
+                "at= keeps its timer in a database, and this app has none. "
+                "Add one with framework.sql.Database(app, url)."
+            )
+        if not isinstance(at, datetime):
+            return datetime.fromtimestamp(at, UTC)
+        if at.utcoffset() is None:
+            raise ValueError(f"at= needs a time zone, which {at} lacks. Use datetime.now(UTC), for example.")
+        return at.astimezone(UTC)
+
+    @staticmethod
+    def _follows_a_cancel(room: str) -> bool:
+        held = invocation.held if (invocation := current_invocation.get()) else ()
+        return any(
+            isinstance(each, JobEffect) and (each.action, each.room) == ("cancel", room) for each in held
+        )
+
+
+@dataclass(slots=True)
+class JobEffect(Effect):
+    """`request` is an encoded `JobRequest`. `key` and `once` are digests, as in a `RoomEffect`."""
+
+    jobs: Jobs
+    action: Literal["start", "cancel"]
+    name: str
+    room: str
+    request: bytes = b""
+    key: bytes = b""
+    once: bytes = b""
+    at: datetime | None = None
+    revokes: bool = False
+
+    @property
+    def size(self) -> int:
+        return len(self.request)
+
+    async def check(self, rooms: LoopRooms) -> bool:
+        """Refuse a start while its handler can still roll back. Returns false if it is a repeat."""
+        if not self._accept(await JobStore(rooms.backplane).check(self.room, self.key, self.size)):
+            return False
+        if (worker := self.jobs.workers.get(rooms)) and worker.space <= 0 and not worker.is_leaving:
+            detail = f"This worker is running {worker.runner.max_jobs:,} jobs, which is its --max-jobs."
+            raise HTTPException(503, detail, {"retry-after": "1"})
+        return True
+
+    async def apply(self) -> None:
+        """Make it happen now, outside any transaction."""
+        if self.at:
+            await self.jobs.timers[0](self)
+            return
+        try:
+            for delete_timer in self.jobs.timers if self.action == "cancel" else ():
+                await delete_timer(self)
+        finally:  # a running job is stopped even while the database is down
+            await self.jobs.registry.run(self.apply_to)
+
+    async def apply_to(self, rooms: LoopRooms) -> None:
+        """The backplane's part. A worker with space runs the job itself, and any other leaves it waiting."""
+        store = JobStore(rooms.backplane)
+        if self.action == "cancel":
+            await store.cancel(self.room, self.name, self.once)
+            return
+        definition, id = self.jobs.definitions[self.name], secrets.token_hex(8).encode()
+        job = (
+            self.room,
+            self.key,
+            self.once,
+            id,
+            self.name,
+            self.request,
+            definition.attempts,
+            definition.keep,
+        )
+        if not (worker := self.jobs.workers.get(rooms)) or worker.space <= 0:
+            self._accept(await store.start(*job, b""))
+            return
+        worker.starting += 1
+        try:
+            if self._accept(await store.start(*job, worker.owner)):
+                worker.take_on(id, 1, (self.name, self.request, b""))
+        finally:
+            worker.starting -= 1
+
+    async def release(self) -> None:
+        """The commit cannot be undone, so the answer waits for a backplane that is out of reach."""
+        self.once, deadline = secrets.token_bytes(16), time.monotonic() + RETRY_TIME
+        while True:
+            try:
+                return await self.apply()
+            except BackplaneUnavailable:
+                if time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(_RETRY_PAUSE)
+
+    def _accept(self, verdict: bytes) -> bool:
+        if verdict == b"busy":
+            raise CannotStartYet(409, f"{self.room!r:.80} has a job running.")
+        if verdict == b"full":
+            detail = "Running jobs hold all of --room-history-size, so there is no space for another."
+            raise CannotStartYet(503, detail, {"retry-after": "1"})
+        return verdict == b"ok"

@@ -1,0 +1,29 @@
+"""A job's timer: a row of the outbox that is due later, named after the job's function and its room."""
+
+import hashlib
+
+from sqlalchemy import Connection, delete, func, insert, select
+from sqlalchemy.dialects import postgresql
+
+from framework.jobs.function import JobEffect
+from framework.sql import rows
+from framework.sql.tables import outbox
+
+
+def store(connection: Connection, effect: JobEffect) -> None:
+    """Set or move the timer of a start, or delete that of a cancel."""
+    name = f"job {effect.name} {hashlib.blake2b(effect.room.encode(), digest_size=16).hexdigest()}"
+    if not effect.at:
+        # It looks first, since on SQLite even a delete that finds nothing waits for the write lock.
+        if connection.scalar(select(func.count()).where(outbox.c.name == name)):
+            connection.execute(delete(outbox).where(outbox.c.name == name))
+        return
+    # A timer that is moved gets a new id, or a relay that has just applied the old one would delete it.
+    values = {"name": name, "due_at": effect.at, "effect": rows.encode(effect)}
+    if connection.dialect.name == "postgresql":
+        new = postgresql.insert(outbox).values(values)
+        connection.execute(
+            new.on_conflict_do_update(index_elements=["name"], set_=dict(new.excluded.items()))
+        )
+    else:
+        connection.execute(insert(outbox).prefix_with("OR REPLACE").values(values))
