@@ -2,13 +2,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+DESK = examples/support_desk
 
 PYTHONS = 3.11 3.12 3.13 3.14 3.14t
 
-.PHONY: run test lint test-lowest test-all $(PYTHONS:%=test-%)
+.PHONY: run desk test lint test-lowest test-all $(PYTHONS:%=test-%)
 
 run: $(VENV)/.run
 	$(BIN)/framework run app.main:app --workers 2 $(ARGS)
+
+# The support desk, on SQLite or on the database in DESK_DATABASE_URL. It also needs Node.
+desk: $(VENV)/.desk $(DESK)/web/node_modules
+	$(BIN)/framework schema examples.support_desk.main:app --output $(DESK)/web/src/live
+	npm --prefix $(DESK)/web run build
+	$(BIN)/python -m examples.support_desk.manage demo
+	$(BIN)/framework run examples.support_desk.main:app --workers 2 $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q framework  # or, under PYTHONDONTWRITEBYTECODE, each server would do it
@@ -42,11 +50,19 @@ $(PYTHONS:%=test-%): test-%: .pythons/%/bin/python
 		@asyncapi/parser@3 typescript@5 ws@8 \
 		react@19 react-dom@19 @types/react@19 @types/react-dom@19 esbuild react-refresh vite@8 @vitejs/plugin-react@6
 
+$(DESK)/web/node_modules: $(DESK)/web/package.json
+	npm --prefix $(DESK)/web install --no-package-lock --no-audit --no-fund
+	touch $@
+
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.run: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.desk: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[sql]' asyncpg
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip

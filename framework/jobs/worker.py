@@ -41,7 +41,8 @@ _STOP_TIMEOUT = 0.5  # for jobs that a shutdown cuts to clean up, and again for 
 class JobWorker:
     def __init__(self, runner: Runner, registry: RoomRegistry, definitions: Mapping[str, Definition]) -> None:
         self.runner, self.registry = runner, registry
-        self.inspector = current_inspector.get(None) or Inspector(registry.here(), runner)
+        inspector = current_inspector.get(None)
+        self.inspector = inspector or Inspector(registry.here(), runner)
         self.owner = secrets.token_hex(8).encode()
         self.starting = 0  # jobs for which space is set aside, while the backplane is asked to start them
         self._definitions = definitions

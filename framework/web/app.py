@@ -16,7 +16,7 @@ from framework.http.request import Request
 from framework.http.responses import RedirectResponse, Response
 from framework.http.url import decode_path
 from framework.rooms.backplane import HISTORY_SIZE, Backplane
-from framework.rooms.limits import check_public_name
+from framework.rooms.limits import RESERVED, check_public_name
 from framework.rooms.options import RoomOptions
 from framework.rooms.registry import RoomRegistry, redis_backplane
 from framework.rooms.room import Room
@@ -36,6 +36,7 @@ from framework.web.threads import name_of
 if TYPE_CHECKING:
     from framework.asgi.mount import Mount
     from framework.gateway.gateway import Gateway
+    from framework.inspector.report import Listing, RoomInfo
     from framework.jobs.function import JobFunction, Jobs
 
 AnyPipelineHook = TypeVar("AnyPipelineHook", bound=PipelineHook)
@@ -250,6 +251,13 @@ class App(Router):
     def room(self, name: str) -> Room:
         return Room(check_public_name(name), self.rooms)
 
+    async def rooms_in_use(self, *, limit: int = 1000) -> "Listing[RoomInfo]":
+        """The rooms that have a subscriber on any worker or host, the largest first, and at most `limit`."""
+        from framework.inspector.asking import list_all
+        from framework.inspector.report import Query
+
+        return await list_all(self.rooms, Query(sections=("rooms",), limit=limit))
+
     def connect_rooms(
         self, url: str, *, history_size: int = HISTORY_SIZE
     ) -> AbstractAsyncContextManager[None]:
@@ -268,8 +276,15 @@ class App(Router):
         async with AsyncExitStack() as stack:
             if backplane:
                 await stack.enter_async_context(self.rooms.connected(backplane))
+                from framework.inspector.worker import Inspector
+
+                await stack.enter_async_context(Inspector(self.rooms.here(), runner).running())
                 feeds = self.rooms.here().feeds
-                runner.add_gauge("rooms", "Rooms that have a subscriber on the worker.", feeds.__len__)
+                runner.add_gauge(
+                    "rooms",
+                    "Rooms that have a subscriber on the worker.",
+                    lambda: sum(not name.startswith(RESERVED) for name in feeds),
+                )
                 runner.add_gauge(
                     "room_members",
                     "Subscriptions to rooms: a socket in two rooms counts twice.",

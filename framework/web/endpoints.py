@@ -9,12 +9,10 @@ from framework.http.errors import too_large
 from framework.http.request import Request
 from framework.http.responses import EncodedResult, Response
 from framework.typed import Adapter
-from framework.typed.annotations import split
-from framework.web.binding.foreign import refuse_foreign
 from framework.web.binding.markers import Overridable
 from framework.web.binding.parameters import Arguments
 from framework.web.binding.signatures import Signature, check_protocol
-from framework.web.route import WEBSOCKET, Endpoint, Route, blaming
+from framework.web.route import WEBSOCKET, Endpoint, Route, naming_route
 from framework.web.tasks import BackgroundTasks
 from framework.web.threads import in_handler_thread, is_async, name_of, waiting_work
 from framework.websocket.handshake import check_handshake
@@ -43,7 +41,7 @@ def http_endpoint(route: Route, app: Overridable) -> Endpoint:
             error.add_note(f"It is in what {name_of(handler)} returned.")  # which is no longer on the stack
             raise
 
-    with blaming(route):
+    with naming_route(route):
         signature = _signature(route)
         write_json = Adapter(signature.returns).write_json
         call = encoding_result(handler, render)
@@ -71,7 +69,7 @@ def http_endpoint(route: Route, app: Overridable) -> Endpoint:
 
 def websocket_endpoint(route: Route, app: Overridable) -> Endpoint:
     handler = route.handler
-    with blaming(route):
+    with naming_route(route):
         signature = _signature(route)
         if not (is_async(handler) or is_async(signature.function)):
             raise TypeError("a WebSocket's handler must be an async def")
@@ -97,7 +95,6 @@ def _signature(route: Route) -> Signature:
     signature = Signature(route.handler, route.names)
     if isinstance(signature.function, type):
         raise TypeError("a handler is a function, or an object with a __call__ method")
-    refuse_foreign(split(signature.returns)[0])
     check_protocol(signature, WEBSOCKET in route.methods)
     return signature
 

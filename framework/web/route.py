@@ -137,7 +137,7 @@ def placeholders(path: str) -> tuple[str, ...]:
 
 
 @contextmanager
-def blaming(route: Route) -> Iterator[None]:
+def naming_route(route: Route) -> Iterator[None]:
     """Adds the handler's name and the route's path to an error that is raised while the route is set up."""
     try:
         yield

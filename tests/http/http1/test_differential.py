@@ -4,7 +4,9 @@ import random
 
 import pytest
 
-from tests.support.differential import PAIRS, REFUSED, agree, cut, read_requests
+from framework.http.errors import HTTPException
+from framework.http.service import Service
+from tests.support.differential import PAIRS, REFUSED, cut, read_requests
 from tests.support.wire import chunks, request
 
 FIELDS = [
@@ -71,12 +73,12 @@ def test_valid_streams_give_the_requests_that_were_written(seed):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_damaged_streams_give_the_same_requests_or_a_refusal(seed):
+def test_damaged_streams_give_the_same_requests_and_refusals(seed):
     rng = random.Random(seed)
     for _ in range(100):
         data = damaged_stream(rng)
         one, other = (read_requests(pair, cut(rng, data)) for pair in PAIRS)
-        assert agree(one, other), data
+        assert one == other, data
 
 
 @pytest.mark.parametrize(
@@ -88,5 +90,13 @@ def test_damaged_streams_give_the_same_requests_or_a_refusal(seed):
         request("/", "transfer-encoding: chunked\t") + chunks(),
     ],
 )
-def test_only_the_fast_codec_refuses(data):
-    assert [read_requests(pair, [data]) == [REFUSED] for pair in PAIRS] == [False, True]
+def test_what_only_llhttp_refuses_is_served_by_both(data):
+    one, other = (read_requests(pair, [data, request()]) for pair in PAIRS)
+    assert one == other and len(one) == 2 and REFUSED not in one
+
+
+@pytest.mark.parametrize("data", [request("/", "content-length: " + "0" * 5000), b"GET / RTSP/1.0\r\n\r\n"])
+def test_what_only_h11_refuses_is_refused_by_both(data):
+    for pair in PAIRS:
+        with pytest.raises(HTTPException, match="Malformed request"):
+            pair.http(Service()).parse_head(data)
