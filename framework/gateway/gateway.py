@@ -16,6 +16,8 @@ from framework.gateway.wire import SUBPROTOCOL
 from framework.http.errors import HTTPException
 from framework.http.request import Request
 from framework.http.responses import Response
+from framework.inspector.asking import list_all
+from framework.inspector.report import DEFAULT_LIMIT, Listing, PeerInfo, Query
 from framework.javascript import gateway_client
 from framework.rooms.backplane import KEY_LIFE
 from framework.rooms.limits import RESERVED
@@ -97,6 +99,7 @@ class Gateway:
         pattern: str,
         *,
         events: Any = Any,
+        job: Any = None,
         dependencies: Iterable[Dependency] = (),
         history: int | UnsetType = UNSET,
         ttl: float | UnsetType = UNSET,
@@ -106,7 +109,8 @@ class Gateway:
         """Decide who may subscribe to the rooms that match. The handler joins, and returns the room's state.
 
         `events` is the type of what is published there. It limits each message as an annotation limits a
-        result. The other options are those of `RoomOptions`, and come before any from `App(rooms=)`.
+        result. `job` is the `@app.job` that runs in these rooms, and gives the clients the type of its items.
+        The other options are those of `RoomOptions`, and come before any from `App(rooms=)`.
         """
         options = RoomOptions(history=history, ttl=ttl, leave_grace=leave_grace, announce=announce)
         try:
@@ -122,7 +126,7 @@ class Gateway:
             handler = _single(Handler(function, pattern, as_guards(dependencies), self._app, parsed.names))
             if not is_async(function):
                 raise TypeError(f"{name_of(function)} has to await room.join, so it must be an async def.")
-            rooms.append(RoomRoute(handler, parsed, events))
+            rooms.append(RoomRoute(handler, parsed, events, job))
             rooms.sort(key=lambda route: route.pattern.rank)
             self._app.rooms.add_handler(HandlerRule(parsed.regex, parsed.rank, options), write_event)
             return function
@@ -169,6 +173,8 @@ class Gateway:
             called = name if name and isinstance(name, str) else getattr(function, "__name__", None)
             if not called:
                 raise TypeError(f'{function!r} has no name. Give it one, as in live.call("name").')
+            if called.startswith("$"):
+                raise ValueError(f"Names that begin with $ are the gateway's own. Rename {called!r}.")
             if other := self.handlers.calls.get(called):
                 raise ValueError(f"{name_of(other.handler.function)} already handles the call {called!r}.")
             handler = Handler(function, called, as_guards(dependencies), self._app, idempotent=idempotent)
@@ -201,6 +207,14 @@ class Gateway:
         if now or not hold(effect):
             await effect.apply()
 
+    async def peers(self, user: Any = None, *, limit: int = DEFAULT_LIMIT) -> Listing[PeerInfo]:
+        """This gateway's open sockets on every worker and host, or only those of one user.
+
+        The list has at most `limit` of them, and its `truncated` says whether there are more.
+        """
+        query = Query(None if user is None else str(user), None, self.handlers.path, ("peers",), limit)
+        return await list_all(self._app.rooms, query)
+
     def describe(self, schemas: "Schemas") -> object:
         from framework.gateway.schema.description import describe
 
@@ -226,14 +240,10 @@ class Gateway:
 
     async def _serve(self, ws: WebSocket) -> None:
         await ws.accept(SUBPROTOCOL)
-        if (connection := await open_connection(ws)).outcome:
-            return
-        session = Session(ws, connection, self.handlers, operations.prepare, operations.run_again)
-        connection.channel.pipeline.add_before("handler", "gateway", session.protocol)
-        try:
+        if not (connection := await open_connection(ws)).outcome:
+            session = Session(ws, connection, self.handlers, operations.prepare)
+            connection.channel.pipeline.add_before("handler", "gateway", session.protocol)
             await ws.wait_closed()
-        finally:
-            session.close()
 
 
 async def _admit_anyone() -> None:

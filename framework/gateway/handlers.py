@@ -72,6 +72,7 @@ class Handler:
             raise TypeError(f"{name_of(function)} cannot serve {name!r}: {error}.") from None
         self.arguments = _arguments_of(graph)
         self.parts = [each for node in graph.nodes for each in node.signature.at("path")]
+        self.query = [each for node in graph.nodes for each in node.signature.at("query")]
 
     async def stream(
         self,

@@ -42,18 +42,18 @@ class Inbox(Subscriber):
 
     The connect handler may admit a user just before a ban, and the inbox opens only after that handler. So it
     goes back to the moment at which the handler began, and the socket may do nothing until it has caught up.
-    A gap after that moment may hide a disconnect. `on_doubt` is then called, to have the handler decide anew.
+    `on_gap` is told whether a gap reaches past that moment, in which case it may hide a disconnect.
     """
 
-    __slots__ = ("_feed", "_protocol", "_session", "_on_doubt", "_admitted_at", "_caught_up")
+    __slots__ = ("_feed", "_protocol", "_session", "_on_gap", "_admitted_at", "_caught_up")
 
     def __init__(
-        self, feed: Feed, protocol: GatewayProtocol, session: object, on_doubt: Callable[[], object]
+        self, feed: Feed, protocol: GatewayProtocol, session: object, on_gap: Callable[[bool], object]
     ) -> None:
         self._feed = feed
         self._protocol = protocol
         self._session = session_digest(session)
-        self._on_doubt = on_doubt
+        self._on_gap = on_gap
         self._admitted_at = NOWHERE  # where the room stood when the connect handler began
         self._caught_up: asyncio.Future[None] | None = None  # while `start` waits
 
@@ -88,8 +88,7 @@ class Inbox(Subscriber):
             return
         if event.type == "gap":
             self._push(wire.Direct(str(cursor), gap=True))
-            if cursor.epoch != self._admitted_at.epoch or cursor.number > self._admitted_at.number:
-                self._on_doubt()
+            self._on_gap(cursor.epoch != self._admitted_at.epoch or cursor.number > self._admitted_at.number)
         elif event.type == "message":
             message = _decode(event.bare.data)
             if message.disconnect is None:

@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Awaitable, Mapping
 from contextlib import aclosing
 from copy import copy
 from typing import Any
+from urllib.parse import unquote
 
 from msgspec import Raw
 
@@ -24,6 +25,7 @@ from framework.http.errors import ClientDisconnect, HTTPException
 from framework.http.request import Request
 from framework.http.responder import overloaded
 from framework.overload import Reason
+from framework.redaction import HARMLESS_HEADERS
 from framework.rooms.room import Room
 from framework.runner import Work
 from framework.typed import encode_json
@@ -44,15 +46,21 @@ def prepare(session: Session, request: wire.ClientRequest) -> Operation:
             raise HTTPException(503, f"The connection broke, and {request.name!r} may or may not have run.")
         return (_StreamWork if route.handler.is_stream else _CallWork)(session, request, route)
     if type(request) is wire.Subscribe:
-        return _SubscribeWork(session, request)
+        try:
+            return _SubscribeWork(session, request)
+        except HTTPException as error:
+            session.recorder.refused("unmatched", request.room, error, ())
+            raise
     if type(request) is wire.Hello:
         return _ConnectWork(session, request)
     assert type(request) is wire.Unsubscribe
     return _Unsubscribe(session, request)
 
 
-async def run_again(session: Session, subscription: PeerSubscription) -> None:
+async def _run_again(subscription: PeerSubscription) -> None:
     """Run a room's handler again, and wait for it. `Rechecks` paces this, so it skips the runner's queue."""
+    session = subscription.membership.holder
+    assert isinstance(session, Session)
     work = _RecheckWork(session, subscription)
     await asyncio.wait([work.runner.start(work)])
 
@@ -63,7 +71,7 @@ class _HandlerWork(Work):
     __slots__ = ("_session", "_id", "_handler", "_answered")
 
     kind = "call"
-    concurrent = False
+    concurrent = resumable = False
 
     def __init__(self, session: Session, id: int, handler: Handler, key: str = "", repeat: bool = False):
         super().__init__(session.request.work.runner)
@@ -105,10 +113,12 @@ class _HandlerWork(Work):
             except Exception as mistake:  # the detail is no JSON, which is a bug in the app
                 error = mistake
             else:
+                if not self._session.protocol.connection.outcome:
+                    self._record_refusal(error)
                 self._refuse(error)
                 return
         self.report(error)
-        self._refuse(HTTPException(500))
+        self._refuse(wire.Crash(self._session.recorder.inspector.format_crash(error)))
 
     def finish(self) -> None:
         if not self._answered:  # it was cancelled, so its outcome is as unknown as after a broken connection
@@ -116,7 +126,23 @@ class _HandlerWork(Work):
 
     def log(self, error: BaseException) -> None:
         error.add_note(f"Raised by the gateway's handler for {self._handler.name!r}")
-        self._session.request.work.log(error)
+        session = self._session
+        session.request.work.log(error)
+        session.recorder.crashed(self._handler.name, self._room_name, error, session.is_logging_in)
+
+    @property
+    def _room_name(self) -> str | None:
+        return None
+
+    @abstractmethod
+    def _record_refusal(self, error: HTTPException) -> None: ...
+
+    def _sent(self, arguments: wire.Arguments) -> list[str]:
+        """The places where the client may have put a credential."""
+        request = self._session.request
+        headers = [value for name, value in request.headers.items() if name not in HARMLESS_HEADERS]
+        query = unquote(request.head.target.partition("?")[2])
+        return [*(bytes(each).decode() for each in arguments.values()), query, *headers]
 
     @abstractmethod
     async def _serve(self) -> None: ...
@@ -150,6 +176,9 @@ class _ConnectWork(_HandlerWork):
         began = time.monotonic()
         await self._session.welcome(self._hello, await self._run(self._hello.auth), began)
 
+    def _record_refusal(self, error: HTTPException) -> None:
+        self._session.recorder.refused("connect", None, error, self._sent(self._hello.auth))
+
     def _refuse(self, error: HTTPException) -> None:
         self._session.protocol.goodbye(error)
 
@@ -176,6 +205,12 @@ class _CallWork(_HandlerWork):
             result = earlier.result
         self._answer(Raw(result))
 
+    def _record_refusal(self, error: HTTPException) -> None:
+        """The app's detail may quote what the call sent, so only the framework's own is kept."""
+        detail = "" if self.has_begun else f" {error.detail}"
+        reason = f"A call of {self._handler.name!r} was refused: {error.status_code}{detail}"
+        self._session.recorder.add("call refused", reason)
+
     def _answer(self, data: object) -> None:
         super()._answer(data)
         count_event("calls", self._handler.name, "ok")
@@ -189,12 +224,12 @@ class _CallWork(_HandlerWork):
 class _StreamWork(_CallWork):
     """The generator is not asked for an item until the client has room for one."""
 
-    __slots__ = ("_credit", "_allowed", "_unwanted", "_deadline")
+    __slots__ = ("_credit", "_allowed", "_unwanted", "_deadline", "resumable")
 
     def __init__(self, session: Session, call: wire.CallRequest, route: CallRoute) -> None:
         super().__init__(session, call, route)
         self._credit, self._allowed = call.credit or 0, asyncio.Event()
-        self._unwanted = False
+        self._unwanted, self.resumable = False, route.resumable
         self._deadline: asyncio.Timeout | None = None  # while the generator is being read
 
     def allow(self, count: int) -> None:
@@ -214,7 +249,7 @@ class _StreamWork(_CallWork):
         except ClientDisconnect:
             if not self._unwanted:
                 raise
-            if self._session.expired:
+            if self._session.expired and not self.resumable:
                 raise copy(self._session.expired) from None
         self._answer(None)
 
@@ -260,10 +295,20 @@ class _SubscribeWork(_HandlerWork):
         self._subscription: PeerSubscription | None = None
 
     async def _serve(self) -> None:
-        self._subscription = subscription = self._session.subscriptions.add(self._request)
+        self._subscription = subscription = self._session.subscriptions.add(
+            self._session, self._request, _run_again
+        )
         state = await subscription.check(self._run_handler)
         self._answer(None)
         subscription.send_state(state)
+
+    @property
+    def _room_name(self) -> str:
+        return self._request.room
+
+    def _record_refusal(self, error: HTTPException) -> None:
+        sent = self._sent(self._request.args)
+        self._session.recorder.refused(self._handler.name, self._room_name, error, sent)
 
     def _run_handler(self, room: Room) -> Awaitable[bytes]:
         return self._run(self._request.args, room, self._parts)
@@ -300,7 +345,7 @@ class _Unsubscribe:
     So it is an ordered request, and it also waits until the concurrent calls before it have begun.
     """
 
-    concurrent = False
+    concurrent = resumable = False
 
     def __init__(self, session: Session, request: wire.Unsubscribe) -> None:
         self._session, self._request = session, request

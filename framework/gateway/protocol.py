@@ -38,6 +38,10 @@ class Operation(Protocol):
     @property
     def concurrent(self) -> bool: ...
 
+    @property
+    def resumable(self) -> bool:
+        """Whether the client can go on with it on another connection, so `leave` need not wait for it."""
+
     def start(self) -> None: ...
 
     def allow(self, count: int) -> None:
@@ -69,7 +73,8 @@ class GatewayProtocol(ChannelHandler):
 
     __slots__ = (
         "connection", "_ctx", "_prepare", "_max_open", "_state", "_last_id", "_open", "_waiting",
-        "_waiting_size", "_current", "_prerequisite", "_heartbeat", "_hello_timer",
+        "_waiting_size", "_current", "_prerequisite", "_heartbeat", "_hello_timer", "_hello_id",
+        "request_count",
     )  # fmt: skip
 
     def __init__(
@@ -79,10 +84,10 @@ class GatewayProtocol(ChannelHandler):
         max_open: int,
     ) -> None:
         self.connection = connection
-        self._prepare = prepare
+        self._prepare: Callable[[wire.ClientRequest], Operation] | None = prepare  # until it is closed
         self._max_open = max_open
         self._state = _State.NEW
-        self._last_id = self._waiting_size = 0
+        self._last_id = self._hello_id = self._waiting_size = self.request_count = 0
         self._open: dict[int, _OpenRequest] = {}  # not yet answered
         self._waiting: list[_OpenRequest] = []  # ordered requests that have not started
         self._current: _OpenRequest | None = None  # the ordered request that is running
@@ -121,15 +126,22 @@ class GatewayProtocol(ChannelHandler):
         if self._state in (_State.NEW, _State.OPEN):
             self._state = _State.FINISHING
             self._forget_waiting()
+            for operation in self.running():
+                if operation.resumable:
+                    operation.cancel()
             if self._current:  # `leaving` has to wait for it, but the client's events need not
                 self.send(wire.encode(wire.Moving()))
             self._advance()
 
     def goodbye(self, error: HTTPException) -> None:
         """Close, and tell the client why."""
-        self.send(wire.encode(wire.Goodbye(error.status_code, error.detail)))
+        self.send(wire.encode(wire.Goodbye(error.status_code, error.detail, wire.traceback_of(error))))
         code = TRY_AGAIN_LATER if error.status_code >= 500 else POLICY_VIOLATION
         self.connection.send_close(code, str(error.detail))
+
+    @property
+    def is_leaving(self) -> bool:
+        return self._state in (_State.FINISHING, _State.LEFT)
 
     def running(self) -> list[Operation]:
         return [request.operation for request in self._open.values() if request.started]
@@ -204,11 +216,14 @@ class GatewayProtocol(ChannelHandler):
         is_hello = type(message) is wire.Hello
         if is_hello != (self._state is _State.NEW):
             raise HTTPException(400 if is_hello else 401, "A connection begins with one hello.")
-        if len(self._open) >= self._max_open:
+        # The hello does not count. It stays open for a while after its answer, which the client cannot know.
+        if len(self._open) - (self._hello_id in self._open) >= self._max_open:
             raise HTTPException(429, f"A socket may have {self._max_open} unanswered requests at once.")
         if is_hello:
-            self._state = _State.OPEN
+            self._state, self._hello_id = _State.OPEN, message.id
             self._stop_hello_timer()
+        assert self._prepare
+        self.request_count += 1
         request = self._open[message.id] = _OpenRequest(message.id, self._prepare(message), size)
         self._waiting_size += size
         if not request.operation.concurrent:
@@ -273,3 +288,6 @@ class GatewayProtocol(ChannelHandler):
         self._update_reading()
         for operation in self.running():
             operation.cancel()
+        # These all refer back to this object, and a cycle would wait for the garbage collector.
+        self._open.clear()
+        self._prepare = self._current = self._prerequisite = None

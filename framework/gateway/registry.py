@@ -18,6 +18,7 @@ class CallRoute:
     idempotent: bool
     concurrent: bool
     rate: tuple[int, float] | None
+    resumable: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,7 @@ class RoomRoute:
     handler: Handler
     pattern: RoomPattern
     events: Any
+    job: Any  # a `JobFunction` or `None`, which gives the clients the type of its items
 
 
 @dataclass(kw_only=True, slots=True)

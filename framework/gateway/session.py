@@ -3,9 +3,10 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from datetime import datetime
 from functools import partial
+from types import MethodType
 from typing import Any
 
 from msgspec import Raw
@@ -15,10 +16,15 @@ from framework.gateway.inbox import Inbox
 from framework.gateway.peer import Peer
 from framework.gateway.protocol import GatewayProtocol, Operation
 from framework.gateway.rates import RateLimiter
+from framework.gateway.recorder import Recorder
 from framework.gateway.registry import HandlerRegistry
-from framework.gateway.subscriptions import PeerSubscription, Subscriptions
+from framework.gateway.subscriptions import Subscriptions
 from framework.http.errors import HTTPException
 from framework.http.limits import Limits
+from framework.inspector.report import PeerInfo, Query
+from framework.inspector.trail import clip
+from framework.inspector.worker import current_inspector
+from framework.rooms.limits import MAX_SIZE
 from framework.rooms.room import Room
 from framework.websocket.connection import WebSocketConnection
 from framework.websocket.messages import GOING_AWAY
@@ -29,11 +35,11 @@ _LOG_IN_TIME = 0.05  # allowed for each client that is sent to log in again, bef
 
 
 class Session(Peer):
-    """`prepare` makes the operation for a request, and `run_again` runs a room's handler once more."""
+    """`prepare` makes the operation for a request."""
 
     __slots__ = (
-        "socket", "handlers", "protocol", "subscriptions", "expired", "_greeting", "_expires",
-        "_timer", "_inbox", "_rates",
+        "socket", "handlers", "protocol", "subscriptions", "recorder", "expired", "is_logging_in",
+        "_expires", "_connected", "_timer", "_inbox", "_rates",
     )  # fmt: skip
 
     def __init__(
@@ -42,41 +48,41 @@ class Session(Peer):
         connection: WebSocketConnection,
         handlers: HandlerRegistry,
         prepare: Callable[["Session", wire.ClientRequest], Operation],
-        run_again: Callable[["Session", PeerSubscription], Awaitable[None]],
     ) -> None:
         self.id = self.user = self.session = None
         self.socket = socket
         self.handlers = handlers
-        self.protocol = GatewayProtocol(
-            connection, lambda request: prepare(self, request), handlers.max_calls
-        )
-        self.subscriptions = Subscriptions(
-            self, self.protocol, handlers.room_registry, handlers.max_subscriptions, partial(run_again, self)
-        )
+        self.protocol = GatewayProtocol(connection, MethodType(prepare, self), handlers.max_calls)
+        self.recorder = Recorder(current_inspector.get(), socket.request.client.host)
+        self.subscriptions = Subscriptions(self.protocol, self.recorder, handlers)
         self.expired: HTTPException | None = None
-        self._greeting = True  # until the connect handler has returned
+        self.is_logging_in = True  # until the connect handler has returned
         self._expires: float | None = None
+        self._connected = time.time()
         self._timer: asyncio.TimerHandle | None = None  # for the expiry, and after that for closing
         self._inbox: Inbox | None = None
         self._rates: RateLimiter | None = None
+        self.recorder.inspector.peers.add(self)
+        connection.on_close.append(self._closed)
 
     # Identity
 
     def identify(
         self, id: Any, *, user: Any = None, expires: float | datetime | None = None, session: Any = None
     ) -> None:
-        if not self._greeting:
+        if not self.is_logging_in:
             raise RuntimeError("A peer is identified in the connect handler, which runs on every connection.")
         if isinstance(expires, int | float) and _MILLISECONDS < expires < math.inf:
             raise ValueError(f"expires is a Unix time in seconds, and {expires} looks like milliseconds.")
         self.id, self.user, self.session = id, user, session
+        self.recorder.user = id
         self._expires = expires.timestamp() if isinstance(expires, datetime) else expires
         if self._expires is not None and self._expires <= time.time():
             raise HTTPException(401, "The credentials have expired.")
 
     async def welcome(self, hello: wire.Hello, data: bytes, handler_began: float) -> None:
         """Answer a hello that the connect handler has accepted, with that handler's result as `data`."""
-        self._greeting = False
+        self.is_logging_in = False
         self.subscriptions.set_client(hello.client)
         welcome: dict[str, object] = {
             "max_calls": self.handlers.max_calls,
@@ -85,49 +91,63 @@ class Session(Peer):
         if self.id is not None and not self.protocol.connection.outcome:
             rooms, name = self.handlers.room_registry.here(), self.handlers.inbox_name(self.id)
             feed = rooms.open_feed(name, rooms.rules.options_for(name))
-            self._inbox = Inbox(feed, self.protocol, self.session, self._doubt)
+            self._inbox = Inbox(feed, self.protocol, self.session, self._inbox_gap)
             since = hello.since if hello.user == str(self.id) else None
             welcome |= {"user": str(self.id), "cursor": str(await self._inbox.open(since, handler_began))}
         self.protocol.send(wire.encode(wire.Result(hello.id, welcome | {"data": Raw(data)})))
         if self._expires is not None and not self.protocol.connection.outcome:
-            expired = HTTPException(401, "The credentials expired during the stream.")
-            self._timer = self._loop.call_later(self._expires - time.time(), self._expire, expired)
+            self._timer = self._loop.call_later(self._expires - time.time(), self._expire)
         if self._inbox:
             await self._inbox.start()
         self.protocol.finish(hello.id)  # only now may the client's other requests run
 
-    def close(self) -> None:
-        """Subscriptions leave their rooms by themselves when the socket closes."""
+    def _closed(self, connection: WebSocketConnection) -> None:
+        """Let go of all that refers back to this session, so no cycle waits for the garbage collector."""
+        self._stop_inbox_and_timer()
+        self.subscriptions.close()
+        self.recorder.inspector.peers.discard(self)
+        if not self.expired:
+            self.recorder.closed(connection)
+
+    def _stop_inbox_and_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
         if self._inbox:
             self._inbox.close()
+        self._timer = self._inbox = None
 
-    def _expire(self, why: HTTPException) -> None:
+    def _expire(self) -> None:
+        self._send_to_log_in(HTTPException(401, "The credentials expired during the stream."))
+
+    def _send_to_log_in(self, why: HTTPException) -> None:
         """The client has to log in again, on a new connection. Its streams end with `why`."""
         if self.expired or self.protocol.connection.outcome:
             return
         self.expired = why
-        self.close()
+        self.recorder.sent_to_log_in(has_expired=why.status_code == 401)
+        self._stop_inbox_and_timer()
         self.subscriptions.suspend()
         for operation in self.protocol.running():
             operation.cancel()
-        self.protocol.leave()
         cut = partial(self.protocol.connection.send_close, GOING_AWAY, "a call was cut short")
         self._timer = self._loop.call_later(self._limits.drain_timeout, cut)
+        self.protocol.leave()
 
-    def _doubt(self) -> None:
-        """A disconnect may have been lost. A restart of Redis does that to all sockets, so it is paced."""
+    def _inbox_gap(self, may_hide_disconnect: bool) -> None:
+        """The connect handler may have to decide anew. That is paced, as Redis may have lost every inbox."""
         why = HTTPException(503, "The stream was cut, because the client has to log in again.")
 
-        async def expire_in_turn() -> None:
-            self._expire(why)
+        async def send_and_pause() -> None:
+            self._send_to_log_in(why)
             await asyncio.sleep(_LOG_IN_TIME)
 
-        if self._inbox and self._inbox.is_catching_up:  # no request has run yet, and none may
-            self._expire(why)
+        self.recorder.add("gap", "It missed some of what live.send sent to its user.")
+        if not may_hide_disconnect:
+            pass
+        elif self._inbox and self._inbox.is_catching_up:  # no request has run yet, and none may
+            self._send_to_log_in(why)
         else:
-            self.handlers.room_registry.here().rechecks.add(self.handlers.path, expire_in_turn)
+            self.handlers.room_registry.here().rechecks.add(self.handlers.path, send_and_pause)
 
     @property
     def _limits(self) -> Limits:
@@ -147,7 +167,41 @@ class Session(Peer):
 
     @property
     def rooms(self) -> list[Room]:
-        return self.subscriptions.rooms()
+        return list(self.subscriptions.rooms().values())
 
     def room(self, name: str) -> Room:
         return self.subscriptions.room(name)
+
+    # For the inspector
+
+    @property
+    def request_count(self) -> int:
+        return self.protocol.request_count
+
+    def matches(self, query: Query) -> bool:
+        return (
+            query.gateway in (None, self.handlers.path)
+            and (query.user is None or (self.id is not None and query.user == str(self.id)))
+            and (query.room is None or query.room in self.subscriptions.by_room)
+        )
+
+    def describe(self) -> PeerInfo:
+        channel, subscriptions = self.protocol.connection.channel, self.subscriptions.by_room
+        info = PeerInfo(
+            id=None if self.id is None else clip(str(self.id), MAX_SIZE),
+            gateway=self.handlers.path,
+            address=self.recorder.address,
+            state="open",
+            rooms=[name for name, each in subscriptions.items() if not each.is_pending],
+            pending=[name for name, each in subscriptions.items() if each.is_pending],
+            connected=self._connected,
+            expires=None if self._expires == math.inf else self._expires,
+            unread=channel.pending_bytes,
+        )
+        if self.is_logging_in:
+            info.state = "logging in"
+        elif self.protocol.is_leaving:
+            info.state = "expired" if self.expired else "leaving"
+        elif not channel.writable:
+            info.state = "slow"
+        return info

@@ -7,62 +7,99 @@ and returns; then the client is sent the room's state, and the room's events flo
 
 import asyncio
 import hashlib
+import time
 from collections.abc import Awaitable, Callable
 from contextvars import Context
+from typing import NamedTuple
 
 from msgspec import Raw
 
 from framework.gateway import wire
 from framework.gateway.peer import Peer
 from framework.gateway.protocol import GatewayProtocol
+from framework.gateway.recorder import Recorder
+from framework.gateway.registry import HandlerRegistry
 from framework.http.errors import HTTPException
 from framework.rooms.limits import id_json
 from framework.rooms.membership import REMOVED, Membership, deciding
-from framework.rooms.registry import RoomRegistry
 from framework.rooms.room import Room
 from framework.rooms.subscriber import Departure
 
 RunAgain = Callable[["PeerSubscription"], Awaitable[object]]
 
+_FOLLOW_AFTER_END = 30.0  # seconds after `room.end()` in which a subscriber may still begin to follow its job
+
+
+class _Ended(NamedTuple):
+    """When a room ended, and the names by which `room.remove` knows the peer that was in it."""
+
+    time: float
+    members: tuple[str | None, str | None]
+
 
 class Subscriptions:
-    """Those of one socket, by room. `run_again` runs a room's handler as a piece of work of its own."""
+    """Those of one socket."""
 
     __slots__ = (
-        "peer", "protocol", "registry", "run_again", "client", "is_suspended", "_limit", "_by_room",
-        "_failed",
+        "protocol", "recorder", "handlers", "client", "by_room", "is_suspended", "_failed", "_ended",
+        "_rooms_at_close", "_changed",
     )  # fmt: skip
 
-    def __init__(
-        self, peer: Peer, protocol: GatewayProtocol, registry: RoomRegistry, limit: int, run_again: RunAgain
-    ) -> None:
-        self.peer, self.protocol, self.registry, self.run_again = peer, protocol, registry, run_again
+    def __init__(self, protocol: GatewayProtocol, recorder: Recorder, handlers: HandlerRegistry) -> None:
+        self.protocol, self.recorder, self.handlers = protocol, recorder, handlers
         self.client = ""  # the same for all the connections of one tab, if its hello has said so
+        self.by_room: dict[str, PeerSubscription] = {}
         self.is_suspended = False
-        self._limit = limit
-        self._by_room: dict[str, PeerSubscription] = {}
         self._failed: tuple[str, ...] = ()  # rooms whose subscription ended with an error that may pass
+        self._ended: dict[str, _Ended] = {}
+        self._rooms_at_close: dict[str, Room] | None = None
+        self._changed: asyncio.Event | None = None  # while a job's follower waits for a room's handler
 
     def set_client(self, secret: str | None) -> None:
         self.client = hashlib.blake2b(secret.encode(), digest_size=12).hexdigest() if secret else ""
 
-    def rooms(self) -> list[Room]:
+    def rooms(self) -> dict[str, Room]:
         """They stay listed when the socket closes, as a call that has begun may yet ask for its room."""
-        return [each.room for each in self._by_room.values() if each.membership.has_joined]
+        joined = {name: each.room for name, each in self.by_room.items() if each.membership.has_joined}
+        return self._rooms_at_close or joined
 
     def room(self, name: str) -> Room:
-        if (subscription := self._by_room.get(name)) and subscription.membership.has_joined:
+        if (subscription := self.by_room.get(name)) and subscription.membership.has_joined:
             return subscription.room
+        if self._rooms_at_close and name in self._rooms_at_close:
+            return self._rooms_at_close[name]
         if name in self._failed:
             detail = f"The subscription to {name!r:.80} has failed for now."
             raise HTTPException(503, detail, {"retry-after": "1"})
         raise HTTPException(403, f"You are not subscribed to {name!r:.80}.")
 
-    def add(self, request: wire.Subscribe) -> "PeerSubscription":
+    async def check_follower(self, name: str, began: float) -> None:
+        """Return once it is known that the peer may hear the room's job, or raise if it may not.
+
+        A job often ends its room, which ends the subscription. A follower that `began` by then, or soon
+        after, hears the rest of the job unless it is removed.
+        """
+        while (subscription := self.by_room.get(name)) and subscription.is_pending:
+            self._changed = self._changed or asyncio.Event()
+            await self._changed.wait()
+        if not (ended := self._ended.get(name)) or began > ended.time + _FOLLOW_AFTER_END:
+            self.room(name)
+        elif self.handlers.room_registry.here().removals.include(name, ended.members, since=ended.time):
+            raise HTTPException(403, REMOVED)
+
+    def notify_followers(self) -> None:
+        if self._changed:
+            self._changed.set()
+            self._changed = None
+
+    def add(self, peer: Peer, request: wire.Subscribe, run_again: RunAgain) -> "PeerSubscription":
+        """`run_again` runs the room's handler as a piece of work of its own."""
         self.cancel(request.room)
-        if len(self._by_room) >= self._limit:
-            raise HTTPException(429, f"A socket may have {self._limit} subscriptions at once.")
-        subscription = self._by_room[request.room] = PeerSubscription(self, request)
+        if len(self.by_room) >= (limit := self.handlers.max_subscriptions):
+            raise HTTPException(429, f"A socket may have {limit} subscriptions at once.")
+        subscription = PeerSubscription(self, peer, request, run_again)
+        if self._rooms_at_close is None:
+            self.by_room[request.room] = subscription
         if self.is_suspended:
             subscription.membership.disconnect(returning=True)
         else:
@@ -72,54 +109,82 @@ class Subscriptions:
     def cancel(self, name: str) -> None:
         """The client no longer wants that room, or has asked for it anew."""
         self._failed = tuple(each for each in self._failed if each != name)
-        if subscription := self._by_room.get(name):
+        self._ended.pop(name, None)
+        if subscription := self.by_room.get(name):
             self.end(subscription)
 
     def end(self, subscription: "PeerSubscription", error: HTTPException | None = None) -> None:
         """A client that believes itself subscribed is told of the `error`."""
         name = subscription.room.name
-        if self._by_room.get(name) is not subscription:
+        if self.by_room.get(name) is not subscription:
             return
-        del self._by_room[name]
+        del self.by_room[name]
         if error and (error.status_code >= 500 or error.status_code in (408, 429)):
             self.note_failure(name)
         if error and subscription.is_confirmed:
-            self.protocol.send(wire.encode(wire.Unsubscribed(name, error.status_code, error.detail)))
+            message = wire.Unsubscribed(name, error.status_code, error.detail, wire.traceback_of(error))
+            self.protocol.send(wire.encode(message))
         subscription.close()
+        self.notify_followers()
+
+    def room_ended(self, subscription: "PeerSubscription") -> None:
+        membership = subscription.membership
+        self.end(subscription)
+        self._ended[subscription.room.name] = _Ended(time.monotonic(), (membership.member, membership.user))
+        if len(self._ended) > self.handlers.max_subscriptions:
+            del self._ended[next(iter(self._ended))]
 
     def note_failure(self, name: str) -> None:
         """The client will subscribe again, so its calls to that room are not refused for good meanwhile."""
         self.cancel(name)
-        self._failed = (*self._failed, name)[-self._limit :]
+        self._failed = (*self._failed, name)[-self.handlers.max_subscriptions :]
 
     def suspend(self) -> None:
         """Stop all events, since the client is to resume on a new connection. Its members stay present."""
         self.is_suspended = True
-        for subscription in self._by_room.values():
+        for subscription in self.by_room.values():
             subscription.membership.disconnect(returning=True)
+
+    def close(self) -> None:
+        """The socket has closed. Each membership leaves its room by itself."""
+        self._rooms_at_close, self.by_room = self.rooms(), {}
 
 
 class PeerSubscription:
-    __slots__ = ("request", "room", "membership", "_all", "_rechecks", "_state_digest", "_waiting")
+    __slots__ = (
+        "request",
+        "room",
+        "membership",
+        "_all",
+        "_run_again",
+        "_rechecks",
+        "_state_digest",
+        "_waiting",
+    )
 
-    def __init__(self, all: Subscriptions, request: wire.Subscribe) -> None:
+    def __init__(self, all: Subscriptions, peer: Peer, request: wire.Subscribe, run_again: RunAgain) -> None:
         self.request = request
-        self.room = Room(request.room, all.registry)
-        rooms = all.registry.here()
+        self.room = Room(request.room, all.handlers.room_registry)
+        rooms = all.handlers.room_registry.here()
         self.membership = Membership(
             rooms,
             request.room,
             self.room.options,
-            all.peer,
+            peer,
             request.since,
-            user=None if all.peer.id is None else id_json(all.peer.id),
+            user=None if peer.id is None else id_json(peer.id),
             client=all.client,
             on_pause=self._paused,
             on_end=self._ended,
         )
-        self._all, self._rechecks = all, rooms.rechecks
+        self._all, self._run_again, self._rechecks = all, run_again, rooms.rechecks
         self._state_digest = b""  # of the state that the client was last sent
         self._waiting: asyncio.Task[None] | None = None
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether the room's events wait until its handler has run."""
+        return self.membership.paused_at is not None
 
     @property
     def is_confirmed(self) -> bool:
@@ -155,6 +220,7 @@ class PeerSubscription:
             message = wire.State(self.room.name, str(membership.checked_at), Raw(state), Raw(presence))
             self._all.protocol.send(wire.encode(message))
         membership.resume()
+        self._all.notify_followers()
 
     def close(self) -> None:
         self.membership.leave()
@@ -176,7 +242,16 @@ class PeerSubscription:
 
     async def _recheck(self) -> None:
         if self.membership.is_active:
-            await self._all.run_again(self)
+            if self.membership.needs_state:
+                reason = "It missed events that history no longer has, and gets the room's state anew."
+                self._all.recorder.add("gap", reason, self.room.name)
+            await self._run_again(self)
 
     def _ended(self, why: Departure) -> None:
-        self._all.end(self, None if why == "ended" else HTTPException(403, REMOVED))
+        if why == "ended":
+            self._all.recorder.add("closed", "The room has ended.", self.room.name)
+            self._all.room_ended(self)
+        elif self._all.by_room.get(name := self.room.name) is self:
+            if self.is_confirmed:  # otherwise its handler is still running, and will be refused
+                self._all.recorder.add("refused", "It was put out by room.remove or room.leave.", name)
+            self._all.end(self, HTTPException(403, REMOVED))

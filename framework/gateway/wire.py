@@ -122,11 +122,13 @@ class Error(ServerMessage):
     status: int
     detail: Any
     retry_after: float | None = None
+    traceback: str | None = None
 
     @classmethod
     def of(cls, id: int, error: HTTPException) -> "Error":
         wait = {name.lower(): value for name, value in (error.headers or {}).items()}.get("retry-after", "")
-        return cls(id, error.status_code, error.detail, int(wait) if str(wait).isdecimal() else None)
+        retry_after = int(wait) if str(wait).isdecimal() else None
+        return cls(id, error.status_code, error.detail, retry_after, traceback_of(error))
 
 
 class State(ServerMessage):
@@ -142,6 +144,7 @@ class Unsubscribed(ServerMessage):
     room: str
     status: int
     detail: Any
+    traceback: str | None = None
 
 
 class Direct(ServerMessage):
@@ -171,6 +174,19 @@ class Leaving(ServerMessage):
 class Goodbye(ServerMessage):
     status: int
     detail: Any
+    traceback: str | None = None
+
+
+class Crash(HTTPException):
+    """The 500 for a handler that has crashed. It has a `traceback` only under `framework dev`."""
+
+    def __init__(self, traceback: str | None) -> None:
+        super().__init__(500)
+        self.traceback = traceback
+
+
+def traceback_of(error: HTTPException) -> str | None:
+    return error.traceback if isinstance(error, Crash) else None
 
 
 def encode(message: ServerMessage) -> str:

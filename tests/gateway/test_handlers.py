@@ -253,7 +253,7 @@ def test_an_expired_peer_gets_nothing_more_though_a_call_keeps_its_socket_open(a
 
     @live.call
     async def slow(peer: Peer):
-        peer._expire(HTTPException(401, "The credentials expired during the stream."))  # as its timer would
+        peer._expire()  # as its timer would
         await peer.room("a").publish("too late")
         await live.send("ann", "too late")
         return await peer.room("a").members()

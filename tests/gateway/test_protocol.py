@@ -16,6 +16,8 @@ from framework.websocket.messages import Close
 
 
 class Operation:
+    resumable = False
+
     def __init__(self, socket, ask):
         self.socket, self.id = socket, ask.id
         self.concurrent = getattr(ask, "name", "") == "beside"
