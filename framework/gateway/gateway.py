@@ -33,7 +33,7 @@ from framework.websocket.handshake import check_handshake
 from framework.websocket.websocket import WebSocket, open_connection, serve_websocket
 
 if TYPE_CHECKING:
-    from framework.web.openapi.schemas import Schemas
+    from framework.typed.schemas import Schemas
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

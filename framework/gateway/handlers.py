@@ -20,11 +20,10 @@ from framework.http.responses import Response
 from framework.rooms.room import Room
 from framework.runner import Work
 from framework.typed import Adapter, encode_json
-from framework.typed.decoding import decoder
-from framework.web.binding.fields import invalid, missing, parameter_field, read_fields
 from framework.web.binding.markers import Body, Dependency, Overridable
 from framework.web.binding.parameters import head_readers
 from framework.web.binding.signatures import GIVEN, REQUIRED, Parameter, Signature, naming
+from framework.web.binding.sources import invalid, missing, parameter_field, read_fields
 from framework.web.dependencies.graph import Graph, Overrides, following_overrides
 from framework.web.dependencies.invoker import Invoker
 from framework.web.endpoints import encoding_result
@@ -156,7 +155,7 @@ class _Binder:
                 self._parts.append(parameter_field(each))
         for each in signature.at("body"):
             with naming(each.name):
-                self._sent.append((each.name, each.key, decoder(each.kind), each.default is REQUIRED))
+                self._sent.append((each.name, each.key, each.adapter.read_json, each.default is REQUIRED))
 
     def read(self, source: Input) -> dict[str, Any]:
         values: dict[str, Any] = {}
