@@ -59,7 +59,7 @@ def prepare(session: Session, request: wire.ClientRequest) -> Operation:
 
 async def _run_again(subscription: PeerSubscription) -> None:
     """Run a room's handler again, and wait for it. `Rechecks` paces this, so it skips the runner's queue."""
-    session = subscription.membership.holder
+    session = subscription.holder
     assert isinstance(session, Session)
     work = _RecheckWork(session, subscription)
     await asyncio.wait([work.runner.start(work)])

@@ -1,6 +1,6 @@
 """A gateway client's subscriptions to rooms.
 
-A subscription is a `Membership` that exists before the room's handler runs, so that a removal or a refresh
+A subscription is a membership that exists before the room's handler runs, so that a removal or a refresh
 reaches a handler that is still deciding. Each run of the handler is a *check*. It passes if the handler joins
 and returns; then the client is sent the room's state, and the room's events flow.
 """
@@ -20,8 +20,9 @@ from framework.gateway.protocol import GatewayProtocol
 from framework.gateway.recorder import Recorder
 from framework.gateway.registry import HandlerRegistry
 from framework.http.errors import HTTPException
+from framework.rooms.events import RoomEvent
 from framework.rooms.limits import id_json
-from framework.rooms.membership import REMOVED, Membership, deciding
+from framework.rooms.membership import REMOVED, PeerMembership, deciding
 from framework.rooms.room import Room
 from framework.rooms.subscriber import Departure
 
@@ -60,11 +61,11 @@ class Subscriptions:
 
     def rooms(self) -> dict[str, Room]:
         """They stay listed when the socket closes, as a call that has begun may yet ask for its room."""
-        joined = {name: each.room for name, each in self.by_room.items() if each.membership.has_joined}
+        joined = {name: each.room for name, each in self.by_room.items() if each.has_joined}
         return self._rooms_at_close or joined
 
     def room(self, name: str) -> Room:
-        if (subscription := self.by_room.get(name)) and subscription.membership.has_joined:
+        if (subscription := self.by_room.get(name)) and subscription.has_joined:
             return subscription.room
         if self._rooms_at_close and name in self._rooms_at_close:
             return self._rooms_at_close[name]
@@ -101,9 +102,9 @@ class Subscriptions:
         if self._rooms_at_close is None:
             self.by_room[request.room] = subscription
         if self.is_suspended:
-            subscription.membership.disconnect(returning=True)
+            subscription.disconnect(returning=True)
         else:
-            subscription.membership.watch(self.protocol.connection)
+            subscription.watch(self.protocol.connection)
         return subscription
 
     def cancel(self, name: str) -> None:
@@ -124,13 +125,14 @@ class Subscriptions:
         if error and subscription.is_confirmed:
             message = wire.Unsubscribed(name, error.status_code, error.detail, wire.traceback_of(error))
             self.protocol.send(wire.encode(message))
-        subscription.close()
+        subscription.leave()
         self.notify_followers()
 
     def room_ended(self, subscription: "PeerSubscription") -> None:
-        membership = subscription.membership
         self.end(subscription)
-        self._ended[subscription.room.name] = _Ended(time.monotonic(), (membership.member, membership.user))
+        self._ended[subscription.room.name] = _Ended(
+            time.monotonic(), (subscription.member, subscription.user)
+        )
         if len(self._ended) > self.handlers.max_subscriptions:
             del self._ended[next(iter(self._ended))]
 
@@ -143,40 +145,21 @@ class Subscriptions:
         """Stop all events, since the client is to resume on a new connection. Its members stay present."""
         self.is_suspended = True
         for subscription in self.by_room.values():
-            subscription.membership.disconnect(returning=True)
+            subscription.disconnect(returning=True)
 
     def close(self) -> None:
         """The socket has closed. Each membership leaves its room by itself."""
         self._rooms_at_close, self.by_room = self.rooms(), {}
 
 
-class PeerSubscription:
-    __slots__ = (
-        "request",
-        "room",
-        "membership",
-        "_all",
-        "_run_again",
-        "_rechecks",
-        "_state_digest",
-        "_waiting",
-    )
+class PeerSubscription(PeerMembership):
+    __slots__ = ("request", "room", "_all", "_run_again", "_rechecks", "_state_digest", "_waiting")
 
     def __init__(self, all: Subscriptions, peer: Peer, request: wire.Subscribe, run_again: RunAgain) -> None:
         self.request = request
         self.room = Room(request.room, all.handlers.room_registry)
-        rooms = all.handlers.room_registry.here()
-        self.membership = Membership(
-            rooms,
-            request.room,
-            self.room.options,
-            peer,
-            request.since,
-            user=None if peer.id is None else id_json(peer.id),
-            client=all.client,
-            on_pause=self._paused,
-            on_end=self._ended,
-        )
+        rooms, user = all.handlers.room_registry.here(), None if peer.id is None else id_json(peer.id)
+        super().__init__(rooms, request.room, self.room.options, peer, request.since, user, all.client)
         self._all, self._run_again, self._rechecks = all, run_again, rooms.rechecks
         self._state_digest = b""  # of the state that the client was last sent
         self._waiting: asyncio.Task[None] | None = None
@@ -184,7 +167,7 @@ class PeerSubscription:
     @property
     def is_pending(self) -> bool:
         """Whether the room's events wait until its handler has run."""
-        return self.membership.paused_at is not None
+        return self.paused_at is not None
 
     @property
     def is_confirmed(self) -> bool:
@@ -192,66 +175,68 @@ class PeerSubscription:
 
     async def check(self, run_handler: Callable[[Room], Awaitable[bytes]]) -> bytes:
         """Run the room's handler, and return its state. Raises if the peer may not be in the room."""
-        membership = self.membership
-        await membership.begin_check()
-        deciding.set(membership)
+        await self.begin_check()
+        deciding.set(self)
         try:
             state = await run_handler(self.room)
         finally:
             deciding.set(None)
-        if not membership.is_admitted:
+        if not self.is_admitted:
             raise HTTPException(403, f"You may not subscribe to {self.room.name!r:.80}.")
-        if membership.needs_state and membership.member is not None and self.room.options.announce:
-            await membership.feed.backplane.sync()  # after which the peer itself is among those present
-        if membership.was_dismissed:
+        if self.needs_state and self.member is not None and self.room.options.announce:
+            await self.feed.backplane.sync()  # after which the peer itself is among those present
+        if self.was_dismissed:
             raise HTTPException(403, REMOVED)
         return state
 
     def send_state(self, state: bytes) -> None:
         """The check has passed. The state and who is present go first, and then the room's events flow."""
-        membership, digest = self.membership, hashlib.blake2b(state, digest_size=16).digest()
-        if not membership.is_active:
+        if not self.is_active:
             return
-        is_news = membership.needs_state or digest != self._state_digest
+        digest = hashlib.blake2b(state, digest_size=16).digest()
+        is_news = self.needs_state or digest != self._state_digest
         self._state_digest = digest
-        membership.send_held()
+        self.send_held()
         if is_news:
-            presence = membership.feed.roster.presence_json() if self.room.options.announce else "[]"
-            message = wire.State(self.room.name, str(membership.checked_at), Raw(state), Raw(presence))
+            presence = self.feed.roster.presence_json() if self.room.options.announce else "[]"
+            message = wire.State(self.room.name, str(self.checked_at), Raw(state), Raw(presence))
             self._all.protocol.send(wire.encode(message))
-        membership.resume()
+        self.resume()
         self._all.notify_followers()
 
-    def close(self) -> None:
-        self.membership.leave()
-        self._rechecks.discard(self.room.name, self._recheck)
-        if self._waiting:
-            self._waiting.cancel()
+    def deliver(self, event: RoomEvent) -> None:
+        if event.type == "gap" and self._opening is None:  # an earlier one is delivered again by `resume`
+            reason = "It missed events that it cannot be given, and gets the room's state anew."
+            self._all.recorder.add("gap", reason, self.room.name)
+        super().deliver(event)
 
-    def _paused(self) -> None:
+    def check_again(self) -> None:
         if self._all.protocol.connection.channel.writable:
             self._rechecks.add(self.room.name, self._recheck)
         else:
             self._waiting = asyncio.create_task(self._wait_for_client(), context=Context())
 
+    def departed(self, why: Departure) -> None:
+        super().departed(why)
+        name = self.room.name
+        self._rechecks.discard(name, self._recheck)
+        if waiting := self._waiting:
+            self._waiting = None
+            waiting.cancel()
+        if why == "ended":
+            self._all.recorder.add("closed", "The room has ended.", name)
+            self._all.room_ended(self)
+        elif why != "closed" and self._all.by_room.get(name) is self:
+            if self.is_confirmed:  # otherwise its handler is still running, and will be refused
+                self._all.recorder.add("refused", "It was put out by room.remove or room.leave.", name)
+            self._all.end(self, HTTPException(403, REMOVED))
+
     async def _wait_for_client(self) -> None:
         """A client that has yet to read the last state is not sent another until it has."""
-        await self.membership.wait_until_ready()
+        await self.wait_until_ready()
         self._waiting = None
         self._rechecks.add(self.room.name, self._recheck)
 
     async def _recheck(self) -> None:
-        if self.membership.is_active:
-            if self.membership.needs_state:
-                reason = "It missed events that history no longer has, and gets the room's state anew."
-                self._all.recorder.add("gap", reason, self.room.name)
+        if self.is_active:
             await self._run_again(self)
-
-    def _ended(self, why: Departure) -> None:
-        if why == "ended":
-            self._all.recorder.add("closed", "The room has ended.", self.room.name)
-            self._all.room_ended(self)
-        elif self._all.by_room.get(name := self.room.name) is self:
-            if self.is_confirmed:  # otherwise its handler is still running, and will be refused
-                self._all.recorder.add("refused", "It was put out by room.remove or room.leave.", name)
-            self._all.end(self, HTTPException(403, REMOVED))

@@ -118,7 +118,7 @@ class Inspector:
         def rooms() -> Iterable[RoomInfo]:
             for name, feed in self._rooms.feeds.items():
                 if is_wanted(name) and not name.startswith(RESERVED):
-                    info = RoomInfo(name, len(feed.memberships))
+                    info = RoomInfo(name, feed.subscriber_count)
                     if (before := positions.get(name)) and before.epoch == feed.position.epoch:
                         info.message_rate = round((feed.position.number - before.number) / seconds, 1)
                     yield info

@@ -286,7 +286,7 @@ async def test_expiry_ends_a_stream_and_stale_auth_is_refused(live, connect):
     @live.call
     async def endless(peer: Peer):
         yield 1
-        peer._expire(HTTPException(401, "The credentials expired during the stream."))  # as its timer would
+        peer._expire()  # as its timer would
         await asyncio.Future()
 
     lives = [-1, 3600]
