@@ -67,9 +67,20 @@ def _page() -> Response:
 
     folder = files("framework.web.openapi") / "page"
     html, style = ((folder / name).read_text("utf-8") for name in ("page.html", "page.css"))
-    scripts = ("elements", "schemas", "examples", "inputs", "responses", "consoles", "gateway", "page")
+    scripts = (
+        "elements",
+        "schemas",
+        "examples",
+        "inputs",
+        "responses",
+        "consoles",
+        "gateway",
+        "inspector",
+        "page",
+    )
+    names = "Client, parseJSON, stringifyJSON"  # what the page takes from the gateway's client
     client = gateway_client().replace("\nexport ", "\n")
-    script = f"const Client = (() => {{\n{client}\nreturn Client;\n}})();\n"
+    script = f"const {{ {names} }} = (() => {{\n{client}\nreturn {{ {names} }};\n}})();\n"
     script += "\n".join((folder / f"{name}.js").read_text("utf-8") for name in scripts)
     digest = b64encode(sha256(script.encode()).digest()).decode()
     policy = (

@@ -98,21 +98,24 @@ function messageLog() {
   return { log, note };
 }
 
-function socketConsole(route) {
-  const controls = controlsFor(route, ["path", "query"]);
-  const { log, note } = messageLog();
-  const toggle = element("button", { class: "primary" }, "Connect");
+// As for a gateway's console, the open socket and its log outlast a reload that changes the inputs.
+function socketActivity() {
   const message = element("input", { "aria-label": "Message", placeholder: "Message", autocomplete: "off" });
-  const sender = element("button", { disabled: true }, "Send");
-  let socket;
+  const [toggle, sender] = [element("button", { class: "primary" }, "Connect"), element("button", { disabled: true }, "Send")];
+  return { ...messageLog(), message, toggle, sender, socket: null };
+}
+
+function socketConsole(route, activity) {
+  const controls = controlsFor(route, ["path", "query"]);
+  const { log, note, message, toggle, sender } = activity;
 
   function connect(event) {
     event.preventDefault();
-    if (socket) return socket.close(1000);
+    if (activity.socket) return activity.socket.close(1000);
     if (byId("headers").value.trim() || needsToken(route) || route.parameters.some((each) => each.in === "header")) {
       note("note", "Browsers send no header or bearer token of yours with a WebSocket's handshake.");
     }
-    socket = new WebSocket(urlFor(route, controls).href.replace(/^http/, "ws"));
+    const socket = (activity.socket = new WebSocket(urlFor(route, controls).href.replace(/^http/, "ws")));
     toggle.textContent = "Disconnect";
     socket.onopen = () => {
       sender.disabled = false;
@@ -121,14 +124,14 @@ function socketConsole(route) {
     socket.onmessage = ({ data }) => note("received", data instanceof Blob ? `(${data.size} binary bytes)` : data);
     socket.onclose = ({ code, reason }) => {
       note("closed", sender.disabled ? "The handshake failed or was refused." : `${code} ${reason}`);
-      [socket, sender.disabled, toggle.textContent] = [null, true, "Connect"];
+      [activity.socket, sender.disabled, toggle.textContent] = [null, true, "Connect"];
     };
     compose.scrollIntoView({ block: "nearest" });
   }
 
   function sendMessage(event) {
     event.preventDefault();
-    socket.send(message.value);
+    activity.socket.send(message.value);
     note("sent", message.value);
     message.value = "";
   }

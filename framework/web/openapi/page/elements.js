@@ -40,7 +40,10 @@ function follow(box) {
   };
 }
 
-// Lays JSON out token by token, since parsing it would round integers beyond 2 ** 53.
+// JSON.stringify cannot write the BigInt that an integer beyond 2 ** 53 is kept in.
+const prettyJSON = (value) => highlight(stringifyJSON(value ?? null)).textContent;
+
+// Lays JSON out token by token, so that every number stays as it was written.
 function highlight(json) {
   const fragment = document.createDocumentFragment();
   const tokens = json.match(/"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s{}[\],:"]+/g) ?? [];

@@ -40,6 +40,12 @@ function example(schema, unsolved, variant = 0, within = []) {
 
 // The allowed number that is nearest to zero, and a whole one if there is any.
 function exampleNumber(schema, variant) {
+  // A bound beyond 2 ** 53 is a BigInt. One that keeps the number that far from zero gives the example itself.
+  const exact = (key, sign) => typeof schema[key] === "bigint" && schema[key] * sign > 0n
+    && schema[key] + sign * BigInt(variant + key.startsWith("exclusive"));
+  const far = exact("minimum", 1n) || exact("exclusiveMinimum", 1n) || exact("maximum", -1n) || exact("exclusiveMaximum", -1n);
+  if (far) return far;
+  schema = Object.fromEntries(Object.entries(schema).map(([key, each]) => [key, typeof each === "bigint" ? Number(each) : each]));
   const { minimum = -Infinity, maximum = Infinity, exclusiveMinimum = -Infinity, exclusiveMaximum = Infinity } = schema;
   const [low, high] = [Math.max(minimum, exclusiveMinimum), Math.min(maximum, exclusiveMaximum)];
   const step = schema.multipleOf ?? 1;

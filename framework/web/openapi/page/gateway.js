@@ -1,9 +1,12 @@
 // A gateway's calls and rooms: their reference, and a console that tries them.
 
+// `query` is what any of the gateway's handlers reads from the URL of the handshake.
 const offersOf = ({ path: gateway, offers }) => offers.map((offer) => ({
   ...offer, gateway, method: offer.kind.toUpperCase(), path: offer.kind === "connect" ? gateway : offer.name,
   operationId: `${gateway} ${offer.kind} ${offer.name}`, summary: offer.summary || undefined, tags: [`Gateway ${gateway}`],
-  parameters: offer.arguments, auth: offers[0].arguments,
+  parameters: [...new Map(offers.toReversed().flatMap((each) => each.query ?? [])
+    .map((each) => [each.name, { ...each, required: each.required && offers[0].query.includes(each) }])).values()],
+  auth: offers[0].arguments,
 }));
 
 function offerReference(offer) {
@@ -18,6 +21,8 @@ function offerReference(offer) {
       span("faint", notes.filter(Boolean).join(" · "))),
     offer.description && element("p", { class: "prose" }, offer.description),
     hasFields(offer.parts) && [heading("In the name"), ...fieldRows({ properties: offer.parts })],
+    offer.query?.length > 0 && [heading("Query"),
+      element("div", { class: "fields" }, offer.query.map((each) => fieldRow(each.name, each.schema, each.required)))],
     hasFields(offer.arguments.properties) && [heading("Arguments"), ...fieldRows(offer.arguments)],
     typed(titles[offer.kind], offer.result),
     offer.events && typed("Events", offer.events));
@@ -26,49 +31,62 @@ function offerReference(offer) {
 const hasFields = (properties) => Object.keys(properties ?? {}).length > 0;
 
 function jsonEditor(name, schema) {
-  const text = JSON.stringify(example(schema, []) ?? {}, null, 2);
+  const text = prettyJSON(example(schema, []) ?? {});
   const editor = element("textarea", { name, rows: Math.min(12, text.split("\n").length), spellcheck: "false" }, text);
   const label = element("label", { hidden: !hasFields(schema.properties) }, span("faint", name), editor);
   return { editor, label };
 }
 
-// The consoles of a gateway share its auth and its socket, so that a call finds the rooms subscribed to in another.
+// The consoles of a gateway share one socket, so that a call finds the rooms that were subscribed to in another.
+// `typed` has what the user has typed for connecting.
 const sockets = new Map();
 
-function socketOf(offer) {
-  if (!sockets.has(offer.gateway)) sockets.set(offer.gateway, {});
-  return sockets.get(offer.gateway);
+function socketOf({ gateway }) {
+  if (!sockets.has(gateway)) sockets.set(gateway, { typed: {} });
+  return sockets.get(gateway);
 }
 
-function clientOf(offer, auth) {
-  const socket = socketOf(offer);
-  if (socket.client?.state === "closed" || socket.used !== auth) {
-    const client = new Client(new URL("." + offer.gateway, location.href), { auth: JSON.parse(auth) });
+function connectTo(socket, url, auth) {
+  const wanted = `${url} ${auth}`;
+  if (socket.client?.state === "closed" || socket.used !== wanted) {
+    const client = new Client(url, { auth: parseJSON(auth) });
     socket.client?.close();
-    Object.assign(socket, { client, used: auth });
+    Object.assign(socket, { client, used: wanted });
   }
   return socket.client;
 }
 
-function offerConsole(offer) {
+// A console's inputs are made anew when a reload changes them. This part is kept, with whatever it is running.
+function offerActivity() {
+  return { ...messageLog(), button: element("button", { class: "primary" }), running: null };
+}
+
+function offerConsole(offer, activity) {
   const [auth, args] = [jsonEditor("Auth", offer.auth), jsonEditor("Arguments", offer.arguments)];
   const parts = Object.entries(offer.parts ?? {}).map(([name, schema]) => control(name, "room", schema, true));
+  const query = controlsFor(offer, ["query"]);
   const verb = { connect: "Connect", room: "Subscribe" }[offer.kind] ?? "Call";
-  const button = element("button", { class: "primary" }, verb);
-  const { log, note } = messageLog();
-  const show = (kind) => (data) => note(kind, JSON.stringify(data ?? null, null, 2));
-  let running = null;
+  const [{ log, note, button }, socket] = [activity, socketOf(offer)];
+  const show = (kind) => (data) => note(kind, prettyJSON(data instanceof Uint8Array ? `(${data.length} binary bytes)` : data));
+  const showError = (error) => note("error", [error?.message ?? "Closed.", error?.traceback].filter(Boolean).join("\n"));
+  button.textContent = activity.running ? "Stop" : verb;
 
-  auth.editor.classList.add("token");
-  auth.editor.addEventListener("input", () => (socketOf(offer).typed = auth.editor.value));
-  auth.editor.addEventListener("shown", () => (auth.editor.value = socketOf(offer).typed ?? auth.editor.value));
+  for (const input of [auth.editor, ...query.map(({ label }) => label.lastChild)]) {
+    input.classList.add("token");
+    input.addEventListener("input", () => (socket.typed[input.name] = input.value));
+    input.addEventListener("shown", () => (input.value = socket.typed[input.name] ?? input.value));
+  }
 
   const actions = {
     connect: (client, signal) => new Promise((resolve, reject) => {
-      const report = () => (client.state === "closed" ? reject(client.error ?? signal.reason)
+      const report = () => (client.state === "closed" ? reject(client.error)
         : client.state === "open" ? show("open")(client.welcome) : note(client.state, ""));
       const stops = [client.on("state", report), client.on("message", show("received"))];
-      signal.onabort = () => (stops.forEach((stop) => stop()), resolve());
+      signal.onabort = () => {
+        stops.forEach((stop) => stop());
+        client.close();
+        reject(signal.reason);
+      };
       report();
     }),
     call: async (client, signal, given) => show("result")(await client.call(offer.name, given, { signal })),
@@ -78,8 +96,10 @@ function offerConsole(offer) {
     },
     room: (client, signal, given) => new Promise((resolve, reject) => {
       const values = Object.fromEntries(pairs(parts, "room"));
-      const room = client.subscribe(offer.name.replace(/\{(\w+).*?\}/g, (_, name) => values[name]), { args: given });
+      const name = offer.name.replace(/\{(\w+).*?\}/g, (_, part) => values[part]);
+      const room = client.subscribe(name, { args: given });
       for (const type of ["state", "presence", "message", "gap"]) room.on(type, show(type));
+      room.on("error", showError); // the client tries again
       room.on("end", (error) => (error ? reject(error) : resolve(note("closed", "The subscription has ended."))));
       signal.onabort = () => room.unsubscribe();
     }),
@@ -87,19 +107,29 @@ function offerConsole(offer) {
 
   async function submit(event) {
     event.preventDefault();
-    if (running) return running.abort();
-    [running, button.textContent] = [new AbortController(), "Stop"];
+    if (activity.running) return activity.running.abort();
+    const running = (activity.running = new AbortController());
+    let stopWatching;
+    button.textContent = "Stop";
     try {
-      await actions[offer.kind](clientOf(offer, auth.editor.value), running.signal, JSON.parse(args.editor.value));
+      const [given, url] = [parseJSON(args.editor.value), new URL("." + offer.gateway, location.href)];
+      url.search = new URLSearchParams(pairs(query, "query"));
+      const client = connectTo(socket, url, auth.editor.value);
+      // While the connect handler crashes, the client tries again and again, and a call just waits.
+      const showRetry = () => client.state !== "closed" && client.error && showError(client.error);
+      stopWatching = client.on("state", showRetry);
+      showRetry();
+      await actions[offer.kind](client, running.signal, given);
     } catch (error) {
-      note(running.signal.aborted ? "closed" : "error", running.signal.aborted ? "Stopped." : error?.message ?? "Closed.");
+      running.signal.aborted ? note("closed", "Stopped.") : showError(error);
     }
+    stopWatching?.();
     running.abort();
-    [running, button.textContent] = [null, verb];
+    [activity.running, button.textContent] = [null, verb];
     log.scrollIntoView({ block: "nearest" });
   }
 
   return element("section", { class: "console" }, heading("Try it"),
-    element("form", { submit }, auth.label, parts.map((each) => each.label), offer.kind !== "connect" && args.label,
-      element("div", {}, button)), log);
+    element("form", { submit }, auth.label, [...query, ...parts].map((each) => each.label),
+      offer.kind !== "connect" && args.label, element("div", {}, button)), log);
 }

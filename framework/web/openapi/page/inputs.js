@@ -75,7 +75,7 @@ function bodyEditor(route) {
   if (!type) return { labels: [], read: () => undefined };
   if (type.endsWith("json")) {
     const unsolved = [];
-    const text = JSON.stringify(example(schema ?? {}, unsolved) ?? null, null, 2);
+    const text = prettyJSON(example(schema ?? {}, unsolved));
     const rows = Math.min(16, text.split("\n").length + 1);
     const editor = element("textarea", { name: "body", rows, spellcheck: "false" }, text);
     const label = element("label", {}, span("faint", "JSON body"), editor);

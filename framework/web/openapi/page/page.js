@@ -5,6 +5,7 @@ let routes = [];
 
 // By method and path. A console is kept, so that its inputs and its WebSocket outlast a look at another route.
 const consoles = new Map();
+const keyOf = (route) => `${route.gateway} ${route.method} ${route.path}`;
 
 function listRoutes() {
   const groups = new Map();
@@ -30,25 +31,41 @@ function filterRoutes() {
 
 // When a reload changes what a route takes, its console is made anew and gets what was typed into the old one.
 function consoleFor(route) {
-  const key = `${route.gateway} ${route.method} ${route.path}`;
-  const takes = JSON.stringify([route.parameters, route.requestBody, route.security, route.auth, api.components]);
-  const old = consoles.get(key);
+  const takes = stringifyJSON([route.parameters, route.requestBody, route.security, route.auth, route.arguments,
+    route.parts, api.components]);
+  const old = consoles.get(keyOf(route));
   if (old?.takes === takes) return old.view;
-  const view = (route.gateway ? offerConsole : route.method === "WS" ? socketConsole : requestConsole)(route);
+  const [makeConsole, makeActivity] = route.gateway ? [offerConsole, offerActivity]
+    : route.method === "WS" ? [socketConsole, socketActivity] : [requestConsole, () => ({})];
+  const activity = old?.activity ?? makeActivity();
+  const view = makeConsole(route, activity);
   for (const input of view.querySelectorAll("[name]:not([type=file])")) {
     const before = old?.view.querySelector(`${input.tagName}[name="${CSS.escape(input.name)}"]`);
     if (before && before.value !== before.defaultValue) input.value = before.value;
   }
-  consoles.set(key, { takes, view });
+  consoles.set(keyOf(route), { takes, view, activity });
   return view;
+}
+
+// Nothing could stop what the console of a route that has been removed is still running.
+function dropOldConsoles() {
+  const kept = new Set(routes.map(keyOf));
+  for (const [key, { activity }] of consoles) {
+    if (kept.has(key)) continue;
+    activity.running?.abort();
+    activity.socket?.close(1000);
+    consoles.delete(key);
+  }
 }
 
 function showChosen() {
   const main = byId("route");
+  const isInspector = location.hash === byId("inspector").hash && !byId("inspector").hidden;
   const route = routes.find((each) => each.link.hash === location.hash) ?? routes[0];
+  document.querySelector("[aria-current]")?.removeAttribute("aria-current");
+  (isInspector ? byId("inspector") : route?.link)?.setAttribute("aria-current", "page");
+  if (isInspector) return showInspector(main);
   if (!route) return main.replaceChildren(element("p", { class: "faint" }, "This app has no routes yet."));
-  byId("routes").querySelector("[aria-current]")?.removeAttribute("aria-current");
-  route.link.setAttribute("aria-current", "page");
   const [words, view] = [(route.gateway ? offerReference : reference)(route), consoleFor(route)];
   if (view.isConnected) return main.firstChild.replaceWith(words); // which keeps the focus where it is
   main.replaceChildren(words, view);
@@ -64,17 +81,22 @@ function awaitReload(path) {
 async function load(reloadPath) {
   try {
     const response = await fetch("openapi.json", { cache: "no-store" });
-    reloadPath = response.headers.get("x-framework-reload");
+    // A middleware that fails leaves the header out. Any worker that starts after this answer has newer code.
+    const since = Date.parse(response.headers.get("date") ?? new Date()) / 1000;
+    reloadPath = response.headers.get("x-framework-reload") ?? (!response.ok && reloadPath?.replace(/=.*/, `=${since}`));
+    byId("inspector").hidden = !reloadPath;
     if (!response.ok) {
       const text = (await response.text()).slice(-2000);
       throw new Error(`openapi.json was answered with ${response.status} ${response.statusText}.\n${text}`);
     }
-    api = await response.json();
+    api = parseJSON(await response.text());
     document.title = byId("title").textContent = api.info.title;
     byId("version").textContent = api.info.version;
     routes = Object.entries(api.paths).flatMap(([path, item]) => Object.entries(item).map(([key, route]) => (
       { parameters: [], ...route, path, method: key === "x-websocket" ? "WS" : key.toUpperCase() })));
+    for (const route of routes) route.parameters = [...route.parameters, ...keyParameters(route)];
     routes.push(...(api["x-gateways"] ?? []).flatMap(offersOf));
+    dropOldConsoles();
     listRoutes();
     showChosen();
     byId("problem").textContent = "";
@@ -87,7 +109,11 @@ async function load(reloadPath) {
 // On a narrow screen the list is folded away behind a button.
 const openMenu = (open) => (byId("menu").ariaExpanded = String(open));
 byId("menu").addEventListener("click", () => openMenu(byId("menu").ariaExpanded !== "true"));
-byId("routes").addEventListener("click", ({ target }) => target.closest("a") && openMenu(false));
+document.querySelector("aside").addEventListener("click", ({ target }) => {
+  if (!target.closest("a[href^='#']")) return;
+  openMenu(false);
+  byId("route").focus({ preventScroll: true }); // or the keyboard would have to pass through the rest of the list
+});
 byId("filter").addEventListener("input", filterRoutes);
 addEventListener("hashchange", () => {
   showChosen();

@@ -6,17 +6,24 @@ const nameOf = (schema) => schema.$ref?.split("/").pop();
 const resolve = (schema) => (schema.$ref ? { ...api.components.schemas[nameOf(schema)], ...schema } : schema);
 const optionsOf = (schema) => schema.anyOf ?? schema.oneOf;
 
-function needsToken(route) {
-  const names = (route.security ?? api.security ?? []).flatMap(Object.keys);
-  return names.some((name) => api.components?.securitySchemes?.[name]?.scheme?.toLowerCase() === "bearer");
+const schemesOf = (route) => (route.security ?? api.security ?? []).flatMap(Object.keys)
+  .map((name) => api.components?.securitySchemes?.[name] ?? {});
+
+const needsToken = (route) => schemesOf(route).some(({ scheme }) => scheme?.toLowerCase() === "bearer");
+
+// OpenAPI describes a parameter that holds a key, such as an Authorization header, as a scheme of security.
+function keyParameters(route) {
+  const required = (route.security ?? api.security ?? []).every((each) => Object.keys(each).length > 0);
+  return schemesOf(route).filter(({ type }) => type === "apiKey")
+    .map((scheme) => ({ name: scheme.name, in: scheme.in, required, schema: { type: "string" } }));
 }
 
 function typeName(schema) {
   if (schema.$ref && !resolve(schema).enum) return nameOf(schema);
   schema = resolve(schema);
   if (optionsOf(schema)) return optionsOf(schema).map(typeName).join(" | ");
-  if ("const" in schema) return JSON.stringify(schema.const);
-  if (schema.enum) return schema.enum.map((value) => JSON.stringify(value)).join(" | ");
+  if ("const" in schema) return stringifyJSON(schema.const);
+  if (schema.enum) return schema.enum.map((value) => stringifyJSON(value)).join(" | ");
   if (schema.prefixItems) return `[${schema.prefixItems.map(typeName).join(", ")}]`;
   if (schema.type === "array") return `list of ${typeName(schema.items ?? {})}`;
   if (schema.additionalProperties instanceof Object) return `map of ${typeName(schema.additionalProperties)}`;
@@ -32,7 +39,7 @@ const RULES = {
 function rules(schema) {
   const all = Object.assign({}, ...(optionsOf(schema) ?? []), schema);
   const stated = Object.entries(RULES).filter(([key]) => key in all);
-  return stated.map(([key, words]) => `${words} ${key === "pattern" ? all[key] : JSON.stringify(all[key])}`).join(" · ");
+  return stated.map(([key, words]) => `${words} ${key === "pattern" ? all[key] : stringifyJSON(all[key])}`).join(" · ");
 }
 
 // `within` names the classes around this one, as a class may contain itself.
