@@ -44,14 +44,22 @@ class Socket:
     def send(self, text: str, opcode: Opcode = Opcode.TEXT) -> None:
         self._socket.sendall(Frame(opcode, text.encode()).serialize(mask=True))
 
-    def expect(self, wanted: str) -> None:
+    def receive(self) -> str:
         first, size = self._file.read(2)
         text = self._file.read(int.from_bytes(self._file.read(2)) if size == 126 else size).decode()
-        if first & 15 == Opcode.PING:
-            self.send(text, Opcode.PONG)
-            self.expect(wanted)
-        elif wanted not in text:
+        if first & 15 != Opcode.PING:
+            return text
+        self.send(text, Opcode.PONG)
+        return self.receive()
+
+    def expect(self, wanted: str) -> None:
+        if wanted not in (text := self.receive()):
             raise BenchmarkError(f"Expected {wanted!r} in {text!r}.")
+
+    def skip_to(self, wanted: str) -> None:
+        while wanted not in (text := self.receive()):
+            if '"status"' in text:
+                raise BenchmarkError(f"Expected {wanted!r}, and got {text!r}.")
 
     def ask(self, type: str, **fields: object) -> None:
         self.send(json.dumps({"type": type, "id": next(self.ids), **fields}))
