@@ -54,15 +54,16 @@ def main(sockets: int, rounds: int, output: Path) -> None:
         asking, asking_cpu = time.perf_counter() - began, server.cpu() - cpu
 
     longest = max(seconds for seconds, _, _ in opening + churn) * 1000
+    left_over = sum(freed for _, _, freed in churn) / (number - sockets)
     rows: list[list[object]] = [
         ["The longest collection, ms", longest],
         ["The most CPU in one collection, ms", max(cpu for _, cpu, _ in opening + churn) * 1000],
         ["Objects that the collector tracks, for each socket", held.total() / sockets],
-        ["Objects left to it by each socket that closed", sum(each[2] for each in churn) / (number - sockets)],
+        ["Objects left to it by each socket that closed", left_over],
         ["live.peers() and app.rooms_in_use() together, ms", asking * 1000],
         ["The CPU that they took, ms", asking_cpu * 1000],
     ]
-    record(output, {"pauses": Table(f"{sockets:,} sockets with three rooms each", ["", "measured"], rows)}, {})
+    record(output, {"pauses": Table(f"{sockets:,} sockets with three rooms each", ["", "measured"], rows)})
     if longest > TARGET_MS:
         raise BenchmarkError(f"A collection took {longest:.0f} ms, and none may take over {TARGET_MS}.")
 

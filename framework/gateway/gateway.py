@@ -7,12 +7,13 @@ from msgspec import UNSET, Raw, UnsetType
 
 from framework.effects import hold
 from framework.gateway import operations
+from framework.gateway.following import follow
 from framework.gateway.handlers import Handler
 from framework.gateway.inbox import DirectMessage, session_digest
 from framework.gateway.patterns import RoomPattern
 from framework.gateway.registry import CallRoute, HandlerRegistry, RoomRoute
 from framework.gateway.session import Session
-from framework.gateway.wire import SUBPROTOCOL
+from framework.gateway.wire import FOLLOW, SUBPROTOCOL
 from framework.http.errors import HTTPException
 from framework.http.request import Request
 from framework.http.responses import Response
@@ -33,6 +34,7 @@ from framework.websocket.handshake import check_handshake
 from framework.websocket.websocket import WebSocket, open_connection, serve_websocket
 
 if TYPE_CHECKING:
+    from framework.jobs.function import JobFunction
     from framework.typed.schemas import Schemas
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -73,6 +75,7 @@ class Gateway:
             room_registry=app.rooms,
             translate=translate,
             connect=Handler(_admit_anyone, "connect", (), app),
+            follow=CallRoute(Handler(follow, FOLLOW, (), app), False, True, None, resumable=True),
         )
         self.directory = self.handlers
         app.rooms.rules.patterns = {f"{RESERVED}*": _INBOX_OPTIONS} | app.rooms.rules.patterns
@@ -99,7 +102,7 @@ class Gateway:
         pattern: str,
         *,
         events: Any = Any,
-        job: Any = None,
+        job: "JobFunction | None" = None,
         dependencies: Iterable[Dependency] = (),
         history: int | UnsetType = UNSET,
         ttl: float | UnsetType = UNSET,

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from framework.gateway.handlers import Handler
 from framework.gateway.patterns import RoomPattern
@@ -10,6 +10,9 @@ from framework.http.errors import HTTPException
 from framework.http.request import Request
 from framework.rooms.limits import RESERVED, check_name
 from framework.rooms.registry import RoomRegistry
+
+if TYPE_CHECKING:
+    from framework.jobs.function import JobFunction
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,7 +29,7 @@ class RoomRoute:
     handler: Handler
     pattern: RoomPattern
     events: Any
-    job: Any  # a `JobFunction` or `None`, which gives the clients the type of its items
+    job: "JobFunction | None"  # it gives the clients the type of its items
 
 
 @dataclass(kw_only=True, slots=True)
@@ -37,12 +40,15 @@ class HandlerRegistry:
     room_registry: RoomRegistry
     translate: Callable[[Request, Exception], Awaitable[Exception]]  # by the app's exception handlers
     connect: Handler
+    follow: CallRoute
     calls: dict[str, CallRoute] = field(default_factory=dict)
     rooms: list[RoomRoute] = field(default_factory=list)  # the most specific first
 
     def find_call(self, name: str) -> CallRoute:
         if route := self.calls.get(name):
             return route
+        if name == self.follow.handler.name:
+            return self.follow
         raise HTTPException(404, f"There is no call {name!r:.80}.")
 
     def find_room(self, name: str) -> tuple[RoomRoute, dict[str, str]]:

@@ -11,6 +11,7 @@ from framework.http.errors import HTTPException
 from framework.typed import encode_json
 
 SUBPROTOCOL = "framework.v1"
+FOLLOW = "$follow"  # the built-in stream of a room's job
 
 Count = Annotated[int, Meta(gt=0, le=2**53)]
 Since = Annotated[str, Meta(max_length=128)] | None

@@ -3,7 +3,6 @@
 Workers of two releases exchange these during a deploy, so a new field needs a default.
 """
 
-import heapq
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeVar
 
@@ -108,7 +107,8 @@ ORDER: dict[Section, Callable[[Any], Any]] = {
 
 
 def fill(report: Report, section: Section, rows: Iterable[Any], limit: int) -> None:
-    first = heapq.nsmallest(limit + 1, rows, key=ORDER[section])
+    """Give the section the first `limit` of these rows."""
+    first = sorted(rows, key=ORDER[section])
     setattr(report, section, first[:limit])
     if first[limit:]:
         report.truncated.add(section)

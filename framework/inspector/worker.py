@@ -4,26 +4,28 @@ import asyncio
 import itertools
 import os
 import socket
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
 from typing import Any, Protocol
 
 import msgspec
+from msgspec.structs import replace
 
 from framework.http.errors import HTTPException
 from framework.http.responses import JSONResponse, Response
 from framework.inspector import control
 from framework.inspector.asking import WORKERS_ROOM, Question, ask, listening, send
-from framework.inspector.report import JobInfo, PeerInfo, Query, Report, RoomInfo, WorkerInfo, fill
+from framework.inspector.report import JobInfo, PeerInfo, Query, Report, RoomInfo, Section, WorkerInfo, fill
 from framework.inspector.trail import Trail
 from framework.rooms.backplane import BackplaneUnavailable
+from framework.rooms.feed import Feed
 from framework.rooms.limits import RESERVED
 from framework.rooms.loop_rooms import LoopRooms
 from framework.runner import Runner
 
 MAX_SECTION_SIZE = 2 * 1024**2  # bytes in each section of one worker's answer
+_ROWS_PER_STEP = 1000  # between steps, the worker serves its clients
 
 # That of the worker which is running this code. Handlers and jobs inherit it with the lifespan's context.
 current_inspector: ContextVar["Inspector"] = ContextVar("current_inspector")
@@ -48,7 +50,7 @@ class Inspector:
         self.name = f"{socket.gethostname()}:{os.getpid()}:{os.urandom(2).hex()}"
         self.trail = Trail(self.name)
         self.peers: set[Inspectable] = set()
-        self.list_jobs: Callable[[], Iterable[JobInfo]] = list
+        self.list_jobs: Callable[[], list[JobInfo]] = list
         # Gives a crash's traceback, for the client to see. Only the dev server replaces it.
         self.format_crash: Callable[[BaseException], str | None] = lambda error: None
         self._rooms, self._runner = rooms, runner
@@ -101,45 +103,45 @@ class Inspector:
             await send(self._rooms, question.reply_to, await self._answer(question.query))
 
     async def _answer(self, query: Query) -> Report:
-        requests = {peer: peer.request_count for peer in self.peers} if query.sample else {}
-        positions = {name: feed.position for name, feed in self._rooms.feeds.items()} if query.sample else {}
+        def peer_row(peer: Inspectable) -> PeerInfo:
+            row = peer.describe()
+            row.worker = self.name
+            if query.sample:
+                row.request_rate = round((peer.request_count - requests[peer]) / seconds, 1)
+            return row
+
+        def room_row(feed: Feed) -> RoomInfo:
+            row, before = RoomInfo(feed.name, feed.subscriber_count), positions[feed]
+            if query.sample and before.epoch == feed.position.epoch:
+                row.message_rate = round((feed.position.number - before.number) / seconds, 1)
+            return row
+
+        def is_wanted(room: str) -> bool:
+            is_users = query.user is None or room in users_rooms
+            return is_users and query.room in (None, room) and not room.startswith(RESERVED)
+
+        peers = self.peers if "peers" in query.sections else ()
+        requests = {peer: peer.request_count for peer in peers if peer.matches(query)}
+        users_rooms = {room for peer in requests if query.user is not None for room in peer.describe().rooms}
+        feeds = self._rooms.feeds.values() if "rooms" in query.sections else ()
+        positions = {feed: feed.position for feed in feeds if is_wanted(feed.name)}
         began = self._rooms.loop.time()
         await asyncio.sleep(query.sample)
         seconds = self._rooms.loop.time() - began
-
-        def peers() -> Iterable[PeerInfo]:
-            for peer in filter(lambda each: each.matches(query), self.peers):
-                info = peer.describe()
-                info.worker = self.name
-                if query.sample:
-                    info.request_rate = round((peer.request_count - requests.get(peer, 0)) / seconds, 1)
-                yield info
-
-        def rooms() -> Iterable[RoomInfo]:
-            for name, feed in self._rooms.feeds.items():
-                if is_wanted(name) and not name.startswith(RESERVED):
-                    info = RoomInfo(name, feed.subscriber_count)
-                    if (before := positions.get(name)) and before.epoch == feed.position.epoch:
-                        info.message_rate = round((feed.position.number - before.number) / seconds, 1)
-                    yield info
-
-        def jobs() -> Iterable[JobInfo]:
-            running = (job for job in self.list_jobs() if is_wanted(job.room))
-            return (msgspec.structs.replace(job, worker=self.name) for job in running)
-
-        def is_wanted(room: str) -> bool:
-            return query.room in (None, room) and (query.user is None or room in users_rooms)
-
-        users_rooms = set() if query.user is None else {room for peer in peers() for room in peer.rooms}
-        sources: dict[str, Callable[[], Iterable[Any]]]
-        sources = {"peers": peers, "rooms": rooms, "jobs": jobs, "trail": partial(self.trail.find, query)}
+        sections: dict[Section, Iterator[Any]] = {
+            "peers": (peer_row(peer) for peer in requests if peer in self.peers),
+            "rooms": (room_row(feed) for feed in positions if feed.subscriber_count),
+            "jobs": (replace(job, worker=self.name) for job in self.list_jobs() if is_wanted(job.room)),
+            "trail": iter(self.trail.find(query) if "trail" in query.sections else ()),
+        }
         report = Report([WorkerInfo(self.name, len(self.peers), self._runner.draining)])
         for section in query.sections:
-            fill(report, section, sources[section](), query.limit)
-            rows = getattr(report, section)
-            sizes = itertools.accumulate(len(msgspec.json.encode(row)) for row in rows)
-            if (fitting := sum(1 for _ in itertools.takewhile(MAX_SECTION_SIZE.__ge__, sizes))) < len(rows):
-                fill(report, section, rows, fitting)
+            while rows := list(itertools.islice(sections[section], _ROWS_PER_STEP)):
+                fill(report, section, getattr(report, section) + rows, query.limit)
+                await asyncio.sleep(0)
+            sizes = itertools.accumulate(len(msgspec.json.encode(row)) for row in getattr(report, section))
+            fitting = itertools.takewhile(lambda size: size <= MAX_SECTION_SIZE, sizes)
+            fill(report, section, getattr(report, section), len(list(fitting)))
         return report
 
 

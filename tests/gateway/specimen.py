@@ -67,7 +67,12 @@ async def connect(peer: Peer, token: str) -> str:
     return "welcome"
 
 
-@live.room("ticket:{id}", events=Said | Closed)
+@app.job
+async def draft() -> AsyncIterator[Said]:
+    yield Said("Restart it")
+
+
+@live.room("ticket:{id}", events=Said | Closed, job=draft)
 async def ticket(peer: Peer, room: Room, id: int) -> Ticket:
     """Follow one ticket."""
     await room.join(peer, member="ann")
