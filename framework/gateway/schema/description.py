@@ -8,7 +8,7 @@ from framework.gateway.registry import HandlerRegistry
 from framework.typed.schemas import Schema, Schemas
 from framework.web.binding.signatures import REQUIRED, Parameter
 from framework.web.openapi.description import documentation
-from framework.web.openapi.inputs import parameter_schema
+from framework.web.openapi.inputs import Inputs, parameter_schema
 
 
 def describe(handlers: HandlerRegistry, schemas: Schemas) -> dict[str, Any]:
@@ -23,7 +23,8 @@ def describe(handlers: HandlerRegistry, schemas: Schemas) -> dict[str, Any]:
         parts = {name: {"type": "string"} for name in room.pattern.names}
         parts |= {each.key: parameter_schema(each, schemas) for each in room.handler.parts}
         events = schemas.of(room.events, "serialization")
-        offers.append(_offer("room", room.handler, schemas) | {"parts": parts, "events": events, "job": None})
+        job = room.job and {"name": room.job.name, "item": schemas.of(room.job.item_type, "serialization")}
+        offers.append(_offer("room", room.handler, schemas) | {"parts": parts, "events": events, "job": job})
     return {"path": handlers.path, "offers": offers}
 
 
@@ -35,6 +36,7 @@ def _offer(kind: str, handler: Handler, schemas: Schemas) -> dict[str, Any]:
         "summary": summary,
         "description": description,
         "arguments": _arguments(handler.arguments.values(), schemas),
+        "query": Inputs(handler.query, schemas).parameters({}),
         "result": schemas.of(handler.result, "serialization"),
     }
 
