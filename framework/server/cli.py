@@ -77,6 +77,20 @@ def dev_command(app: str | None, watch: tuple[str, ...], ignore: tuple[str, ...]
     develop(app, watch, ignore, **_given(flags), **_FIXED_IN_DEV)
 
 
+@main.command("inspect")
+@click.option("--user", metavar="ID", help="Show only this user, to see why they get no events.")
+@click.option("--room", metavar="NAME", help="Show only this room.")
+@click.option("--follow", is_flag=True, help="Go on printing the trail as it grows.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
+@click.option("--limit", type=click.IntRange(1), default=50, metavar="N", help="Rows in each table. [50]")
+@click.option("--pid", type=int, metavar="PID", help="Which server, if several run on this host.")
+def inspect_command(**options: Any) -> None:
+    """Show a running server's peers, rooms and jobs, and its latest refusals, gaps and disconnects."""
+    from framework.inspector.command import inspect
+
+    inspect(**options)
+
+
 @main.command("schema")
 @click.argument("app", metavar="MODULE:APP")
 @click.option("--output", default="schema", metavar="FOLDER", help="Where to write. [schema]")
@@ -90,7 +104,7 @@ def schema_command(app: str, output: str, gateway: str | None, factory: bool) ->
         loaded = load_app(app, Settings(factory=factory))
         if not isinstance(loaded, App) or not loaded.gateways:
             raise StartupError(f"{app} has no gateway. For its routes, use app.openapi().")
-        paths = {each.directory.path: each.directory for each in loaded.gateways}
+        paths = {each.handlers.path: each.handlers for each in loaded.gateways}
         if len(chosen := [each for path, each in paths.items() if gateway in (None, path)]) != 1:
             raise StartupError(f"Choose with --gateway from {', '.join(paths)}.")
         Path(output).mkdir(parents=True, exist_ok=True)

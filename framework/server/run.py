@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from framework.asgi.types import AsgiApp
+from framework.inspector.control import open_to_command
 from framework.server.descriptors import raise_limit
 from framework.server.errors import StartupError
 from framework.server.loader import importing
@@ -39,6 +40,7 @@ def run(app: str | App | AsgiApp, **settings: Any) -> None:
 def serve(server: Server) -> None:
     """Run `server` until it has stopped. In the main thread, signals stop and reload it."""
     raise_limit()
+    open_to_command(os.getpid())  # for thread workers
     server.start()
     configure_logging(server.settings)
     with ExitStack() as stack:

@@ -17,6 +17,7 @@ from contextlib import suppress
 from dataclasses import fields
 
 from framework.application import Application
+from framework.inspector.control import open_to_command
 from framework.loop import EventLoop
 from framework.loop.group import dispose
 from framework.loop.poller import READ
@@ -60,6 +61,7 @@ def main(hooks: Hooks | None = None, wrap: Callable[[Application], Application] 
     gc.set_threshold(max(gc.get_threshold()[0], 2000))
     sys.path[:] = dict.fromkeys(map(os.path.abspath, [".", *config["path"], *sys.path]))
     distrust_stale_bytecode()
+    open_to_command(os.getppid())
     loop = EventLoop(poller=settings.poller)
     asyncio.set_event_loop(loop)
     app: Application | BaseException

@@ -15,6 +15,7 @@ from framework.server.errors import is_library, users_traceback
 from framework.server.logs import valid_text
 
 RELOAD_PATH = "/__framework__/reload"
+INSPECTOR_PATH = "/__framework__/inspector"
 
 _PAGE = Template((resources.files(__package__) / "page.html").read_text("utf-8"))
 _CONTEXT = 3  # lines of source on each side of the one that failed

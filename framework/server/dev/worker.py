@@ -9,6 +9,7 @@ from framework.application import Application, PipelineHook
 from framework.http.request import Request
 from framework.http.responder import report_crash
 from framework.http.responses import Response
+from framework.inspector.worker import current_inspector, report_for_page
 from framework.loop.event_loop import running_loop
 from framework.rooms.backplane import Backplane
 from framework.runner import Runner
@@ -29,7 +30,7 @@ def main() -> None:
 
 
 class DevApplication:
-    """Wraps an application to turn `/docs` on and to add the WebSocket at `RELOAD_PATH`.
+    """Wraps an application to turn `/docs` on and to add the inspector's route and the reload socket.
 
     An error page connects to that socket, and reloads itself when it is closed by a reload. It is closed at
     once if this worker started after the time that the page gives as `since`.
@@ -42,6 +43,8 @@ class DevApplication:
             if app.docs or (app.docs is None and not has_root_mount(app)):
                 add_docs(app, True, guarded=False)
         self._app, self._reload_app, self._started_at = app, App(), time.time()
+
+        self._reload_app.get(pages.INSPECTOR_PATH)(report_for_page)
 
         @self._reload_app.websocket(pages.RELOAD_PATH)
         async def await_reload(ws: WebSocket, since: float) -> None:
@@ -62,6 +65,7 @@ class DevApplication:
         if request.path == "/openapi.json":
             return self._advertise_reload_socket(request)
         is_ours = request.head.offers_websocket and request.path == pages.RELOAD_PATH
+        is_ours |= request.path == pages.INSPECTOR_PATH
         return (self._reload_app if is_ours else self._app).respond(request)
 
     async def _advertise_reload_socket(self, request: Request) -> Response:
@@ -73,6 +77,8 @@ class DevApplication:
 
 def _on_ready(app: Application, runner: Runner) -> str:
     """Start the watchdog, and return the list of routes for the boss to print."""
+    if inspector := current_inspector.get(None):
+        inspector.format_crash = lambda error: "".join(users_traceback(error).format())
     routes = app.routes if isinstance(app, DevApplication) else ()
     Watchdog(running_loop(), routes).start()
     return _list_routes(routes)
