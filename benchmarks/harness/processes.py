@@ -153,13 +153,19 @@ class Server:
         self.wait_until(idle, "come to rest")
 
 
+def free_port() -> int:
+    """A port for a server that sets SO_REUSEADDR. It is left in TIME_WAIT, so nothing else is given it."""
+    with socket.create_server((HOST, 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
+        return listener.getsockname()[1]
+
+
 @contextmanager
 def serving(
     command: Sequence[object], *, cwd: Path = ROOT, tls: bool = False, ready: str | None = None
 ) -> Iterator[Server]:
     """Run a command, with `{port}` filled in, from when it logs `ready` or else answers a request."""
-    with socket.create_server((HOST, 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     words = [str(word).replace("{port}", str(port)) for word in command]
     log = scratch() / f"{port}.log"
     with log.open("wb") as file:

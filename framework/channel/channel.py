@@ -9,6 +9,8 @@ A channel's states, and the moves between them:
 
 `abort` leads from any state to CLOSED. A channel skips LINGERING if its peer has already stopped sending,
 or if `linger` is false. `stream.py` explains why it lingers.
+
+A closed channel is in no reference cycle, so it is freed at once and not in a long garbage collection.
 """
 
 from __future__ import annotations
@@ -323,11 +325,14 @@ class ChannelPipeline:
     def tear_down(self) -> None:
         """Remove every handler. A later write through one of their contexts is dropped by the closed head."""
         self._torn_down = True
-        contexts = list(self._contexts())
-        self._join(self.head, self.tail)
+        head, tail, contexts = self.head, self.tail, list(self._contexts())
+        head._next = head._reader = tail
+        # If the tail led back to the head itself, the two would form a cycle.
+        tail._previous = tail._writer = ChannelHandlerContext(self.channel, "", head.handler)
+        self.channel.sole_encoder = None
         for ctx in contexts:
-            ctx._previous = ctx._writer = self.head
-            ctx._next = ctx._reader = self.tail
+            ctx._previous = ctx._writer = head
+            ctx._next = ctx._reader = tail
             self._retire(ctx)
 
     def _contexts(self) -> Iterator[ChannelHandlerContext]:
@@ -350,7 +355,7 @@ class ChannelPipeline:
     def _insert_after(self, previous: ChannelHandlerContext, name: str, handler: ChannelHandler) -> None:
         if name in self:
             raise ValueError(f"The pipeline already has a handler named {name!r}. Choose another name.")
-        ctx = self._new_context(name, handler)
+        ctx, previous = self._new_context(name, handler), self.head if self._torn_down else previous
         self._join(previous, ctx, previous._next)
         ctx._invoke("handler_added")
         if self._torn_down:  # the channel has closed, but the new handler still needs `handler_removed`
@@ -412,13 +417,13 @@ class Channel(ABC):
     """
 
     __slots__ = (
-        "loop", "pipeline", "parent", "remote_address", "state", "closing", "closed", "reading", "writable",
+        "loop", "_pipeline", "parent", "remote_address", "state", "closing", "closed", "reading", "writable",
         "low_water_mark", "high_water_mark", "write_timeout", "linger", "last_read", "last_write",
         "on_closed", "leave_groups", "sole_encoder", "_initializer", "_paused_by", "_write_waiters",
     )  # fmt: skip
 
     loop: EventLoop
-    pipeline: ChannelPipeline
+    _pipeline: ChannelPipeline
     last_read: float
     last_write: float
 
@@ -441,6 +446,15 @@ class Channel(ABC):
         self._write_waiters: tuple[asyncio.Future[None], ...] = ()
 
     @property
+    def pipeline(self) -> ChannelPipeline:
+        """A closed channel lets go of its pipeline, which refers back to it, and gives an empty one."""
+        if self.closed and not hasattr(self, "_pipeline"):
+            empty = ChannelPipeline(self, self._transport())
+            empty.tear_down()
+            return empty
+        return self._pipeline
+
+    @property
     def local_address(self) -> Any:
         return self.parent and self.parent.local_address
 
@@ -458,16 +472,16 @@ class Channel(ABC):
         if self.parent is None:  # a stream closes with its parent, and does not count as a connection
             loop.channels.add(self)
         self.last_read = self.last_write = loop.now
-        self.pipeline = ChannelPipeline(self, self._transport())
+        self._pipeline = pipeline = ChannelPipeline(self, self._transport())
         self.state = ChannelState.OPEN
         try:
             self._open()
-            self._initializer(self.pipeline)
+            self._initializer(pipeline)
         except Exception:
             logger.exception("Could not set up %r; closing it", self)
             self.abort()
         else:
-            self.pipeline.head.fire_channel_active()
+            pipeline.head.fire_channel_active()
 
     def call(self, function: Callable[..., object], *args: Any) -> None:
         """Call `function` on the channel's loop: directly if the caller is on it, and otherwise queued."""
@@ -585,8 +599,9 @@ class Channel(ABC):
         self.loop.channels.discard(self)
         for leave in self.leave_groups:
             leave(self)
-        self.pipeline.head.fire_channel_inactive()
-        self.pipeline.tear_down()
+        self._pipeline.head.fire_channel_inactive()
+        self._pipeline.tear_down()
+        del self._pipeline, self._initializer
         if self.on_closed:
             self.on_closed(self)
 

@@ -78,7 +78,7 @@ class StreamChannel(PolledChannel):
 
     @property
     def pending_bytes(self) -> int:
-        return self.write_buffer.size
+        return 0 if self.closed else self.write_buffer.size
 
     @property
     def input_ended(self) -> bool:
@@ -127,8 +127,10 @@ class StreamChannel(PolledChannel):
             self._abort()
 
     def _transport(self) -> WriteBuffer:
-        self.write_buffer = WriteBuffer(self)
-        return self.write_buffer
+        buffer = WriteBuffer(self)
+        if not self.closed:
+            self.write_buffer = buffer
+        return buffer
 
     def _ready(self, events: int) -> None:
         if events != READ:
@@ -156,7 +158,7 @@ class StreamChannel(PolledChannel):
                 return
             self.last_read = self.loop.now
             if not self.closing:
-                self.pipeline.head.read_on_loop(data)
+                self._pipeline.head.read_on_loop(data)
                 if not self.reading:
                     return
             # A short read means that the socket is empty. But if the poller has also reported a FIN, it
@@ -192,11 +194,15 @@ class StreamChannel(PolledChannel):
         if self._linger_timer:
             self._linger_timer.cancel()
 
+    def _finish(self) -> None:
+        super()._finish()
+        del self.write_buffer  # which refers back to this channel
+
 
 class WriteBuffer(ChannelHandler):
     """The head of a `StreamChannel`'s pipeline. It queues writes, and sends them at the end of the turn."""
 
-    __slots__ = ("size", "_channel", "_queue", "_regions", "_flush_due", "_stall_timer", "_bound_send")
+    __slots__ = ("size", "_channel", "_queue", "_regions", "_flush_due", "_stall_timer")
 
     def __init__(self, channel: StreamChannel) -> None:
         self.size = 0
@@ -205,9 +211,6 @@ class WriteBuffer(ChannelHandler):
         self._regions = 0  # how many of the queue's items are file regions
         self._flush_due = False  # whether `send` is due, at the end of the turn or when the socket has room
         self._stall_timer: asyncio.TimerHandle | None = None  # set while the socket has no room
-        # The method is bound once. Otherwise a broadcast would allocate one bound method for each socket,
-        # which is enough to trigger garbage collections.
-        self._bound_send = self.send
 
     def write(self, ctx: ChannelHandlerContext, message: Any) -> None:
         channel = self._channel
@@ -219,7 +222,7 @@ class WriteBuffer(ChannelHandler):
         self.size += len(message)
         if not self._flush_due:
             self._flush_due = True
-            channel.loop.after_turn(self._bound_send)
+            channel.loop.after_turn(self)
         if self.size > channel.high_water_mark and channel.writable:
             channel.set_writable(False)
 
@@ -257,6 +260,10 @@ class WriteBuffer(ChannelHandler):
                 channel.finish_close()
         if not channel.writable and self.size <= channel.low_water_mark and not channel.closed:
             channel.set_writable(True)
+
+    # The buffer itself is queued as the callback. Otherwise a broadcast would allocate a bound method for
+    # each socket, which is enough to trigger garbage collections.
+    __call__ = send
 
     def discard(self) -> None:
         for item in self._queue:

@@ -40,7 +40,7 @@ class Handle(asyncio.Handle):
 def _report(handle: Any, error: BaseException) -> None:
     if isinstance(error, SystemExit | KeyboardInterrupt):
         raise error
-    message = f"Exception in callback {_format_callback_source(handle._callback, ())}"
+    message = f"Exception in callback {_format_callback_source(handle._callback, handle._args)}"
     handle._loop.call_exception_handler({"message": message, "exception": error, "handle": handle})
 
 
@@ -175,12 +175,9 @@ class AsyncioBase(asyncio.SelectorEventLoop):
             try:
                 if self._debug:
                     self._run_timed(handle)
-                elif handle._args:
-                    run_handle(handle)
                 else:
-                    # A task's first step has no arguments, and a direct call costs half of `run_handle`.
-                    try:
-                        handle._context.run(handle._callback)
+                    try:  # this costs half of `run_handle`
+                        handle._context.run(handle._callback, *handle._args)
                     except BaseException as error:
                         _report(handle, error)
             except SystemExit:

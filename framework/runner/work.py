@@ -224,12 +224,17 @@ class Work(ABC):
                 elif self.error is not None or self._exits is not None or self.parent is not None:
                     await self._unwind()
             finally:
-                self.runner.tasks.discard(self.task)
-                self.task = None
-                if self.children:
-                    self.children = ()
-                else:  # these two refer back to the work, and a cycle would wait for the garbage collector
+                task, self.task = self.task, None
+                self.runner.tasks.discard(task)
+                if not self.children:  # these two refer back to the work, and would form a cycle
                     self.subject = self.error = None
+                if self.parent:
+                    self.parent.forget_child(task)
+
+    def forget_child(self, task: asyncio.Task[None] | None) -> None:
+        self.children = tuple(child for child in self.children if child is not task)
+        if not (self.task or self.children):
+            self.subject = self.error = None
 
     async def close_exits(self, error: BaseException | None) -> None:
         """Each exit is given `error`. If one fails, the rest still run, and the failure is reported."""

@@ -2,10 +2,11 @@
 
 import os
 import shutil
-import socket
 from contextlib import closing, contextmanager
 
 import pytest
+
+from benchmarks.harness.processes import free_port as free_port
 
 
 def require(*names):
@@ -31,8 +32,3 @@ def chromium():
         closing(driver.chromium.launch(executable_path=path)) as browser,
     ):
         yield browser
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
