@@ -13,8 +13,9 @@ HARMLESS_HEADERS = frozenset(
     {"accept", "accept-encoding", "content-length", "content-type", "host", "origin", "user-agent"}
 )
 
-# The `name=` of a query parameter that has a value. A bare token has none, even if it ends in base64's `=`.
-_PARAMETER_NAME = re.compile(r"[-\w.\[\]%]{1,64}=(?=[^=])", re.ASCII)
+# One parameter of a query, and its `name=` if it has a value. A bare token has no name, even if it ends in
+# base64's `=`.
+_PARAMETER = re.compile(r"([-\w.\[\]%]{1,64}=(?=[^=&]))?[^&]+", re.ASCII)
 _HOST = r"(?:[-\w.]*|\[[0-9A-Fa-f:.]+\])(?::\d{1,5})?"
 _SCHEME = re.compile(r"[A-Za-z][-+.\w]*://")
 _HOSTS_AND_PATH = re.compile(rf"{_HOST}(?:,{_HOST})*(?:/[-\w./~%]*|/:memory:)?")
@@ -22,8 +23,8 @@ _HOSTS_AND_PATH = re.compile(rf"{_HOST}(?:,{_HOST})*(?:/[-\w./~%]*|/:memory:)?")
 
 def redact_query(query: str) -> str:
     """`page=2&token=abc` becomes `page=REDACTED&token=REDACTED`."""
-    names = (_PARAMETER_NAME.match(parameter) for parameter in query.split("&") if parameter)
-    return "&".join([name[0] + REDACTED if name else REDACTED for name in names])
+    names = _PARAMETER.findall(query)
+    return f"{REDACTED}&".join(names) + REDACTED if names else ""
 
 
 def redact_target(target: str) -> str:

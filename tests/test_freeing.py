@@ -54,7 +54,7 @@ async def echo(ws: WebSocket, outcome: str):
 
 
 def dial(server, outcome):
-    return connect(f"ws://127.0.0.1:{server.port}/socket/{outcome}", proxy=None)
+    return connect(server.url.replace("http", "ws") + f"/socket/{outcome}", proxy=None)
 
 
 def post(server):
@@ -71,7 +71,7 @@ def abandoned_stream(server):
 
 
 def abandoned_upload(server):
-    with socket.create_connection(("127.0.0.1", server.port)) as client:
+    with socket.create_connection(("127.0.0.1", httpx.URL(server.url).port)) as client:
         client.sendall(b"POST /echo HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nhalf")
         wait_for(lambda: len(tracked) == 2)
 

@@ -95,7 +95,7 @@ SETTINGS = """
     host port uds workers worker_type poller codecs certfile keyfile trusted_header trusted_proxy
     proxy_protocol http2 http2_max_streams
     max_connections worker_timeout drain_timeout backplane room_history_size metrics_port access_log
-    queue_timeout job_drain_timeout max_jobs
+    queue_timeout job_drain_timeout max_jobs uds_mode
     log_level log_format max_head_size max_body_size header_timeout body_timeout write_timeout
     keep_alive_timeout ws_max_size ws_max_backlog ws_compression ping_interval ping_timeout
     factory env_file

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack, aclosing
 from functools import cached_property, partial
 from http import HTTPMethod
@@ -46,7 +46,8 @@ class Request:
 
     failed_handlers: tuple[object, ...] = ()  # exception handlers that have raised for this request
     stream_dependencies: AsyncExitStack | None = None  # those that stay open until a streamed response ends
-    asgi_scope: dict[str, Any] | None = None  # a mounted application's, kept only if there are observers
+    asgi_scope: dict[str, Any] | None = None  # keys that an observer adds to an ASGI application's scope
+    asgi_route: Callable[[], str | None] | None = None  # gives the route that such an application has chosen
 
     _content: bytes | None = None
     _form: MultiDict[str | UploadFile] | None = None
@@ -83,8 +84,8 @@ class Request:
     def route_path(self) -> str | None:
         """The route's pattern, such as `/users/{id}`. Under a mount, it includes the mounted app's own."""
         own: str | None = self.route and self.route.path
-        if own and self.asgi_scope and (inner := getattr(self.asgi_scope.get("route"), "path", None)):
-            return f"{own.removesuffix('/{path:path}')}{inner}"
+        if self.asgi_route and (inner := self.asgi_route()):
+            return (own or "").removesuffix("/{path:path}") + inner
         return own
 
     @cached_property
