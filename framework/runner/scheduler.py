@@ -168,4 +168,5 @@ class Meter:
                 yield awaited
             except BaseException as thrown:
                 error = thrown
+            del awaited  # a future that failed would form a cycle with this frame, through its traceback
         yield from coroutine.__await__()

@@ -51,6 +51,8 @@ class RequestBody:
         """Called when the response is over. Whatever arrives from now on is discarded."""
         if not self.complete or len(self._buffer) > _BUFFER_LIMIT:
             self.fail(RuntimeError("The response has been sent, so the body is gone."))
+        if self._error:
+            self._error.__traceback__ = None  # its frames refer back to this body, which would be a cycle
 
     async def read(self, limit: int) -> bytes:
         """What has arrived since the last call, waiting for some. Empty at the end."""
