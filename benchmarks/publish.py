@@ -1,5 +1,6 @@
 """What a keyed publish to a gateway's room costs across two workers, beside another checkout."""
 
+import random
 import shutil
 import time
 from collections import defaultdict
@@ -50,8 +51,9 @@ def one_round(load: Load, callers: list[Socket], listeners: list[Socket]) -> int
     if load.by_calls:
         count = load.at_once
         for caller, room in zip(callers, rooms, strict=True):
+            text = TEXT + "y" * random.randrange(13)  # equal sizes would leave a full history's size as it is
             caller.ask(
-                "call", name="say", key=f"{time.monotonic_ns():020}", args={"room": room, "text": TEXT}
+                "call", name="say", key=f"{time.monotonic_ns():020}", args={"room": room, "text": text}
             )
     else:
         count, share = load.at_once * MESSAGES_PER_CALL, rooms[: load.at_once // WORKERS]

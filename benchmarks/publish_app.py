@@ -26,6 +26,6 @@ async def produce(rooms: list[str], text: str, count: int) -> None:
     async def publish(name: str) -> None:
         prefix = secrets.token_hex(8)
         for number in range(count):
-            await app.room(name).publish({"text": text}, key=f"{prefix}{number}")
+            await app.room(name).publish({"text": text + "y" * (number % 13)}, key=f"{prefix}{number}")
 
     await asyncio.gather(*map(publish, rooms))

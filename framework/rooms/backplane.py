@@ -79,7 +79,7 @@ class Entry(Tagged):
     cursor: Cursor
     kind: str
     data: bytes = b""
-    exclude: str = ""  # the tag of a listener, on the publishing worker, that is not to get it
+    exclude: str = ""  # the tag of a subscriber that is not to get it
 
 
 class Signal(Tagged):
@@ -141,7 +141,7 @@ class Page(Tagged):
     """Messages that follow `start`. If that is not the cursor asked for, history does not reach so far."""
 
     start: Cursor
-    messages: list[tuple[str, bytes]]  # each is a kind and its data
+    messages: list[tuple[str, bytes, str]]  # each has the `kind`, `data` and `exclude` of an `Entry`
 
 
 class Receiver(Protocol):

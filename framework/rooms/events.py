@@ -22,9 +22,17 @@ def encode_data(data: Any) -> tuple[str, bytes]:
     """A message's kind and its bytes."""
     if isinstance(data, str):
         return TEXT, data.encode()
-    if isinstance(data, bytes | bytearray | memoryview):
+    if isinstance(data, (bytes, bytearray, memoryview)):
         return BINARY, bytes(data)
     return JSON, encode_json(data)
+
+
+class _Envelope(msgspec.Struct, omit_defaults=True, gc=False):
+    type: str
+    room: str
+    cursor: str | None
+    data: msgspec.Raw | str
+    encoding: str = ""
 
 
 class RoomEvent:
@@ -34,14 +42,21 @@ class RoomEvent:
     meta for an "update", and otherwise `None`. A message with `history=False` has no cursor.
     """
 
-    __slots__ = ("type", "room", "position", "_kind", "_payload", "_bare", "_envelope")
+    __slots__ = ("type", "room", "position", "exclude", "_kind", "_payload", "_bare", "_envelope")
 
     def __init__(
-        self, type: EventType, room: str, position: Cursor | None, kind: str = JSON, payload: bytes = b"null"
+        self,
+        type: EventType,
+        room: str,
+        position: Cursor | None,
+        kind: str = JSON,
+        payload: bytes = b"null",
+        exclude: str = "",
     ) -> None:
         self.type = type
         self.room = room
         self.position = position
+        self.exclude = exclude  # the tag of a subscriber that is not to get it
         self._kind = kind
         self._payload = payload
         self._bare: Broadcast | None = None
@@ -79,11 +94,11 @@ class RoomEvent:
     @property
     def envelope(self) -> Broadcast:
         if not self._envelope:
-            fields: dict[str, object] = {"type": self.type, "room": self.room, "cursor": self.cursor}
-            fields["data"] = msgspec.Raw(self._payload) if self._kind == JSON else self._text
+            data = msgspec.Raw(self._payload) if self._kind == JSON else self._text
+            envelope = _Envelope(self.type, self.room, self.cursor, data)
             if self._kind == BINARY:
-                fields["encoding"] = "base64"
-            self._envelope = Broadcast(encode_json(fields).decode())
+                envelope.encoding = "base64"
+            self._envelope = Broadcast(msgspec.json.encode(envelope).decode())
         return self._envelope
 
     @property

@@ -14,6 +14,7 @@ until the room's next snapshot, by which time the backplane has made up for thos
 
 import asyncio
 import itertools
+import secrets
 from contextlib import suppress
 from contextvars import Context
 from urllib.parse import parse_qsl
@@ -21,7 +22,6 @@ from urllib.parse import parse_qsl
 from framework.rooms import backplane as pushes
 from framework.rooms.backplane import Backplane, BackplaneUnavailable, Cursor, Entry, Push
 from framework.rooms.events import RoomEvent
-from framework.rooms.exclusions import Exclusions
 from framework.rooms.options import RoomOptions
 from framework.rooms.presence import Announcer, Change, LocalPresence, Roster
 from framework.rooms.replay import Replay
@@ -39,7 +39,7 @@ class Feed:
     """`position` is the cursor of the latest message that this loop has heard of."""
 
     __slots__ = (
-        "name", "options", "position", "backplane", "memberships", "roster", "exclusions", "_presence",
+        "name", "options", "position", "backplane", "memberships", "roster", "_by_tag", "_presence",
         "_by_user", "_fetch_slots", "_feeds", "_token", "_in_sync", "_refreshes", "_ended", "_refused",
         "_was_used", "_waiting", "_behind", "_live", "_catching_up", "_replay", "_announcer", "_changed",
     )  # fmt: skip
@@ -58,7 +58,7 @@ class Feed:
         self.backplane = backplane
         self.memberships: dict[object, Subscriber] = {}  # by the socket or the peer that has joined
         self.roster = Roster()
-        self.exclusions = Exclusions()
+        self._by_tag: dict[str, Subscriber] = {}
         self._presence = LocalPresence(name, backplane, options.leave_grace)
         self._by_user: dict[str, list[Subscriber]] = {}  # only those whose member is not their user
         self._fetch_slots = fetch_slots
@@ -170,7 +170,7 @@ class Feed:
         self._live.discard(subscriber)
         if task := self._catching_up.pop(subscriber, None):
             task.cancel()
-        self.exclusions.forget(subscriber)
+        self._by_tag.pop(subscriber.tag, None)
         if subscriber.user and subscriber in (others := self._by_user.get(subscriber.user, [])):
             others.remove(subscriber)
             if not others:
@@ -207,11 +207,12 @@ class Feed:
         if subscriber not in self._waiting:
             self._presence.put(subscriber)
 
-    def skip(self, subscriber: Subscriber, cursor: Cursor) -> None:
-        """The message at `cursor` excludes `subscriber`, which matters if it must get that from history."""
-        place = self.position if subscriber in self._live.all else self._behind.get(subscriber)
-        if place and (place.epoch != cursor.epoch or place.number < cursor.number):
-            self.exclusions.note(subscriber, cursor)
+    def tag(self, subscriber: Subscriber) -> str:
+        """What a message carries through the backplane, and into history, if it excludes `subscriber`."""
+        if not subscriber.tag:
+            subscriber.tag = secrets.token_hex(8)
+            self._by_tag[subscriber.tag] = subscriber
+        return subscriber.tag
 
     def _go_live(self, subscriber: Subscriber) -> None:
         if subscriber.paused_at is None:
@@ -229,10 +230,9 @@ class Feed:
     # Pushes
 
     def receive(self, push: Push) -> None:
-        if type(push) is Entry and self.position.epoch:
-            self._broadcast(push)
-            return
         match push:
+            case Entry():
+                self.broadcast(push)
             case pushes.Snapshot(token=self._token):  # any other answers an earlier subscription
                 self._catch_up_with(push)
             case pushes.Refusal():
@@ -283,23 +283,22 @@ class Feed:
         self._set_ended(snapshot.ended)
         self._wake()
 
-    def _broadcast(self, entry: Entry) -> None:
+    def broadcast(self, entry: Entry) -> None:
         cursor, position = entry.cursor, self.position
+        if not position.epoch:  # the first snapshot has yet to come, and covers it
+            return
         if cursor.number != position.number + 1 or cursor.epoch != position.epoch:
             self._move_to(Cursor(cursor.epoch, cursor.number - 1))
         if not self._in_sync:
             self._hold_back_all()
         if self._announcer and self._announcer.pending:
             self._announcer.send_some()  # so that a member is seen to join before it speaks
-        event = RoomEvent("message", self.name, cursor, entry.kind, entry.data)
-        excluded = self.exclusions.by_tag.get(entry.exclude)
+        event = RoomEvent("message", self.name, cursor, entry.kind, entry.data, entry.exclude)
+        excluded = self._by_tag.get(entry.exclude)
         self.position, self._ended = cursor, False
         self._live.deliver(event, excluded)
         if excluded and excluded in self._live.all:
-            self.exclusions.take(excluded, cursor)
             excluded.moved_to(self.name, cursor)
-        elif excluded:
-            self.skip(excluded, cursor)
         if self._behind or self._waiting:
             self._open_replay().remember(event)
             self._wake()
@@ -389,7 +388,7 @@ class Feed:
                 if limit and (cursor.epoch != limit.epoch or cursor.number > limit.number):
                     return False
         self._behind[subscriber] = cursor
-        if event.type == "message" and self.exclusions.take(subscriber, cursor):
+        if event.exclude and event.exclude == subscriber.tag:
             subscriber.moved_to(self.name, cursor)
         else:
             subscriber.deliver(event)

@@ -26,7 +26,8 @@ class Unacceptable(HTTPException, ValueError):
 def check_name(name: str, what: str = "A room's name") -> str:
     if not isinstance(name, str):
         raise TypeError(f"A room's name is a str, not {name!r}. Try f'user:{{id}}'.")
-    _encode(what, name)
+    if len(name) > MAX_SIZE or not name.isascii():
+        _encode(what, name)
     return name
 
 

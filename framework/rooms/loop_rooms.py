@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 from framework.rooms.access import RecentRemovals, Rechecks
-from framework.rooms.backplane import Backplane, BackplaneUnavailable, Cursor, Push, Removal
+from framework.rooms.backplane import Backplane, BackplaneUnavailable, Cursor, Entry, Push, Removal
 from framework.rooms.feed import Feed
 from framework.rooms.limits import MAX_IN_FLIGHT, MAX_IN_FLIGHT_SIZE
 from framework.rooms.options import RoomOptions, RoomRules
@@ -45,7 +45,7 @@ class LoopRooms:
     def exclusion_tag(self, name: str, holder: object) -> str:
         """Names a socket's membership among all workers, for `publish`. Empty if it is not in the room."""
         feed = self.feeds.get(name)
-        return feed.exclusions.tag(member) if feed and (member := feed.memberships.get(holder)) else ""
+        return feed.tag(member) if feed and (member := feed.memberships.get(holder)) else ""
 
     def close(self) -> None:
         for feed in list(self.feeds.values()):
@@ -71,13 +71,10 @@ class LoopRooms:
         self._in_flight += 1
         self._in_flight_size += len(data)
         try:
-            cursor = await self.backplane.publish(name, options, kind, data, key, exclude, once, retry_age)
+            return await self.backplane.publish(name, options, kind, data, key, exclude, once, retry_age)
         finally:
             self._in_flight -= 1
             self._in_flight_size -= len(data)
-        if exclude and (feed := self.feeds.get(name)) and (excluded := feed.exclusions.by_tag.get(exclude)):
-            feed.skip(excluded, cursor)  # in case the push, and with it the tag, was lost
-        return cursor
 
     async def signal(self, name: str, kind: str, data: bytes, exclude: object) -> None:
         """Send a message that has no place in the room's order."""
@@ -105,9 +102,13 @@ class LoopRooms:
     # For the backplane
 
     def receive(self, push: Push) -> None:
+        feed = self.feeds.get(push.room)
+        if feed and type(push) is Entry:  # by far the most common, so it takes the shortest way
+            feed.broadcast(push)
+            return
         if type(push) is Removal:
             self.removals.add(push.room, push.member)
-        if feed := self.feeds.get(push.room):
+        if feed:
             feed.receive(push)
 
     def interrupted(self) -> None:

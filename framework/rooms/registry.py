@@ -2,9 +2,10 @@
 
 import asyncio
 import bisect
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from framework.rooms.backplane import Backplane
@@ -13,6 +14,8 @@ from framework.rooms.options import HandlerRule, RoomOptions, RoomRules
 
 Result = TypeVar("Result")
 WriteJSON = Callable[[Any], bytes]
+
+_CACHED_NAMES = 1024
 
 # The `connected` blocks that the running code is within, innermost first.
 _within: ContextVar[tuple[LoopRooms, ...]] = ContextVar("rooms", default=())
@@ -32,16 +35,19 @@ class RoomRegistry:
         self.rules = RoomRules(dict(patterns))
         self._event_writers: dict[str, WriteJSON] = {}  # by the regex of a handler that has `events=`
         self._loops: dict[asyncio.AbstractEventLoop, list[LoopRooms]] = {}  # several, if blocks overlap
+        self.look_up = lru_cache(_CACHED_NAMES)(self._look_up)
 
     def add_handler(self, rule: HandlerRule, write_event: WriteJSON | None) -> None:
         """A gateway has a handler for these rooms. `write_event` limits what is published to them."""
         bisect.insort(self.rules.handlers, rule, key=lambda each: each.rank)
         if write_event:
             self._event_writers.setdefault(rule.regex, write_event)
+        self.look_up.cache_clear()
 
-    def event_writer(self, name: str) -> WriteJSON | None:
-        rule = self.rules.handler_for(name) if self._event_writers else None
-        return self._event_writers.get(rule.regex) if rule else None
+    def _look_up(self, name: str) -> tuple[RoomOptions, WriteJSON | None]:
+        """A room's options, and what writes its messages if its handler has `events=`."""
+        rule = self.rules.handler_for(name)
+        return self.rules.options_for(name), self._event_writers.get(rule.regex) if rule else None
 
     @asynccontextmanager
     async def connected(self, backplane: Backplane) -> AsyncIterator[None]:
@@ -83,17 +89,17 @@ class RoomRegistry:
         candidates = self._loops.get(loop, ())
         return next(filter(candidates.__contains__, _within.get()), None) or self.anywhere(loop)
 
-    async def run(
+    def run(
         self,
         work: Callable[[LoopRooms], Coroutine[Any, Any, Result]],
         loop: asyncio.AbstractEventLoop | None = None,
-    ) -> Result:
+    ) -> Awaitable[Result]:
         """Do `work` on `loop`. The default is the running loop if it has rooms, or else any that has."""
         rooms = self.current()
         if rooms and loop in (None, rooms.loop):
-            return await work(rooms)
+            return work(rooms)
         rooms = self.anywhere(loop)
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(rooms), rooms.loop))
+        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(rooms), rooms.loop))
 
     def anywhere(self, preferred: asyncio.AbstractEventLoop | None = None) -> LoopRooms:
         """The rooms of `preferred`, or else always of the same loop, so a thread's messages stay in order."""

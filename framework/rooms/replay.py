@@ -66,8 +66,8 @@ class Replay:
             del self._fetches[cursor]
         epoch, first = page.start.epoch, page.start.number
         events = _EventPage(
-            RoomEvent("message", self._room, Cursor(epoch, number), kind, data)
-            for number, (kind, data) in enumerate(page.messages, first + 1)
+            RoomEvent("message", self._room, Cursor(epoch, number), *message)
+            for number, message in enumerate(page.messages, first + 1)
         )
         if page.start == cursor:
             self._pages[cursor] = events

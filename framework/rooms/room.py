@@ -42,14 +42,11 @@ class Room:
     and `end` are held until that has closed, and never happen if it fails. `now=True` acts at once.
     """
 
-    __slots__ = ("name", "_registry", "_options", "_write_event")
+    __slots__ = ("name", "_registry")
 
     def __init__(self, name: str, registry: RoomRegistry) -> None:
         self.name = check_name(name)
         self._registry = registry
-        # Looked up at first use, since a handle may be made before a gateway has added its handlers.
-        self._options: RoomOptions | None = None
-        self._write_event: WriteJSON | None = None
 
     def __repr__(self) -> str:
         return f"<Room {self.name!r}>"
@@ -57,7 +54,7 @@ class Room:
     @property
     def options(self) -> RoomOptions:
         """The options that apply to this room, from its handler, `App(rooms=)` and the defaults."""
-        return self._options or self._look_up()
+        return self._registry.look_up(self.name)[0]
 
     async def join(
         self,
@@ -185,7 +182,9 @@ class Room:
         self, data: Any, key: str | None = None, exclude: Socket | None = None, repeat: bool = False
     ) -> RoomEffect:
         """A publish that has yet to happen, with its message encoded and limited by the room's `events`."""
-        effect = RoomEffect(self._registry, "publish", self.name, self.options, *self._encode(data))
+        options, write_event = self._registry.look_up(self.name)
+        kind, payload = self._encode_limited(data, write_event) if write_event else encode_data(data)
+        effect = RoomEffect(self._registry, "publish", self.name, options, kind, payload)
         if exclude is not None:
             effect.loop = _loop_of(exclude)
             effect.exclude = self._registry.on(effect.loop).exclusion_tag(self.name, exclude)
@@ -201,18 +200,9 @@ class Room:
         data = id_json(member).encode() if action == "remove" else b""
         return RoomEffect(self._registry, action, self.name, self.options, data=data, revokes=action != "end")
 
-    def _look_up(self) -> RoomOptions:
-        self._write_event = self._registry.event_writer(self.name)
-        self._options = self._registry.rules.options_for(self.name)
-        return self._options
-
-    def _encode(self, data: Any) -> tuple[str, bytes]:
-        if not self._options:
-            self._look_up()
-        if not self._write_event:
-            return encode_data(data)
+    def _encode_limited(self, data: Any, write_event: WriteJSON) -> tuple[str, bytes]:
         try:
-            limited = self._write_event(data)
+            limited = write_event(data)
         except (TypeError, ValueError) as error:
             raise TypeError(f"This message does not fit the events= of {self.name!r}: {error}") from error
         return (
@@ -226,8 +216,8 @@ class Room:
             raise ValueError(
                 "A message with history=False has no cursor for a key to return. Drop one of them."
             )
-        kind, payload = self._encode(data)
-        return lambda rooms: rooms.signal(self.name, kind, payload, exclude)
+        message = self.publishing(data)
+        return lambda rooms: rooms.signal(self.name, message.kind, message.data, exclude)
 
     def _log_failure(self, future: Future[Any]) -> None:
         if not future.cancelled() and (error := future.exception()):

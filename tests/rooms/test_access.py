@@ -122,7 +122,7 @@ class Simulation:
 
     async def history(self, room, after, count):
         await self.dawdle()
-        return Page(after, [(TEXT, b"") for _ in range(after.number, self.count)][:3])
+        return Page(after, [(TEXT, b"", "") for _ in range(after.number, self.count)][:3])
 
     async def dawdle(self):
         for _ in range(self.rng.randrange(8)):

@@ -17,9 +17,13 @@ MAX_RATE_COUNTERS = 100_000
 SIGNAL_BACKLOG = 1024**2  # signals are dropped while this many bytes wait between a worker and the backplane
 EMPTY_ROOM_LIFE = 30.0  # so that a quiet room keeps its epoch while its only members reconnect
 
-# Some things must be known about a room even after it is forgotten, such as when it last lost a key. They are
-# kept for a fixed number of buckets, chosen by a hash of the room's name, so their size has a bound.
+# Whether a room has lost keys must be known even after the room is forgotten. So keys are counted for a fixed
+# number of buckets, chosen by a hash of the room's name, and what is known of each bucket is kept for good.
 BUCKETS = 4096
+
+# Finding the largest consumer costs more than dropping an entry. So it loses one entry, and one more for each
+# so many that it has.
+EVICTION_STEP = 64
 
 # Jobs have a budget of their own too, as large as that of messages.
 JOB_OVERHEAD = 1000

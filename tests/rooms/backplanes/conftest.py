@@ -51,7 +51,7 @@ class Worker:
 
     async def history(self, room, after=None):
         page = await self.backplane.history(room, after or Cursor("", 0), 256)
-        return [data.decode() for _, data in page.messages]
+        return [data.decode() for _, data, _ in page.messages]
 
 
 @pytest.fixture

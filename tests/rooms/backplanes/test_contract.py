@@ -101,6 +101,21 @@ async def test_refused_calls_do_not_count(connect):
     assert time.monotonic() - began > 0.09
 
 
+@pytest.mark.parametrize("backplane", ["redis"])
+async def test_a_quiet_room_keeps_its_epoch_if_its_last_member_exits_after_the_unsubscription(connect):
+    """The two travel on different connections, so either may reach Redis first."""
+    worker = await connect()
+    await worker.subscribe("kept:1")
+    worker.backplane.enter("kept:1", '"ann"', "", 0)
+    worker.backplane._session.pushes.change("kept:1", False, lambda *_: None)
+    await worker.backplane.sync()
+    worker.backplane.exit("kept:1", '"ann"', 0)
+    assert await worker.backplane.members("kept:1") == []
+    await worker.subscribe("kept:1")
+    before, after = await worker.received(Snapshot)
+    assert before.cursor == after.cursor
+
+
 # A worker that is cut off from Redis
 
 

@@ -19,14 +19,13 @@ def test_history_is_always_a_bounded_suffix_of_what_was_published(seed):
     for now in range(500):
         name, data = rng.choice("aaabbcd"), rng.randbytes(rng.choice([0, 10, 900, 900, 6000]))
         history.append(logs[name], 6, now + 40, TEXT, data)
-        list(history.shrink())
         published[name].append((now, data))
         size = 0
         for name, log in logs.items():
             history.expire(log, now)
             page = log.page(Cursor("", 0), PAGE_COUNT)
             kept = published[name][page.start.number :]
-            assert [data for _, data in page.messages] == [data for _, data in kept]
+            assert [data for _, data, _ in page.messages] == [data for _, data in kept]
             assert len(kept) <= 6 and all(now - when < 40 for when, _ in kept)
             size += sum(len(data) + MESSAGE_OVERHEAD for _, data in kept) + (log.overhead if kept else 0)
         assert history.size == size <= 7000

@@ -12,6 +12,7 @@ from websockets.exceptions import InvalidStatus
 
 from framework import App, BackplaneUnavailable, Publisher, RoomEnded, RoomOptions
 from framework.rooms.backplane import OutcomeUnknown
+from framework.rooms.backplanes.redis import script
 from framework.rooms.backplanes.redis.address import PERMISSIONS, parse_address
 from tests.support.command import ROOT
 from tests.support.programs import free_port
@@ -254,6 +255,34 @@ def test_a_user_who_lacks_a_permission_is_told_which_are_needed(redis, permissio
     assert PERMISSIONS in str(refusal.value) and "p%40ss" not in str(refusal.value)
     with pytest.raises(BackplaneUnavailable, match="ACL user needs"):
         publish_from_a_publisher(url, "lobby", "hello")
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        (["--cluster-enabled", "yes", "--cluster-port", "{port}"], "cluster mode"),
+        (["--maxmemory-policy", "allkeys-lru"], "allkeys-lru.*noeviction"),
+    ],
+)
+def test_a_redis_that_is_unfit_is_refused_with_the_reason(start_redis, flags, complaint):
+    url = start_redis(*(flag.format(port=free_port()) for flag in flags)).url
+    with pytest.raises(ConnectionError, match=complaint):
+        publish_from_a_bare_app(url, "lobby", "hello")
+    with pytest.raises(BackplaneUnavailable, match=complaint):
+        publish_from_a_publisher(url, "lobby", "hello")
+
+
+def test_scripts_need_not_be_allowed_to_call_info(start_cluster, redis, monkeypatch):
+    """No setting of Redis forbids that to scripts alone, so the script is given a `call` that refuses it."""
+    real = script.source
+
+    def source(*arguments, **keywords):
+        guard = "function(name, ...) assert(name:upper() ~= 'INFO') return redis.call(name, ...) end"
+        before, after = real(*arguments, **keywords).split("redis.call")
+        return before + guard + after
+
+    monkeypatch.setattr(script, "source", source)
+    use_everything(start_cluster(redis.url), redis.url)
 
 
 @pytest.mark.parametrize("program", ["redis-server", "valkey-server"])

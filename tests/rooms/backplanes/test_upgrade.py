@@ -46,7 +46,7 @@ async def test_history_cursors_keys_endings_and_inboxes_carry_over(stored, conne
     worker = await connect()
     for name, (epoch, messages) in ROOMS.items():
         page = await worker.backplane.history(name, start := Cursor(epoch, 7 - len(messages)), 10)
-        assert (page.start, [kind.encode() + data for kind, data in page.messages]) == (start, messages)
+        assert (page.start, [kind.encode() + data for kind, data, _ in page.messages]) == (start, messages)
     assert await worker.history("kept:1", Cursor("39e901", 6)) == ['{"n":1}']  # from before a failover
     assert await worker.publish("kept:1", key="k") == Cursor("39e9014c7cf6", 7)
     assert await worker.publish("kept:1") == Cursor("39e9014c7cf6", 8)

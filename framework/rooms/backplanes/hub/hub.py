@@ -4,6 +4,7 @@ It lives as long as the boss, so all of that outlasts a worker's crash and a rel
 """
 
 import itertools
+import math
 import socket
 from asyncio import TimerHandle
 from functools import partial
@@ -31,6 +32,7 @@ class Hub:
         self.loop = loop
         self.rooms: dict[str, HubRoom] = {}
         self.history = History(history_size)
+        self._dropped_at = -math.inf  # the latest `dropped_at` of the rooms that have been forgotten
         self._keys = Keys(bounds.max_keys(history_size))
         self._operations = RecentOperations()
         self._values: FairStore[HubRoom, str, str] = FairStore(
@@ -60,14 +62,10 @@ class Hub:
 
     def _receive(self, worker: Worker, message: ask.ToHub) -> None:
         match message:
-            case ask.Change(id, _, once) if once and self._operations.is_repeat(once):
-                worker.send(Reply(id))
+            case ask.Change() if message.once and self._operations.is_repeat(message.once):
+                worker.send(Reply(message.id))
             case ask.Publish():
-                room = self._open(message.room)
-                self._publish(worker, room, message)
-                self._tidy(room)
-                for name in self.history.shrink():
-                    self._tidy(self.rooms[name])
+                self._publish(worker, message)
             case Signal(name) if name in self.rooms:
                 for other in self.rooms[name].subscribers - {worker}:
                     other.signal(message)
@@ -89,7 +87,7 @@ class Hub:
                 worker.send(Reply(id))
             case ask.Request():
                 reply = self._answer(message)
-                worker.send(reply, sum(len(data) for _, data in reply.page.messages) if reply.page else 0)
+                worker.send(reply, sum(len(each[1]) for each in reply.page.messages) if reply.page else 0)
 
     def _answer(self, request: ask.Request) -> Reply:
         """Deal with one of the requests that are answered at once."""
@@ -100,7 +98,7 @@ class Hub:
                 reply.page = room.page(after, count)
                 self._tidy(room)
             case ask.FindCursor(_, name, moment) if name in self.rooms:
-                reply.cursor = self.history.cursor_at(self.rooms[name], moment)
+                reply.cursor = self.rooms[name].cursor_at(moment)
             case ask.ListMembers(_, name) if name in self.rooms:
                 reply.members = self.rooms[name].roster()
             case ask.Remember(_, name, key, value, replace) if name in self.rooms:
@@ -136,27 +134,32 @@ class Hub:
             self._members.exit(worker, self.rooms[name], member, grace)
         self._leases.release_all(worker)
 
-    def _publish(self, publisher: Worker, room: HubRoom, message: ask.Publish) -> None:
-        now = self.loop.time()
+    def _publish(self, publisher: Worker, message: ask.Publish) -> None:
+        room, now = self._open(message.room), self.loop.time()
         if reply := self._reply_without_publishing(room, message, now):
             publisher.send(reply)
+            self._tidy(room)
             return
         if publisher.serial >= room.options_from:  # in a reload, an old worker's options no longer count
             room.keep, room.ttl, room.options_from = message.history, message.ttl, publisher.serial
-        self.history.append(room, room.keep, now + room.ttl, message.kind, message.data, message.pattern)
+        kind, data, exclude = message.kind, message.data, message.exclude
+        emptied = self.history.append(room, room.keep, now + room.ttl, kind, data, exclude, message.pattern)
         if message.key:
             self._keys.add(room.bucket, message.key, room.cursor, now)
             self._sweep_later()
-        entry = Entry(room.name, room.cursor, message.kind, message.data, message.exclude)
-        slowest = None
+        entry, size, slowest = Entry(room.name, room.cursor, kind, data, exclude), len(data), None
         for worker in room.subscribers:
-            worker.push(entry, len(entry.data))
-            if worker.lagging and (not slowest or worker.backlog > slowest.backlog):
+            worker.push(entry, size)
+            if worker.is_lagging and (not slowest or worker.backlog > slowest.backlog):
                 slowest = worker
         if slowest:
             slowest.delay(publisher, Reply(message.id, room.cursor))
         else:
             publisher.send(Reply(message.id, room.cursor))
+        self._tidy(room)
+        for other in emptied:
+            if other is not room:
+                self._tidy(self.rooms[other.name])
 
     def _reply_without_publishing(self, room: HubRoom, message: ask.Publish, now: float) -> Reply | None:
         if message.key:
@@ -209,6 +212,7 @@ class Hub:
         """Find or make a room. The caller must then put something in it, or call `_tidy`."""
         if not (room := self.rooms.get(name)):
             room = self.rooms[name] = HubRoom(name)
+            room.dropped_at = self._dropped_at  # it may be one that was forgotten along with its messages
         elif not (room.subscribers or room.length):
             self._expiring.discard(_owner_when_empty(room), room)
         return room
@@ -238,6 +242,7 @@ class Hub:
 
     def _forget(self, room: HubRoom) -> None:
         del self.rooms[room.name]
+        self._dropped_at = max(self._dropped_at, min(room.dropped_at, self.loop.now))
         self._values.clear(room)
 
     def _note_use(self) -> None:

@@ -127,7 +127,7 @@ class Acquire(Request):
 # From the hub, besides pushes
 
 
-class Reply(Tagged):
+class Reply(Tagged, omit_defaults=True):
     """Only the field that answers the request is set."""
 
     id: int

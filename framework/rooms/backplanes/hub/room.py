@@ -1,11 +1,13 @@
 """A room as the hub holds it, and who is present there."""
 
 import sys
+import zlib
 from asyncio import TimerHandle
 from collections.abc import Callable
 from functools import partial
 
 from framework.rooms.backplane import Presence, Push
+from framework.rooms.backplanes.bounds import BUCKETS
 from framework.rooms.backplanes.hub.history import Log
 from framework.rooms.backplanes.hub.stores import ExpiringStore
 from framework.rooms.backplanes.hub.worker import Worker
@@ -24,12 +26,13 @@ class Member:
 
 class HubRoom(Log):
     __slots__ = (
-        "subscribers", "members", "refreshes", "has_history", "keep", "options_from",
+        "bucket", "subscribers", "members", "refreshes", "has_history", "keep", "options_from",
         "kept_until", "ended_until", "timer",
     )  # fmt: skip
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
+        self.bucket = zlib.crc32(name.encode()) % BUCKETS
         self.subscribers: set[Worker] = set()
         self.members: dict[str, Member] = {}
         self.refreshes = 0

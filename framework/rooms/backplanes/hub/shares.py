@@ -35,11 +35,11 @@ class Shares(Generic[Owner]):
         else:
             self._sizes.pop(owner, None)
             self._changed.pop(owner, None)
-        if len(self._heap) > 2 * len(self._sizes):  # most of the heap is out of date
-            self._heap, self._changed = [], dict.fromkeys(self._sizes)
+            self._limit_heap()
 
     def largest(self) -> Owner:
         """Of owners that hold the same amount, it is the one that has done so for longest."""
+        self._limit_heap()
         heap = self._heap
         for owner in self._changed:
             heapq.heappush(heap, (-self._sizes[owner], next(_serials), owner))
@@ -47,6 +47,10 @@ class Shares(Generic[Owner]):
         while self._sizes.get(heap[0][2]) != -heap[0][0]:
             heapq.heappop(heap)
         return heap[0][2]
+
+    def _limit_heap(self) -> None:
+        if len(self._heap) > 2 * len(self._sizes):  # most of it is out of date
+            self._heap, self._changed = [], dict.fromkeys(self._sizes)
 
 
 class FairStore(Generic[Owner, Key, Value]):
@@ -56,39 +60,36 @@ class FairStore(Generic[Owner, Key, Value]):
         self,
         max_size: int,
         size_of: Callable[[Key, Value], int],
-        evicted: Callable[[Owner, Value], object] | None = None,
+        evicted: Callable[[Value], object] | None = None,
     ) -> None:
         self.max_size = max_size
-        self.entries: dict[Owner, OrderedDict[Key, Value]] = {}  # oldest first; changed only by the methods
+        self._entries: dict[Owner, OrderedDict[Key, Value]] = {}  # oldest first
         self._size_of = size_of
         self._evicted = evicted
         self._shares: Shares[Owner] = Shares()
 
-    def get(self, owner: Owner, key: Key) -> Value | None:
-        return entries.get(key) if (entries := self.entries.get(owner)) else None
-
     def put(self, owner: Owner, key: Key, value: Value) -> None:
         self.pop(owner, key)
-        if owner not in self.entries:
-            self.entries[owner] = OrderedDict()
-        self.entries[owner][key] = value
+        if owner not in self._entries:
+            self._entries[owner] = OrderedDict()
+        self._entries[owner][key] = value
         self._shares.add(owner, self._size_of(key, value))
         while self._shares.total > self.max_size:
             largest = self._shares.largest()
-            oldest = self._remove(largest, next(iter(self.entries[largest])))
+            oldest = self._remove(largest, next(iter(self._entries[largest])))
             if self._evicted:
-                self._evicted(largest, oldest)
+                self._evicted(oldest)
 
     def pop(self, owner: Owner, key: Key) -> Value | None:
-        return self._remove(owner, key) if key in self.entries.get(owner, ()) else None
+        return self._remove(owner, key) if key in self._entries.get(owner, ()) else None
 
     def clear(self, owner: Owner) -> None:
-        for key in list(self.entries.get(owner, ())):
+        for key in list(self._entries.get(owner, ())):
             self._remove(owner, key)
 
     def _remove(self, owner: Owner, key: Key) -> Value:
-        value = self.entries[owner].pop(key)
-        if not self.entries[owner]:
-            del self.entries[owner]
+        value = self._entries[owner].pop(key)
+        if not self._entries[owner]:
+            del self._entries[owner]
         self._shares.add(owner, -self._size_of(key, value))
         return value

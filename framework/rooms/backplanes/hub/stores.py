@@ -2,7 +2,7 @@
 
 import math
 from asyncio import TimerHandle
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from msgspec import Struct
 from framework.loop import EventLoop
 from framework.rooms.backplane import KEY_LIFE, Cursor
 from framework.rooms.backplanes import bounds
-from framework.rooms.backplanes.hub.shares import FairStore
+from framework.rooms.backplanes.hub.shares import FairStore, Shares
 
 _EXPIRING_OVERHEAD = 1200  # the bytes of an entry itself, with its timer
 _ALLOWANCE_PER_USE = 4096
@@ -19,38 +19,61 @@ _ALLOWANCE_PER_USE = 4096
 
 class _Published(Struct, gc=False):
     time: float
-    epoch: str
-    number: int
+    cursor: Cursor
 
 
 class Keys:
     """The cursor of each publish that had a key. The bucket of rooms with the most keys loses first."""
 
     def __init__(self, limit: int) -> None:
-        self._store: FairStore[int, bytes, _Published] = FairStore(limit, lambda *_: 1, self._note_eviction)
+        self._limit = limit
+        self._published: dict[bytes, _Published] = {}
+        self._queues: dict[int, deque[bytes]] = {}  # by bucket, its keys, oldest first
+        self._shares: Shares[int] = Shares()
         self._evicted_at: dict[int, float] = {}  # by bucket, when its newest evicted key had been stored
 
     def __bool__(self) -> bool:
-        return bool(self._store.entries)
+        return bool(self._published)
 
     def get(self, bucket: int, key: bytes, now: float) -> Cursor | None:
-        first = self._store.get(bucket, key)
-        return Cursor(first.epoch, first.number) if first and now < first.time + KEY_LIFE else None
+        if (first := self._published.get(key)) and first.time + KEY_LIFE <= now:
+            self._expire(bucket, now)  # so that the key is not in its queue twice if it is used again
+            return None
+        return first.cursor if first else None
 
     def add(self, bucket: int, key: bytes, cursor: Cursor, now: float) -> None:
-        self._store.put(bucket, key, _Published(now, cursor.epoch, cursor.number))
+        self._published[key] = _Published(now, cursor)
+        if bucket not in self._queues:
+            self._queues[bucket] = deque()
+        self._queues[bucket].append(key)
+        self._shares.add(bucket, 1)
+        if self._shares.total > self._limit:
+            bucket = self._shares.largest()
+            self._evicted_at[bucket] = self._drop(
+                bucket, 1 + len(self._queues[bucket]) // bounds.EVICTION_STEP
+            )
 
     def may_have_forgotten(self, bucket: int, age: float, now: float) -> bool:
         """Whether a key that was stored in the last `age` seconds may be gone."""
         return age >= KEY_LIFE or self._evicted_at.get(bucket, -math.inf) >= now - age
 
     def expire(self, now: float) -> None:
-        for bucket, keys in list(self._store.entries.items()):
-            while keys and keys[oldest := next(iter(keys))].time + KEY_LIFE <= now:
-                self._store.pop(bucket, oldest)
+        for bucket in list(self._queues):
+            self._expire(bucket, now)
 
-    def _note_eviction(self, bucket: int, published: _Published) -> None:
-        self._evicted_at[bucket] = published.time
+    def _expire(self, bucket: int, now: float) -> None:
+        queue = self._queues[bucket]
+        while queue and self._published[queue[0]].time + KEY_LIFE <= now:
+            self._drop(bucket, 1)
+
+    def _drop(self, bucket: int, count: int) -> float:
+        """Drop a bucket's oldest keys, and return when the last of them had been stored."""
+        queue = self._queues[bucket]
+        dropped = [self._published.pop(queue.popleft()) for _ in range(count)]
+        self._shares.add(bucket, -count)
+        if not queue:
+            del self._queues[bucket]
+        return dropped[-1].time
 
 
 class RecentOperations:
@@ -112,6 +135,6 @@ class ExpiringStore:
         if entry := self._store.pop(owner, key):
             entry.forget()
 
-    def _evicted(self, owner: Hashable, entry: _Expiring) -> None:
+    def _evicted(self, entry: _Expiring) -> None:
         entry.timer.cancel()
         entry.forget()

@@ -45,6 +45,7 @@ class Worker(ChannelHandler):
         self._delayed: list[tuple[Worker, Reply]] = []  # each with the publisher that it is for
         self._timer: TimerHandle | None = None
         self._hung = False
+        self.is_lagging = False  # whether it is behind with its reading, and not hung
         link = BatchLink(loop, sock, ToHub, partial(receive, self), self._closed)
         self.send, self._channel = link.send, link.channel
         self._channel.pipeline.add_last("flow", self)
@@ -52,10 +53,6 @@ class Worker(ChannelHandler):
     @property
     def backlog(self) -> int:
         return self._channel.pending_bytes
-
-    @property
-    def lagging(self) -> bool:
-        return not self._channel.writable and not self._hung
 
     def push(self, push: Push, size: int = 0) -> None:
         if push.room in self._missed or (self._hung and self.backlog > BACKLOG_LIMIT):
@@ -86,6 +83,7 @@ class Worker(ChannelHandler):
 
     def channel_writability_changed(self, ctx: ChannelHandlerContext) -> None:
         if not self._channel.writable:
+            self.is_lagging = True
             self._timer = self._loop.call_later(HUNG_AFTER, self._check_progress)
             return
         self._release_publishers(hung=False)
@@ -101,7 +99,7 @@ class Worker(ChannelHandler):
             self._release_publishers(hung=True)
 
     def _release_publishers(self, hung: bool) -> None:
-        self._hung = hung
+        self._hung, self.is_lagging = hung, False
         if self._timer:
             self._timer.cancel()
         delayed, self._delayed = self._delayed, []

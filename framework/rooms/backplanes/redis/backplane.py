@@ -15,16 +15,11 @@ from redis.exceptions import RedisError
 from framework.rooms.backplane import BackplaneUnavailable, Cursor, Page, Receiver, Removal, Signal
 from framework.rooms.backplanes.bounds import max_jobs_size, max_values_size
 from framework.rooms.backplanes.rates import RATES_FULL
+from framework.rooms.backplanes.redis import script
 from framework.rooms.backplanes.redis.address import describe, parse_address
 from framework.rooms.backplanes.redis.registrations import Registrations
 from framework.rooms.backplanes.redis.retention import Retention
-from framework.rooms.backplanes.redis.script import (
-    LEASE_LIFE,
-    SentSignal,
-    is_upgraded,
-    milliseconds,
-    read_cursor,
-)
+from framework.rooms.backplanes.redis.script import LEASE_LIFE, SentSignal, milliseconds
 from framework.rooms.backplanes.redis.session import HEARTBEAT, RedisSession, open_session
 from framework.rooms.options import RoomOptions
 
@@ -113,17 +108,17 @@ class RedisBackplane:
         once: bytes = b"",
         retry_age: float | None = None,
     ) -> Cursor:
-        retention, age = self._retention, "" if retry_age is None else milliseconds(retry_age)
-        message = room, *retention.room_limits(room, options), key, once, age, exclude, kind, data
-        reply = await self._session.calls.publish(retention.batch_limits(), *message)
+        limits = self._retention.room_limits(room, options)
+        message = script.publish_arguments(key, once, retry_age, kind, data, exclude)
+        result = await self._session.calls.publish(self._retention.batch_limits(), room, *limits, *message)
         self._published = time.monotonic()
-        return read_cursor(reply)
+        return script.published_cursor(result)
 
     async def history(self, room: str, after: Cursor, count: int) -> Page:
         epoch, number, *messages = await self._session.calls.call(
             "history", room, after.epoch, after.number, count
         )
-        return Page(Cursor(epoch.decode(), number), [(kind.decode(), data) for kind, data in messages])
+        return Page(Cursor(epoch.decode(), number), list(map(script.decode_message, messages)))
 
     async def members(self, room: str) -> list[tuple[str, str]]:
         members = await self._session.calls.call("members", room)
@@ -134,7 +129,8 @@ class RedisBackplane:
 
     async def cursor_at(self, room: str, moment: float) -> Cursor:
         calls = self._session.calls
-        return read_cursor(await calls.call("cursor_at", room, int(moment * 1000 + max(self._clock_offsets))))
+        epoch, number = await calls.call("cursor_at", room, int(moment * 1000 + max(self._clock_offsets)))
+        return Cursor(epoch.decode(), number)
 
     async def remove(self, room: str, member: str, once: bytes = b"") -> None:
         await self._session.calls.call("remove", room, member, once)
@@ -190,13 +186,13 @@ class RedisBackplane:
             return False
 
     async def _stay_connected(self, first_attempt: asyncio.Future[Exception | None]) -> None:
+        cause = ""  # of the latest failure. While it stays the same, it is logged only once.
         while not self._closed:
-            was_connected = False
             try:
                 async with open_session(self._address, self._receiver.receive) as session:
                     try:
                         era = await self._say_hello(session)
-                        was_connected = True
+                        cause = ""
                         if first_attempt.done():
                             logger.info("Redis is back.")
                         else:
@@ -205,16 +201,16 @@ class RedisBackplane:
                     finally:
                         self._lose_session()
             except Exception as error:
-                if was_connected or (self._serving and not first_attempt.done()):
-                    unexpected = not isinstance(error, _FAILURES)
-                    logger.error("Lost Redis; trying again. %s", describe(error), exc_info=unexpected)
+                if describe(error) != cause and (self._serving or first_attempt.done()):
+                    cause, unexpected = describe(error), not isinstance(error, _FAILURES)
+                    logger.error("Lost Redis; trying again. %s", cause, exc_info=unexpected)
                 if not first_attempt.done():
                     first_attempt.set_result(error)
             await asyncio.sleep(random.uniform(*_RECONNECT_DELAY))
 
     async def _say_hello(self, session: RedisSession) -> bytes:
         """Register as a worker, apply the removals that were missed, and subscribe again. Returns the era."""
-        while not is_upgraded(await session.calls.call("upgrade", urgent=True)):
+        while not script.is_upgraded(await session.calls.call("upgrade", urgent=True)):
             pass
         lineage = await session.read_lineage()
         idle = milliseconds(time.monotonic() - self._published) if self._published else ""

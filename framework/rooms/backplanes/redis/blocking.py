@@ -26,18 +26,18 @@ class BlockingRedis:
         retention = Retention(HISTORY_SIZE, RoomRules(), serving=False)
         try:
             with self._connection(master := self._find_master()) as connection:
+                script.check_server(info := _ask(connection, "INFO"))
                 while not script.is_upgraded(self._run(connection, "upgrade")):
                     pass
-                infos = [_ask(connection, *command) for command in script.INFO_COMMANDS]
-                retention.learn(self._run(connection, "policies", *script.lineage_arguments(infos)))
+                retention.learn(self._run(connection, "policies", *script.lineage_arguments(info)))
                 limits = *retention.batch_limits(), room, *retention.room_limits(room, RoomOptions())
-                age = "" if retry_age is None else script.milliseconds(retry_age)
-                [reply] = self._run(connection, "publish", *limits, key, b"", age, "", kind, data)
+                message = script.publish_arguments(key, b"", retry_age, kind, data, "")
+                [reply] = self._run(connection, "publish", *limits, *message)
             if self._find_master() != master:  # a former master takes messages for a while, and loses them
                 raise BackplaneUnavailable("Redis failed over as the message was published.")
         except (RedisError, ConnectionError) as error:
             raise BackplaneUnavailable(f"Cannot publish through Redis: {describe(error)}") from error
-        return script.read_cursor(reply)
+        return script.published_cursor(reply)
 
     def close(self) -> None:
         for pool in self._pools.values():

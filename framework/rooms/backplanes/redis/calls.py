@@ -57,8 +57,9 @@ class Calls:
         self._quiet_until = 0.0
 
     async def open(self, database: int) -> None:
-        self._sha = await self._load(script.source(database, for_publishing=False))
-        self._publish_sha = await self._load(script.source(database, for_publishing=True))
+        script.check_server(await self._ask("INFO"))
+        self._sha = await self._ask("SCRIPT", "LOAD", script.source(database, for_publishing=False))
+        self._publish_sha = await self._ask("SCRIPT", "LOAD", script.source(database, for_publishing=True))
 
     async def close(self) -> None:
         self._closed = True
@@ -99,7 +100,7 @@ class Calls:
         while await self._may_write.wait():
             self._may_write.clear()
             commands = []
-            while self._queue and self._unanswered_size < _WINDOW_SIZE:
+            while self._queue and self._unanswered_size < _WINDOW_SIZE and not self._is_gathering():
                 self._unanswered.append(command := self._queue.popleft())
                 self._queue_size -= command.size
                 self._unanswered_size += command.size
@@ -117,6 +118,15 @@ class Calls:
             else:
                 self._answered().succeed(result)
 
+    def _is_gathering(self) -> bool:
+        """While Redis works on one batch, the next one waits for more publishes, unless anything follows it.
+
+        So the busier Redis is, the larger the batches are, and the less each publish costs it.
+        """
+        if len(self._queue) > 1 or not self._unanswered:
+            return False
+        return self._unanswered[-1].is_batch and self._queue[0].is_batch and self._queue[0].size < _BATCH_SIZE
+
     def _enqueue(self, arguments: list[Any], size: int, urgent: bool = False) -> _Command:
         command = _Command(arguments)
         (self._queue.appendleft if urgent else self._queue.append)(command)
@@ -128,8 +138,8 @@ class Calls:
         self._queue_size += size + _OPERATION_SIZE
         self._may_write.set()
 
-    async def _load(self, source: str) -> Any:
-        await self._connection.send_command("SCRIPT", "LOAD", source)
+    async def _ask(self, *command: str) -> Any:
+        await self._connection.send_command(*command)
         return await self._connection.read_response()
 
     def _answered(self) -> _Command:

@@ -13,9 +13,9 @@ from contextlib import suppress
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import OutOfMemoryError
 
-from framework.rooms.backplane import BackplaneUnavailable, Push
+from framework.rooms.backplane import BackplaneUnavailable, Cursor, Entry, Push
 from framework.rooms.backplanes.redis.calls import abort, send
-from framework.rooms.backplanes.redis.script import NumberedRemoval, SentSignal, decode_push
+from framework.rooms.backplanes.redis.script import Entries, NumberedRemoval, SentSignal, decode_push
 
 _CHANGES_PER_ROUND = 500
 _TIME_SLICE = 0.02  # seconds for which pushes are handled before other tasks get to run
@@ -111,8 +111,11 @@ class Pushes:
                 spent = 0.0
                 await asyncio.sleep(0)  # reading from the buffer never suspends this task
 
-    def _handle(self, push: Push | NumberedRemoval | SentSignal) -> None:
-        if isinstance(push, NumberedRemoval):
+    def _handle(self, push: Push | Entries | NumberedRemoval | SentSignal) -> None:
+        if isinstance(push, Entries):
+            for number, message in enumerate(push.messages, push.number + 1):
+                self._receive(Entry(push.room, Cursor(push.epoch, number), *message))
+        elif isinstance(push, NumberedRemoval):
             self.last_removal = push.number
             self._receive(push.removal)
         elif not isinstance(push, SentSignal):

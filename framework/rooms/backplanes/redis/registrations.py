@@ -89,7 +89,7 @@ class Registrations:
                 self._former_names.pop()
         async for room in _in_steps(subscriptions, session):
             if unchanged(room) and room not in self._refused:
-                session.calls.send("snapshot", session.worker, room, subscriptions[room].token)
+                self._ask_for_snapshot(session, room)
 
     def _send_entered(self, room: str, member: str) -> None:
         if session := self.session:
@@ -107,7 +107,11 @@ class Registrations:
             self._refused.add(room)
             self._receive(Refusal(room))
         elif snapshot:
-            session.calls.send("snapshot", session.worker, room, self._subscriptions[room].token)
+            self._ask_for_snapshot(session, room)
+
+    def _ask_for_snapshot(self, session: RedisSession, room: str) -> None:
+        has_history, token = self._subscriptions[room]
+        session.calls.send("snapshot", session.worker, room, token, int(has_history))
 
 
 async def _in_steps(items: Iterable[Item], session: RedisSession) -> AsyncIterator[Item]:

@@ -4,7 +4,6 @@ import math
 import re
 from functools import cache
 from importlib.resources import files
-from typing import Any
 
 import msgspec
 
@@ -16,8 +15,6 @@ from framework.rooms.backplanes import bounds, rates
 LEASE_LIFE, WORKER_LIFE = 5.0, 6.0
 POLICY_LIFE = 300.0  # so that what a server asks to be kept outlasts its restart
 MAX_REMOVALS = 10_000  # that are listed for workers that have been cut off
-
-INFO_COMMANDS = ("INFO", "server"), ("INFO", "replication")
 
 # Each part may use those before it. Publishing needs only the first four.
 _PARTS = "layout", "failover", "stores", "messages", "presence", "upgrade", "workers", "jobs"
@@ -36,6 +33,15 @@ class NumberedRemoval(Tagged):
     removal: Removal
 
 
+class Entries(Tagged):
+    """The messages of one batch for one room. They follow the message that has `number`."""
+
+    room: str
+    epoch: str
+    number: int
+    messages: list[tuple[str, bytes, str]]
+
+
 class SentSignal(Tagged):
     """Redis sends a signal to its own sender too, which must be able to tell."""
 
@@ -43,7 +49,8 @@ class SentSignal(Tagged):
     signal: Signal
 
 
-decode_push = msgspec.msgpack.Decoder(Push | NumberedRemoval | SentSignal).decode
+decode_push = msgspec.msgpack.Decoder(Push | Entries | NumberedRemoval | SentSignal).decode
+decode_message = msgspec.msgpack.Decoder(tuple[str, bytes, str]).decode
 
 
 def milliseconds(seconds: float) -> int:
@@ -67,6 +74,7 @@ def source(database: int, for_publishing: bool) -> str:
         "MESSAGE_OVERHEAD": bounds.MESSAGE_OVERHEAD,
         "ROOM_OVERHEAD": bounds.ROOM_OVERHEAD,
         "VALUE_OVERHEAD": bounds.VALUE_OVERHEAD,
+        "EVICTION_STEP": bounds.EVICTION_STEP,
         "MAX_ONCE": bounds.MAX_ONCE,
         "MAX_RATE_COUNTERS": bounds.MAX_RATE_COUNTERS,
         "MAX_REMOVALS": MAX_REMOVALS,
@@ -88,12 +96,28 @@ def source(database: int, for_publishing: bool) -> str:
     return "\n".join(lines)
 
 
-def lineage_arguments(infos: list[bytes]) -> tuple[bytes, bytes, int]:
-    """The arguments of `check_lineage` in failover.lua, from the replies to `INFO_COMMANDS`."""
-    info = dict(re.findall(rb"^(run_id|master_replid2?):(\w+)", b"\n".join(infos), re.MULTILINE))
-    if not info.keys() >= {b"run_id", b"master_replid"}:
+def check_server(info: bytes) -> None:
+    """Refuse a Redis that cannot keep the rooms' promises, given its reply to a plain `INFO`."""
+    if (version := re.search(rb"^redis_version:(\d+)", info, re.MULTILINE)) and int(version[1]) < 7:
+        raise ConnectionError(f"It is version {int(version[1])}, and rooms need version 7 or later.")
+    if b"cluster_enabled:1" in info:
+        raise ConnectionError(
+            "It runs in cluster mode, and rooms need all their keys on one master. "
+            "Use a Redis without cluster mode, with Sentinel if it is to fail over."
+        )
+    if policy := re.search(rb"^maxmemory_policy:(allkeys-\w+)", info, re.MULTILINE):
+        raise ConnectionError(
+            f"Its maxmemory-policy is {policy[1].decode()}, so it may delete history, presence and keys "
+            "unnoticed. Set it to noeviction, or to a volatile-* policy if it also serves as a cache."
+        )
+
+
+def lineage_arguments(info: bytes) -> tuple[bytes, bytes, int]:
+    """The arguments of `check_lineage` in failover.lua, from the reply to `INFO`."""
+    ids = dict(re.findall(rb"^(run_id|master_replid2?):(\w+)", info, re.MULTILINE))
+    if not ids.keys() >= {b"run_id", b"master_replid"}:
         raise ConnectionError("Its INFO has no run_id or master_replid, so a failover could not be detected.")
-    return info[b"run_id"], info[b"master_replid"], int(bool(info.get(b"master_replid2", b"").strip(b"0")))
+    return ids[b"run_id"], ids[b"master_replid"], int(bool(ids.get(b"master_replid2", b"").strip(b"0")))
 
 
 def is_upgraded(reply: bytes) -> bool:
@@ -103,8 +127,16 @@ def is_upgraded(reply: bytes) -> bool:
     return reply == b"ready"
 
 
-def read_cursor(reply: Any) -> Cursor:
-    """For a publish, the reply may instead be the reason why the message has no cursor."""
-    if isinstance(reply, bytes):
-        raise RoomEnded if reply == b"ended" else OutcomeUnknown
-    return Cursor(reply[0].decode(), reply[1])
+def publish_arguments(
+    key: bytes, once: bytes, retry_age: float | None, kind: str, data: bytes, exclude: str
+) -> tuple[bytes, bytes, int | str, bytes]:
+    """The last four of a message's arguments to the script's `publish`."""
+    age = "" if retry_age is None else milliseconds(retry_age)
+    return key, once, age, msgspec.msgpack.encode((kind, data, exclude))
+
+
+def published_cursor(result: bytes) -> Cursor:
+    if result in (b"ended", b"unknown"):
+        raise RoomEnded if result == b"ended" else OutcomeUnknown
+    _, epoch, number = result.decode().split(" ")
+    return Cursor(epoch, int(number))

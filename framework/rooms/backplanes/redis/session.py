@@ -19,7 +19,7 @@ from framework.rooms.backplane import Push
 from framework.rooms.backplanes.redis.address import TIMEOUT, Address, Master
 from framework.rooms.backplanes.redis.calls import Calls, abort, send
 from framework.rooms.backplanes.redis.pushes import Pushes
-from framework.rooms.backplanes.redis.script import INFO_COMMANDS, channel_prefix, lineage_arguments
+from framework.rooms.backplanes.redis.script import channel_prefix, lineage_arguments
 
 HEARTBEAT = 0.25
 _BLOCK_TIME = 10  # seconds; a proxy might close a connection that was silent for much longer
@@ -51,8 +51,7 @@ class RedisSession:
 
     async def read_lineage(self) -> tuple[bytes, bytes, int]:
         """What the script needs in order to detect a failover."""
-        infos = await asyncio.gather(*(self.calls.command(*each, urgent=True) for each in INFO_COMMANDS))
-        return lineage_arguments(infos)
+        return lineage_arguments(await self.calls.command("INFO", urgent=True))
 
     async def watch(self) -> None:
         """Fail once Redis has been silent for too long.

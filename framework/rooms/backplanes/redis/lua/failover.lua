@@ -12,6 +12,13 @@ local CONTINUITY = key('continuity')
 
 local function start_era() call('HSET', CONTINUITY, 'era', clock[1] .. '.' .. clock[2], 'since', whole(now)) end
 
+-- The Redis process and the era. They are read only once, as no operation that opens rooms changes them.
+local continuity
+local function run_and_era()
+  continuity = continuity or call('HMGET', CONTINUITY, 'run', 'era')
+  return continuity[1] or '', continuity[2] or ''
+end
+
 -- `run` is the id of the Redis process, and `promoted` is '1' if Redis has a second replication id.
 -- Returns the lineage and the era.
 local function check_lineage(run, replid, promoted)

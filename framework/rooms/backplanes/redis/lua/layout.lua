@@ -11,17 +11,18 @@
 --   policies          sorted set: what each server asks to be kept (see retention.py), by when that lapses
 -- Rooms and messages
 --   room:NAME         hash: the fields that `load` in messages.lua reads
---   log:NAME          list: stored messages, oldest first. Each is "EXPIRY KIND", followed by its data.
+--   log:NAME          list: stored messages, oldest first. Each is "EXPIRY ", and then its kind, data and
+--                     `exclude` as a MessagePack array.
 --   due               sorted set: all rooms, by when to check whether anything of theirs has expired
 --   pattern_sizes     sorted set: patterns of room names, by the bytes of history that their rooms hold
 --   sizes:PATTERN     sorted set: that pattern's rooms, by their bytes of history
---   dropped_at        sorted set: buckets, by when their newest message to be dropped early was published
+--   dropped_at        the latest `dropped_at` of the rooms that have been forgotten
 -- Keys, and the other stores
---   keys              hash: the digest of a publish's key -> "EPOCH NUMBER TIME"
---   key_queue:BUCKET  list: "TIME DIGEST" for each key of the bucket's rooms, oldest first
+--   keys              hash: the digest of a publish's key -> "TIME EPOCH NUMBER"
+--   key_queue:BUCKET  list: the digests of the keys of the bucket's rooms, oldest first
 --   key_counts        sorted set: buckets, by the length of their queue
 --   key_queues_due    sorted set: buckets, by when their oldest key expires
---   key_evicted_at    hash: bucket -> when its newest evicted key had been stored
+--   key_evicted_at    sorted set: buckets, by when their newest evicted key had been stored
 --   operations        sorted set: the `once` digests of the outbox's latest operations, by time
 --   values:NAME       hash: what `remember` has stored with a room
 --   values_used:NAME  sorted set: the keys of that hash, by when each was last used
@@ -45,15 +46,16 @@ local SWEEP_LIMIT = 500  -- the most things of one kind that one run clears away
 local call = redis.call
 local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local now_text = string.format('%d', now)
 local operations = {}  -- what workers can ask for
 
 local function key(kind, name) return 'framework:1:' .. kind .. (name and ':' .. name or '') end
 
 -- Lua would write a large number with an exponent.
-local function whole(number) return string.format('%.0f', number) end
+local function whole(number) return string.format('%d', number) end
 
 -- The members of a sorted set whose time has come.
-local function due(set) return call('ZRANGEBYSCORE', key(set), 0, now, 'LIMIT', 0, SWEEP_LIMIT) end
+local function due(set) return call('ZRANGEBYSCORE', key(set), 0, now_text, 'LIMIT', 0, SWEEP_LIMIT) end
 
 local function push(channel, packed) return call('PUBLISH', CHANNELS .. channel, packed) end
 
@@ -62,8 +64,11 @@ local function bucket_of(name) return redis.sha1hex(name):sub(1, 3) end
 
 -- Change how much an owner holds, in a sorted set of such amounts.
 local function charge(set, owner, change)
-  if tonumber(call('ZINCRBY', set, change, owner)) <= 0 then call('ZREM', set, owner) end
+  if tonumber(call('ZINCRBY', set, whole(change), owner)) <= 0 then call('ZREM', set, owner) end
 end
 
+-- How many of its `length` entries the largest owner loses at a time.
+local function eviction_count(length) return math.min(1 + math.floor(length / EVICTION_STEP), SWEEP_LIMIT) end
+
 -- The owner that holds the most, and how much that is.
-local function largest(set) return unpack(call('ZRANGE', set, -1, -1, 'WITHSCORES')) end
+local function largest(set) return unpack(call('ZRANGE', set, '-1', '-1', 'WITHSCORES')) end

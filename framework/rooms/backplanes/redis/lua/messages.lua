@@ -2,12 +2,14 @@
 
 local PAST_SIZE = 1000  -- bytes, which is enough for some forty former epochs
 local SHARED_DIGITS = 6  -- each epoch of a room starts with this many digits of the one before
+local FRAMING = 20  -- bytes in a stored message besides its data, if that is short
 local READ_COUNT = 16  -- messages are read this many at a time, since a few may fill a page
 
 -- Reads a room into a table. `save` writes back what publishing and dropping messages change there.
 local function load(name)
   local fields = call('HMGET', key('room', name),
-    'epoch', 'number', 'run', 'era', 'past', 'pattern', 'ttl', 'kept_until', 'ended_until', 'refreshes')
+    'epoch', 'number', 'run', 'era', 'past', 'pattern', 'ttl', 'kept_until', 'ended_until', 'refreshes', 'dropped_at',
+    'resumable')
   return {
     name = name,
     epoch = fields[1],  -- false if the room does not exist
@@ -20,6 +22,8 @@ local function load(name)
     kept_until = tonumber(fields[8] or 0),  -- until then it is not forgotten, even if it is empty
     ended_until = tonumber(fields[9] or 0),
     refreshes = tonumber(fields[10] or 0),
+    dropped_at = tonumber(fields[11] or 0),  -- when the newest message that is gone had been published
+    resumable = fields[12],  -- set while it has subscribers that would come back with a cursor
     length = call('LLEN', key('log', name)),
     growth = 0,  -- the bytes that its history has gained since it was loaded
   }
@@ -31,64 +35,71 @@ local function charge_history(room, change)
 end
 
 local function save(room)
-  call('HSET', key('room', room.name), 'number', whole(room.number), 'pattern', room.pattern, 'ttl', whole(room.ttl))
+  call('HSET', key('room', room.name), 'number', whole(room.number), 'pattern', room.pattern,
+    'ttl', whole(room.ttl), 'dropped_at', whole(room.dropped_at))
   if room.growth ~= 0 then charge_history(room, room.growth) end
-  if room.dropped_at then call('ZADD', key('dropped_at'), 'GT', room.dropped_at, bucket_of(room.name)) end
   room.growth = 0
 end
 
 -- Loads a room, and gives it a new epoch if it is new or its epoch is from an earlier era.
 local function open(name)
-  local room, continuity = load(name), call('HMGET', CONTINUITY, 'run', 'era')
-  local run, era = continuity[1] or '', continuity[2] or ''
+  local room, run, era = load(name), run_and_era()
   if room.run ~= run or room.era ~= era then
     if room.epoch then
       room.past = (room.epoch .. ':' .. whole(room.number) .. ' ' .. room.past):sub(1, PAST_SIZE)
       clear_values(name)
+    else  -- it may be one that was forgotten along with its messages
+      room.dropped_at = tonumber(call('GET', key('dropped_at')) or 0)
     end
     local fresh = redis.sha1hex(run .. clock[1] .. clock[2] .. name):sub(1, 12)
     room.epoch = (room.epoch or ''):sub(1, SHARED_DIGITS) .. fresh
     room.number, room.refreshes = math.max(room.number, room.length), 0
     call('HSET', key('room', name), 'epoch', room.epoch, 'number', whole(room.number),
-      'run', run, 'era', era, 'past', room.past, 'refreshes', 0)
+      'run', run, 'era', era, 'past', room.past, 'refreshes', 0, 'dropped_at', whole(room.dropped_at))
     call('ZADD', key('due'), 'LT', now + EMPTY_ROOM_LIFE, name)
   end
   return room
 end
 
--- Returns a stored message's expiry, its kind, and the index at which its data starts.
-local function parse(stored)
-  local space = stored:find(' ', 1, true)
-  return tonumber(stored:sub(1, space - 1)), stored:sub(space + 1, space + 1), space + 2
-end
+local function expiry_of(stored) return tonumber(stored:match('%d+')) end
 
-local function size_of(stored)
-  local _, _, start = parse(stored)
-  return #stored - start + 1 + MESSAGE_OVERHEAD
-end
+local function expiry_at(room, index) return expiry_of(call('LINDEX', key('log', room.name), index)) end
 
-local function expiry_at(room, index) return (parse(call('LINDEX', key('log', room.name), index))) end
+-- What a stored message counts for. The overhead includes the bytes that are stored besides its data.
+local function size_of(stored) return #stored - FRAMING + MESSAGE_OVERHEAD end
 
-local function drop_oldest(room)
-  local stored = call('LPOP', key('log', room.name))
-  local expiry = parse(stored)
-  if expiry > now then room.dropped_at = math.min(expiry - room.ttl, now) end
-  room.length = room.length - 1
-  room.growth = room.growth - size_of(stored) - (room.length == 0 and #room.name + ROOM_OVERHEAD or 0)
+local function drop_oldest(room, count)
+  local dropped = call('LPOP', key('log', room.name), whole(count))
+  for index = 1, count do room.growth = room.growth - size_of(dropped[index]) end
+  room.dropped_at = math.min(expiry_of(dropped[count]) - room.ttl, now)  -- its `ttl` may have been lowered
+  room.length = room.length - count
+  if room.length == 0 then room.growth = room.growth - #room.name - ROOM_OVERHEAD end
 end
 
 local function has_subscribers(name) return call('PUBSUB', 'NUMSUB', CHANNELS .. 'room:' .. name)[2] > 0 end
 
+local function keep_for_a_while(room)
+  room.kept_until = now + EMPTY_ROOM_LIFE
+  call('HSET', key('room', room.name), 'kept_until', whole(room.kept_until))
+end
+
 -- Drops the messages that have expired, and the room itself if nothing is left of it.
 local function tidy(room)
-  while room.length > 0 and expiry_at(room, 0) <= now do drop_oldest(room) end
+  while room.length > 0 and expiry_at(room, 0) <= now do drop_oldest(room, 1) end
   if room.growth ~= 0 then save(room) end
   local next_due = room.length > 0 and expiry_at(room, 0) or math.max(room.kept_until, room.ended_until)
   if next_due > now then
     call('ZADD', key('due'), next_due, room.name)
   elseif has_subscribers(room.name) or call('EXISTS', key('members', room.name)) == 1 then
     call('ZADD', key('due'), now + EMPTY_ROOM_LIFE, room.name)
+  elseif room.resumable then  -- its last worker was killed, or has yet to say that it has unsubscribed
+    call('HDEL', key('room', room.name), 'resumable')
+    keep_for_a_while(room)
+    call('ZADD', key('due'), room.kept_until, room.name)
   else
+    if room.dropped_at > tonumber(call('GET', key('dropped_at')) or 0) then
+      call('SET', key('dropped_at'), whole(room.dropped_at))
+    end
     call('DEL', key('room', room.name))
     call('ZREM', key('due'), room.name)
     clear_values(room.name)
@@ -97,7 +108,7 @@ end
 
 local function shrink_history(max_size)
   for _ = 1, SWEEP_LIMIT * 20 do  -- any more is left to the next publish
-    local sizes, total = call('ZRANGE', key('pattern_sizes'), 0, -1, 'WITHSCORES'), 0
+    local sizes, total = call('ZRANGE', key('pattern_sizes'), '0', '-1', 'WITHSCORES'), 0
     for index = 2, #sizes, 2 do total = total + sizes[index] end
     if total <= max_size then return end
     local pattern = sizes[#sizes - 1]
@@ -108,73 +119,100 @@ local function shrink_history(max_size)
     elseif room.length == 0 or room.pattern ~= pattern then
       charge_history({name = name, pattern = pattern}, -size)
     else
-      drop_oldest(room)
+      drop_oldest(room, eviction_count(room.length))
       save(room)
       if room.length == 0 then tidy(room) end
     end
   end
 end
 
-local function store_message(room, history, ttl, pattern, kind, data)
-  if history > 0 then
-    if room.length == 0 then
-      room.pattern, room.growth, room.untidy = pattern, #room.name + ROOM_OVERHEAD, true
-    end
-    room.length = call('RPUSH', key('log', room.name), whole(now + ttl) .. ' ' .. kind .. data)
-    room.ttl, room.growth = ttl, room.growth + #data + MESSAGE_OVERHEAD
-  end
-  if room.length > history then
-    while room.length > history do drop_oldest(room) end
-    if room.length == 0 then save(room) end  -- before a later message can change its pattern
-  end
+-- Pushes a room's latest messages, each already packed. \149 and \221 are MessagePack's heads of arrays.
+local function push_entries(room, messages)
+  local head = '\149' .. cmsgpack.pack('Entries', room.name, room.epoch, room.number - #messages)
+  return push('room:' .. room.name, head .. '\221' .. struct.pack('>I4', #messages) .. table.concat(messages))
 end
 
--- Returns the message's cursor, or the reason why it has none.
-local function publish_one(room, informed, history, ttl, pattern, digest, once, retry_age, exclude, kind, data)
-  if is_repeat(once) then return {'', 0} end
-  if digest ~= '' then
-    local first = find_key(digest)
-    if first then return first end
-    if retry_age ~= '' and may_have_forgotten_key(bucket_of(room.name), tonumber(retry_age)) then return 'unknown' end
-  end
-  if room.ended_until > now then return 'ended' end
+-- Packs a message that excludes nobody. Lua's MessagePack has no type for bytes, so \198 heads those.
+local function pack_message(kind, data)
+  return '\147' .. cmsgpack.pack(kind) .. '\198' .. struct.pack('>I4', #data) .. data .. cmsgpack.pack('')
+end
 
-  history, ttl = tonumber(history), tonumber(ttl)
-  if not informed and room.length > 0 then
-    history, ttl = math.max(history, room.length + 1), math.max(ttl, expiry_at(room, -1) - now)
-  end
+-- Publishes one message to a room that keeps no history.
+local function publish_unstored(name, kind, data)
+  local room = open(name)
   room.number = room.number + 1
-  store_message(room, history, ttl, pattern, kind, data)
-  if digest ~= '' then store_key(bucket_of(room.name), digest, room.epoch, room.number, now) end
-
-  -- Lua's MessagePack has no type for bytes, so the array's head (\150) and the data's (\198) are written here.
-  local cursor = {room.epoch, room.number}
-  local head = '\150' .. cmsgpack.pack('Entry', room.name, cursor, kind) .. '\198' .. struct.pack('>I4', #data)
-  if push('room:' .. room.name, head .. data .. cmsgpack.pack(exclude)) == 0 and history == 0 then
-    room.untidy = true
-  end
-  return cursor
+  save(room)
+  push_entries(room, {pack_message(kind, data)})
 end
 
--- Publishes a batch of messages, with ten arguments for each. Rooms are read and saved, and the bounds are
--- enforced, once for the whole batch. `informed` is '0' if no server has said what is to be kept. Then the
--- publisher cannot know the limits, so no history is dropped for the sake of its messages.
-function operations.publish(max_size, max_keys, informed, ...)
-  local arguments, by_name, rooms, results = {...}, {}, {}, {}
-  for first = 1, #arguments, 10 do
-    local name = arguments[first]
-    if not by_name[name] then
-      by_name[name] = open(name)
-      rooms[#rooms + 1] = by_name[name]
+-- Stores and pushes the messages that a batch has numbered for one room. `batch` has them, and their options.
+local function deliver(room, batch, informed)
+  local history, ttl, messages, was_empty = tonumber(batch.history), tonumber(batch.ttl), batch.messages, room.length == 0
+  if not informed and not was_empty then
+    history, ttl = math.max(history, room.length + #messages), math.max(ttl, expiry_at(room, -1) - now)
+  end
+  if history > 0 then
+    if was_empty then room.pattern, room.growth = batch.pattern, #room.name + ROOM_OVERHEAD end
+    local expiry, stored = whole(now + ttl) .. ' ', {}
+    for index = 1, #messages do
+      stored[index] = expiry .. messages[index]
+      room.growth = room.growth + size_of(stored[index])
     end
-    results[#results + 1] = publish_one(by_name[name], informed == '1', unpack(arguments, first + 1, first + 9))
+    room.length, room.ttl = call('RPUSH', key('log', room.name), unpack(stored)), ttl
+  end
+  if room.length > history then drop_oldest(room, room.length - history) end
+  save(room)
+  if batch.digests[1] then queue_keys(bucket_of(room.name), batch.digests, now) end
+  local listeners = push_entries(room, messages)
+  -- It now has a first message to expire, or else it may be of no more use.
+  if (history > 0 and was_empty) or (history == 0 and listeners == 0) then tidy(room) end
+end
+
+-- Publishes a batch, with eight arguments for each message. Commands cost far more than Lua does, so keys are
+-- read and written once for the whole batch, and each room once.
+--
+-- `informed` is '0' if no server has said what is to be kept. Then the publisher cannot know the limits, so no
+-- history is dropped for the sake of its messages.
+--
+-- For each message this returns "TIME EPOCH NUMBER", or else 'ended' or 'unknown'.
+function operations.publish(max_size, max_keys, informed, ...)
+  local arguments, digests, results, rooms, batches = {...}, {}, {}, {}, {}
+  for first = 1, #arguments, 8 do digests[#digests + 1] = arguments[first + 4] end
+  local found, added, new_keys = call('HMGET', KEYS_HASH, unpack(digests)), {}, {}
+  for index = 1, #digests do
+    local name, history, ttl, pattern, digest, once, retry_age, message = unpack(arguments, index * 8 - 7, index * 8)
+    local batch, first = batches[name], added[digest] or found[index]
+    if not batch then
+      batch = {room = open(name), history = history, ttl = ttl, pattern = pattern, messages = {}, digests = {}}
+      batches[name], rooms[#rooms + 1] = batch, batch.room
+    end
+    local room = batch.room
+    if once ~= '' and is_repeat(once) then
+      results[index] = '0  0'
+    elseif first and time_of(first) + KEY_LIFE > now then
+      results[index] = first
+    elseif digest ~= '' and retry_age ~= '' and may_have_forgotten_key(bucket_of(name), tonumber(retry_age)) then
+      results[index] = 'unknown'
+    elseif room.ended_until > now then
+      results[index] = 'ended'
+    else
+      room.number = room.number + 1
+      local result = string.format('%s %s %d', now_text, room.epoch, room.number)
+      results[index], batch.messages[#batch.messages + 1] = result, message
+      if digest ~= '' then
+        added[digest], batch.digests[#batch.digests + 1] = result, digest
+        new_keys[#new_keys + 1], new_keys[#new_keys + 2] = digest, result
+      end
+    end
   end
   for _, room in ipairs(rooms) do
-    save(room)
-    if room.untidy then tidy(room) end  -- it has its first message to expire, or it may be of no more use
+    if batches[room.name].messages[1] then deliver(room, batches[room.name], informed == '1') end
   end
   if informed == '1' then shrink_history(tonumber(max_size)) end
-  shrink_keys(max_keys)
+  if new_keys[1] then
+    call('HSET', KEYS_HASH, unpack(new_keys))
+    shrink_keys(tonumber(max_keys))
+  end
   return results
 end
 
@@ -205,8 +243,7 @@ function operations.history(name, after_epoch, after, count)
   local page, size, last = {room.epoch, start}, 0, math.min(start + count, room.number) - oldest - 1
   for index = start - oldest, last, READ_COUNT do
     for _, stored in ipairs(call('LRANGE', key('log', name), index, math.min(index + READ_COUNT - 1, last))) do
-      local _, kind, from = parse(stored)
-      page[#page + 1] = {kind, stored:sub(from)}
+      page[#page + 1] = stored:sub(stored:find(' ', 1, true) + 1)
       size = size + #stored
       if size >= PAGE_SIZE then return page end
     end
@@ -217,8 +254,7 @@ end
 function operations.cursor_at(name, moment)
   local room, count = open(name), 0
   while count < room.length and expiry_at(room, -1 - count) >= moment + room.ttl do count = count + 1 end
-  local dropped_at = count == room.length and call('ZSCORE', key('dropped_at'), bucket_of(name))
-  if dropped_at and tonumber(dropped_at) >= tonumber(moment) then return {'', 0} end
+  if count == room.length and room.dropped_at >= tonumber(moment) then return {'', 0} end
   return {room.epoch, room.number - count}
 end
 
@@ -249,9 +285,10 @@ end
 
 function operations.unsubscribed(name, resumable)
   local room = load(name)
-  if resumable == '1' and room.epoch then
-    room.kept_until = now + EMPTY_ROOM_LIFE
-    call('HSET', key('room', name), 'kept_until', whole(room.kept_until))
+  if resumable == '1' and room.epoch then keep_for_a_while(room) end
+  if not has_subscribers(name) then
+    room.resumable = false
+    call('HDEL', key('room', name), 'resumable')
   end
   tidy(room)
 end

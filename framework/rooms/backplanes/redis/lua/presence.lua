@@ -71,8 +71,9 @@ function operations.members(name)
 end
 
 -- The snapshot is pushed instead of returned, so that it has its place among the room's other pushes.
-function operations.snapshot(worker, name, token)
+function operations.snapshot(worker, name, token, has_history)
   local room = open(name)
+  if has_history == '1' then call('HSET', key('room', name), 'resumable', '1') end
   push('worker:' .. worker, cmsgpack.pack({
     'Snapshot', name, tonumber(token), {room.epoch, room.number}, operations.members(name),
     room.ended_until > now, room.refreshes,

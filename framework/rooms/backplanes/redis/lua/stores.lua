@@ -5,55 +5,58 @@
 
 local UPGRADED = 'upgraded'  -- the bucket of the keys from layout 1, whose rooms are unknown
 
-local function find_key(digest)
-  local epoch, number, time = (call('HGET', key('keys'), digest) or ''):match('(%x+) (%d+) (%d+)')
-  if epoch and time + KEY_LIFE > now then return {epoch, tonumber(number)} end
-end
+local KEYS_HASH = key('keys')
 
-local function store_key(bucket, digest, epoch, number, time)
-  call('HSET', key('keys'), digest, epoch .. ' ' .. whole(number) .. ' ' .. whole(time))
-  local length = call('RPUSH', key('key_queue', bucket), whole(time) .. ' ' .. digest)
-  call('ZADD', key('key_counts'), length, bucket)
-  if length == 1 then call('ZADD', key('key_queues_due'), time + KEY_LIFE, bucket) end
+-- When a key was stored, from its value in that hash.
+local function time_of(value) return tonumber(value and value:match('%d+') or 0) end
+
+-- Add keys, all from one time, to the end of a bucket's queue.
+local function queue_keys(bucket, digests, time)
+  local length = call('RPUSH', key('key_queue', bucket), unpack(digests))
+  call('ZADD', key('key_counts'), whole(length), bucket)
+  if length == #digests then call('ZADD', key('key_queues_due'), time + KEY_LIFE, bucket) end
 end
 
 -- Whether a key that was stored in the last `age` milliseconds may be gone.
 local function may_have_forgotten_key(bucket, age)
-  local own, upgraded = unpack(call('HMGET', key('key_evicted_at'), bucket, UPGRADED))
+  local own, upgraded = unpack(call('ZMSCORE', key('key_evicted_at'), bucket, UPGRADED))
   return age >= KEY_LIFE or math.max(own or 0, upgraded or 0) >= now - age
 end
 
--- Returns when the key had been stored.
-local function drop_oldest_key(bucket)
-  local time, digest = (call('LPOP', key('key_queue', bucket)) or '0 '):match('^(%d+) (.*)$')
-  -- A key that has expired can be used again before its first use is dropped from the queue.
-  if (call('HGET', key('keys'), digest) or ''):match('%d+$') == time then call('HDEL', key('keys'), digest) end
-  charge(key('key_counts'), bucket, -1)
-  return time
+-- Drops a bucket's oldest keys, and returns when the newest of them had been stored. That need not be the last
+-- one, since a key that has expired can be used again before its first use has left the queue.
+local function drop_keys(bucket, count)
+  local digests, newest = call('LPOP', key('key_queue', bucket), count) or {''}, ''
+  for _, value in ipairs(call('HMGET', KEYS_HASH, unpack(digests))) do
+    if value and value > newest then newest = value end
+  end
+  call('HDEL', KEYS_HASH, unpack(digests))
+  charge(key('key_counts'), bucket, -count)
+  return time_of(newest)
 end
 
 local function shrink_keys(limit)
-  for _ = 1, math.min(call('HLEN', key('keys')) - limit, SWEEP_LIMIT) do
-    local bucket = largest(key('key_counts'))
-    if bucket then call('HSET', key('key_evicted_at'), bucket, drop_oldest_key(bucket)) end
+  for _ = 1, SWEEP_LIMIT do
+    if call('HLEN', KEYS_HASH) <= limit then return end
+    local bucket, length = largest(key('key_counts'))
+    if not bucket then return end
+    call('ZADD', key('key_evicted_at'), 'GT', drop_keys(bucket, eviction_count(length)), bucket)
   end
 end
 
 local function expire_keys()
   local budget = SWEEP_LIMIT
   for _, bucket in ipairs(due('key_queues_due')) do
-    local oldest = call('LINDEX', key('key_queue', bucket), 0)
-    while oldest and oldest:match('%d+') + KEY_LIFE <= now do
-      if budget == 0 then return end
-      budget = budget - 1
-      drop_oldest_key(bucket)
-      oldest = call('LINDEX', key('key_queue', bucket), 0)
-    end
-    if oldest then
-      call('ZADD', key('key_queues_due'), oldest:match('%d+') + KEY_LIFE, bucket)
-    else
-      call('ZREM', key('key_queues_due'), bucket)
-    end
+    local count, expiry = -1, nil
+    repeat
+      count = count + 1
+      local digest = call('LINDEX', key('key_queue', bucket), count)
+      expiry = digest and time_of(call('HGET', KEYS_HASH, digest)) + KEY_LIFE
+    until not expiry or expiry > now or count == budget
+    if count > 0 then drop_keys(bucket, count) end
+    if expiry then call('ZADD', key('key_queues_due'), expiry, bucket) else call('ZREM', key('key_queues_due'), bucket) end
+    budget = budget - count
+    if budget == 0 then return end
   end
 end
 

@@ -12,10 +12,11 @@ local function upgrade_room(name)
   if old_epoch then call('HSET', key('room', name), 'past', old_epoch .. ':' .. old_number .. ' ' .. room.past) end
   if room.length == 0 then return 0 end
   room.ttl, room.growth = expiry_at(room, -1) - now, #name + ROOM_OVERHEAD
-  for index = 0, room.length - 1, READ_COUNT do
-    for _, stored in ipairs(call('LRANGE', key('log', name), index, index + READ_COUNT - 1)) do
-      room.growth = room.growth + size_of(stored)
-    end
+  for _ = 1, room.length do  -- layout 1 stored "EXPIRY KIND", followed by the data
+    local expiry, kind, data = call('LPOP', key('log', name)):match('^(%d+ )(.)(.*)$')
+    local stored = expiry .. pack_message(kind, data)
+    call('RPUSH', key('log', name), stored)
+    room.growth = room.growth + size_of(stored)
   end
   local size = room.growth
   save(room)
@@ -23,8 +24,11 @@ local function upgrade_room(name)
 end
 
 local function upgrade_key(digest, expiry)
-  local epoch, number = (call('HGET', key('keys'), digest) or ''):match('(%x+) (%d+)')
-  if epoch then store_key(UPGRADED, digest, epoch, tonumber(number), expiry - KEY_LIFE) end
+  local cursor = call('HGET', KEYS_HASH, digest)
+  if cursor then
+    call('HSET', KEYS_HASH, digest, whole(expiry - KEY_LIFE) .. ' ' .. cursor)
+    queue_keys(UPGRADED, {digest}, expiry - KEY_LIFE)
+  end
 end
 
 -- Returns 'ready', 'newer' if the layout is a later one, 'shared' while old workers are alive, or 'busy' if
