@@ -205,6 +205,7 @@ def test_rooms_that_nobody_uses_leave_no_keys(start_cluster, redis):
         cluster.publish(f"brief:{number}", "hello")
     with redis.client() as client:
         wait_for(lambda: not client.keys("*[0-9]:*[-:][0-9]"))
+        wait_for(lambda: not client.hscan("framework:1:rooms", match="*[-:][0-9]", count=1000)[1])
         assert not client.keys("*sizes*")
 
 

@@ -17,7 +17,7 @@ POLICY_LIFE = 300.0  # so that what a server asks to be kept outlasts its restar
 MAX_REMOVALS = 10_000  # that are listed for workers that have been cut off
 
 # Each part may use those before it. Publishing needs only the first four.
-_PARTS = "layout", "failover", "stores", "messages", "presence", "upgrade", "workers", "jobs"
+_PARTS = "layout", "failover", "stores", "messages", "rooms", "presence", "upgrade", "workers", "jobs"
 
 _UPGRADE_REFUSALS = {
     b"shared": (

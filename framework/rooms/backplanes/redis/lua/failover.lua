@@ -12,11 +12,14 @@ local CONTINUITY = key('continuity')
 
 local function start_era() call('HSET', CONTINUITY, 'era', clock[1] .. '.' .. clock[2], 'since', whole(now)) end
 
--- The Redis process and the era. They are read only once, as no operation that opens rooms changes them.
-local continuity
-local function run_and_era()
-  continuity = continuity or call('HMGET', CONTINUITY, 'run', 'era')
-  return continuity[1] or '', continuity[2] or ''
+-- The Redis process and the era, as one string. It is read only once, as nothing that needs it also changes it.
+local known_era
+local function current_era()
+  if not known_era then
+    local run, era = unpack(call('HMGET', CONTINUITY, 'run', 'era'))
+    known_era = (run or '') .. (era or '')
+  end
+  return known_era
 end
 
 -- `run` is the id of the Redis process, and `promoted` is '1' if Redis has a second replication id.

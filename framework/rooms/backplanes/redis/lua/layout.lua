@@ -10,17 +10,17 @@
 --   continuity        hash: whether Redis may have lost writes; see failover.lua
 --   policies          sorted set: what each server asks to be kept (see retention.py), by when that lapses
 -- Rooms and messages
---   room:NAME         hash: the fields that `load` in messages.lua reads
+--   rooms             hash: name -> the values that `unpack_room` in messages.lua reads
 --   log:NAME          list: stored messages, oldest first. Each is "EXPIRY ", and then its kind, data and
 --                     `exclude` as a MessagePack array.
 --   due               sorted set: all rooms, by when to check whether anything of theirs has expired
 --   pattern_sizes     sorted set: patterns of room names, by the bytes of history that their rooms hold
---   sizes:PATTERN     sorted set: that pattern's rooms, by their bytes of history
+--   sizes:PATTERN     sorted set: that pattern's rooms, by roughly their bytes of history
 --   dropped_at        the latest `dropped_at` of the rooms that have been forgotten
 -- Keys, and the other stores
 --   keys              hash: the digest of a publish's key -> "TIME EPOCH NUMBER"
 --   key_queue:BUCKET  list: the digests of the keys of the bucket's rooms, oldest first
---   key_counts        sorted set: buckets, by the length of their queue
+--   key_counts        sorted set: buckets, by roughly the length of their queue
 --   key_queues_due    sorted set: buckets, by when their oldest key expires
 --   key_evicted_at    sorted set: buckets, by when their newest evicted key had been stored
 --   operations        sorted set: the `once` digests of the outbox's latest operations, by time
@@ -59,10 +59,12 @@ local function due(set) return call('ZRANGEBYSCORE', key(set), 0, now_text, 'LIM
 
 local function push(channel, packed) return call('PUBLISH', CHANNELS .. channel, packed) end
 
--- One of 4,096 buckets; bounds.py says what they are for.
-local function bucket_of(name) return redis.sha1hex(name):sub(1, 3) end
+-- Set how much an owner holds, in a sorted set of such amounts.
+local function rank(set, owner, amount)
+  if amount > 0 then call('ZADD', set, whole(amount), owner) else call('ZREM', set, owner) end
+end
 
--- Change how much an owner holds, in a sorted set of such amounts.
+-- Change that amount.
 local function charge(set, owner, change)
   if tonumber(call('ZINCRBY', set, whole(change), owner)) <= 0 then call('ZREM', set, owner) end
 end

@@ -73,7 +73,10 @@ end
 -- The snapshot is pushed instead of returned, so that it has its place among the room's other pushes.
 function operations.snapshot(worker, name, token, has_history)
   local room = open(name)
-  if has_history == '1' then call('HSET', key('room', name), 'resumable', '1') end
+  if has_history == '1' and not room.resumable then
+    room.resumable = true
+    save(room)
+  end
   push('worker:' .. worker, cmsgpack.pack({
     'Snapshot', name, tonumber(token), {room.epoch, room.number}, operations.members(name),
     room.ended_until > now, room.refreshes,

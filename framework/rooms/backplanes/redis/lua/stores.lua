@@ -13,7 +13,7 @@ local function time_of(value) return tonumber(value and value:match('%d+') or 0)
 -- Add keys, all from one time, to the end of a bucket's queue.
 local function queue_keys(bucket, digests, time)
   local length = call('RPUSH', key('key_queue', bucket), unpack(digests))
-  call('ZADD', key('key_counts'), whole(length), bucket)
+  if length < 64 or length % 16 < #digests then rank(key('key_counts'), bucket, length) end  -- ranking is costly
   if length == #digests then call('ZADD', key('key_queues_due'), time + KEY_LIFE, bucket) end
 end
 
@@ -31,7 +31,7 @@ local function drop_keys(bucket, count)
     if value and value > newest then newest = value end
   end
   call('HDEL', KEYS_HASH, unpack(digests))
-  charge(key('key_counts'), bucket, -count)
+  rank(key('key_counts'), bucket, call('LLEN', key('key_queue', bucket)))
   return time_of(newest)
 end
 

@@ -6,21 +6,23 @@
 
 local LAYOUT = 2
 
+-- Layout 1 had a hash for each room, and stored a message as "EXPIRY KIND" followed by its data.
 local function upgrade_room(name)
+  local epoch, number, run, era, past, old_epoch, old_number, kept_until, ended_until = unpack(call('HMGET',
+    key('room', name), 'epoch', 'number', 'run', 'era', 'past', 'old_epoch', 'old_number', 'kept_until', 'ended_until'))
+  if not epoch then return 0 end
   local room = load(name)
-  local old_epoch, old_number = unpack(call('HMGET', key('room', name), 'old_epoch', 'old_number'))
-  if old_epoch then call('HSET', key('room', name), 'past', old_epoch .. ':' .. old_number .. ' ' .. room.past) end
-  if room.length == 0 then return 0 end
-  room.ttl, room.growth = expiry_at(room, -1) - now, #name + ROOM_OVERHEAD
-  for _ = 1, room.length do  -- layout 1 stored "EXPIRY KIND", followed by the data
+  room.epoch, room.number, room.era = epoch, tonumber(number), (run or '') .. (era or '')
+  room.past = (old_epoch and old_epoch .. ':' .. old_number .. ' ' or '') .. (past or '')
+  room.kept_until, room.ended_until = tonumber(kept_until or 0), tonumber(ended_until or 0)
+  for _ = 1, call('LLEN', key('log', name)) do
     local expiry, kind, data = call('LPOP', key('log', name)):match('^(%d+ )(.)(.*)$')
-    local stored = expiry .. pack_message(kind, data)
-    call('RPUSH', key('log', name), stored)
-    room.growth = room.growth + size_of(stored)
+    store(room, {expiry .. pack_message(kind, data)})
+    room.ttl = expiry_of(expiry) - now
   end
-  local size = room.growth
   save(room)
-  return size
+  call('UNLINK', key('room', name))
+  return room.size
 end
 
 local function upgrade_key(digest, expiry)
@@ -38,7 +40,9 @@ function operations.upgrade()
   if layout >= LAYOUT then return layout == LAYOUT and 'ready' or 'newer' end
   if call('ZCOUNT', key('workers'), now, '+inf') > 0 then return 'shared' end
   if call('TYPE', key('lineage')).ok == 'hash' then call('RENAME', key('lineage'), CONTINUITY) end
-  call('SET', key('lineage'), 'These rooms have been upgraded. See "layout".')
+  if call('SET', key('lineage'), 'These rooms have been upgraded. See "layout".', 'NX') then
+    call('ZUNIONSTORE', key('published'), 2, key('published'), key('due'))  -- now all rooms that are to be converted
+  end
 
   local done = 0  -- bytes
   while done < 4 * 1024 * 1024 do
