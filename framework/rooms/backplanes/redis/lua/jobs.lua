@@ -24,16 +24,11 @@ end
 
 local function latest_job(room) return load_job(call('HGET', key('latest_jobs'), room)) end
 local function lease_clock() return tonumber(call('HGET', JOBS, 'clock') or 0) end
-local function current_era() return call('HGET', CONTINUITY, 'era') or '' end
 local function charge_jobs(change) if change ~= 0 then call('HINCRBY', JOBS, 'size', change) end end
 
 -- While the room exists, a follower that is out of reach must find later that its number has moved on.
 local function announce_job(job, data)
-  if call('EXISTS', key('room', job.room)) == 1 then
-    local room = open(job.room)
-    publish_one(room, true, 0, 0, '', '', '', '', '', 'b', job.id .. ' ' .. whole(job.length) .. ' ' .. data)
-    save(room)
-  end
+  publish_unstored(job.room, 'b', job.id .. ' ' .. whole(job.length) .. ' ' .. data)
 end
 
 local function give_job(job, owner)
