@@ -40,7 +40,7 @@ class Feed:
 
     __slots__ = (
         "name", "options", "position", "backplane", "memberships", "roster", "_by_tag", "_presence",
-        "_by_user", "_fetch_slots", "_feeds", "_token", "_in_sync", "_refreshes", "_ended", "_refused",
+        "_by_user", "_fetch_slots", "_feeds", "_token", "in_sync", "_refreshes", "_ended", "_refused",
         "_was_used", "_waiting", "_behind", "_live", "_catching_up", "_replay", "_announcer", "_changed",
     )  # fmt: skip
 
@@ -64,7 +64,7 @@ class Feed:
         self._fetch_slots = fetch_slots
         self._feeds = feeds  # those of this loop, which it leaves with its last subscriber
         self._token = next(_tokens)
-        self._in_sync = False  # whether a snapshot has come since the backplane was last out of reach
+        self.in_sync = False  # whether a snapshot has come since the backplane was last out of reach
         self._refreshes = 0  # how many the room has had in this epoch
         self._ended = self._refused = self._was_used = False
         self._waiting: dict[Subscriber, None] = {}
@@ -108,7 +108,7 @@ class Feed:
 
     async def wait_in_sync(self, subscriber: Subscriber) -> None:
         """For a subscriber that has no place yet, wait until the room's pushes are known to arrive."""
-        while not self._in_sync and subscriber in self._waiting:
+        while not self.in_sync and subscriber in self._waiting:
             if self._refused or not self.backplane.available:
                 raise BackplaneUnavailable
             await self._wait_for_change()
@@ -207,12 +207,10 @@ class Feed:
         if subscriber not in self._waiting:
             self._presence.put(subscriber)
 
-    def tag(self, subscriber: Subscriber) -> str:
-        """What a message carries through the backplane, and into history, if it excludes `subscriber`."""
-        if not subscriber.tag:
-            subscriber.tag = secrets.token_hex(8)
-            self._by_tag[subscriber.tag] = subscriber
-        return subscriber.tag
+    def add_tag(self, subscriber: Subscriber) -> str:
+        """Make what a message carries through the backplane and into history, if it excludes `subscriber`."""
+        self._by_tag[tag := secrets.token_hex(8)] = subscriber
+        return tag
 
     def _go_live(self, subscriber: Subscriber) -> None:
         if subscriber.paused_at is None:
@@ -241,7 +239,7 @@ class Feed:
             case pushes.Removal(_, member):
                 for subscriber in self._presence.of(member) + self._by_user.get(member, []):
                     self.expel(subscriber)
-            case _ if not self._in_sync:
+            case _ if not self.in_sync:
                 pass  # the snapshot that is on its way covers it
             case pushes.Refresh(_, count):
                 self._refreshes = count
@@ -254,7 +252,7 @@ class Feed:
                 self._set_ended(True)
 
     def interrupted(self) -> None:
-        self._in_sync = False
+        self.in_sync = False
         self._wake()
 
     def removals_lost(self) -> None:
@@ -264,21 +262,21 @@ class Feed:
     def _refresh(self) -> None:
         """A refresh that was missed may lie anywhere past a subscriber's own cursor."""
         for subscriber in self._everyone():
-            subscriber.refresh(self.position if self._in_sync else self.cursor_of(subscriber))
+            subscriber.refresh(self.position if self.in_sync else self.cursor_of(subscriber))
 
     def signal(self, kind: str, data: bytes, exclude: Subscriber | None) -> None:
-        if self._in_sync:
+        if self.in_sync:
             event = RoomEvent("message", self.name, None, kind, data)
             for subscriber in [*self._live.all, *self._behind]:
                 if subscriber is not exclude:
                     subscriber.deliver(event)
 
     def _catch_up_with(self, snapshot: pushes.Snapshot) -> None:
-        self._in_sync = False
+        self.in_sync = False
         if snapshot.cursor.epoch == self.position.epoch and snapshot.refreshes != self._refreshes:
             self._refresh()
         self._move_to(snapshot.cursor)
-        self._in_sync, self._refused, self._refreshes = True, False, snapshot.refreshes
+        self.in_sync, self._refused, self._refreshes = True, False, snapshot.refreshes
         self._announce(self.roster.replace(snapshot.members))
         self._set_ended(snapshot.ended)
         self._wake()
@@ -289,7 +287,7 @@ class Feed:
             return
         if cursor.number != position.number + 1 or cursor.epoch != position.epoch:
             self._move_to(Cursor(cursor.epoch, cursor.number - 1))
-        if not self._in_sync:
+        if not self.in_sync:
             self._hold_back_all()
         if self._announcer and self._announcer.pending:
             self._announcer.send_some()  # so that a member is seen to join before it speaks
@@ -356,7 +354,7 @@ class Feed:
     async def _catch_up(self, subscriber: Subscriber) -> None:
         await subscriber.wait_until_ready()
         while start := self._lacks_after(subscriber):
-            if not self._in_sync:
+            if not self.in_sync:
                 await self._wait_for_change()
                 continue
             for event in await self._open_replay().after(start):
@@ -381,7 +379,7 @@ class Feed:
 
     def _give(self, subscriber: Subscriber, event: RoomEvent) -> bool:
         """History may be ahead of the pushes. A subscriber waits for those, as one of them may remove it."""
-        if not (cursor := event.position) or subscriber not in self._behind or not self._in_sync:
+        if not (cursor := event.position) or subscriber not in self._behind or not self.in_sync:
             return False
         if event.type == "message":
             for limit in self.position, subscriber.paused_at:

@@ -9,7 +9,6 @@ from framework.rooms.feed import Feed
 from framework.rooms.limits import MAX_IN_FLIGHT, MAX_IN_FLIGHT_SIZE
 from framework.rooms.options import RoomOptions, RoomRules
 from framework.rooms.presence import Roster
-from framework.rooms.subscriber import Subscriber
 
 _THREADS_IN_FLIGHT = 256
 _FETCHES_IN_FLIGHT = 16  # each holds a page of history in the backplane's memory
@@ -37,15 +36,6 @@ class LoopRooms:
         if name not in self.feeds:
             self.feeds[name] = Feed(name, options, self.backplane, self._fetch_slots, self.feeds)
         return self.feeds[name]
-
-    def member(self, name: str, holder: object) -> Subscriber | None:
-        """The membership of a socket or a peer in a room, if it has joined."""
-        return feed.memberships.get(holder) if (feed := self.feeds.get(name)) else None
-
-    def exclusion_tag(self, name: str, holder: object) -> str:
-        """Names a socket's membership among all workers, for `publish`. Empty if it is not in the room."""
-        feed = self.feeds.get(name)
-        return feed.tag(member) if feed and (member := feed.memberships.get(holder)) else ""
 
     def close(self) -> None:
         for feed in list(self.feeds.values()):

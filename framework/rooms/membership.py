@@ -7,11 +7,9 @@ by each refresh and each gap, until the handler has run once more. Messages wait
 
 import time
 from abc import abstractmethod
-from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
 
 from framework.http.errors import HTTPException
 from framework.rooms.backplane import BackplaneUnavailable, Cursor
@@ -56,7 +54,7 @@ class _Pause:
     is_checking: bool = False
 
 
-class BaseMembership(Subscriber):
+class Membership(Subscriber):
     """What both kinds of membership share. `holder` is what the app passes to `room.join`.
 
     Its backlog is the connection's own write queue, so a broadcast never waits for anyone.
@@ -160,6 +158,10 @@ class BaseMembership(Subscriber):
 
     # While it is in the room
 
+    def exclusion_tag(self) -> str:
+        self.tag = self.tag or self.feed.add_tag(self)
+        return self.tag
+
     async def update(self, meta: str) -> None:
         if self.member is None:
             raise RuntimeError(
@@ -248,7 +250,7 @@ class BaseMembership(Subscriber):
     def _send_announcements(self, announcements: Announcements) -> None: ...
 
 
-class SocketMembership(BaseMembership):
+class SocketMembership(Membership):
     """A plain WebSocket's. Its only pause lasts until its handshake is done."""
 
     __slots__ = ("_takes_updates",)
@@ -284,7 +286,7 @@ class SocketMembership(BaseMembership):
             burst.push_to(self.connection)
 
 
-class PeerMembership(BaseMembership):
+class PeerMembership(Membership):
     """A gateway's peer's. `user` and `client` identify the peer and its tab across connections."""
 
     __slots__ = ("has_joined", "is_admitted", "was_dismissed", "checked_at")
@@ -385,21 +387,3 @@ class PeerMembership(BaseMembership):
             self.deliver(announcements.events[0])
         elif self.connection:
             announcements.with_updates.push_to(self.connection)
-
-
-class Membership(PeerMembership):
-    """A `PeerMembership` that reports through callbacks."""
-
-    def __init__(
-        self, *arguments: Any, user: str | None, client: str, on_pause: Callable[[], None], on_end: Any
-    ) -> None:
-        super().__init__(*arguments, user=user, client=client)  # type: ignore[misc]
-        self._on_pause, self._on_end = on_pause, on_end
-
-    def check_again(self) -> None:
-        self._on_pause()
-
-    def departed(self, why: Departure) -> None:
-        super().departed(why)
-        if why != "closed":
-            self._on_end(why)

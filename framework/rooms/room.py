@@ -21,7 +21,7 @@ from framework.rooms.effects import (
 from framework.rooms.events import encode_data
 from framework.rooms.limits import canonical_json, check_name, id_json
 from framework.rooms.loop_rooms import LoopRooms
-from framework.rooms.membership import BaseMembership, SocketMembership, SocketOwner, deciding
+from framework.rooms.membership import Membership, SocketMembership, SocketOwner, deciding
 from framework.rooms.options import RoomOptions
 from framework.rooms.reader import RoomReader
 from framework.rooms.registry import RoomRegistry, WriteJSON
@@ -187,7 +187,8 @@ class Room:
         effect = RoomEffect(self._registry, "publish", self.name, options, kind, payload)
         if exclude is not None:
             effect.loop = _loop_of(exclude)
-            effect.exclude = self._registry.on(effect.loop).exclusion_tag(self.name, exclude)
+            if membership := self._membership(exclude, self._registry.on(effect.loop)):
+                effect.exclude = membership.exclusion_tag()
         if key is not None:
             effect.key = publish_key(self.name, key)
             effect.retry_age = RETRY_TIME if repeat or is_repeated_call() else None
@@ -225,9 +226,9 @@ class Room:
 
     # These run on the loop that `rooms` belongs to.
 
-    def _membership(self, ws: Socket, rooms: LoopRooms) -> BaseMembership | None:
-        membership = rooms.member(self.name, ws)
-        return membership if isinstance(membership, BaseMembership) else None
+    def _membership(self, ws: Socket, rooms: LoopRooms) -> Membership | None:
+        membership = feed.memberships.get(ws) if (feed := rooms.feeds.get(self.name)) else None
+        return membership if isinstance(membership, Membership) else None
 
     async def _join_socket(
         self,

@@ -335,14 +335,14 @@ def test_options_for_other_clients_in_a_shared_url_do_no_harm(start_cluster, red
 def test_a_removal_while_a_worker_is_cut_off_still_takes_effect(start_cluster, redis):
     async def remove():
         async with app.connect_rooms(redis.url):
-            redis.run("CLIENT", "KILL", "TYPE", "pubsub", "ID", ids[0])
+            redis.run("CLIENT", "KILL", "TYPE", "pubsub", "ID", anns_worker["id"])
             await app.room("kept:1").remove("ann")
             await app.room("kept:1").publish("secret")
 
     app, cluster = App(), start_cluster("redis")
     ann = cluster.join("kept:1", member="ann")
     ann.until("join")
-    ids = [each["id"] for each in redis.run("CLIENT LIST") if each["sub"] == "2"]
+    anns_worker = max(redis.run("CLIENT LIST"), key=lambda each: int(each["sub"]))
     asyncio.run(remove())
     assert ann.next() == ("leave", "ann")
     assert ann.worker()
