@@ -583,6 +583,110 @@ async def test_random_requests_keep_their_order_and_their_rooms_through_expiries
     assert seen.runs == list(range(len(calls)))
 
 
+# Jobs
+
+
+@pytest.fixture
+def job(app, seen):
+    """It yields numbers, each once `seen.total` is above it."""
+
+    @app.job
+    async def numbers(count: int, status: int = 0) -> AsyncIterator[int]:
+        for number in range(count):
+            await until(lambda number=number: number < seen.total)
+            yield number
+        if status:
+            raise HTTPException(status, "No more")
+
+    return numbers
+
+
+async def outcome(job):
+    """Its items, and the status of the error that followed them."""
+    items = []
+    try:
+        async for item in job:
+            items.append(item)
+    except CallError as error:
+        return items, error.status
+    return items, None
+
+
+async def test_a_job_is_followed_from_its_first_item_through_broken_links(job, connect, relay, app, seen):
+    live = await connect()
+    assert (await failure(live.follow("count:a"))).status == 404
+    await job.start("count:a", {"count": 40})
+    first = await live.follow("count:a")
+    assert (await read(first, "name"), await read(first, "status")) == ("numbers", "running")
+    for seen.total in range(1, 38):  # on the last link, more updates than a stream has credit for
+        if seen.total < 3:
+            relay.cut()
+        await becomes(first, "items", list(range(seen.total)))
+    late = await live.follow("count:a")
+    seen.total = 40
+    assert await outcome(first) == await outcome(late) == await outcome(first) == (list(range(40)), None)
+    assert await read(first, "status") == "done"
+
+    async def has_left():
+        return not await app.room("count:a").members()
+
+    await until(has_left)
+
+
+async def test_a_job_is_followed_through_expiries(job, connect, seen):
+    live = await connect(auth=lambda: {"life": 0.2})
+    await job.start("count:a", {"count": 3})
+    followed = await live.follow("count:a")
+    for seen.total in 1, 2, 3:
+        await until(lambda logins=seen.logins: seen.logins > logins)
+    assert await outcome(followed) == ([0, 1, 2], None)
+
+
+async def test_a_job_that_does_not_end_as_done_raises_after_its_items(job, connect, seen):
+    live, seen.total = await connect(), 2
+    await job.start("count:a", {"count": 2, "status": 503})
+    await job.start("count:b", {"count": 3})
+    failed, cancelled, closed = [await live.follow(f"count:{name}") for name in "abb"]
+    for each in cancelled, closed:
+        await becomes(each, "items", [0, 1])
+    await closed.close()
+    await job.cancel("count:b")
+    found = [(await outcome(each), await read(each, "status")) for each in (failed, cancelled, closed)]
+    assert found == [(([0, 1], 503), "failed"), (([0, 1], 410), "cancelled"), (([0, 1], 503), "running")]
+
+
+async def test_the_rooms_handler_decides_who_follows_a_job(job, connect, relay, app, seen):
+    live = await connect()
+    for name in "count:a", "gated":
+        await job.start(name, {"count": 2})
+    assert (await failure(live.follow("gated"))).status == 422
+    seen.fault = HTTPException(500)
+    assert (await failure(live.follow("count:a"))).status == 500
+    seen.fault = HTTPException(503)
+    removed, kept = await live.follow("count:a"), await live.follow("gated", args={"ticket": 1})
+    await app.room("count:a").remove("ann")
+    await app.room("gated").end()
+    assert await outcome(removed) == ([], 403)
+    seen.total = 1
+    await becomes(kept, "items", [0])
+    relay.cut()
+    seen.total = 2
+    assert await outcome(kept) == ([0, 1], None)
+
+
+async def test_followed_jobs_leave_places_for_calls_and_end_with_the_client(job, connect):
+    live = await connect()
+    await job.start("count:a", {"count": 1})
+    jobs = [await live.follow("count:a") for _ in range(4)]
+    assert (await failure(live.follow("count:a"))).status == 429
+    assert await live.call("whoami") == "ann"
+    await jobs.pop().close()
+    jobs.append(await live.follow("count:a"))
+    await live.close()
+    assert [await outcome(each) for each in jobs] == [([], 503)] * 4
+    await job.cancel("count:a")
+
+
 # Values
 
 

@@ -8,12 +8,14 @@ import jsonschema
 import pytest
 
 from framework.testing import TestClient
+from tests.client.node import Project
 from tests.gateway import specimen
 from tests.support.command import FRAMEWORK, ROOT
-from tests.support.programs import require, unavailable
 
 RIGHT = """
 import { CallError, Client, type inputs, type schemas } from "./client.js";
+import type { Jobs, RoomName, RoomOf, Rooms, Subscription } from "./client.js";
+import { useClient, useJob, useRoom, useStatus } from "./react.js";
 
 const live = new Client("/live", { auth: async () => ({ token: "t" }) });
 const id: number = 7;
@@ -28,6 +30,18 @@ ticket.state.votes.toFixed();
 const greetings: [schemas.Привет, schemas.Прощай] = await live.call("grüße");
 await live.call("grüße").catch((error) => error instanceof CallError && error.unknown);
 for await (const word of live.stream("suggest", { id })) word.toUpperCase();
+for await (const said of await live.follow(`ticket:${id}`)) said.text.length;
+live.watch("ticket:7").items[0].text.length;
+
+const client = useClient("/live", { auth: { token: "t" } });
+const room = useRoom(client, id ? `ticket:${id}` : null, { onMessage: (event) => event.type === "Said" });
+if (room.status === "ready") room.state.title.length;
+useRoom(live, "`vault$:a", { args: async () => ({ password: "p" }) });
+useStatus(client).welcome?.length;
+const items: readonly Jobs["ticket:{id}"]["item"][] = useJob(client, "ticket:7").items;
+items[0].text.length;
+declare function generic<Name extends RoomName>(name: Name): Subscription<RoomOf<Name>["state"], unknown>;
+const state: Rooms["ticket:{id}"]["state"] | undefined = generic("ticket:7").state;
 """
 
 WRONG = [
@@ -45,6 +59,20 @@ WRONG = [
     'ticket.on("message", (event) => event.type === "Closed" && event.reason.length);',
     'ticket.on("mesage", () => {});',
     'new Client("/live", { auth: { tokn: "" } });',
+    'live.follow("`vault$:a", { args: { password: "p" } });',
+    'useClient("/live", { auth: { token: 5 } });',
+    'useRoom(client, "tickets:7");',
+    'useRoom(client, "`vault$:a");',
+    'useRoom(client, "`vault$:a", { args: { password: 5 } });',
+    'useRoom(client, "`vault$:a", { args: { password: "p", pin: 1 } });',
+    'useRoom(client, "ticket:7", { args: { pin: 1 } });',
+    'useRoom(client, "ticket:7", { onMessage: (event) => event.txet });',
+    'useRoom(client, "ticket:7").state?.titel;',
+    'useRoom(client, "ticket:7").state.title;',
+    'useJob(client, "ticket:seven");',
+    'useJob(client, "ticket:7").items[0].txet;',
+    'useJob(client, "ticket:7").status === "finished";',
+    "useStatus(client).welcome?.toFixed();",
 ]
 
 
@@ -53,25 +81,15 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("schema")
     command = [*FRAMEWORK, "schema", "tests.gateway.specimen:app", "--output", folder]
     subprocess.run(command, cwd=ROOT, check=True)
-    (folder / "package.json").write_text('{"type": "module"}')
-    (folder / "node_modules").symlink_to(ROOT / ".node/node_modules")
     return folder
 
 
-@pytest.fixture
-def node(folder):
-    program = require("node")
-    if not (ROOT / ".node").exists():
-        unavailable("the packages for Node are not installed: make .node")
-
-    def run(*arguments):
-        done = subprocess.run([program, *arguments], cwd=folder, capture_output=True, text=True, timeout=55)
-        return done.stderr + done.stdout
-
-    return run
+@pytest.fixture(scope="module")
+def project(folder):
+    return Project(folder)
 
 
-def test_the_official_parser_accepts_the_asyncapi(node):
+def test_the_official_parser_accepts_the_asyncapi(project):
     script = """
         const parser = new (require("@asyncapi/parser").Parser)();
         const spec = require("./asyncapi.json");
@@ -81,7 +99,7 @@ def test_the_official_parser_accepts_the_asyncapi(node):
           console.log(JSON.stringify([found, (await errors()).length > 0]));
         });
     """
-    assert json.loads(node("--input-type=commonjs", "-e", script)) == [[], True]
+    assert json.loads(project.node("--input-type=commonjs", "-e", script)) == [[], True]
 
 
 def test_real_messages_fit_the_asyncapi(folder):
@@ -107,16 +125,15 @@ def test_real_messages_fit_the_asyncapi(folder):
                 check(answer, f"{'room_ticket_id' if 'room' in answer else name}.{answer['type']}")
 
 
-def test_tsc_accepts_a_right_program_and_rejects_each_mistake(folder, node):
+def test_tsc_accepts_a_right_program_and_rejects_each_mistake(folder, project):
     (folder / "program.ts").write_text(RIGHT + "\n".join(WRONG))
-    flags = ["--strict", "--noEmit", "--skipDefaultLibCheck", "--target", "es2022", "--module", "nodenext"]
-    output = node("node_modules/typescript/bin/tsc", *flags, "--typeRoots", "none", "program.ts")
+    output = project.tsc("program.ts")
     first = RIGHT.count("\n") + 1
     blamed = {(file, int(line)) for file, line in re.findall(r"^(\S+)\((\d+),", output, re.MULTILINE)}
     assert blamed == {("program.ts", first + index) for index in range(len(WRONG))}, output
 
 
-def test_the_client_works_in_node_and_lets_it_exit(node, serve):
+def test_the_client_works_in_node_and_lets_it_exit(project, serve):
     script = f"""
         import WebSocket from "ws";
         import {{ Client }} from "./client.js";
@@ -127,7 +144,7 @@ def test_the_client_works_in_node_and_lets_it_exit(node, serve):
         for await (const word of live.stream("suggest", {{ id: 7 }})) console.log(word);
         live.close();
     """
-    assert node("--input-type=module", "-e", script) == "after 400\nRestart\nit\n"
+    assert project.node("--input-type=module", "-e", script) == "after 400\nRestart\nit\n"
 
 
 def test_an_app_without_a_gateway_is_told_so(cli):

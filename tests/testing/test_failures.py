@@ -42,6 +42,16 @@ def app(events):
     async def news(peer: Peer, room: Room) -> None:
         await room.join(peer)
 
+    @app.job
+    async def report():
+        yield "before"
+        await until(app.go.is_set)
+        yield "after"
+
+    @live.call
+    async def begin() -> None:
+        await report.start("news")
+
     @live.call
     async def work(peer: Peer, wait: bool = False) -> int:
         events.append("work")
@@ -98,5 +108,19 @@ def test_a_drop_breaks_what_was_sent_and_nothing_after(app, events):
             with pytest.raises(CallError, match="unknown"):
                 await slow
             assert await anext(event.data async for event in news if event.type != "state") == "meanwhile"
+
+    asyncio.run(main())
+
+
+def test_a_job_is_followed_through_a_reload_and_a_drop(app):
+    async def main():
+        async with AsyncTestClient(app) as client, client.gateway("/live") as live:
+            await live.call("begin")
+            job = await live.follow("news")
+            await client.reload()
+            assert await live.call("work") == 2
+            await live.drop()
+            app.go.set()
+            assert [item async for item in job] == ["before", "after"]
 
     asyncio.run(main())
