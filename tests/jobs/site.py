@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 from contextlib import aclosing
 from typing import Annotated, Any
 
@@ -15,6 +16,10 @@ class Site:
         self.app = app = App()
         self.jobs = {}
         self._serve, self._exits, self.settings = serve, exits, settings
+
+        @app.get("/thread")
+        async def thread():
+            return threading.get_ident()
 
         @app.post("/{name}/{room}")
         async def start(name: str, room: str, arguments: Annotated[Any, Body()], key: str | None = None):
@@ -37,9 +42,17 @@ class Site:
 
     def serve(self, **settings):
         self.server = self._serve(self.app, **self.settings | settings)
+        self._connect()
+        return self.server
+
+    def _connect(self):
         self.http = httpx.AsyncClient(base_url=self.server.url, verify=False, timeout=20)
         self._exits.push_async_callback(self.http.aclose)
-        return self.server
+
+    async def away_from(self, thread):
+        """From now on, use a connection to another worker than that thread's."""
+        while (await self.http.get("/thread")).json() == thread:
+            self._connect()
 
     async def start(self, job, room="r", key=None, **arguments):
         """Returns the status, which is 200 or 204 for a success."""
@@ -62,8 +75,8 @@ class Site:
                     yield fields | {"data": json.loads(fields.pop("data"))}
                     fields = {}
 
-    async def first(self, job, room="r"):
-        async with aclosing(self.events(job, room)) as events:
+    async def first(self, job, room="r", since=None):
+        async with aclosing(self.events(job, room, since)) as events:
             return await anext(events)
 
     async def outcome(self, job, room="r", since=None):
