@@ -24,15 +24,9 @@ class Comment(Base):
     text: Mapped[str]
 
 
-async def lifespan(app: App) -> AsyncIterator[None]:
-    async with db.engine.begin() as connection:
-        await connection.run_sync(Base.metadata.create_all)
-    yield
-
-
-app = App(lifespan=lifespan)
+app = App()
 live = app.gateway("/live")
-db = Database(app, os.environ["DATABASE_URL"])
+db = Database(app, os.environ["DATABASE_URL"], create=Base.metadata)
 committed_at: dict[int, float] = {}  # by comment, for the calls that are timed
 
 

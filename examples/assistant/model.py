@@ -8,11 +8,11 @@ WORDS_A_SECOND = float(os.environ.get("WORDS_A_SECOND", 12))
 
 ANSWER = """You asked: “{prompt}”
 
-I am only a mock model, so let me tell you about this page instead. My answer is a job. It belongs to a room, \
-and not to your connection, so there is little that you can do to lose it.
+I am only a mock model, so let me tell you about this page instead. My answer is a job. It belongs to a \
+room, and not to your connection, so there is little that you can do to lose it.
 
-Refresh the page now. You get all that I have said so far, and I go on from there. Open the same address in a \
-second tab, and both show the same words at the same time. The Stop button works in either.
+Refresh the page now. You get all that I have said so far, and I go on from there. Open the same address \
+in a second tab, and both show the same words at the same time. The Stop button works in either.
 
 Next, send the server a SIGHUP. Your connection moves to a new worker, while the old one stays until I have \
 finished. Or kill my worker outright. After a pause of a few seconds another takes over, is given the words \
