@@ -109,7 +109,8 @@ def test_mistakes_are_refused_at_once(sqlite_url):
         db.engine.connect()
 
 
-async def test_another_program_can_insert_each_type_of_effect(url, engine):
+@pytest.mark.parametrize("by_rows", [True, False])
+async def test_another_program_can_cause_each_type_of_effect(url, engine, by_rows):
     desk, allowed = Desk(url), {"ann", "bob", "cat"}
 
     @dataclass
@@ -139,14 +140,19 @@ async def test_another_program_can_insert_each_type_of_effect(url, engine):
         allowed.remove("cat")
         with Session(engine) as session, session.begin():
             desk.db.publish(session, "typed", {"id": 0, "password": "secret"})
-        write_rows(
-            engine,
+        effects = [
             *[publish({"id": 1, "password": "secret"}, "typed", key="k")] * 2,
             {"type": "remove", "room": "typed", "member": "bob"},
             {"type": "refresh", "room": "typed"},
             publish({"id": 2}, "typed"),
             {"type": "end", "room": "typed"},
-        )
+        ]
+        if by_rows:
+            write_rows(engine, *effects)
+        else:
+            with Session(engine) as session, session.begin():
+                for fields in map(dict, effects):
+                    getattr(desk.db, fields.pop("type"))(session, **fields)
         first = [{"id": 0}, {"id": 1}]
         assert [await hear(each) for each in subscriptions] == [[*first, {"id": 2}], *[[*first, 403]] * 2]
 

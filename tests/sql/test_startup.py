@@ -12,7 +12,7 @@ from framework import App
 from framework.sql import Database, metadata
 from framework.sql.tables import format_table
 from framework.testing import TestClient
-from tests.sql.desk import Base, read
+from tests.sql.desk import Base, Note, read
 from tests.support.programs import free_port
 
 
@@ -77,14 +77,9 @@ def test_alembic_finds_nothing_to_change_and_may_make_the_tables_first(url, engi
 
 
 def test_workers_that_start_together_make_the_tables_once(url):
-    async def lifespan(app):
-        if db.engine.name == "sqlite":
-            async with db.engine.begin() as connection:
-                await connection.run_sync(Base.metadata.create_all)
-        yield
-
-    db = Database(app := App(lifespan=lifespan), url)
+    Database(app := App(), url, create=Base.metadata)
     with TestClient(app, workers=4):
+        assert read(url, select(Note.id)) == []
         assert read(url, select(format_table.c.version)) == [1]
 
 
