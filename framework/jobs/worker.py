@@ -15,7 +15,7 @@ from framework.counters import count
 from framework.http.errors import HTTPException
 from framework.http.request import State
 from framework.inspector.report import JobInfo
-from framework.inspector.worker import Inspector, current_inspector
+from framework.inspector.worker import current_inspector
 from framework.jobs.definition import Definition, Job, JobRequest
 from framework.jobs.following import error_json
 from framework.jobs.store import JobStore, Write
@@ -41,8 +41,7 @@ _STOP_TIMEOUT = 0.5  # for jobs that a shutdown cuts to clean up, and again for 
 class JobWorker:
     def __init__(self, runner: Runner, registry: RoomRegistry, definitions: Mapping[str, Definition]) -> None:
         self.runner, self.registry = runner, registry
-        inspector = current_inspector.get(None)
-        self.inspector = inspector or Inspector(registry.here(), runner)
+        self.inspector = current_inspector.get()
         self.owner = secrets.token_hex(8).encode()
         self.starting = 0  # jobs for which space is set aside, while the backplane is asked to start them
         self._definitions = definitions

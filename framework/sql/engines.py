@@ -3,14 +3,16 @@
 import re
 import sqlite3
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from sqlalchemy import URL, AsyncAdaptedQueuePool, Connection, Engine, event, make_url
 from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
 from sqlalchemy.engine.interfaces import DBAPIConnection, DBAPICursor
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+from sqlalchemy.pool import ConnectionPoolEntry
+from sqlalchemy.util import await_only
 
 from framework.redaction import redact_url
 
@@ -19,6 +21,7 @@ _EXAMPLES = "'sqlite+aiosqlite:///app.db' or 'postgresql+asyncpg://user:password
 _AT_IN_PASSWORD = re.compile(r"://[^:/]*:[^@]*@.*@")  # the parser would take the rest of it for the host
 _POOL_SIZE = 10
 _SQLITE_LOCK_TIMEOUT = 30.0
+_TRY_MS = 8  # of each try for SQLite's write lock
 _FOR_UPDATE = " /* FOR UPDATE */"
 _SELECT = re.compile(r"\s*SELECT\b", re.IGNORECASE)
 
@@ -76,7 +79,9 @@ def make_relay_engine(url: URL, options: Mapping[str, Any]) -> AsyncEngine:
     """
     not_its_own = ("pool", "max_overflow", "echo", "execution_options")
     shared = {name: value for name, value in options.items() if not name.startswith(not_its_own)}
-    own = {"poolclass": AsyncAdaptedQueuePool, "pool_size": 2, "isolation_level": "AUTOCOMMIT"}
+    own: dict[str, Any] = {"poolclass": AsyncAdaptedQueuePool, "pool_size": 2}
+    if url.get_backend_name() == "postgresql":  # on SQLite, a read begins no transaction anyway
+        own["isolation_level"] = "AUTOCOMMIT"
     return make_engine(url, shared | own)
 
 
@@ -95,7 +100,7 @@ def _share_sqlite(engine: Engine) -> None:
     or at a `SELECT ... FOR UPDATE`, and waits for the lock there. Until then, reads see the latest commit.
     """
     engine.dialect.statement_compiler = _MarkingCompiler
-    event.listen(engine, "connect", _use_write_ahead_log)
+    event.listen(engine, "connect", _set_up)
     event.listen(engine, "before_cursor_execute", _lock_before_writing)
 
 
@@ -105,22 +110,42 @@ class _MarkingCompiler(SQLiteCompiler):
         return _FOR_UPDATE
 
 
-def _use_write_ahead_log(connection: DBAPIConnection, _: object) -> None:
+def _set_up(connection: DBAPIConnection, record: ConnectionPoolEntry) -> None:
     """With a write-ahead log, readers and the writer do not block each other. The file keeps this mode."""
-    cursor, deadline = connection.cursor(), time.monotonic() + _SQLITE_LOCK_TIMEOUT
-    while True:
-        try:
-            cursor.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as error:
-            # When workers open a new file together, SQLite refuses all but one instead of letting them wait.
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
+    cursor = connection.cursor()
+    cursor.execute("PRAGMA busy_timeout")
+    record.info["timeout"] = timeout = cursor.fetchall()[0][0]
+    # When workers open a new file together, SQLite refuses all but one instead of letting them wait.
+    _retry_while_locked(lambda: cursor.execute("PRAGMA journal_mode = WAL"), timeout)
 
 
 def _lock_before_writing(connection: Connection, cursor: DBAPICursor, statement: str, *_: object) -> None:
+    """Wait for the lock in many short tries.
+
+    SQLite's own wait sleeps for longer and longer, so newcomers overtake whoever has waited longest, and a
+    writer can starve. It also cannot be cancelled.
+    """
     driver: Any = connection.connection.driver_connection
     if driver.in_transaction or driver.isolation_level is None:  # the latter is AUTOCOMMIT
         return
     if not _SELECT.match(statement) or _FOR_UPDATE in statement:
-        cursor.execute("BEGIN IMMEDIATE")
+        timeout = connection.info["timeout"]
+        script = f"PRAGMA busy_timeout = {_TRY_MS}; BEGIN IMMEDIATE; PRAGMA busy_timeout = {timeout}"
+        try:
+            _retry_while_locked(lambda: await_only(driver.executescript(script)), timeout)
+        except BaseException as error:
+            connection.invalidate()  # it has the short time-out, and may be about to get the lock
+            if isinstance(error, sqlite3.OperationalError):
+                raise OperationalError(statement, None, error) from None
+            raise
+
+
+def _retry_while_locked(attempt: Callable[[], object], milliseconds: int) -> None:
+    deadline = time.monotonic() + milliseconds / 1000
+    while True:
+        try:
+            attempt()
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise

@@ -67,7 +67,7 @@ _BATCH_LIFE = 1.0  # seconds after which rows that were read, but not yet applie
 
 
 class Relay:
-    """`apply(effect, token)` makes the effect of one row happen, given its JSON. `engine` autocommits."""
+    """`apply(effect, token)` makes the effect of one row happen, given its JSON."""
 
     def __init__(
         self, engine: AsyncEngine, database_id: str, apply: Callable[[str, bytes], Awaitable[object]]
@@ -207,7 +207,7 @@ class Relay:
             await _wait(self._has_handled, prune_at - time.monotonic())
             handled, is_last = dict(self._handled), relaying.done()
             try:
-                async with asyncio.timeout(_QUERY_TIMEOUT), self._engine.connect() as connection:
+                async with asyncio.timeout(_QUERY_TIMEOUT), self._engine.begin() as connection:
                     await connection.run_sync(self._record, handled)
                     if time.monotonic() >= prune_at and not await connection.run_sync(results.prune):
                         prune_at = time.monotonic() + _PRUNE_INTERVAL
