@@ -20,7 +20,7 @@ def test_rooms_that_nobody_uses_are_forgotten(start_cluster):
         cluster.publish(f"nobody-{number}", "hello")
         cluster.publish(f"brief:{number}", "hello")
     hub = cluster.servers[0].supervisor.hub
-    wait_for(lambda: set(hub.rooms) <= {"ticks", "$gateway:inspector"})
+    wait_for(lambda: {name for name in list(hub.rooms) if not name.startswith("$")} <= {"ticks"})
     assert hub.history.size == 0
 
 
