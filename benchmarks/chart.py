@@ -11,13 +11,13 @@ from benchmarks.workloads import WORKLOADS
 COLUMNS = 3
 MARGIN, HEADER, GAP = 24, 84, 26
 PANEL_WIDTH, PANEL_HEADER, ROW = 268, 28, 19
-NAME_WIDTH, BAR_WIDTH = 106, 124
+NAME_WIDTH, BAR_WIDTH = 122, 108
 WIDTH = 2 * MARGIN + COLUMNS * PANEL_WIDTH + (COLUMNS - 1) * GAP
 
-KINDS = {"framework-fast": "fast", "fastapi-on-ours": "fast", "framework": "standard", "floor": "floor"}
+KINDS = {"framework": "fast", "fastapi-on-ours": "fast", "framework-standard": "standard", "floor": "floor"}
 LEGEND = {
-    "fast": "--codecs fast",
-    "standard": "default codecs",
+    "fast": "with the speed extra",
+    "standard": "standard codecs",
     "peer": "peers",
     "floor": "no parsing: the limit",
 }

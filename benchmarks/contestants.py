@@ -69,12 +69,12 @@ def contestants(peers_venv: Path) -> dict[str, Contestant]:
     granian = "-m granian --interface asgi --loop uvloop --backlog 20000 --port {port}"
     starlette = f"{native} starlette_app:app", "starlette httptools uvloop websockets"
     found = [
-        ours("framework-fast", "--codecs fast", "httptools websockets"),
-        ours("framework", "", "h11 wsproto"),
-        ours("framework-defaults", "--access-log", "h11 wsproto"),
+        ours("framework", "", "httptools websockets"),
+        ours("framework-defaults", "--access-log", "httptools websockets"),
+        ours("framework-standard", "--codecs standard", "h11 wsproto"),
         ours(
             "framework-production",
-            "--codecs fast --access-log --metrics-port 0",
+            "--access-log --metrics-port 0",
             "httptools websockets prometheus-client",
             "--certfile {0} --keyfile {1}",
         ),
@@ -82,14 +82,14 @@ def contestants(peers_venv: Path) -> dict[str, Contestant]:
         uvicorn("uvicorn-h11", f"{pure} starlette_app:app", "starlette h11 wsproto"),
         uvicorn("uvicorn", *starlette),
         uvicorn("fastapi", f"{native} fastapi_app:app", "fastapi httptools uvloop", HTTP),
-        Contestant(
-            "fastapi-on-ours", framework_command("fastapi_app:app", "--codecs", "fast"), "fastapi", HTTP
-        ),
+        Contestant("fastapi-on-ours", framework_command("fastapi_app:app"), "fastapi", HTTP),
         peer("hypercorn", f"{hypercorn} starlette_app:app", "hypercorn starlette h11 wsproto"),
         peer("granian", f"{granian} starlette_app:app", "granian starlette uvloop"),
+        peer("h2corn", "-m h2corn --port {port} --no-access-log starlette_app:app", "h2corn starlette"),
         peer("aiohttp", "aiohttp_app.py {port}", "aiohttp uvloop"),
         peer("sanic", "sanic_app.py {port}", "sanic uvloop"),
         peer("websockets", "websockets_app.py {port}", "websockets uvloop", WEBSOCKET),
+        peer("picows", "picows_app.py {port}", "picows uvloop", WEBSOCKET),
         peer("socketify", "socketify_app.py {port}", "socketify"),
         peer("floor", "floor.py {port}", "", ("plaintext", "echo", "fanout")),
     ]

@@ -10,7 +10,7 @@ from benchmarks.harness.load import http_load
 from benchmarks.harness.processes import BenchmarkError, Server
 from benchmarks.harness.results import Table, benchmark, number_option, progress, record
 
-SERVERS = ("framework-fast", "framework", "fastapi")
+SERVERS = ("framework", "framework-standard", "fastapi")
 ROUTES = {
     "no dependency": "/users/7?q=x",
     "three nested": "/nested/7?q=x",
