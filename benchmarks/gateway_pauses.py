@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.gateway import Socket
 from benchmarks.harness.processes import BenchmarkError, Server, allow_descriptors, framework_command, serving
-from benchmarks.harness.results import Table, benchmark, number_option, progress, record
+from benchmarks.harness.results import Cell, Table, benchmark, number_option, progress, record
 
 TARGET_MS = 250
 
@@ -31,33 +31,35 @@ def main(sockets: int, rounds: int, output: Path) -> None:
     """Open sockets with three rooms each, and replace half of them at random. It takes about a minute."""
     allow_descriptors(sockets + 1000)
     app = "benchmarks.gateway_pauses_app:app"
-    command = framework_command(app, "--workers", 1, "--ping-interval", 3600)  # these clients answer no ping
+    command = framework_command(app, "--workers", 1, "--ping-interval", 0)  # these clients answer no ping
     with serving(command) as server, ExitStack() as stack:
 
         def objects() -> Counter[str]:
             return Counter(json.loads(server.get("/objects")))
 
         connect(server, sockets * (rounds + 1)).close()  # whatever is loaded on first use is no socket's cost
-        server.get("/collections")
         empty = objects()
+        server.get("/collections")
         clients = [stack.enter_context(closing(connect(server, number))) for number in range(sockets)]
-        opening, held = json.loads(server.get("/collections")), objects() - empty
-        progress(", ".join(f"{name} {count / sockets:.1f}" for name, count in held.most_common(40)))
         rng, number = random.Random(0), sockets
         for _ in range(rounds):
             for index in rng.sample(range(sockets), sockets // 2):
                 clients[index].close()
                 clients[index] = stack.enter_context(closing(connect(server, number := number + 1)))
-        churn = json.loads(server.get("/collections"))
         cpu, began = server.cpu(), time.perf_counter()
         server.get("/peers")
         asking, asking_cpu = time.perf_counter() - began, server.cpu() - cpu
+        natural = json.loads(server.get("/collections"))
+        held = objects() - empty
+        forced = json.loads(server.get("/collections"))
+        progress(", ".join(f"{name} {count / sockets:.1f}" for name, count in held.most_common(20)))
 
-    longest = max(seconds for seconds, _, _ in opening + churn) * 1000
-    left_over = sum(freed for _, _, freed in churn) / (number - sockets)
-    rows: list[list[object]] = [
+    longest = max(seconds for seconds, _, _ in natural) * 1000
+    left_over = sum(freed for _, _, freed in natural + forced) / (number - sockets)
+    rows: list[list[Cell]] = [
         ["The longest collection, ms", longest],
-        ["The most CPU in one collection, ms", max(cpu for _, cpu, _ in opening + churn) * 1000],
+        ["The most CPU in one collection, ms", max(cpu for _, cpu, _ in natural) * 1000],
+        ["A forced collection of every object, ms", max(seconds for seconds, _, _ in forced) * 1000],
         ["Objects that the collector tracks, for each socket", held.total() / sockets],
         ["Objects left to it by each socket that closed", left_over],
         ["live.peers() and app.rooms_in_use() together, ms", asking * 1000],

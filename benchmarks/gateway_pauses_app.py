@@ -35,14 +35,15 @@ async def room(peer: Peer, room: Room) -> None:
 
 @app.get("/collections")
 async def take_collections() -> list[tuple[float, float, int]]:
-    """Those since the last request, and then a full one, which is the longest that the heap could cause."""
-    gc.collect()
     taken, collections[:] = collections[:], []
     return taken
 
 
 @app.get("/objects")
 async def objects() -> dict[str, int]:
+    """The live objects by type, after a collection that includes those which the server has frozen."""
+    gc.unfreeze()
+    gc.collect()
     return Counter(type(each).__qualname__ for each in gc.get_objects())
 
 
