@@ -77,7 +77,6 @@ class Gateway:
             connect=Handler(_admit_anyone, "connect", (), app),
             follow=CallRoute(Handler(follow, FOLLOW, (), app), False, True, None, resumable=True),
         )
-        self.directory = self.handlers
         app.rooms.rules.patterns = {f"{RESERVED}*": _INBOX_OPTIONS} | app.rooms.rules.patterns
         app.add_route(
             Route(path, (WEBSOCKET,), self._serve, self._endpoint, "gateway", include_in_schema=False)

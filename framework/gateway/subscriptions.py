@@ -20,6 +20,7 @@ from framework.gateway.protocol import GatewayProtocol
 from framework.gateway.recorder import Recorder
 from framework.gateway.registry import HandlerRegistry
 from framework.http.errors import HTTPException
+from framework.rooms.backplane import BackplaneUnavailable
 from framework.rooms.events import RoomEvent
 from framework.rooms.limits import id_json
 from framework.rooms.membership import REMOVED, PeerMembership, deciding
@@ -83,6 +84,8 @@ class Subscriptions:
         while (subscription := self.by_room.get(name)) and subscription.is_pending:
             self._changed = self._changed or asyncio.Event()
             await self._changed.wait()
+        if subscription and not subscription.feed.in_sync:  # a refresh may have been missed
+            raise BackplaneUnavailable
         if not (ended := self._ended.get(name)) or began > ended.time + _FOLLOW_AFTER_END:
             self.room(name)
         elif self.handlers.room_registry.here().removals.include(name, ended.members, since=ended.time):

@@ -94,6 +94,10 @@ async def say(room: Annotated[Room, Depends(ticket_room)], text: str, urgent: bo
     return len(text)
 
 
+@live.call
+async def attach(id: int, files: list[bytes]) -> None: ...
+
+
 @live.call("größe")
 async def size(event: Event | None = None) -> Event | None:
     return event

@@ -1,3 +1,0 @@
-from framework.gateway.registry import HandlerRegistry
-
-Directory = HandlerRegistry
