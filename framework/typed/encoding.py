@@ -1,23 +1,25 @@
 """JSON from values that no annotation describes. msgspec asks here about the types that it does not know."""
 
-import dataclasses
 import operator
 import re
 import sys
 from collections import UserString
-from collections.abc import Awaitable, Collection, ItemsView, Iterator
-from datetime import date, time, timedelta
+from collections.abc import Awaitable, Collection, ItemsView, Iterable, Iterator
+from copy import copy
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from io import IOBase
 from typing import Any
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from framework.typed.models import has_pydantic_rules, type_adapter
 from framework.typed.shapes import Shape
 
-_SCALARS = frozenset([str, int, float, bool, type(None), msgspec.Raw])
+_SCALARS = frozenset([str, int, float, bool, type(None), datetime, date, Decimal, msgspec.Raw])
+_SERIES = (list, tuple, set, frozenset)
 
 
 def encode_json(value: Any) -> bytes:
@@ -79,24 +81,24 @@ def _with_pydantic_rules(value: Any) -> Any:
     none is returned as it is.
     """
     cls: type = type(value)
-    items: Any
+    pairs: Iterable[tuple[Any, Any]]
     if isinstance(value, dict):
-        items = value.values()
-    elif isinstance(value, list | tuple | set | frozenset):
-        items = value
-    elif not hasattr(cls, "__dataclass_fields__"):
-        return value
-    elif simplify := simplifier(cls):
+        pairs = value.items()
+    elif isinstance(value, _SERIES):
+        pairs = enumerate(value)
+    elif hasattr(cls, "__dataclass_fields__") and (simplify := simplifier(cls)):
         return simplify(value)
     else:
-        fields = {each.name: getattr(value, each.name, msgspec.UNSET) for each in dataclasses.fields(cls)}
-        return value if (written := _with_pydantic_rules(fields)) is fields else written
-    if _SCALARS.issuperset(map(type, items)):
-        return value
-    written = [each if type(each) in _SCALARS else _with_pydantic_rules(each) for each in items]
-    if all(map(operator.is_, written, items)):
-        return value
-    return dict(zip(value, written, strict=True)) if isinstance(value, dict) else written
+        names = getattr(cls, "__dataclass_fields__", None) or getattr(cls, "__struct_fields__", ())
+        pairs = [(name, getattr(value, name, None)) for name in names]
+    changed = value
+    for key, each in pairs:
+        if type(each) not in _SCALARS and (written := _with_pydantic_rules(each)) is not each:
+            if changed is value:
+                changed = list(value) if isinstance(value, _SERIES) else copy(value)
+            assign: Any = force_setattr if isinstance(value, msgspec.Struct) else object.__setattr__
+            (operator.setitem if isinstance(changed, dict | list) else assign)(changed, key, written)
+    return changed
 
 
 # msgspec writes most of these types itself, but not their subclasses.

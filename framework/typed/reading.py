@@ -18,6 +18,7 @@ from typing import Any
 
 import msgspec
 from msgspec import NODEFAULT, UNSET, DecodeError, ValidationError
+from msgspec.structs import astuple
 
 from framework.typed import scalars
 from framework.typed.models import has_pydantic_rules, uses_pydantic, validator
@@ -40,9 +41,9 @@ def json_reader(shape: Shape) -> Callable[[bytes | str], Any]:
     them.
     """
     by_pydantic = uses_pydantic(shape)
-    read = validator(shape, "validate_json") if by_pydantic else _Hooks(shape, lenient=False).decoder()
+    read = validator(shape, "validate_json") if by_pydantic else _Hooks(shape, lenient=False).reader()
     has_spellings = not by_pydantic and any(map(scalars.normalizer, shape.walk(stop=uses_pydantic)))
-    lenient_reader = cache(lambda: _Hooks(shape).decoder())
+    lenient_reader = cache(lambda: _Hooks(shape).reader())
 
     def read_json(data: bytes | str) -> Any:
         data = data.removeprefix(BOM_UTF8) if isinstance(data, bytes) else data
@@ -71,7 +72,7 @@ def text_converter(shape: Shape) -> Read:
     """
     if uses_pydantic(shape):
         return validator(shape, "validate_python", strict=False)
-    convert = _converter(_Hooks(shape, from_text=True).annotation(shape))
+    convert = _Hooks(shape, from_text=True).reader()
 
     def convert_text(value: Any) -> Any:
         try:
@@ -112,11 +113,13 @@ class _Hooks:
         self._keeps_digits = not from_text and any(each.cls is Decimal for each in root.walk())
         self._needs_hook = cache(self._is_beyond_msgspec)
 
-    def decoder(self) -> Read:
+    def reader(self) -> Read:
+        annotation = self.annotation(self._root)
+        if self._from_text:
+            return _setting_defaults(self._root, _converter(annotation))
         float_hook = scalars.parse_decimal if self._keeps_digits else None
-        return msgspec.json.Decoder(
-            self.annotation(self._root), dec_hook=_call_hook, float_hook=float_hook
-        ).decode
+        decoder = msgspec.json.Decoder(annotation, dec_hook=_call_hook, float_hook=float_hook)
+        return _setting_defaults(self._root, decoder.decode)
 
     def annotation(self, shape: Shape) -> Any:
         if shape in self._hooks:
@@ -139,11 +142,7 @@ class _Hooks:
         if shape.kind is Kind.UNION:
             return len(shape.records) > 1 and not all(each.struct_tag for each in shape.records)
         if shape.kind is Kind.RECORD:
-            # msgspec would let a client set an `init=False` field. It also leaves a dataclass's default off
-            # the instance, and then leaves that field out when the instance is sent on.
-            has_default = any(field.default is not NODEFAULT for field in shape.fields)
-            is_dataclass = hasattr(shape.cls, "__dataclass_fields__")
-            return (is_dataclass and has_default) or not all(field.init for field in shape.fields)
+            return not all(field.init for field in shape.fields)  # msgspec would let a client set any field
         if shape.kind is Kind.ANY:
             return self._keeps_digits
         if not scalars.is_known_to_msgspec(shape):
@@ -169,33 +168,31 @@ class _Hooks:
         return self._union_reader(shape) if shape.records else self._plain_reader(shape.options)
 
     def _record_reader(self, record: Shape) -> Read:
-        fields = [field for field in record.fields if field.init]
-        names, build = [field.name for field in fields], record.cls
+        """msgspec reads the fields that a client may set into a Struct, and the class is called with them."""
+        fields, build = [field for field in record.fields if field.init], record.cls
+        names, layout = [field.name for field in fields], []
         if not record.is_a(dict):
             try:
                 inspect.signature(build).bind(**dict.fromkeys(names))
             except TypeError as error:
                 raise TypeError(f"{record.name} cannot be built from its fields: {error}") from None
-        layout = []
         for index, field in enumerate(fields):
             slot = msgspec.field(name=field.key, default=NODEFAULT if field.required else UNSET)
             layout.append((f"field_{index}", self.annotation(field.shape), slot))
         convert = _converter(msgspec.defstruct(record.name, layout, kw_only=True, **record.struct_options))
 
         def read_record(value: Any) -> Any:
-            values = zip(names, msgspec.structs.astuple(convert(value)), strict=True)
+            values = zip(names, astuple(convert(value)), strict=True)
             return build(**{name: each for name, each in values if each is not UNSET})
 
         return read_record
 
     def _plain_reader(self, options: list[Shape]) -> Read:
         """For a scalar, or for a union that has no class with fields. msgspec tells its members apart."""
-        known = [each for each in options if each.kind is Kind.SCALAR and scalars.is_known_to_msgspec(each)]
-        known = [each for each in known if not has_pydantic_rules(each)]
-        annotations = [
-            scalars.annotation(each) if each in known else self.annotation(each) for each in options
-        ]
-        return scalars.reader(known, _converter(union(annotations)))
+        plain = [each for each in options if each.kind is Kind.SCALAR and not has_pydantic_rules(each)]
+        known = list(filter(scalars.is_known_to_msgspec, plain))
+        members = (scalars.annotation(each) if each in known else self.annotation(each) for each in options)
+        return scalars.reader(known, _converter(union(members)))
 
     def _union_reader(self, shape: Shape) -> Read:
         readers = {Member(each): _converter(self.annotation(each)) for each in shape.records}
@@ -221,15 +218,42 @@ class _Hooks:
                 except ValidationError as error:
                     if len(members) == 1 or member in recursive:
                         raise
-                    problems.append(f"as {member.record.name} ({_with_one_location(error)})")
-            raise ValidationError(f"It fits neither {' nor '.join(problems)}")
+                    problems.append(f"as {member.record.name}: {_with_one_location(error)}")
+            raise ValidationError("; ".join(problems))
 
         return read_union
 
 
+def _setting_defaults(root: Shape, read: Read) -> Read:
+    """msgspec leaves a dataclass's default off the instance, and then omits it if the instance is sent on."""
+    defaults: dict[type, dict[str, Any]] = {}
+    inner: dict[type, set[str]] = {}  # the fields in which there may be another dataclass
+    for record in root.walk(stop=uses_pydantic):
+        is_dataclass = hasattr(record.cls, "__dataclass_fields__")
+        for field in record.fields:
+            if is_dataclass and getattr(record.cls, field.name, UNSET) is field.default:
+                defaults.setdefault(record.cls, {})[field.name] = field.default
+            if field.shape.holds_records:
+                inner.setdefault(record.cls, set()).add(field.name)
+
+    def complete(value: Any) -> Any:
+        if (cls := type(value)) in defaults:
+            for name, default in defaults[cls].items():
+                value.__dict__.setdefault(name, default)
+        if cls in inner:
+            for name in inner[cls]:
+                complete(getattr(value, name, None))
+        elif cls in (list, dict, tuple, set, frozenset):
+            for each in value.values() if cls is dict else value:
+                complete(each)
+        return value
+
+    return (lambda data: complete(read(data))) if defaults else read
+
+
 def _converter(annotation: Any) -> Read:
     msgspec.json.Decoder(annotation)  # so that an annotation which msgspec refuses fails at registration
-    return partial(msgspec.convert, type=annotation, dec_hook=_call_hook, str_keys=True)
+    return lambda value: msgspec.convert(value, annotation, dec_hook=_call_hook, str_keys=True)
 
 
 def _with_one_location(error: ValidationError) -> ValidationError:

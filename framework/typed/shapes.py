@@ -114,6 +114,11 @@ class Shape:
         return [each for part in self.parts for each in part.options] if self.kind is Kind.UNION else [self]
 
     @property
+    def values(self) -> list["Shape"]:
+        """The options other than `None` and msgspec's `UNSET`."""
+        return [each for each in self.options if each.cls not in (NoneType, msgspec.UnsetType)]
+
+    @property
     def records(self) -> list["Shape"]:
         return [each for each in self.options if each.kind is Kind.RECORD]
 

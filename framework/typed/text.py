@@ -5,9 +5,9 @@ it.
 """
 
 import math
+import operator
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import chain, repeat
@@ -25,98 +25,80 @@ Parse = Callable[[Any], Any]  # raises ValueError
 _INTEGER = re.compile(r"\s*[-+]?[0-9]+\s*")
 _NUMBER = re.compile(r"\s*[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,4})?\s*")
 _SPACE_FOR_PLUS = re.compile(r"(.*:[0-9.]+) ([0-9]{2}:?[0-9]{2})")
+_INPUT_VALIDATORS = frozenset(["BeforeValidator", "WrapValidator", "PlainValidator"])
+_OF_FIELD, _OF_MODEL = "field_validators", "model_validators"
 _BOOLEANS = {
     **dict.fromkeys(("true", "1", "on", "yes", "t", "y"), True),
     **dict.fromkeys(("false", "0", "off", "no", "f", "n"), False),
 }
 
 
-@dataclass(slots=True)
-class TextParser:
-    parse: Parse
-    many: bool = False  # whether it takes all the values of a repeated name, as a list
-    takes_blank: bool = False  # whether empty text is a value of its type
-    nullable: bool = False  # whether empty text otherwise means `None`
-    takes_file: bool = False
+class TextField:
+    """How to parse the text under one name. Raises `TypeError` if text from `source` cannot hold the shape.
 
-
-def text_parser(
-    shape: Shape, in_form: bool, by_pydantic: bool, strict: bool = False, has_validator: bool = False
-) -> TextParser:
-    """Raises `TypeError` if text cannot hold the shape.
-
-    Pydantic parses text itself, unless it is `strict`. A field that `has_validator` of its own for its input
-    is given the text untouched.
+    For a field of a class, `record` is that class and `name` is the field's name.
     """
-    notes = [note for each in shape.walk(stop=lambda each: each.kind is Kind.RECORD) for note in each.notes]
-    notes += [rule for note in notes if models.is_field_info(note) for rule in note.metadata]
-    names = [type(note).__name__ for note in notes]
-    has_validator |= not {"BeforeValidator", "WrapValidator", "PlainValidator"}.isdisjoint(names)
-    strict = [strict, *(note.strict for note in notes if type(note).__name__ == "Strict")][-1]
-    options = value_options(shape)
-    nullable = any(each.cls is NoneType or None in each.choices for each in options)
-    if "Json" in names:  # `pydantic.Json[X]` is one piece of text, whatever X is
-        return TextParser(_same, nullable=nullable)
-    series = next(
-        (each for each in options if each.kind in (Kind.ARRAY, Kind.TUPLE) and is_structured(each)), None
-    )
-    slots = [value_options(each) for each in series.parts] if series else [options]
-    parsers = [
-        _same if has_validator else _parser(each, by_pydantic and not strict, in_form) for each in slots
-    ]
-    is_text = any(map(_is_text, chain(*slots)))
-    # A browser sends every input of a form, so a blank there means nothing even to a field's own validator.
-    keeps_blanks = has_validator and not in_form
 
-    def parse_each(texts: list[Any]) -> list[Any]:
-        given = [each for each in texts if each or is_text or keeps_blanks]
-        return [parse(text) for text, parse in zip(given, chain(parsers, repeat(parsers[-1])), strict=False)]
+    def __init__(self, shape: Shape, source: str, name: str, key: str, record: Shape | None = None) -> None:
+        self.name, self.key = name, key  # what the code calls it, and what clients do
+        self.required = False
+        notes = [note for each in shape.walk(lambda each: each.kind is Kind.RECORD) for note in each.notes]
+        notes += [rule for note in notes if models.is_field_info(note) for rule in note.metadata]
+        rules = {type(note).__name__: note for note in notes}
+        # A validator that runs before Pydantic's own is given the text untouched.
+        validated = [name for each in _input_validators(record, _OF_FIELD) for name in each.fields]
+        is_raw = name in validated or "*" in validated or not _INPUT_VALIDATORS.isdisjoint(rules)
+        is_strict = record and models.config_of(record.cls).get("strict")
+        is_strict = rules["Strict"].strict if "Strict" in rules else is_strict
+        is_lax = not is_strict and any(map(models.uses_pydantic, [shape, record or shape]))
 
-    return TextParser(
-        parse_each if series else parsers[0],
-        many=series is not None,
-        takes_blank=keeps_blanks or (is_text and (has_validator or not nullable)),
-        nullable=nullable and not has_validator,
-        takes_file=any(each.is_a(File) for each in chain(*slots)),
-    )
+        options = value_options(shape)
+        lists = [each for each in options if each.kind in (Kind.ARRAY, Kind.TUPLE) and is_structured(each)]
+        self.many = bool(lists) and "Json" not in rules  # whether it takes all the values of a repeated name
+        if self.many and source not in ("query", "header", "form"):
+            raise TypeError(f"it cannot be read as several values from the {source}")
+        items = [value_options(each) for each in lists[0].parts] if self.many else [options]
+        parsers = [_same if is_raw or "Json" in rules else _parser(each, is_lax, source) for each in items]
+
+        is_text = any(map(_is_text, chain(*items)))
+        # A browser sends every input of a form, so a blank there means nothing even to a field's validator.
+        keeps_blanks = is_text or (is_raw and source != "form")
+        self.blank_is_none = not is_raw and any(
+            each.is_a(NoneType) or None in each.choices for each in options
+        )
+        self.takes_blank = keeps_blanks and not self.blank_is_none
+
+        def parse_each(texts: list[Any]) -> list[Any]:
+            given = texts if keeps_blanks else filter(None, texts)
+            return list(map(operator.call, chain(parsers, repeat(parsers[-1])), given))
+
+        self.parse: Parse = parse_each if self.many else parsers[0]
 
 
-def field_parsers(record: Shape, in_form: bool) -> Iterator[tuple[str, bool, bool, TextParser]]:
-    """For each name under which a class looks for a field: the name, whether it is an alias, whether we must
-    insist on it, and its parser. Pydantic reports its own missing fields, since a validator may supply them.
-    """
-    by_pydantic, strict = models.uses_pydantic(record), models.config_of(record.cls).get("strict", False)
-    validated = {name for each in _input_validators(record, "field_validators") for name in each.fields}
-    for field in record.fields:
-        if not field.init:
-            continue
+def text_fields(record: Shape, source: str, key_for: Callable[[str], str]) -> Iterator[TextField]:
+    """One for each name under which a class looks for a field. `key_for` spells a name that is no alias."""
+    by_pydantic = models.uses_pydantic(record)
+    for field in filter(lambda field: field.init, record.fields):
         for name, *deeper in models.input_paths(record, field):
-            if deeper:  # an AliasPath, which picks from the values of a repeated name
-                parser = TextParser(_same, many=True)
-            else:
-                has_validator = not validated.isdisjoint([field.name, "*"])
-                try:
-                    parser = text_parser(
-                        field.shape,
-                        in_form,
-                        by_pydantic or models.uses_pydantic(field.shape),
-                        strict,
-                        has_validator,
-                    )
-                except TypeError as error:
-                    if by_pydantic and (not field.required or _input_validators(record, "model_validators")):
-                        continue  # text cannot fill it, but its default or the model's own validator may
-                    raise TypeError(f"in its field {field.name!r}, {error}") from None
-            yield name, name != field.name, field.required and not by_pydantic, parser
+            shape = record.related(list[Any]) if deeper else field.shape  # an AliasPath picks from a list
+            key = key_for(name) if name == field.name else name
+            try:
+                made = TextField(shape, source, field.name, key, record)
+            except TypeError as error:
+                if by_pydantic and (not field.required or _input_validators(record, _OF_MODEL)):
+                    continue  # text cannot fill it, but its default or the model's own validator may
+                raise TypeError(f"in its field {field.name!r}, {error}") from None
+            # Pydantic reports its own missing fields, since a validator may supply them.
+            made.name, made.required = name, field.required and not by_pydantic
+            yield made
 
 
 def value_options(shape: Shape) -> list[Shape]:
     """The shapes that a value may have, with a `RootModel` counting as its root."""
-    roots = (
-        value_options(each.fields[0].shape) if models.is_root_model(each) else [each]
-        for each in shape.options
-    )
-    return [each for each in chain(*roots) if each.cls is not UnsetType]
+    found = []
+    for option in shape.options:
+        found += value_options(option.fields[0].shape) if models.is_root_model(option) else [option]
+    return [each for each in found if each.cls is not UnsetType]
 
 
 def is_structured(option: Shape) -> bool:
@@ -131,9 +113,9 @@ def is_structured(option: Shape) -> bool:
     return option.kind not in (Kind.SCALAR, Kind.ANY) and not is_json_text
 
 
-def _input_validators(record: Shape, group: str) -> list[Any]:
+def _input_validators(record: Shape | None, group: str) -> list[Any]:
     """The `field_validators` or `model_validators` of a model that see its input before it is validated."""
-    decorators = getattr(getattr(record.cls, "__pydantic_decorators__", None), group, {})
+    decorators = getattr(getattr(record and record.cls, "__pydantic_decorators__", None), group, {})
     return [each.info for each in decorators.values() if each.info.mode != "after"]
 
 
@@ -141,17 +123,17 @@ def _is_text(option: Shape) -> bool:
     return "" in option.choices if option.choices else option.kind is Kind.ANY or option.is_a(str)
 
 
-def _parser(options: list[Shape], by_pydantic: bool, in_form: bool) -> Parse:
+def _parser(options: list[Shape], is_lax: bool, source: str) -> Parse:
     takes_file = any(each.is_a(File) for each in options)
     options = [each for each in options if not each.is_a((NoneType, File))]
     # A model with a validator for its input may parse the text itself, for example as JSON.
-    if options and all(
-        is_structured(each) and not _input_validators(each, "model_validators") for each in options
-    ):
+    plain = [each for each in options if not is_structured(each) or _input_validators(each, _OF_MODEL)]
+    if options and not plain:
         raise TypeError("it is too nested to be sent as text. Take it from a JSON body")
-    if not by_pydantic and any(each.is_a((bytes, bytearray)) for each in options):
+    takes_bytes = any(each.is_a((bytes, bytearray)) for each in options)
+    if (takes_file and source != "form") or (takes_bytes and not is_lax):
         raise TypeError("it must be text, or an UploadFile from a form")
-    parse = _pydantic_parser(options) if by_pydantic else _exact_parser(options)
+    parse = _pydantic_parser(options) if is_lax else _exact_parser(options)
 
     def parse_part(value: str | File) -> Any:
         if isinstance(value, File):
@@ -162,7 +144,7 @@ def _parser(options: list[Shape], by_pydantic: bool, in_form: bool) -> Parse:
             raise ValueError("Expected a file, got text. Send it with a filename, as multipart/form-data")
         return parse(value)
 
-    return parse_part if in_form else parse
+    return parse_part if source == "form" else parse
 
 
 def _exact_parser(options: list[Shape]) -> Parse:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec import UNSET
 
 from framework.typed.models import input_paths
-from framework.typed.shapes import Shape
+from framework.typed.shapes import Field, Shape
 
 
 class Member:
@@ -19,9 +19,9 @@ class Member:
         self.tags: dict[str, list[Any]] = {}
         self._fields: list[tuple[list[str], bool, list[Any]]] = []  # names, whether required, allowed values
         for field in record.fields:
-            keys = [path[0] for path in input_paths(record, field)]
+            _, *keys = names = names_of(record, field)
             choices = field.shape.choices if field.shape.cls is Literal else []
-            self._fields.append(([field.name, *keys], field.required, choices))
+            self._fields.append((names, field.required, choices))
             self.keys.update(keys if field.init else ())
             self.tags |= dict.fromkeys(keys if choices else (), choices)
         for key, tag in record.struct_tag.items():
@@ -41,6 +41,11 @@ class Member:
 
     def declares_all(self, value: Mapping[Any, Any]) -> bool:
         return all(any(key in names for names, _, _ in self._fields) for key in value)
+
+
+def names_of(record: Shape, field: Field) -> list[str]:
+    """A field's own name, and then the keys under which a client may send it."""
+    return [field.name, *(path[0] for path in input_paths(record, field))]
 
 
 def find(value: Any, names: list[str]) -> Any:

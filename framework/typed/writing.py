@@ -7,26 +7,16 @@ are not validated and none of the user's classes is instantiated, so no `__post_
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from itertools import cycle
 from typing import Any, get_args
 
 import msgspec
 from msgspec import NODEFAULT, UNSET
 
+from framework.typed import models
 from framework.typed.encoding import encode, encode_json, simplifier
-from framework.typed.models import (
-    changed_validator,
-    config_of,
-    input_paths,
-    is_model,
-    is_pydantic_class,
-    is_root_model,
-    type_adapter,
-    uses_pydantic,
-)
 from framework.typed.scalars import is_known_to_msgspec
 from framework.typed.shapes import Field, Kind, Shape, union
-from framework.typed.unions import Member, find, members_for_result
+from framework.typed.unions import Member, find, members_for_result, names_of
 
 Limiter = Callable[[Any], Any]
 
@@ -56,11 +46,8 @@ class _Limiters:
 
     def _make(self, shape: Shape) -> Limiter:
         has_serializer = any(hasattr(note, "__get_pydantic_core_schema__") for note in shape.notes)
-        if (
-            has_serializer
-            or is_pydantic_class(shape.cls)
-            or (shape.kind is Kind.RECORD and uses_pydantic(shape))
-        ):
+        is_class = shape.kind is Kind.RECORD or models.is_pydantic_class(shape.cls)
+        if has_serializer or (is_class and models.uses_pydantic(shape)):
             return _pydantic_limiter(shape)
         if shape.kind is Kind.SCALAR and not _can_be_sent(shape):
             raise TypeError(f"its result cannot be limited to declared fields, since {shape.unsupported()}")
@@ -78,9 +65,7 @@ class _Limiters:
         if shape.kind is Kind.MAPPING:
             return lambda value: None if value is None else {key: limit(each) for key, each in value.items()}
         if shape.kind is Kind.TUPLE:
-            return lambda value: (
-                None if value is None else [limit(each) for limit, each in zip(limits, value, strict=True)]
-            )
+            return lambda value: value and [limit(each) for limit, each in zip(limits, value, strict=True)]
         return lambda value: None if value is None else list(map(limit, value))
 
     def _record(self, record: Shape) -> Limiter:
@@ -112,7 +97,7 @@ class _Limiters:
         arrays = [each for each in options if each.kind in (Kind.ARRAY, Kind.TUPLE)]
         mappings = [each for each in options if each.kind is Kind.MAPPING]
         takes_anything = any(each.kind is Kind.ANY for each in options)
-        takes_scalars = any(each.kind is Kind.SCALAR and each.cls is not type(None) for each in options)
+        takes_scalars = any(each.kind is Kind.SCALAR for each in shape.values)
 
         def limit_union(value: Any) -> Any:
             for cls in type(value).__mro__:
@@ -120,11 +105,11 @@ class _Limiters:
                     return by_class[cls](value)
             if value is None or isinstance(value, str | bytes | int | float):
                 return value
-            if len(members) == 1 and not (arrays or mappings or takes_scalars or takes_anything):
+            if len(members) == len(shape.values) == 1:
                 return by_class[members[0].record.cls](value)  # `User | None`, which can say what is missing
             is_mapping = isinstance(value, Mapping)
             is_array = isinstance(value, Iterable) and not is_mapping and not hasattr(value, "_fields")
-            if arrays and is_array and not is_model(type(value)):
+            if arrays and is_array and not models.is_model(type(value)):
                 return by_class[arrays[0].cls](value)
             if fitting := members_for_result(members, value):
                 for member in fitting[:-1]:
@@ -140,94 +125,119 @@ class _Limiters:
         return limit_union
 
 
+class _Checkers(_Limiters):
+    """Limiters that only raise `TypeError`, unless there is an instance wherever a class is declared."""
+
+    def _make(self, shape: Shape) -> Limiter:
+        if not shape.holds_records:
+            return _unlimited
+        check_parts = self._by_kind(shape)
+        if shape.kind in (Kind.UNION, Kind.RECORD):
+            return check_parts
+
+        def check(value: Any) -> None:
+            if value is not None and not isinstance(value, shape.cls):
+                raise TypeError
+            if not isinstance(value, Iterator):  # checking it would use it up
+                check_parts(value)
+
+        return check
+
+    def _record(self, record: Shape) -> Limiter:
+        cls = dict if record.is_a(dict) else record.cls
+        required = {field.name for field in record.fields if field.required}
+        plan = [(field.name, self.of(field.shape)) for field in record.fields if field.shape.holds_records]
+
+        def check(value: Any) -> None:
+            if value is None:
+                return
+            if not isinstance(value, cls) or (cls is dict and not required <= value.keys()):
+                raise TypeError
+            for name, check_field in plan:
+                check_field(value.get(name) if cls is dict else getattr(value, name, None))
+
+        return check
+
+
 class _Gatherers(_Limiters):
     """Limiters that copy the declared fields into dicts, by their Python names, for Pydantic to validate."""
+
+    def __init__(self, is_predictable: bool, is_retry: bool) -> None:
+        super().__init__()
+        self._is_predictable, self._is_retry = is_predictable, is_retry
 
     def _make(self, shape: Shape) -> Limiter:
         gather = self._by_kind(shape)
 
         def gather_once(value: Any) -> Any:
-            if isinstance(value, Iterator):  # Pydantic may have used it up already, and it would look empty
+            if isinstance(value, Iterator):  # the first attempt may have used it up, and it would look empty
                 raise TypeError(f"Make a list of the {type(value).__name__} in this result.")
             return gather(value)
 
-        return gather_once
+        return gather_once if self._is_retry else gather
 
     def _record(self, record: Shape) -> Limiter:
-        plan = [
-            (
-                field.name,
-                [field.name, *(path[0] for path in input_paths(record, field))],
-                self.of(field.shape),
-            )
-            for field in record.fields
-        ]
+        cls, check = record.cls, _Checkers().of(record)
+        is_kept = self._is_predictable and models.is_model(cls)
+        plan = [(field, names_of(record, field), self.of(field.shape)) for field in record.fields]
 
         def gather(value: Any) -> Any:
-            is_instance = is_model(record.cls) and isinstance(value, record.cls)
-            if value is None or (is_instance and _exact_json(record.cls.__pydantic_serializer__, value)):
-                return value  # so that its validators do not run a second time
-            if is_root_model(record):
-                return plan[0][2](value.root if is_instance else value)
-            found = {
-                name: limit(each) for name, names, limit in plan if (each := find(value, names)) is not UNSET
-            }
-            return (getattr(value, "__pydantic_extra__", None) or {}) | found
+            with suppress(TypeError):
+                if value is None or (is_kept and check(value) is None):
+                    return value  # so that its validators do not run a second time
+            if models.is_root_model(record):
+                return plan[0][2](value.root if isinstance(value, cls) else value)
+            gathered = dict(getattr(value, "__pydantic_extra__", None) or {})
+            for field, names, gather_field in plan:
+                found = find(value, names)
+                # Pydantic does not validate a default, which may be one that its own type refuses.
+                is_default = self._is_predictable and found is getattr(field.default, "default", UNSET)
+                if found is not UNSET and not is_default:
+                    gathered[field.name] = gather_field(found)
+            return gathered
 
         return gather
-
-
-def _is_typed(shape: Shape, value: Any) -> bool:
-    """Whether there is an instance wherever a class is declared. A model has checked its own fields."""
-    if value is None or not shape.holds_records:
-        return True
-    if shape.kind is Kind.UNION:
-        return any(each.holds_records and _is_typed(each, value) for each in shape.options)
-    if shape.is_a(dict) and shape.kind is Kind.RECORD:
-        return False
-    if shape.kind is Kind.RECORD:
-        fields = () if is_model(shape.cls) else shape.fields
-        return isinstance(value, shape.cls) and all(
-            _is_typed(f.shape, getattr(value, f.name, None)) for f in fields
-        )
-    if shape.kind is Kind.MAPPING:
-        return type(value) is dict and all(_is_typed(shape.parts[1], each) for each in value.values())
-    return type(value) in (list, tuple) and all(map(_is_typed, cycle(shape.parts), value))
 
 
 def _pydantic_limiter(shape: Shape) -> Limiter:
     """Pydantic writes an instance of a subclass with only the declared class's fields.
 
-    If it meets a value of the wrong type, such as a dict that was assigned to a field which should hold a
-    model, it would send all of that value. So in that case the declared fields are gathered and validated.
+    It cannot be trusted with anything else in the place of a class: it would send all of a dict, and only the
+    loaded columns of a row. So from such a value the declared fields are gathered and validated first.
     """
-    adapter, gather = type_adapter(shape.annotation), _Gatherers().of(shape)
+    adapter, cls = models.type_adapter(shape.annotation), shape.cls
+    # In a union, even a subclass's instance may fit no member. Pydantic would warn, and then send all of it.
+    is_predictable = all(map(_is_predictable, shape.walk()))
+    warnings = True if is_predictable else "error"
+    gather, gather_again = (_Gatherers(is_predictable, is_retry).of(shape) for is_retry in (False, True))
+    check, to_json = _Checkers().of(shape), adapter.serializer.to_json
     # A result brings its own values for the fields that a dataclass would otherwise compute.
-    validator = changed_validator(
-        adapter, {"dataclass-field": {"init": True}, "dataclass": {"post_init": False}}
-    )
+    as_given = {"dataclass-field": {"init": True}, "dataclass": {"post_init": False}}
+    validator = models.changed_validator(adapter, as_given)
     validate = partial(validator.validate_python, from_attributes=True, by_name=True)
-    revalidates = config_of(shape.cls).get("revalidate_instances") == "always"
-    reads_attributes = hasattr(
-        shape.cls, "model_fields"
-    )  # a model can be made from a row; a dataclass cannot
+    reads_rows = hasattr(cls, "model_fields")
+    revalidates = models.config_of(cls).get("revalidate_instances") == "always"
 
     def limit(value: Any) -> Any:
-        if value is None and shape.kind is Kind.RECORD:
-            return None
-        if revalidates or not _is_typed(shape, value):
-            value = validate(value if reads_attributes else gather(value))
-        exact = _exact_json(adapter.serializer, value)
-        return exact or msgspec.Raw(adapter.serializer.to_json(validate(gather(value)), by_alias=True))
+        try:
+            if reads_rows and value is not None and (revalidates or not isinstance(value, cls)):
+                value = validate(value)  # a model can read a row itself, unless there is a dataclass in it
+            try:
+                check(value)
+            except TypeError:
+                value = validate(gather(value))
+            return msgspec.Raw(to_json(value, by_alias=True, warnings=warnings))
+        except ValueError:
+            return msgspec.Raw(to_json(validate(gather_again(value)), by_alias=True, warnings=warnings))
 
     return limit
 
 
-def _exact_json(serializer: Any, value: Any) -> msgspec.Raw | None:
-    try:
-        return msgspec.Raw(serializer.to_json(value, by_alias=True, warnings="error"))
-    except ValueError:
-        return None
+def _is_predictable(shape: Shape) -> bool:
+    """Whether Pydantic is sure to limit a value of this shape that has passed its checker."""
+    if shape.kind is Kind.RECORD or not shape.holds_records:
+        return True
+    return len(shape.values) == 1 if shape.kind is Kind.UNION else shape.cls in (list, tuple, dict)
 
 
 def _can_be_sent(scalar: Shape) -> bool:

@@ -11,15 +11,20 @@ from framework.threads import FILES, run_in_thread
 
 
 class StaticFiles:
-    def __init__(self, directory: str | os.PathLike[str], cache_control: str, fallback: str | None) -> None:
+    def __init__(
+        self, directory: str | os.PathLike[str], cache_control: str, fallback: str | None, check: bool = True
+    ) -> None:
         self._directory = os.path.abspath(directory)
-        if not os.path.isdir(self._directory):
-            raise ValueError(f"There is no directory {self._directory} to serve files from.")
         encode_field("cache-control", cache_control)
         self._headers = {"cache-control": cache_control, "x-content-type-options": "nosniff"}
         self._fallback = fallback
-        if fallback is not None and not self._is_file(fallback):
-            raise ValueError(f"The fallback {fallback!r} must be a file in {self._directory}, and is not.")
+        if check and not os.path.isdir(self._directory):
+            raise ValueError(
+                f"There is no directory {self._directory} to serve files from. "
+                "If a build makes it later, pass check_dir=False."
+            )
+        if check and fallback is not None and not self._is_file(fallback):
+            raise ValueError(f"The fallback {fallback!r} is not a file in {self._directory}.")
 
     def __repr__(self) -> str:
         return f"static({self._directory!r})"

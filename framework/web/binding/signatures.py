@@ -45,10 +45,9 @@ class Parameter:
     def records(self) -> list[Shape]:
         """Its classes, if their fields are pieces of text, as in `Annotated[Search, Query()]`."""
         options = [each for each in value_options(self.adapter.shape) if each.cls is not NoneType]
-        is_class = all(
-            each.kind is Kind.RECORD and is_structured(each) and not each.is_a(tuple) for each in options
-        )
-        return options if is_class and self.marker.source in ("query", "form", "header", "cookie") else []
+        if self.marker.source not in ("query", "form", "header", "cookie"):
+            return []
+        return options if all(each.kind is Kind.RECORD and _is_object(each) for each in options) else []
 
 
 class Signature:
@@ -129,9 +128,7 @@ class Signature:
             if markers:
                 raise TypeError(f"a {given[0].__name__} is handed over as it is, so it takes no marker")
             self.given[name] = given[0]
-        elif (
-            annotation is REQUIRED and name in ("request", "ws", "websocket") and name not in self._path_names
-        ):
+        elif annotation is REQUIRED and name in {"request", "ws", "websocket"} - set(self._path_names):
             raise TypeError(f"annotate it as {'Request' if name == 'request' else 'WebSocket'}, or as str")
         else:
             rules = [each for each in notes if not _is_marker(each)]
@@ -167,6 +164,10 @@ def naming(parameter: str) -> Iterator[None]:
         yield
     except (TypeError, ValueError, NameError) as error:
         raise TypeError(f"parameter {parameter!r}: {str(error).rstrip('.')}") from None
+
+
+def _is_object(record: Shape) -> bool:
+    return is_structured(record) and not record.is_a(tuple)
 
 
 def _is_marker(note: object) -> bool:
@@ -240,11 +241,8 @@ def _infer(shape: Shape) -> Marker:
         values = value_options(option.parts[0]) if is_list else [option]
         if any(each.is_a(File) for each in values):
             return Form()
-        if (
-            option.bare is bytes
-            or any(map(is_structured, values))
-            or (is_list and values[0].kind is Kind.ANY)
-        ):
+        takes_anything = is_list and values[0].kind is Kind.ANY
+        if option.bare is bytes or takes_anything or any(map(is_structured, values)):
             return Body()
     return Query()
 

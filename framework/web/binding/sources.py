@@ -1,7 +1,6 @@
 """Reading parameters from named pieces of text: the path, the query, headers, cookies or a form."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
 from typing import Any
 
 from framework.http.errors import HTTPException
@@ -9,34 +8,25 @@ from framework.http.mappings import MultiDict
 from framework.http.request import Request
 from framework.http.url import parse_query
 from framework.typed.models import ModelError, config_of, uses_pydantic
-from framework.typed.text import TextParser, field_parsers, text_parser
+from framework.typed.text import TextField, text_fields
 from framework.web.binding.signatures import REQUIRED, Parameter, naming
 
-Read = Callable[[Request, dict[str, Any]], None]  # it puts the arguments that it finds into the dict
+Values = dict[str, Any]
+Read = Callable[[Request, Values], None]  # it puts the arguments that it finds into the dict
 
 
-@dataclass(slots=True)
-class TextField:
-    name: str  # of the argument, or of the field of a class
-    key: str  # what clients call it
-    required: bool
-    parser: TextParser
-
-
-def read_fields(
-    fields: Iterable[TextField], noun: str, found: Mapping[str, Any], values: dict[str, Any]
-) -> None:
+def read_fields(fields: Iterable[TextField], noun: str, found: Mapping[str, Any], values: Values) -> None:
     """Puts each field's value into `values`. `found` has a text or a list of texts for each key."""
     for field in fields:
-        parser, text = field.parser, found.get(field.key)
-        if type(text) is list and not parser.many:
+        text = found.get(field.key)
+        if type(text) is list and not field.many:
             text = text[-1]
-        if text or (text is not None and parser.takes_blank):
+        if text or (text is not None and field.takes_blank):
             try:
-                values[field.name] = parser.parse(text)
+                values[field.name] = field.parse(text)
             except ValueError as error:
                 raise invalid(noun, field.key, error) from None
-        elif text is not None and parser.nullable:
+        elif text is not None and field.blank_is_none:
             values[field.name] = None
         elif field.required:
             raise missing(noun, field.key)
@@ -64,24 +54,17 @@ def model_refusal(error: Exception, noun: str, names: Mapping[str, tuple[str, st
 
 
 def parameter_field(parameter: Parameter) -> TextField:
-    """For a parameter that is one value, or a list of them. Its parser also validates."""
+    """For a parameter that is one value, or a list of them. Its `parse` also validates."""
+    shape = parameter.adapter.shape
     with naming(parameter.name):
-        shape, source = parameter.adapter.shape, parameter.marker.source
-        by_pydantic = uses_pydantic(shape)
-        parser = _allowed(text_parser(shape, source == "form", by_pydantic), source)
+        field = TextField(shape, parameter.marker.source, parameter.name, parameter.key)
         # A model validates its own fields, and its validators must not run twice.
-        if shape.annotation not in (str, int, float, bool) and not (parameter.in_model and by_pydantic):
-            parse, check = parser.parse, parameter.adapter.read_parsed_text
-            parser = replace(parser, parse=lambda text: check(parse(text)))
-    return TextField(parameter.name, parameter.key, parameter.default is REQUIRED, parser)
-
-
-def _allowed(parser: TextParser, source: str) -> TextParser:
-    if parser.many and source not in ("query", "header", "form"):
-        raise TypeError(f"it cannot be read as several values from the {source}")
-    if parser.takes_file and source != "form":
-        raise TypeError("an UploadFile can come only from a form")
-    return parser
+        is_left_to_model = parameter.in_model and uses_pydantic(shape)
+        if shape.annotation not in (str, int, float, bool) and not is_left_to_model:
+            parse, check = field.parse, parameter.adapter.read_parsed_text
+            field.parse = lambda text: check(parse(text))
+    field.required = parameter.default is REQUIRED
+    return field
 
 
 class ClassOfValues:
@@ -95,19 +78,10 @@ class ClassOfValues:
         self._parameter, marker, records = parameter, parameter.marker, parameter.records
         with naming(parameter.name):
             self._convert = parameter.adapter.read_parsed_text
-            by_record = [
-                [
-                    TextField(
-                        name,
-                        name if is_alias else marker.key_for(name),
-                        required and len(records) == 1,
-                        _allowed(parser, marker.source),
-                    )
-                    for name, is_alias, required, parser in field_parsers(record, marker.source == "form")
-                ]
-                for record in records
-            ]
+            by_record = [list(text_fields(each, marker.source, marker.key_for)) for each in records]
         self.fields = [field for fields in by_record for field in fields]
+        for field in self.fields:
+            field.required &= len(records) == 1
         # The classes of a union may parse one name in different ways, so each class's way is tried.
         self._readings = [{field.key: field for field in [*self.fields, *own]}.values() for own in by_record]
         self._names = {field.name: (marker.noun, field.key) for field in self.fields}
@@ -117,7 +91,7 @@ class ClassOfValues:
             for each in records
         )
 
-    def read(self, found: Mapping[str, Any], unclaimed: dict[str, Any], values: dict[str, Any]) -> None:
+    def read(self, found: Mapping[str, Any], unclaimed: Values, values: Values) -> None:
         is_given = (unclaimed and self.minds_unknown) or any(field.key in found for field in self.fields)
         if not is_given and self._parameter.default is not REQUIRED:
             return
@@ -148,7 +122,7 @@ class ParameterSource:
         self._classes = [ClassOfValues(each) for each in parameters if each.records]
         every = [*self._fields, *(field for each in self._classes for field in each.fields)]
         self._keys = {field.key for field in every}
-        self._lists = {field.key for field in every if field.parser.many}
+        self._lists = {field.key for field in every if field.many}
         self._claimed = claimed
         claimed.update(map(str.lower, self._keys) if self._source == "header" else self._keys)
 
@@ -163,17 +137,19 @@ class ParameterSource:
             return lambda request, values: self.read(MultiDict(request.cookies.items()), values)
         if self._classes or self._lists:
             return lambda request, values: self.read(request.query_params, values)
-        return lambda request, values: read_fields(
-            fields, noun, dict(parse_query(request.head.target.partition("?")[2])), values
-        )
 
-    def read(self, given: MultiDict[Any], values: dict[str, Any]) -> None:
+        def read_query(request: Request, values: Values) -> None:
+            read_fields(fields, noun, dict(parse_query(request.head.target.partition("?")[2])), values)
+
+        return read_query
+
+    def read(self, given: MultiDict[Any], values: Values) -> None:
         found = {key: given.getlist(key) for key in self._keys if key in given}
         read_fields(self._fields, self._noun, found, values)
         if self._classes:
             self._read_classes(found, given, values)
 
-    def _read_headers(self, request: Request, values: dict[str, Any]) -> None:
+    def _read_headers(self, request: Request, values: Values) -> None:
         headers, found = request.headers, {}
         for key in self._keys:
             value = (headers.split(key) or None) if key in self._lists else headers.get(key)
@@ -183,7 +159,7 @@ class ParameterSource:
         if self._classes:
             self._read_classes(found, MultiDict(headers.multi_items()), values)
 
-    def _read_classes(self, found: Mapping[str, Any], given: MultiDict[Any], values: dict[str, Any]) -> None:
+    def _read_classes(self, found: Mapping[str, Any], given: MultiDict[Any], values: Values) -> None:
         unclaimed = {}
         for key in given:
             try:
@@ -198,9 +174,9 @@ class ParameterSource:
 
 def bearer_reader(parameter: Parameter) -> Read:
     """The refusals follow RFC 6750, section 3. They never repeat the token, which is a secret."""
-    parse = parameter_field(parameter).parser.parse
+    parse = parameter_field(parameter).parse
 
-    def read(request: Request, values: dict[str, Any]) -> None:
+    def read(request: Request, values: Values) -> None:
         scheme, _, rest = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and (token := rest.strip()):
             try:

@@ -34,13 +34,13 @@ def _on_loop(call: Callable[..., Any]) -> Enter:
             try:
                 await manager.__aexit__(*outcome)
             except RuntimeError as error:
-                _blame(call, error)
+                _note_dependency(call, error)
                 raise
 
         try:
             value = await manager.__aenter__()
         except RuntimeError as error:
-            _blame(call, error)
+            _note_dependency(call, error)
             raise
         exits.push_async_exit(leave)
         return value
@@ -58,14 +58,14 @@ def _in_threads(call: Callable[..., Any]) -> Enter:
         try:
             return manager, manager.__enter__()
         except RuntimeError as error:
-            _blame(call, error)
+            _note_dependency(call, error)
             raise
 
     def stop(manager: Any, outcome: tuple[Any, ...]) -> None:
         try:
             manager.__exit__(*outcome)
         except RuntimeError as error:
-            _blame(call, error)
+            _note_dependency(call, error)
             raise
 
     async def enter(values: dict[str, Any], exits: AsyncExitStack) -> Any:
@@ -87,7 +87,7 @@ def _in_threads(call: Callable[..., Any]) -> Enter:
     return enter
 
 
-def _blame(call: Callable[..., Any], error: RuntimeError) -> None:
+def _note_dependency(call: Callable[..., Any], error: RuntimeError) -> None:
     """Name the dependency, since `contextlib` does not when a generator fails to yield exactly once."""
     error.add_note(f"It came from the dependency {name_of(call)}.")
 

@@ -63,7 +63,7 @@ class Graph:
         return node
 
     def _add(self, call: Call) -> Node:
-        with blaming_dependency(call if self._trail else None):
+        with naming_dependency(call if self._trail else None):
             node = Node(call, self._read_signature(call))
         for name, marker in node.signature.dependencies.items():
             node.inputs[name] = self._visit(marker)
@@ -98,7 +98,7 @@ def following_overrides(app: Overridable, make: Callable[[Overrides], Plan]) -> 
 
 
 @contextmanager
-def blaming_dependency(call: Call | None) -> Iterator[None]:
+def naming_dependency(call: Call | None) -> Iterator[None]:
     try:
         yield
     except TypeError as error:

@@ -24,7 +24,7 @@ from framework.typed.models import is_model
 from framework.web.binding.parameters import model_factory
 from framework.web.binding.signatures import Signature
 from framework.web.dependencies.generators import Enter, entering
-from framework.web.dependencies.graph import Graph, Node, blaming_dependency
+from framework.web.dependencies.graph import Graph, Node, naming_dependency
 from framework.web.tasks import BackgroundTasks, run_after
 from framework.web.threads import in_handler_thread, is_async, layers_of, waiting_work
 
@@ -156,7 +156,7 @@ class Invoker(Generic[Source]):
 
 
 def _step(node: Node, bind: Callable[[Signature], Binder[Any]], is_handler: bool) -> _Step:
-    with blaming_dependency(None if is_handler else node.call):
+    with naming_dependency(None if is_handler else node.call):
         binder = bind(node.signature)
     enter = None if is_handler else entering(node.call)
     call = None if is_handler or enter else _calling(node)

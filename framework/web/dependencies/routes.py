@@ -12,7 +12,7 @@ from framework.http.responses import EncodedResult, Response, StreamingResponse,
 from framework.web.binding.markers import Overridable
 from framework.web.binding.parameters import Arguments, both_need_the_body, is_raw
 from framework.web.binding.signatures import Signature, check_protocol
-from framework.web.dependencies.graph import Graph, Overrides, blaming_dependency, following_overrides
+from framework.web.dependencies.graph import Graph, Overrides, following_overrides, naming_dependency
 from framework.web.dependencies.invoker import Invoker
 from framework.web.route import WEBSOCKET, Route
 from framework.web.tasks import BackgroundTasks
@@ -100,7 +100,7 @@ def _keep_open(request: Request, response: Response) -> AsyncExitStack | None:
 def _invoker(route: Route, overrides: Overrides) -> Invoker[Request]:
     graph, is_websocket = graph_of(route, overrides), WEBSOCKET in route.methods
     for node in graph.nodes[:-1]:
-        with blaming_dependency(node.call):
+        with naming_dependency(node.call):
             check_protocol(node.signature, is_websocket)
     receive = _body_receiver([node.signature for node in graph.nodes])
     return Invoker(graph, partial(Arguments, claimed=defaultdict(set)), receive, not is_websocket)

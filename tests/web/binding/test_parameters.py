@@ -355,3 +355,18 @@ def test_a_marker_on_the_request_is_refused():
 
     with pytest.raises(TypeError, match="'request': a Request is handed over as it is"):
         App().get("/")(handler)
+
+
+def test_constraints_mean_what_they_do_in_json_schema(client_for):
+    price = client_for(showing(Annotated[float, Query(multiple_of=0.01)]))
+    assert price.get("/?value=19.99").text == "19.99"
+    assert "multiple of 0.01" in refusal(price.get("/?value=19.995"))
+    word = client_for(showing(Annotated[str, Query(pattern="^[a-z$]+$")]))
+    assert word.get("/?value=ab$").text == "'ab$'"
+    assert "regex" in refusal(word.get("/?value=abc%0A"))
+
+
+def test_a_badly_encoded_field_that_a_class_does_not_take_is_harmless(client_for):
+    client = client_for(showing(Annotated[Note, Form()]))
+    assert client.post("/", content="text=a&other=caf%E9", headers=URLENCODED).text == repr(Note("a"))
+    assert "'text'" in refusal(client.post("/", content="text=caf%E9", headers=URLENCODED), 400)

@@ -1,3 +1,4 @@
+import json
 import sys
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -183,3 +184,21 @@ def test_a_model_that_is_a_dependency_validates_once(client_for, strict):
     seen = client.get("/?doubled=2&ids=[1]&text=aGk=&size=7").json()
     assert seen == {"doubled": 4, "ids": [1], "text": "hi", "size": 7}
     assert refusal(client.get("/?doubled=x")).startswith("The query parameter 'doubled' is invalid")
+
+
+def test_a_model_inside_a_form_may_parse_its_own_json(client_for):
+    class Point(pydantic.BaseModel):
+        x: int
+
+        @pydantic.model_validator(mode="before")
+        @classmethod
+        def parse(cls, given):
+            return json.loads(given) if isinstance(given, str) else given
+
+    class Pin(pydantic.BaseModel):
+        at: Point
+
+    async def create(pin: Annotated[Pin, Form()]):
+        return pin
+
+    assert client_for(create).post("/", data={"at": '{"x": 1}'}).json() == {"at": {"x": 1}}

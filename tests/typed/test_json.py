@@ -4,10 +4,10 @@ import asyncio
 import io
 import json
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Generic, Literal, NamedTuple, TypedDict, TypeVar
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypedDict, TypeVar
 
 import msgspec
 import pytest
@@ -78,7 +78,7 @@ def test_a_socket_receives_one_of_two_dataclasses():
 def test_what_fits_no_class_of_a_union_is_told_why():
     with pytest.raises(msgspec.ValidationError, match=r"^Expected `int`, got `str` - at `\$\[0\]\.x`$"):
         decode_json('[{"x": "a"}]', list[Said | Moved])
-    with pytest.raises(msgspec.ValidationError, match=r"as Said .*`text`.* as Moved .*`x`"):
+    with pytest.raises(msgspec.ValidationError, match=r"as Said: .*`text`; as Moved: .*`x`"):
         decode_json("{}", Said | Moved)
 
 
@@ -187,3 +187,41 @@ def test_what_can_only_be_there_by_mistake_is_not_sent(value, advice):
 def test_a_key_that_json_cannot_hold_is_named():
     with pytest.raises(TypeError, match="tuple cannot be a key"):
         encode_json({(1, 2): 3})
+
+
+@pytest.mark.parametrize("kind", [str, Said, Any])
+@pytest.mark.parametrize("text", [b'"ok\\ud83d"', b'"\\ud83d\\ude00 \\\\ud83d \\ude00"', '"ok\ud83d"'])
+def test_half_of_an_emoji_is_named(kind, text):
+    with pytest.raises(msgspec.DecodeError, match="half of a surrogate pair"):
+        decode_json(text, kind)
+
+
+def test_a_list_of_models_is_refused_at_its_first_bad_item():
+    pydantic = pytest.importorskip("pydantic")
+    seen = []
+    item = pydantic.create_model("Item", n=Annotated[int, pydantic.BeforeValidator(seen.append)])
+    order = pydantic.create_model("Order", items=list[item])
+    with pytest.raises(msgspec.ValidationError, match=r"\$\[0\]\.items\[0\]\.n`$"):
+        decode_json(json.dumps([{"items": [{"n": 1}] * 3}] * 3), list[order])
+    assert seen == [1]
+
+
+def test_a_decimal_and_a_float_in_one_class_each_get_their_own_type():
+    mixed = make_dataclass("Mixed", [("exact", Decimal), ("rough", float), ("other", Any, None)])
+    read = decode_json('{"exact": 0.10000000000000000001, "rough": 0.1, "other": [0.1]}', mixed)
+    assert repr(read) == repr(mixed(Decimal("0.10000000000000000001"), 0.1, [0.1]))
+
+
+@dataclass
+class Left:
+    next: "Left | Right | None"
+
+
+@dataclass
+class Right:
+    next: "Left | Right | None"
+
+
+def test_a_deep_union_of_like_classes_is_not_tried_in_every_combination():
+    with pytest.raises(msgspec.ValidationError):
+        decode_json('{"next":' * 60 + "1" + "}" * 60, Left | Right)
