@@ -12,7 +12,15 @@ from typing import Any
 from framework.typed.schemas import Schema
 from framework.web.route import PLACEHOLDER
 
-_SIMPLE = {"string": "string", "integer": "number", "number": "number", "boolean": "boolean", "null": "null"}
+_OUTPUT_SCALARS = {
+    **{kind: kind for kind in ("string", "number", "boolean", "null")},
+    "integer": "number",
+    "base64": "string",
+}
+_INPUT_SCALARS = _OUTPUT_SCALARS | {
+    "integer": "number | bigint",
+    "base64": "Uint8Array | ArrayBuffer | string",
+}
 
 
 def typescript(gateway: dict[str, Any], components: dict[str, Schema], sparse: Collection[str]) -> str:
@@ -26,7 +34,8 @@ def typescript(gateway: dict[str, Any], components: dict[str, Schema], sparse: C
 
     def room(offer: dict[str, Any]) -> str:
         def placeholder(match: re.Match[str]) -> str:
-            return "${number}" if inputs.of(offer["parts"][match[1]]) == "number" else "${string}"
+            part = inputs.of(offer["parts"][match[1]])
+            return f"${{{part if part in ('number', 'number | bigint') else 'string'}}}"
 
         name = PLACEHOLDER.sub(placeholder, re.sub(r"[`$\\]", r"\\\g<0>", offer["name"]))
         kinds = offer["events"].get("anyOf", [offer["events"]])
@@ -39,8 +48,10 @@ def typescript(gateway: dict[str, Any], components: dict[str, Schema], sparse: C
         return _entry(offer, name=name, item=outputs.of(offer["job"]["item"]))
 
     jobs = [offer for offer in of_kind("room") if offer["job"]]
-    inputs = _Types("inputs", components, has_defaults=lambda _: False)
-    outputs = _Types("schemas", components, has_defaults=lambda title: title.partition("[")[0] not in sparse)
+    inputs = _Types("inputs", components, _INPUT_SCALARS, has_defaults=lambda _: False)
+    outputs = _Types(
+        "schemas", components, _OUTPUT_SCALARS, lambda title: title.partition("[")[0] not in sparse
+    )
     [connect] = of_kind("connect")
     return "\n\n".join(
         [
@@ -63,9 +74,16 @@ def typescript(gateway: dict[str, Any], components: dict[str, Schema], sparse: C
 class _Types:
     """Types for one direction. `has_defaults` says whether a class's fields with defaults are all there."""
 
-    def __init__(self, namespace: str, components: dict[str, Schema], has_defaults: Callable[[str], bool]):
+    def __init__(
+        self,
+        namespace: str,
+        components: dict[str, Schema],
+        scalars: dict[str, str],
+        has_defaults: Callable[[str], bool],
+    ):
         self._namespace = namespace
         self._components = components
+        self._scalars = scalars
         self._has_defaults = has_defaults
         self._identifiers = _identifiers(components)
 
@@ -92,7 +110,9 @@ class _Types:
                 return f"[{', '.join(map(self.of, schema['prefixItems']))}]"
             item = self.of(schema.get("items", True))
             return f"({item})[]" if "|" in item else f"{item}[]"
-        return self._object(schema) if kind == "object" else _SIMPLE.get(str(kind), "unknown")
+        if kind == "string" and "base64" in (schema.get("contentEncoding"), schema.get("format")):
+            kind = "base64"
+        return self._object(schema) if kind == "object" else self._scalars.get(str(kind), "unknown")
 
     def _object(self, schema: Schema) -> str:
         if not (properties := schema.get("properties")):
