@@ -205,7 +205,7 @@ def test_a_server_renders_the_hooks_as_loading_and_a_browser_goes_on_from_there(
 
 def test_components_show_the_latest_job_of_a_room(tab, app, run):
     tab.render(jobs={"a": "r:a"})
-    tab.shows("a", status="idle", items=[])
+    tab.shows("a", status="idle", id=None, items=[])
     app.seen.words = 1
     run(app.write.start("r:a", {"words": ["one", "two"]}))
     tab.shows("a", status="running", items=["one"])
@@ -214,10 +214,12 @@ def test_components_show_the_latest_job_of_a_room(tab, app, run):
     app.seen.words = 2
     for id in "a", "late":
         tab.shows(id, status="done", items=["one", "two"], error=None)
+    first = tab.page.evaluate("JSON.parse(late.textContent).id")
     tab.shows("wrong", status="ended", error=404)
 
     run(app.write.start("r:a", {"words": ["x", "y", "z"]}))
     tab.shows("a", status="running", items=["x", "y"])
+    assert tab.page.evaluate("JSON.parse(a.textContent).id") not in (first, None)
     run(app.write.cancel("r:a"))
     tab.shows("a", status="cancelled", items=["x", "y"], error=410)
     assert app.seen.checks == [("a", 0)]

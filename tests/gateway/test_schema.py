@@ -14,7 +14,7 @@ from tests.support.command import FRAMEWORK, ROOT
 
 RIGHT = """
 import { CallError, Client, type inputs, type schemas } from "./client.js";
-import type { Jobs, RoomName, RoomOf, Rooms, Subscription } from "./client.js";
+import type { Jobs, RoomName, RoomOf, Rooms, WithArgs } from "./client.js";
 import { useClient, useJob, useRoom, useStatus } from "./react.js";
 
 const live = new Client("/live", { auth: async () => ({ token: "t" }) });
@@ -40,8 +40,13 @@ useRoom(live, "`vault$:a", { args: async () => ({ password: "p" }) });
 useStatus(client).welcome?.length;
 const items: readonly Jobs["ticket:{id}"]["item"][] = useJob(client, "ticket:7").items;
 items[0].text.length;
-declare function generic<Name extends RoomName>(name: Name): Subscription<RoomOf<Name>["state"], unknown>;
-const state: Rooms["ticket:{id}"]["state"] | undefined = generic("ticket:7").state;
+function useState<Name extends RoomName>(name: Name, ...options: WithArgs<RoomOf<Name>["args"], {}>) {
+  return useRoom(live, name, ...options).state;
+}
+const state: Rooms["ticket:{id}"]["state"] | undefined = useState("ticket:7");
+const large = 2n ** 60n;
+live.subscribe(`ticket:${large}`);
+live.call("attach", { id: large, files: [Uint8Array.of(1), "AQ=="] });
 """
 
 WRONG = [
@@ -59,6 +64,7 @@ WRONG = [
     'ticket.on("message", (event) => event.type === "Closed" && event.reason.length);',
     'ticket.on("mesage", () => {});',
     'new Client("/live", { auth: { tokn: "" } });',
+    'live.call("attach", { id, files: [new Blob()] });',
     'live.follow("`vault$:a", { args: { password: "p" } });',
     'useClient("/live", { auth: { token: 5 } });',
     'useRoom(client, "tickets:7");',

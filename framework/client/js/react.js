@@ -9,7 +9,7 @@ import { useCallback, useInsertionEffect, useState, useSyncExternalStore } from 
 import { Client } from "./client.js";
 
 const LOADING_ROOM = { status: "loading", state: undefined, error: null, members: [], presence: [] };
-const LOADING_JOB = { status: "loading", items: [], error: null };
+const LOADING_JOB = { id: null, status: "loading", items: [], error: null };
 
 /** A client that lasts as long as the component. It is null until that has mounted, and while `url` is null. */
 export function useClient(url, options = {}) {
@@ -60,7 +60,7 @@ export function useJob(live, name, options = {}) {
     if (!live || !name) return;
     const job = live.watch(name, { args: store.latest("args") });
     const stopListening = job.on("change", () => {
-      store.set({ status: job.status, items: [...job.items], error: job.error });
+      store.set({ id: job.id, status: job.status, items: [...job.items], error: job.error });
     });
     return () => {
       stopListening();

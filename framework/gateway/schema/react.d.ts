@@ -22,7 +22,7 @@ export type RoomView<State> = {
   | { readonly status: "ended"; readonly state: State | undefined }
 );
 
-export type JobView<Item> = Pick<LatestJob<Item>, "status" | "items" | "error">;
+export type JobView<Item> = Pick<LatestJob<Item>, "id" | "status" | "items" | "error">;
 
 export interface Status {
   readonly state: ClientState;
