@@ -80,7 +80,7 @@ class Tab:
     def render(self, **props):
         self.page.evaluate("props => render(props)", props)
 
-    def shows(self, id, **fields):
+    def shows(self, id, /, **fields):
         script = """([id, fields]) => {
           const view = JSON.parse(document.getElementById(id)?.textContent ?? "{}");
           const isSame = (key) => JSON.stringify(view[key] ?? null) === JSON.stringify(fields[key]);
