@@ -165,14 +165,16 @@ class Router:
         name: str = "static",
         cache_control: str = "no-cache",
         fallback: str | None = None,
+        check_dir: bool = True,
     ) -> None:
         """Serve the files in `directory` under `path`. `url_for(name, path=...)` gives a file's URL.
 
         `fallback` names the file to send for a missing page, such as the index of a single-page app.
+        With `check_dir=False` the directory need not exist yet, and every path is a 404 until it does.
         """
         from framework.web.static import StaticFiles
 
-        files = StaticFiles(directory, cache_control, fallback)
+        files = StaticFiles(directory, cache_control, fallback, check_dir)
         pattern = as_prefix(path) + "/{path:path}"
         self.add_route(Route(pattern, ("GET",), files, http_endpoint, name=name, include_in_schema=False))
 
