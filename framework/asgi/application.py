@@ -1,8 +1,10 @@
 """An ASGI application that is served alone, without an `App` around it."""
 
+import ipaddress
+import logging
 import os
 import sys
-from collections.abc import AsyncIterator, Awaitable, Mapping
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 
 from framework.asgi.mount import Mount
@@ -10,6 +12,8 @@ from framework.asgi.types import AsgiApp
 from framework.http.request import Request
 from framework.http.responses import Response
 from framework.runner import Runner
+
+logger = logging.getLogger("framework.asgi")
 
 
 class AsgiApplication:
@@ -19,15 +23,14 @@ class AsgiApplication:
 
     def __init__(self, application: AsgiApp) -> None:
         self._mount = Mount(application, alone=True)
-
-    @property
-    def setting_defaults(self) -> Mapping[str, object]:
-        """Uvicorn's defaults, wherever ours would refuse or misread a request that works on uvicorn."""
-        proxies = os.environ.get("FORWARDED_ALLOW_IPS", "127.0.0.1,::1")
-        return {
+        # Uvicorn's defaults, wherever ours would refuse or misread a request that works on uvicorn.
+        self.setting_defaults = {
             "max_body_size": sys.maxsize,
             "ws_max_size": 16 * 1024**2,
-            "trusted_proxy": "0.0.0.0/0,::/0,unix" if proxies.strip() == "*" else proxies,
+            "trusted_proxy": _forwarded_allow_ips(),
+            "worker_timeout": 0,
+            "queue_timeout": 0,
+            "uds_mode": "666",
         }
 
     @asynccontextmanager
@@ -38,3 +41,16 @@ class AsgiApplication:
 
     def respond(self, request: Request) -> Awaitable[Response]:
         return self._mount(request)
+
+
+def _forwarded_allow_ips() -> str:
+    """Uvicorn's variable, as a value for `--trusted-proxy`. It looks no name up, so a name matches no peer."""
+    value, networks = os.environ.get("FORWARDED_ALLOW_IPS", "127.0.0.1,::1").strip(), []
+    if value == "*":
+        return "0.0.0.0/0,::/0,unix"
+    for entry in filter(None, map(str.strip, value.split(","))):
+        try:
+            networks.append(str(ipaddress.ip_network(entry)))
+        except ValueError:
+            logger.warning("FORWARDED_ALLOW_IPS: %r is not an address or a network, so it is ignored.", entry)
+    return ",".join(networks)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from framework.server.errors import StartupError
-from framework.server.loader import load_app
+from framework.server.loader import import_app
 from framework.server.run import run
 from framework.server.settings import Option, Settings, options
 from framework.web.app import App
@@ -101,7 +101,7 @@ def schema_command(app: str, output: str, gateway: str | None, factory: bool) ->
     from framework.gateway.schema.files import schema_files
 
     try:
-        loaded = load_app(app, Settings(factory=factory))
+        loaded = import_app(app, Settings(factory=factory))()
         if not isinstance(loaded, App) or not loaded.gateways:
             raise StartupError(f"{app} has no gateway. For its routes, use app.openapi().")
         paths = {each.handlers.path: each.handlers for each in loaded.gateways}

@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from contextvars import ContextVar
 from importlib import machinery
 from operator import attrgetter
@@ -10,32 +11,38 @@ from operator import attrgetter
 from framework.application import Application
 from framework.asgi.types import takes_arguments
 from framework.server.errors import StartupError
+from framework.server.logs import claim_root_logger
 from framework.server.settings import Settings
 from framework.web.app import App
 
 importing = ContextVar("importing", default=False)  # true while the app's module is being imported
 
 
-def load_app(target: object, settings: Settings) -> Application:
-    """Import the app that `target` names as `module:attribute`. If `target` is not a string, it is the app.
+def import_app(target: object, settings: Settings) -> Callable[[], Application]:
+    """Import what `target` names as `module:attribute`. If `target` is not a string, it is that thing itself.
 
-    A wrong name raises `StartupError`. Errors in the module's own code are not caught.
+    The result is a function that gives the app. Each worker calls it on its running loop, so a `--factory`
+    may start tasks. A wrong name raises `StartupError`. Errors in the app's own code are not caught.
     """
     for name, value in settings.file_variables().items():
         os.environ.setdefault(name, value)
     token = importing.set(True)
     try:
-        app = _import(target) if isinstance(target, str) else target
-        if settings.factory:
-            if not takes_arguments(app, 0):
-                raise StartupError(f"With --factory, {target!r} must be a function that takes no arguments.")
-            app = app()
+        found = _import(target) if isinstance(target, str) else target
     finally:
         importing.reset(token)
-    return app if isinstance(app, Application) and not isinstance(app, type) else _as_asgi(app, target)
+    if not settings.factory:
+        app = _as_application(found, target)
+        return lambda: app
+    if not takes_arguments(found, 0):
+        raise StartupError(f"With --factory, {target!r} must be a function that takes no arguments.")
+    return lambda: _as_application(found(), target)
 
 
-def _as_asgi(app: object, target: object) -> Application:
+def _as_application(app: object, target: object) -> Application:
+    if isinstance(app, Application) and not isinstance(app, type):
+        claim_root_logger()  # an ASGI application keeps it, as on uvicorn, and may configure it later
+        return app
     from framework.asgi.application import AsgiApplication
 
     if takes_arguments(app, 3):

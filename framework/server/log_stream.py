@@ -46,11 +46,11 @@ class LogStream(QueueListener):
         self._second_started = self._flush_time = 0.0
         self.start()
 
-    def write(self, text: str) -> None:
+    def write(self, text: str, records: int = 1) -> None:
         with self._lock:
             if self._unwritten > _MAX_QUEUED:
-                self._dropped += 1
-                count("dropped_logs")
+                self._dropped += records
+                count("dropped_logs", by=records)
             else:
                 self._unwritten += len(text)
                 self.queue.put(text)

@@ -12,6 +12,7 @@ from typing import Any, TextIO
 import msgspec
 
 from framework.http.request import Request
+from framework.loop import EventLoop
 from framework.redaction import redact_target
 from framework.server.log_stream import LogStream
 from framework.server.settings import Settings
@@ -41,8 +42,8 @@ def _local_time(second: int) -> str:
 
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        message = valid_text(record.getMessage())
-        entry = _entry(record.created, record.levelname.lower(), record.name, record.process, message)
+        entry = _entry(record.created, record.levelname.lower(), record.name, record.process)
+        entry["message"] = valid_text(record.getMessage())
         if record.name == access_logger.name and isinstance(record.args, dict):
             entry.update(record.args)
         if record.exc_info:
@@ -55,9 +56,8 @@ class JsonFormatter(logging.Formatter):
         return _encode(entry).decode()
 
 
-def _entry(created: float, level: str, name: str, pid: int | None, message: str) -> dict[str, object]:
-    when = datetime.fromtimestamp(created, UTC)
-    return {"time": when, "level": level, "logger": name, "pid": pid, "message": message}
+def _entry(created: float, level: str, name: str, pid: int | None) -> dict[str, object]:
+    return {"time": datetime.fromtimestamp(created, UTC), "level": level, "logger": name, "pid": pid}
 
 
 def _encode_extra(value: object) -> msgspec.Raw | str:
@@ -74,15 +74,24 @@ def valid_text(text: str) -> str:
 
 
 def configure_logging(settings: Settings) -> None:
-    """Log to standard error, unless the program has set up the root logger itself."""
-    _handler.stream = sys.stderr
+    """Log to standard error whatever reaches no other handler. Call this before the app is imported."""
+    _handler.stream = _queued(sys.stderr) if sys.stderr is sys.__stderr__ else sys.stderr
     _handler.setFormatter(JsonFormatter() if settings.log_format == "json" else TextFormatter())
-    logging.basicConfig(handlers=[_handler])
+    logging.lastResort = _handler
     _parent_logger.setLevel(settings.log_level.upper())
-    mend_logging()
+    repair_logging()
 
 
-def mend_logging() -> None:
+def claim_root_logger() -> None:
+    """Give the root logger our handler, unless it has one already. From then on, `basicConfig` does nothing.
+
+    Without this, a call such as `logging.warning()` would install a handler with the default format.
+    """
+    if logging.lastResort is _handler:
+        logging.basicConfig(handlers=[_handler])
+
+
+def repair_logging() -> None:
     """Call this after any of the app's code that may have configured logging: its import and its lifespan.
 
     Every handler that writes to standard error or output is given a `LogStream`, since a reader that stalls
@@ -96,7 +105,7 @@ def mend_logging() -> None:
         for each in loggers:
             if each.name.partition(".")[0] in ("framework", "asyncio"):
                 each.disabled = False
-    if _handler.formatter:  # otherwise this process belongs to another program, such as a test runner
+    if logging.lastResort is _handler:  # otherwise this process belongs to another program, such as pytest
         for handler in [handler for each in (logging.root, *loggers) for handler in each.handlers]:
             stream = vars(handler).get("stream")
             if (
@@ -112,36 +121,67 @@ def _queued(stream: TextIO) -> LogStream:
     return LogStream(stream.fileno(), stream.encoding)
 
 
-def log_access(request: Request, status: int) -> None:
-    if not access_logger.isEnabledFor(logging.INFO):
-        return
-    # The codecs admit only visible ASCII in a method or target, so a client cannot forge a line of the log.
-    exchange = request.exchange
-    client, method, target = exchange.client_host or "-", exchange.head.method, exchange.head.target
-    if "?" in target or "#" in target:
-        target = redact_target(target)
-    duration = int((exchange.channel.loop.time() - exchange.started) * 1e6) / 1000
-    stream = _sole_stream()
-    if stream and type(_handler.formatter) is TextFormatter:
-        stream.write(
-            f"{_local_time(int(time.time()))} INFO    {client} {method} {target} {status} {duration:.1f}ms\n"
-        )
-        return
-    fields = {"client": client, "method": method, "target": target, "status": status, "duration_ms": duration}
-    if stream and type(_handler.formatter) is JsonFormatter:
-        entry = _entry(time.time(), "info", access_logger.name, os.getpid(), _ACCESS_FORMAT % fields)
-        stream.write(_encode(entry | fields).decode() + "\n")
-        return
-    access_logger.info(_ACCESS_FORMAT, fields)
+class AccessLog:
+    """The access log of one loop.
 
-
-def _sole_stream() -> LogStream | None:
-    """The server's own stream, if no handler or filter of the app's would see an access record.
-
-    The line can then be written directly. Going through `logging` costs about as much as the whole request.
+    Going through `logging` costs about as much as a whole request. So if only the server's own handler would
+    see the records, this formats the lines itself, and writes those of one turn of the loop together.
     """
-    access, parent, stream = access_logger, _parent_logger, _handler.stream
+
+    def __init__(self, loop: EventLoop) -> None:
+        self._loop = loop
+        self._lines: list[str] = []
+        self._prefix = ""  # how this turn's lines start, which includes the time
+        self._json = False
+
+    def record(self, request: Request, status: int) -> None:
+        # The codecs admit only visible ASCII in a method or target, so a client cannot forge a line.
+        exchange = request.exchange
+        client, method, target = exchange.client_host or "-", exchange.head.method, exchange.head.target
+        if "?" in target or "#" in target:
+            target = redact_target(target)
+        microseconds = int((self._loop.time() - exchange.started) * 1e6)
+        batched = self._lines or self._start_batch()
+        if batched and not self._json:
+            whole, tenths = divmod((microseconds + 50) // 100, 10)  # cheaper than formatting a float
+            self._lines.append(f"{self._prefix}{client} {method} {target} {status} {whole}.{tenths}ms\n")
+            return
+        ms = microseconds / 1000
+        fields = {"client": client, "method": method, "target": target, "status": status, "duration_ms": ms}
+        if batched:
+            entry = _encode({"message": _ACCESS_FORMAT % fields, **fields}).decode()
+            self._lines.append(f"{self._prefix}{entry[1:]}\n")
+        else:
+            access_logger.info(_ACCESS_FORMAT, fields)
+
+    def _start_batch(self) -> bool:
+        """Returns false if the record has to go through `logging` instead."""
+        if not (access_logger.isEnabledFor(logging.INFO) and _only_our_handler_listens()):
+            return False
+        self._json = type(_handler.formatter) is JsonFormatter
+        if self._json:
+            entry = _entry(time.time(), "info", access_logger.name, os.getpid())
+            self._prefix = _encode(entry).decode()[:-1] + ","
+        else:
+            self._prefix = f"{_local_time(int(time.time()))} INFO    "
+        self._loop.after_turn(self._write_batch)
+        return True
+
+    def _write_batch(self) -> None:
+        lines, self._lines = self._lines, []
+        _handler.stream.write("".join(lines), len(lines))
+
+
+def _only_our_handler_listens() -> bool:
+    """Whether an access record would reach the server's handler, as it was made, and nothing of the app's."""
+    access, parent = access_logger, _parent_logger
     if access.handlers or access.filters or parent.handlers or _handler.filters or _handler.level:
-        return None
-    plain = access.propagate and parent.propagate and logging.getLogRecordFactory() is logging.LogRecord
-    return stream if plain and logging.root.handlers == [_handler] and type(stream) is LogStream else None
+        return False
+    return (
+        access.propagate
+        and parent.propagate
+        and (logging.root.handlers or [logging.lastResort]) == [_handler]
+        and logging.getLogRecordFactory() is logging.LogRecord
+        and type(_handler.formatter) in (TextFormatter, JsonFormatter)
+        and type(_handler.stream) is LogStream
+    )

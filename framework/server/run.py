@@ -41,8 +41,8 @@ def serve(server: Server) -> None:
     """Run `server` until it has stopped. In the main thread, signals stop and reload it."""
     raise_limit()
     open_to_command(os.getpid())  # for thread workers
-    server.start()
     configure_logging(server.settings)
+    server.start()
     with ExitStack() as stack:
         stack.callback(_close, server)
         if threading.current_thread() is threading.main_thread():

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import os
 import socket
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -20,7 +21,7 @@ from framework.server.boss.supervisor import Supervisor
 from framework.server.descriptors import close_in_forks
 from framework.server.errors import StartupError, describe_failure
 from framework.server.hooks import Hooks
-from framework.server.loader import load_app
+from framework.server.loader import import_app
 from framework.server.logs import logger
 from framework.server.settings import Settings
 from framework.server.worker.pipelines import PipelineFactory
@@ -145,14 +146,16 @@ class Server:
             program = Program(target, self.settings)
             return lambda number: ProcessHandle(number, program)
         try:
-            app = load_app(target, self.settings)
+            make_app = import_app(target, self.settings)
         except Exception as error:
             raise StartupError(describe_failure(error)) from None
         self._loops = list(self._group(self.settings.workers, "worker"))
-        return lambda number: self._thread_handle(number, self._loops[number - 1], app, self._hooks)
+        return lambda number: self._thread_handle(number, self._loops[number - 1], make_app, self._hooks)
 
-    def _thread_handle(self, number: int, loop: EventLoop, app: Application, hooks: Hooks) -> ThreadHandle:
-        return ThreadHandle(number, loop, lambda *links: Worker(self.settings, hooks, *links).run(app))
+    def _thread_handle(
+        self, number: int, loop: EventLoop, make_app: Callable[[], Application], hooks: Hooks
+    ) -> ThreadHandle:
+        return ThreadHandle(number, loop, lambda *links: Worker(make_app, self.settings, hooks, *links).run())
 
     async def _serve(self, new_handle: Callable[[int], WorkerHandle]) -> None:
         self.supervisor = supervisor = self.supervisor_class(self.settings, new_handle)
@@ -166,6 +169,8 @@ class Server:
                 self.started.cancel()
                 return
             start.result()
+            if supervisor.dispatcher.workers:  # the app may have a default of its own
+                self._set_uds_mode(supervisor.dispatcher.workers[0].ready.uds_mode)
             self.started.set_result(None)
             await stop
             await self._wait_drain_delay()
@@ -192,6 +197,7 @@ class Server:
         settings, dispatcher = self.settings, self.supervisor.dispatcher
         bootstrap = ServerBootstrap().group(self._boss, dispatcher).child_handler(initialize_child)
         self.listener = dispatcher.listener = self._bind(bootstrap, settings.port, "--port", settings.uds)
+        self._set_uds_mode(settings.uds_mode)
         if settings.metrics_port is not None:
             try:
                 from framework.server.metrics.endpoint import metrics_app
@@ -203,6 +209,10 @@ class Server:
             pipelines = PipelineFactory(app, Settings(access_log=False), Runner(self._boss), Hooks())
             bootstrap = ServerBootstrap().group(self._boss, self._boss).child_handler(pipelines.build)
             self.metrics_listener = self._bind(bootstrap, settings.metrics_port, "--metrics-port", None)
+
+    def _set_uds_mode(self, mode: str | None) -> None:
+        if self.settings.uds and mode:
+            os.chmod(self.settings.uds, int(mode, 8))
 
     def _bind(self, bootstrap: ServerBootstrap, port: int, flag: str, path: str | None) -> ListeningChannel:
         host = self.settings.host.strip("[]")

@@ -3,6 +3,7 @@
 import difflib
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any, Literal, NamedTuple, Self, get_args, get_origin
@@ -33,6 +34,9 @@ class Settings(Limits):
     host: Annotated[str, "Address to listen on; 0.0.0.0 or :: for every interface."] = "127.0.0.1"
     port: Annotated[int, "Port to listen on; 0 for any free one."] = 8000
     uds: Annotated[str | None, "Listen on this Unix socket instead of a port."] = None
+    uds_mode: Annotated[str | None, "That socket's permissions, such as 660; unset, the umask decides."] = (
+        None
+    )
     workers: Annotated[
         int, "Number of workers, or 'auto' for one per core. WEB_CONCURRENCY also sets it."
     ] = 1
@@ -128,6 +132,8 @@ class Settings(Limits):
     def __post_init__(self) -> None:
         if self.keyfile and not self.certfile:
             raise StartupError("--keyfile needs --certfile, the certificate that the key belongs to.")
+        if self.uds_mode and not re.fullmatch("0?[0-7]{3}", self.uds_mode):
+            raise StartupError(f"--uds-mode must be three octal digits, such as 660, not {self.uds_mode!r}.")
         if self.worker_type == "thread" and (self.max_worker_memory or self.max_worker_age):
             raise StartupError("--max-worker-memory and --max-worker-age need workers that are processes.")
         if self.max_worker_memory and self.max_worker_memory < 1024**2:

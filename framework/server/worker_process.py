@@ -15,6 +15,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import fields
+from functools import partial
 
 from framework.application import Application
 from framework.inspector.control import open_to_command
@@ -23,13 +24,13 @@ from framework.loop.group import dispose
 from framework.loop.poller import READ
 from framework.server.hooks import Hooks
 from framework.server.ipc import link
-from framework.server.loader import distrust_stale_bytecode, load_app
+from framework.server.loader import distrust_stale_bytecode, import_app
 from framework.server.logs import configure_logging
 from framework.server.settings import Settings
-from framework.server.worker.intake import Intake
+from framework.server.worker.receiver import ConnectionReceiver
 from framework.server.worker.worker import Worker
 
-_REARM_INTERVAL = 2.0  # seconds between resets of the timer in `_exit_without_boss`
+_REARM_INTERVAL = 2.0  # seconds between resets of the timer in `_BossWatcher`
 _FOR_EVER = 1e9
 _THREADS_WAIT = 0.5  # seconds that the exit waits for the app's threads
 
@@ -53,9 +54,8 @@ def main(hooks: Hooks | None = None, wrap: Callable[[Application], Application] 
     signal.pthread_sigmask(signal.SIG_UNBLOCK, link.BOSS_SIGNALS)
     os.register_at_fork(after_in_child=_restore_signals)
     faulthandler.register(link.STACK_SIGNAL, lifeline)
-    threading.Thread(
-        target=_exit_without_boss, args=(lifeline, settings), name="lifeline", daemon=True
-    ).start()
+    watcher = _BossWatcher(lifeline, settings)
+    watcher.start()
 
     # 2000 is Python 3.13's default. At the older 700, one busy turn of the loop triggers a collection.
     gc.set_threshold(max(gc.get_threshold()[0], 2000))
@@ -64,12 +64,21 @@ def main(hooks: Hooks | None = None, wrap: Callable[[Application], Application] 
     open_to_command(os.getppid())
     loop = EventLoop(poller=settings.poller)
     asyncio.set_event_loop(loop)
-    app: Application | BaseException
+    configure_logging(settings)
     try:
-        app = wrap(load_app(config["target"], settings))
+        make_app = import_app(config["target"], settings)
     except (Exception, SystemExit) as error:
-        app = error
-    loop.run_until_complete(_serve(app, hooks or Hooks(), settings, control, hub, connections))
+        make_app = partial(_raise, error)
+
+    async def serve() -> None:
+        worker = Worker(lambda: wrap(make_app()), settings, hooks or Hooks(), control, hub)
+        watcher.settings = worker.settings
+        loop.poller.register(connections.fileno(), READ, ConnectionReceiver(worker, connections).receive)
+        loop.add_signal_handler(signal.SIGTERM, worker.link.write, link.Retire())
+        await worker.run()
+        loop.poller.unregister(connections.fileno())
+
+    loop.run_until_complete(serve())
     dispose(loop)
     timer = threading.Timer(_THREADS_WAIT, _abandon_threads)
     timer.daemon = True
@@ -77,29 +86,12 @@ def main(hooks: Hooks | None = None, wrap: Callable[[Application], Application] 
     atexit.register(timer.cancel)  # exit functions run once Python has joined its threads and process pools
 
 
-async def _serve(
-    app: Application | BaseException,
-    hooks: Hooks,
-    settings: Settings,
-    control: socket.socket,
-    hub: socket.socket,
-    connections: socket.socket,
-) -> None:
-    configure_logging(settings)  # after the import, so that the app's own logging set-up takes priority
-    worker = Worker(settings, hooks, control, hub)
-    if isinstance(app, BaseException):
-        worker.fail(app)
-        return
-
-    intake = Intake(worker, connections)
-    worker.loop.poller.register(connections.fileno(), READ, intake.take)
-    worker.loop.add_signal_handler(signal.SIGTERM, worker.link.write, link.Retire())
-    await worker.run(app)
-    worker.loop.poller.unregister(connections.fileno())
+def _raise(error: BaseException) -> Application:
+    raise error
 
 
-def _exit_without_boss(lifeline: socket.socket, settings: Settings) -> None:
-    """Make sure that this process exits if the boss dies. This runs in a thread of its own.
+class _BossWatcher(threading.Thread):
+    """Makes sure that this process exits if the boss dies.
 
     A healthy worker notices that its control link has closed, and drains. For a worker whose loop is blocked,
     this thread waits for the lifeline socket to close, and then ends the process after --drain-timeout.
@@ -109,18 +101,24 @@ def _exit_without_boss(lifeline: socket.socket, settings: Settings) -> None:
     only after a living boss would have killed the worker anyway.
     """
 
-    def exit_in(seconds: float) -> None:
-        # The stack goes to the lifeline, since a full log pipe would block the exit that follows it.
-        delay = min(seconds + settings.drain_timeout, _FOR_EVER)
-        faulthandler.dump_traceback_later(delay, file=lifeline, exit=True)
+    def __init__(self, lifeline: socket.socket, settings: Settings) -> None:
+        super().__init__(name="lifeline", daemon=True)
+        self._lifeline = lifeline
+        self.settings = settings
 
-    with selectors.PollSelector() as selector:
-        selector.register(lifeline, selectors.EVENT_READ)
-        while True:
-            exit_in(2 * (settings.worker_timeout or _FOR_EVER) + _REARM_INTERVAL)
-            if selector.select(_REARM_INTERVAL):
-                break
-    exit_in(0.5)
+    def run(self) -> None:
+        with selectors.PollSelector() as selector:
+            selector.register(self._lifeline, selectors.EVENT_READ)
+            while True:
+                self._exit_in(2 * (self.settings.worker_timeout or _FOR_EVER) + _REARM_INTERVAL)
+                if selector.select(_REARM_INTERVAL):
+                    break
+        self._exit_in(0.5)
+
+    def _exit_in(self, seconds: float) -> None:
+        # The stack goes to the lifeline, since a full log pipe would block the exit that follows it.
+        delay = min(seconds + self.settings.drain_timeout, _FOR_EVER)
+        faulthandler.dump_traceback_later(delay, file=self._lifeline, exit=True)
 
 
 def _restore_signals() -> None:

@@ -149,3 +149,41 @@ def test_socket_io_talks_to_its_own_client(launch):
         with socketio.SimpleClient() as client:
             client.connect(url, transports=[transport], wait_timeout=20)
             assert client.call("shout", "grüß", timeout=20) == "GRÜSS"
+
+
+UNTIDY = """
+import asyncio, logging
+
+async def app(scope, receive, send):
+    if scope["type"] == "lifespan":
+        logging.basicConfig(level=logging.INFO, format="own %(message)s")
+        logging.getLogger("shop").info("open")
+        return
+    await send({"type": "http.response.start", "status": 200})
+    await send({"type": "http.response.body", "body": b"%r" % app.task.done()})
+
+def create():
+    app.task = asyncio.create_task(asyncio.sleep(0))
+    return app
+"""
+
+
+@pytest.mark.parametrize("worker_type", ["process", "thread"])
+def test_it_starts_as_on_uvicorn(launch, tmp_path, worker_type):
+    flags = ["--factory", "--uds", "s", "--worker-type", worker_type]
+    env = {"FORWARDED_ALLOW_IPS": "127.0.0.1,nginx"}
+    server = launch(*flags, target="theirs:create", source=UNTIDY, env=env)
+    assert server.url == "unix:s"
+    assert (tmp_path / "s").stat().st_mode & 0o777 == 0o666
+    with httpx.Client(transport=httpx.HTTPTransport(uds=str(tmp_path / "s"), verify=False)) as client:
+        assert client.get("http://site/").text == "True"
+    server.expect("(?s)'nginx' is not an address.*own open.*own - GET / 200")
+
+
+@pytest.mark.parametrize(("given", "timeout"), [({}, 0), ({"worker_timeout": 5}, 5)])
+def test_a_worker_that_it_blocks_is_replaced_only_if_a_flag_says_so(serve, given, timeout):
+    async def app(scope, receive, send):
+        pass
+
+    [worker] = serve(app, **given).supervisor.workers
+    assert worker.ready.worker_timeout == timeout

@@ -9,7 +9,7 @@ import pytest
 
 from framework import App
 from framework.server.errors import StartupError
-from framework.server.loader import load_app
+from framework.server.loader import import_app
 from framework.server.settings import Settings
 from framework.server.worker.codecs import load_codecs
 from tests.server.support import alive, edit, get, worker_pids
@@ -47,7 +47,7 @@ def test_a_wrong_import_path_is_one_line(cli, project):
 )
 def test_what_is_wrong_with_an_import_path_is_named(target, words):
     with pytest.raises(StartupError, match=words):
-        load_app(target, Settings())
+        import_app(target, Settings())
 
 
 @both_kinds

@@ -47,9 +47,9 @@ class WorkerHandle(ABC):
         self.has_reported = False  # whether any message has come, which shows that the app's import is over
         self.silence = 0.0  # seconds since its last message, counted up by the supervisor
         # The latest values from the worker's messages.
-        self.details = ""
+        self.ready = link.Ready()
         self.lag = 0.0
-        self.memory = self.memory_at_start = 0
+        self.memory = 0
         self.readings = link.Readings({}, [])
         self._probe: asyncio.Future[list[str]] | None = None
         self._reports: deque[asyncio.Future[None]] = deque()
@@ -122,8 +122,8 @@ class WorkerHandle(ABC):
                 self.finishing_jobs.set_result(None)
             case link.ShutdownFailed():
                 self.failed = True
-            case link.Ready(details, memory):
-                self.details, self.memory_at_start = details, memory
+            case link.Ready():
+                self.ready = message
                 self.started.set_result(None)
             case link.Failed(reason, details):
                 self.started.set_result(StartupError(reason, details))

@@ -228,9 +228,9 @@ class Supervisor:
         if max_age and self.loop.time() - worker.born > max_age:
             return "age"
         if max_memory and worker.memory > max_memory:
-            if worker.memory_at_start <= max_memory:
+            if worker.ready.memory <= max_memory:
                 return "memory"
-            _warn_of_low_limit(worker, worker.memory_at_start)  # its successor would be just as large
+            _warn_of_low_limit(worker, worker.ready.memory)  # its successor would be just as large
         return None
 
     async def _recycle_one(self, worker: WorkerHandle, reason: str) -> None:
@@ -252,7 +252,6 @@ class Supervisor:
 
     async def _watch(self) -> None:
         """Find workers that have stopped answering."""
-        timeout = self.settings.worker_timeout
         while True:
             await asyncio.sleep(_TICK)
             for worker in self.workers:
@@ -262,12 +261,12 @@ class Supervisor:
                 before, worker.silence = worker.silence, worker.silence + _TICK
                 if worker.unresponsive:
                     worker.stall()
-                if before <= timeout < worker.silence and timeout:
+                if (timeout := worker.ready.worker_timeout) and before <= timeout < worker.silence:
                     self._spawn(self._deal_with_hung(worker))
 
     async def _deal_with_hung(self, worker: WorkerHandle) -> None:
         worker.stall()
-        stack, timeout = await worker.stack(), self.settings.worker_timeout
+        stack, timeout = await worker.stack(), worker.ready.worker_timeout
         logger.error("%s has been blocked for %gs (--worker-timeout) at:\n%s", worker, timeout, stack)
         if self.settings.worker_type == "process":
             if self._withdraw(worker):

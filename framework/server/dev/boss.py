@@ -71,7 +71,7 @@ class DevSupervisor(Supervisor):
             self.failure = error
             self._take_over(await self._start([1]))
         else:
-            if (routes := self.dispatcher.workers[0].details) != self._routes:
+            if (routes := self.dispatcher.workers[0].ready.details) != self._routes:
                 logger.info("Routes:\n%s", routes)
             self._routes = routes
 
@@ -95,7 +95,7 @@ class DevServer(Server):
 
         def new_handle(number: int) -> WorkerHandle:
             if failure := self.supervisor.failure:
-                return self._thread_handle(number, loop, DevApplication(_ErrorApp(failure)), HOOKS)
+                return self._thread_handle(number, loop, lambda: DevApplication(_ErrorApp(failure)), HOOKS)
             return ProcessHandle(number, program)
 
         return new_handle

@@ -83,6 +83,9 @@ class Ready(Message):
 
     details: str = ""  # under `framework dev`, the list of routes
     memory: int = 0  # as in `Heartbeat`
+    # The boss applies these two settings, but does not import the app, which may have its own defaults.
+    worker_timeout: float = 0.0
+    uds_mode: str | None = None
 
 
 class Probed(Message):

@@ -15,10 +15,11 @@ from framework.http.request import Request
 from framework.http.responder import Responder
 from framework.http.responses import Response
 from framework.http.service import Service
+from framework.loop.event_loop import running_loop
 from framework.runner import Runner
 from framework.server.errors import StartupError
 from framework.server.hooks import Hooks
-from framework.server.logs import log_access
+from framework.server.logs import AccessLog
 from framework.server.settings import Settings
 from framework.server.worker.codecs import load_codecs
 
@@ -44,7 +45,9 @@ class PipelineFactory:
             allow_loopback_origins=hooks.allow_loopback_origins,
             keep_alive=hooks.keep_alive,
         )
-        on_response = (log_access, *hooks.on_response) if settings.access_log else hooks.on_response
+        on_response = hooks.on_response
+        if settings.access_log:
+            on_response = (AccessLog(running_loop()).record, *on_response)
         responder = Responder(
             runner, app.respond, hooks.on_crash, on_response, hooks.head_delay, settings.max_in_flight
         )

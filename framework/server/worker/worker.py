@@ -5,7 +5,7 @@ import math
 import socket
 import threading
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -22,7 +22,7 @@ from framework.server.descriptors import close_in_forks, worker_capacity
 from framework.server.errors import StartupError, describe_failure, is_library, users_traceback
 from framework.server.hooks import Hooks
 from framework.server.ipc import link
-from framework.server.logs import logger, mend_logging, valid_text
+from framework.server.logs import claim_root_logger, logger, repair_logging, valid_text
 from framework.server.settings import Settings
 from framework.server.worker.memory import Reclaimer, resident_memory
 from framework.server.worker.pipelines import PipelineFactory
@@ -51,7 +51,21 @@ def initialize_child(pipeline: ChannelPipeline) -> None:
 class Worker:
     """Create a worker on the loop that it will serve, and then await `run`."""
 
-    def __init__(self, settings: Settings, hooks: Hooks, control: socket.socket, hub: socket.socket) -> None:
+    def __init__(
+        self,
+        make_app: Callable[[], Application],
+        settings: Settings,
+        hooks: Hooks,
+        control: socket.socket,
+        hub: socket.socket,
+    ) -> None:
+        self._app: Application | BaseException
+        try:
+            self._app = make_app()
+            settings = settings.with_defaults(self._app.setting_defaults)
+        except (Exception, SystemExit) as error:
+            self._app = error  # `run` reports it, once there is a link to the boss
+        repair_logging()
         if settings.metrics_port is not None:
             from framework.server.metrics.recorder import Recorder
 
@@ -86,15 +100,15 @@ class Worker:
         self._heartbeat(self.loop.time())
         _local.worker = self
 
-    async def run(self, app: Application) -> None:
+    async def run(self) -> None:
         default_limit.set(ThreadLimit("handler", self.settings.handler_threads, self.settings.queue_timeout))
         configured_root_path.set(as_root_path(self.settings.root_path or "") or "")
         try:
+            if isinstance(app := self._app, BaseException):
+                raise app
             self._pipelines = PipelineFactory(app, self.settings, self._runner, self._hooks)
             async with self._deadline, app.running(self._runner, self._backplane):
-                self._ready = True
-                mend_logging()  # the lifespan may have configured logging
-                self.link.write(link.Ready(self._hooks.on_ready(app, self._runner), self._memory()))
+                self._report_ready(app)
                 await self._leaving.wait()
                 await self._drain()
         except (Exception, SystemExit) as error:
@@ -107,6 +121,14 @@ class Worker:
             self._report(readings=True)
             self.link.close()
 
+    def _report_ready(self, app: Application) -> None:
+        self._ready, settings = True, self.settings
+        if settings.log_format == "json":
+            claim_root_logger()  # so that every line is JSON, unless the app has chosen another format by now
+        repair_logging()  # the lifespan may have configured logging
+        details = self._hooks.on_ready(app, self._runner)
+        self.link.write(link.Ready(details, self._memory(), settings.worker_timeout, settings.uds_mode))
+
     def _explain(self, error: BaseException) -> None:
         """Report an error of the app's start-up or shutdown."""
         if self._ready:
@@ -117,13 +139,12 @@ class Worker:
                 self._hooks.on_failure(error)
                 logger.error("The app failed as it shut down", exc_info=error)
         elif not self._deadline.expired():
-            self.fail(error)
+            self._fail(error)
         elif not self._leaving.is_set():  # the start-up timed out, so show where the lifespan was waiting
-            self.fail(StartupError("".join(users_traceback(error.__context__ or error).stack.format())))
+            self._fail(StartupError("".join(users_traceback(error.__context__ or error).stack.format())))
 
-    def fail(self, error: BaseException) -> None:
+    def _fail(self, error: BaseException) -> None:
         self.link.write(link.Failed(valid_text(describe_failure(error)), self._hooks.on_failure(error)))
-        self.link.close()
 
     @property
     def behind(self) -> bool:

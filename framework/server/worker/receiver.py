@@ -12,7 +12,7 @@ _TIME_PER_BATCH = 0.03
 _MOST_BATCHES = 8
 
 
-class Intake:
+class ConnectionReceiver:
     """Takes a batch of connections, and then lets waiting tasks run, so that a crowd does not delay them.
 
     The longer those tasks took, the more batches are taken next. Once work is queueing there is no pause at
@@ -24,7 +24,7 @@ class Intake:
         self._ready = True
         self._last = 0.0  # when connections were last taken
 
-    def take(self, events: int) -> None:
+    def receive(self, events: int) -> None:
         if not (self._ready or self._worker.behind):
             return
         loop, self._ready = self._worker.loop, False
