@@ -4,13 +4,11 @@ import ipaddress
 import logging
 import os
 import sys
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from framework.asgi.mount import Mount
 from framework.asgi.types import AsgiApp
-from framework.http.request import Request
-from framework.http.responses import Response
 from framework.runner import Runner
 
 logger = logging.getLogger("framework.asgi")
@@ -23,6 +21,7 @@ class AsgiApplication:
 
     def __init__(self, application: AsgiApp) -> None:
         self._mount = Mount(application, alone=True)
+        self.respond = self._mount.__call__
         # Uvicorn's defaults, wherever ours would refuse or misread a request that works on uvicorn.
         self.setting_defaults = {
             "max_body_size": sys.maxsize,
@@ -39,12 +38,9 @@ class AsgiApplication:
             runner.begin({})
             yield
 
-    def respond(self, request: Request) -> Awaitable[Response]:
-        return self._mount(request)
-
 
 def _forwarded_allow_ips() -> str:
-    """Uvicorn's variable, as a value for `--trusted-proxy`. It looks no name up, so a name matches no peer."""
+    """Uvicorn's variable, as a value for `--trusted-proxy`. There, too, a host's name matches no peer."""
     value, networks = os.environ.get("FORWARDED_ALLOW_IPS", "127.0.0.1,::1").strip(), []
     if value == "*":
         return "0.0.0.0/0,::/0,unix"

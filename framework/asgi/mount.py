@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
+from framework import counters
 from framework.asgi.http import HttpCall, PipedCall
 from framework.asgi.lifespan import lifespan
 from framework.asgi.types import AsgiApp, takes_arguments
@@ -64,8 +66,9 @@ class Mount:
             "server": exchange.server,
             "state": {**(vars(request.state) if piped else runner.state), **self._states[runner.loop]},
         }
-        if runner.observers:
-            request.asgi_scope = scope
+        if runner.observers or counters.wanted:
+            scope |= request.asgi_scope or {}
+            request.asgi_route = partial(_chosen_route, scope, root_path)
         if head.offers_websocket:
             check_handshake(request)
             del scope["method"]
@@ -82,3 +85,15 @@ class Mount:
         if piped:
             return PipedCall(request, self._application, scope).start()
         return HttpCall(request, exchange, flushes=not self._alone).run(self._application, scope)
+
+
+def _chosen_route(scope: dict[str, Any], root_path: str) -> str | None:
+    """The pattern of the route that Starlette or FastAPI has chosen. ASGI has no standard place for it."""
+    # For a route of an included router, only FastAPI's own key has the router's prefix.
+    route = scope.get("fastapi", {}).get("effective_route_context") or scope.get("route")
+    if not isinstance(path := getattr(route, "path", None), str):
+        return None
+    # The application's own mounts add to `root_path`. If they took parameters, that text is the client's, and
+    # as a metric's label it could take any number of values.
+    is_fixed = getattr(route, "param_convertors", {}).keys() == scope.get("path_params", {}).keys()
+    return (str(scope["root_path"]).removeprefix(root_path) if is_fixed else "") + path

@@ -31,6 +31,8 @@ class OpenTelemetry:
         )
         token = context.attach(trace.set_span_in_context(span, parent))
         name = work.name
+        if request:  # this tells a mounted FastAPI application not to start a second span for the request
+            request.asgi_scope = {"fastapi.telemetry": None}
         try:
             yield
         finally:

@@ -4,11 +4,12 @@ from collections.abc import AsyncGenerator
 from functools import partial
 
 import sentry_sdk
+from sentry_sdk.integrations.asgi import _asgi_middleware_applied
 from sentry_sdk.scope import add_global_event_processor
 from sentry_sdk.types import Event, Hint
 
 from framework.http.request import Request
-from framework.observers.conventions import request_attributes, response_attributes
+from framework.observers.conventions import Attributes, request_attributes, response_attributes
 from framework.redaction import HARMLESS_HEADERS, redact_query
 from framework.runner import Work
 
@@ -28,14 +29,18 @@ class Sentry:
 
     async def __call__(self, work: Work) -> AsyncGenerator[None, None]:
         request = work.subject if isinstance(work.subject, Request) else None
-        attributes = {"sentry.op": _OPERATIONS.get(work.kind, work.kind)}
+        attributes: Attributes = {"sentry.op": _OPERATIONS.get(work.kind, work.kind)}
+        if request:  # given at the start, so that a `traces_sampler` can read them
+            attributes |= request_attributes(request)
+            attributes.pop("client.address", None)  # personal data, which only the app may add
+        _asgi_middleware_applied.set(True)  # or the SDK would start a second span for a mounted application
         with sentry_sdk.isolation_scope() as scope:
             scope.clear_breadcrumbs()
             # The current scope's processors run last, so ours can replace the request, with its cookies and
             # body, that the SDK's own integration attaches for a mounted application.
             sentry_sdk.get_current_scope().add_event_processor(partial(_describe, work))
             sentry_sdk.continue_trace(dict(request.headers) if request else {})
-            with sentry_sdk.start_span(name=work.name, attributes=attributes, parent_span=None) as span:
+            with sentry_sdk.start_span(name=work.name, attributes={**attributes}, parent_span=None) as span:
                 try:
                     yield
                 except BaseException as crash:
@@ -45,8 +50,8 @@ class Sentry:
                 finally:
                     span.name = work.name
                     if request:
-                        span.set_attributes({**request_attributes(request), **response_attributes(request)})
-                        span.remove_attribute("client.address")  # personal data, which only the app may add
+                        span.set_attributes({**response_attributes(request)})
+                        span.remove_attribute("http.request.body.data")  # the SDK adds it under a mount
                         if request.exchange.status >= 500:
                             span.status = "error"
 

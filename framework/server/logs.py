@@ -180,7 +180,7 @@ def _only_our_handler_listens() -> bool:
     return (
         access.propagate
         and parent.propagate
-        and (logging.root.handlers or [logging.lastResort]) == [_handler]
+        and logging.root.handlers in ([], [_handler])
         and logging.getLogRecordFactory() is logging.LogRecord
         and type(_handler.formatter) in (TextFormatter, JsonFormatter)
         and type(_handler.stream) is LogStream

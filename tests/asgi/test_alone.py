@@ -6,6 +6,7 @@ import httpx
 import pytest
 from websockets.sync.client import connect
 
+from tests.server.support import expect_total
 from tests.support.waiting import wait_for
 
 FASTAPI = """
@@ -80,9 +81,10 @@ def ask(server, method="GET", path="/", **options):
 
 
 def test_it_gets_what_it_gets_from_uvicorn(launch):
-    server = launch(source=FASTAPI)
+    server = launch("--metrics-port", 0, source=FASTAPI)
     seen = ask(server, path="/seen/a//b%2Fc/", headers=PROXIED).json()
     assert seen == ["a//b/c/", "open", "203.0.113.7", "https"]
+    expect_total(server, 1, "http_requests_total", route="/seen/{rest:path}")
     assert ask(server, "POST", "/size", content=bytes(17 * 1024**2)).json() == 17 * 1024**2
     with connect(f"{server.ws_url}/size", origin="https://elsewhere.example") as ws:
         ws.send("x" * 2_000_000)

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import httpx
 import pytest
+from fastapi import APIRouter, FastAPI
 from opentelemetry import baggage
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -21,6 +22,7 @@ def spans(app):
     """`spans(count)` waits for that many. Each handler makes one of its own."""
     provider, exporter = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
+    app.provider = provider
     app.observe(OpenTelemetry(provider))
     app.inside = lambda: provider.get_tracer("app").start_span(f"own {baggage.get_baggage('b')}").end()
     return lambda count: wait_for(lambda: len(done := exporter.get_finished_spans()) == count and done)
@@ -70,3 +72,19 @@ def test_a_client_cannot_choose_a_spans_name(app, start, spans):
     [span] = spans(1)
     assert (span.name, span.attributes["http.request.method"]) == ("HTTP", "_OTHER")
     assert (span.attributes["server.address"], span.attributes["server.port"]) == ("::1", 81)
+
+
+def test_a_mounted_fastapi_application_has_one_span_with_its_whole_route(app, start, spans):
+    legacy = FastAPI(telemetry={"tracer_provider": app.provider})
+    admin, router = FastAPI(), APIRouter()
+    router.get("/{id}")(lambda id: id)
+    legacy.include_router(router, prefix="/users")
+    admin.include_router(router, prefix="/staff")
+    legacy.mount("/admin", admin)
+    legacy.mount("/of/{tenant}", admin)
+    app.mount("/old", legacy)
+    client = start(app)
+    for path in ("/old/users/7", "/old/admin/staff/7", "/old/of/ann/staff/7"):
+        assert client.get(path).json() == "7"
+    names = {"GET /old/users/{id}", "GET /old/admin/staff/{id}", "GET /old/staff/{id}"}
+    assert {span.name for span in spans(3)} == names

@@ -24,7 +24,11 @@ class Printer(sentry_sdk.transport.Transport):
                 print(json.dumps(event, default=str), file=events)
 
 logs = [] if os.environ["LOGS"] else [sentry_sdk.integrations.logging.LoggingIntegration]
-sentry_sdk.init("http://key@localhost/1", transport=Printer, traces_sample_rate=1, disabled_integrations=logs)
+def rate(context):
+    print("sampling", context["transaction_context"]["data"].get("url.path"))
+    return 1
+
+sentry_sdk.init("http://key@localhost/1", transport=Printer, traces_sampler=rate, disabled_integrations=logs)
 app, inner = App(), fastapi.FastAPI()
 app.observe(Sentry())
 app.mount("/inner", inner)
@@ -76,8 +80,6 @@ def test_each_crash_is_one_event_with_its_own_scope_and_no_secret(cli, tmp_path,
         with suppress(httpx.RemoteProtocolError):
             httpx.get(server.url + path, **options)
     httpx.post(server.url + "/login", json={"pin": SECRET}, **options)
-    # Not sampled: the SDK's FastAPI integration would add a span of its own, which we have no say in.
-    options["headers"] = SECRETS | {"sentry-trace": f"{'a' * 32}-{'b' * 16}-0"}
     httpx.post(server.url + "/inner/mounted", json={"pin": SECRET}, **options)
     with connect(f"{server.ws_url}/ws?sid={SECRET}") as ws:
         ws.send("socket")
@@ -85,6 +87,7 @@ def test_each_crash_is_one_event_with_its_own_scope_and_no_secret(cli, tmp_path,
             ws.recv(20)
     server.process.terminate()
     assert server.wait() == 0
+    assert server.output.count("sampling /plain/ann") == server.output.count("sampling /inner/mounted") == 1
     assert "The observer" not in server.output
     events = [json.loads(line) for line in (tmp_path / "events").read_text().splitlines()]
     by_user = {event["exception"]["values"][-1]["value"]: event for event in events}

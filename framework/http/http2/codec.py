@@ -48,6 +48,7 @@ class StreamCodec(ChannelHandler):
             if event is ChannelEvent.READING_RESUMED:
                 self._begin(ctx)
         elif self._received < self._request.length:  # h2 misses this when trailers end the stream
+            self._stream.malformed = True
             raise wrong_length()
         elif self._request.length:
             ctx.fire_channel_read(END_OF_BODY)
@@ -72,13 +73,17 @@ class StreamCodec(ChannelHandler):
         else:
             ctx.write(message)
             return
-        stream.whole = True
+        stream.whole = not stream.malformed  # a reset follows that response (RFC 9113 section 8.1.1)
         ctx.close()
 
     def _begin(self, ctx: ChannelHandlerContext) -> None:
         if self._fields is not None and ctx.channel.reading:
             fields, self._fields = self._fields, None
-            self._request = request_head(fields, self._stream.has_body, self._max_head_size)
+            try:
+                self._request = request_head(fields, self._stream.has_body, self._max_head_size)
+            except HTTPException as error:
+                self._stream.malformed = error.status_code == 400
+                raise
             if self._request.offers_websocket:
                 ctx.pause_reading()  # early frames wait in the stream for this stage's successor
             ctx.fire_channel_read(self._request)

@@ -14,8 +14,9 @@ from framework.http.http2.frames import PREFACE, RST_STREAM, Violation, header_l
 from framework.http.limits import Limits
 from framework.http.mappings import Fields
 
-STREAM_WINDOW = 256 * 1024  # the most that a stream holds for a handler that is not reading
-CONNECTION_WINDOW = 4 * 1024**2
+STREAM_WINDOW = 256 * 1024  # the most that a stream holds for a handler that has not started to read
+SPARE_WINDOW = 8 * 1024**2  # how much the windows of one connection's uploads may grow, all together
+CONNECTION_WINDOW = 16 * 1024**2
 
 # h2 would answer one malformed head by ending the connection, so `fields.py` checks and tidies them instead.
 _CONFIG = H2Configuration(client_side=False, validate_inbound_headers=False, normalize_inbound_headers=False)
@@ -28,6 +29,7 @@ class Protocol(H2Connection):
     def __init__(self, limits: Limits) -> None:
         super().__init__(_CONFIG)
         self._sweep_at = 0
+        self.spare_window = SPARE_WINDOW
         self._responses: list[bytes] = []  # frames of ours, which `take_output` puts after h2's
         self.decoder.max_header_list_size = header_list_bound(limits)
         self.local_settings = Settings(
@@ -96,10 +98,3 @@ class Protocol(H2Connection):
         """The window reopens whether or not handlers read, so an unread stream holds up no other."""
         if (window := self.inbound_flow_control_window) <= CONNECTION_WINDOW // 2:
             self.increment_flow_control_window(CONNECTION_WINDOW - window)
-
-    def reopen_stream_window(self, stream_id: int) -> bool:
-        """Returns whether there is now a frame to send."""
-        if (window := self.streams[stream_id].inbound_flow_control_window) > STREAM_WINDOW // 2:
-            return False
-        self.increment_flow_control_window(STREAM_WINDOW - window, stream_id)
-        return True

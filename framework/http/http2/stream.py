@@ -18,6 +18,7 @@ from h2.errors import ErrorCodes
 from framework.channel import Channel, ChannelEvent, ChannelHandler, ChannelHandlerContext
 from framework.channel.channel import ChannelState, Initializer
 from framework.http.http2.frames import MAX_FRAME_SIZE
+from framework.http.http2.protocol import STREAM_WINDOW
 from framework.http.http2.sender import Sender
 from framework.http.mappings import Fields
 
@@ -48,7 +49,7 @@ class _Transport(ChannelHandler):
 class Http2Stream(Channel):
     __slots__ = (
         "id", "sender", "has_body", "whole", "answered", "_h2", "_input_open",
-        "_end_due", "_unread", "_heads", "_queue", "_size", "_reset_code", "_timer",
+        "_end_due", "_unread", "_heads", "_queue", "_size", "_reset_code", "_timer", "_window", "malformed",
     )  # fmt: skip
 
     def __init__(self, stream_id: int, has_body: bool, sender: Sender, initializer: Initializer) -> None:
@@ -60,7 +61,9 @@ class Http2Stream(Channel):
         self.has_body = self._input_open = has_body
         self.whole = False  # whether what has been written is a complete response
         self.answered = False  # whether that has been sent, with END_STREAM
+        self.malformed = False  # whether the request broke the protocol's rules
         self._h2 = sender.h2
+        self._window = STREAM_WINDOW  # how much the client may send ahead of the pipeline
         self._end_due = False  # the input has ended, and the pipeline has yet to hear of it
         self._unread = bytearray()
         self._heads: tuple[Fields, ...] = ()
@@ -99,11 +102,22 @@ class Http2Stream(Channel):
             self._unread.clear()
             self.pipeline.head.fire_channel_read(data)
         if self._input_open:
-            if (self.reading or self.closing) and not self.closed and self._h2.reopen_stream_window(self.id):
-                self.sender.schedule()
+            if (self.reading or self.closing) and not self.closed:
+                self._reopen_window()
         elif self._end_due and self.reading:
             self._end_due = False
             self.pipeline.head.fire_user_event(ChannelEvent.INPUT_SHUTDOWN)
+
+    def _reopen_window(self) -> None:
+        """An upload gets one window for each round trip, so the window grows while its handler keeps up."""
+        h2 = self._h2
+        if (left := h2.streams[self.id].inbound_flow_control_window) <= self._window // 2:
+            if not (self.whole or self.closing):  # a WebSocket would keep its share for hours
+                growth = min(3 * self._window, h2.spare_window // 2)
+                h2.spare_window -= growth
+                self._window += growth
+            h2.increment_flow_control_window(self._window - left, self.id)
+            self.sender.schedule()
 
     # From the pipeline
 
@@ -191,7 +205,7 @@ class Http2Stream(Channel):
     def _finish_close(self) -> None:
         self.answered = self.whole
         if not self.whole:
-            self._reset_code = ErrorCodes.INTERNAL_ERROR
+            self._reset_code = ErrorCodes.PROTOCOL_ERROR if self.malformed else ErrorCodes.INTERNAL_ERROR
             self._abort()
         elif self._input_open:
             self._reset_code = ErrorCodes.NO_ERROR  # "stop sending, and keep the response" (section 8.1)
@@ -224,4 +238,5 @@ class Http2Stream(Channel):
         self._queue.clear()
         self._unread.clear()
         self._size = 0
+        self._h2.spare_window += self._window - STREAM_WINDOW
         self.sender.remove(self, self._reset_code)

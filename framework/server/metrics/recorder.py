@@ -44,7 +44,7 @@ class Recorder:
 
     def _record_response(self, request: Request, status: int) -> None:
         # Labels come from fixed sets, or clients could make any number of them.
-        route = request.route.path if request.route else "unmatched"
+        route = request.route_path or "unmatched"
         method = request.standard_method or "other"
         seconds = request.exchange.channel.loop.time() - request.exchange.started
         self._tally["requests", route, method, str(status)] += 1

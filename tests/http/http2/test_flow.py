@@ -3,7 +3,7 @@
 from h2.errors import ErrorCodes
 from hyperframe import frame as frames
 
-from framework.http.http2.protocol import CONNECTION_WINDOW, STREAM_WINDOW
+from framework.http.http2.protocol import CONNECTION_WINDOW, SPARE_WINDOW, STREAM_WINDOW
 from tests.support.http2 import INITIAL_WINDOW, Http2Peer, data, fields, grant, greeting, head, settings
 
 
@@ -86,6 +86,26 @@ def test_a_handler_that_is_not_reading_stops_its_upload_and_no_other(connect):
     total = upload(peer, 1, sent[0])
     peer.send(data(1, b"", end=True))
     assert int(peer[1].body) == total >= 10**6
+
+
+def test_the_windows_of_uploads_grow_within_one_bound(connect):
+    peer = connect(max_body_size=10**8)
+
+    def windows(stream_id):
+        """The room that each of three round trips gives."""
+        sent = 0
+        for _ in range(3):
+            room = STREAM_WINDOW + peer[stream_id].granted - sent
+            yield room
+            peer.send(data(stream_id, bytes(room)))
+            sent += room
+
+    first, second, third = (peer.open(fields("/size", method="POST"), end=False) for _ in range(3))
+    grown = list(windows(first))
+    assert grown[2] > 10 * STREAM_WINDOW
+    assert max(windows(second)) + grown[2] <= SPARE_WINDOW + 2 * STREAM_WINDOW
+    peer.send(data(first, b"", end=True) + data(second, b"", end=True))
+    assert list(windows(third)) == grown
 
 
 def test_padding_is_given_back_to_the_window(connect):

@@ -83,7 +83,10 @@ def test_cookies_count_as_one_header(connect):
 def test_a_bad_head_costs_only_its_stream(connect, headers, status, cause):
     peer = connect()
     answer = peer[peer.open(headers)]
-    assert (answer.status, answer.ended) == (status, True)
+    malformed = (status, False, ErrorCodes.PROTOCOL_ERROR)
+    assert (answer.status, answer.ended, answer.reset) == (
+        malformed if status == 400 else (status, True, None)
+    )
     assert cause in answer.detail
     assert (peer.get().body, peer.go_aways) == (b"hello", [])
 
