@@ -197,6 +197,8 @@ class EmbeddedChannel(StreamChannel):
         self.run_pending()
 
     def _ready(self, events: int) -> None:
+        if self.closed:  # a real poller reports nothing once the socket is unregistered
+            return
         super()._ready(events)
         # Each item of `incoming` is a separate read. So here a short read does not mean an empty socket.
         if self._peer.incoming and (self.reading or self.closing) and not (self.closed or self.input_ended):
