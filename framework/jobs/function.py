@@ -60,6 +60,11 @@ class Jobs:
         self.definitions[name] = Definition(function, name, attempts, keep, max_size, guards, self._app)
         return JobFunction(self, self.definitions[name])
 
+    @property
+    def has_space(self) -> bool:
+        """Whether the worker that asks would run one more job itself."""
+        return bool((worker := self.workers.get(self.registry.here())) and worker.space > 0)
+
     @asynccontextmanager
     async def running(self, runner: Runner) -> AsyncIterator[None]:
         rooms = self.registry.here()
@@ -96,8 +101,9 @@ class JobFunction:
         Like a publish, this is held until the handler's transaction commits, unless it is done `now`.
         """
         request = self._definition.request(check_public_name(room), {} if arguments is None else arguments)
-        digest = digest_key(f"{self.name} {room}", key) or secrets.token_bytes(16)
-        effect = JobEffect(self._jobs, "start", self.name, room, request, digest)
+        effect = JobEffect(
+            self._jobs, "start", self.name, room, request, digest_key(f"{self.name} {room}", key)
+        )
         if at is not None:
             effect.at = self._moment(at)
         elif (now or not self._follows_a_cancel(room)) and not await self._jobs.registry.run(effect.check):

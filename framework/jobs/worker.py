@@ -238,8 +238,7 @@ class _Attempt(Work):
         if self._is_stopped:
             return
         if self.offset + len(self.lines) + len(item) >= (limit := self._definition.max_size):
-            logger.error("%s has failed, since its items passed its max_size.", self)
-            raise HTTPException(507, f"The items of this job may have up to {limit:,} bytes.")
+            raise HTTPException(507, f"The items of this job may have up to {limit:,} bytes, its max_size.")
         self.lines += item.replace(b"\n", b" ") + b"\n"  # in JSON, a line break can only be white space
         self._count += 1
         self._worker.write_soon(self)
@@ -250,6 +249,7 @@ class _Attempt(Work):
         if isinstance(error, HTTPException):
             with suppress(TypeError, ValueError):  # the detail is no JSON, which is a bug in the app
                 failure = error_json(error.status_code, Raw(encode_json(error.detail)))
+                logger.warning("%s failed with %d: %.200r", self, error.status_code, error.detail)
         if not failure:
             self.report(error)
             traceback = self._worker.inspector.format_crash(error)  # which only the dev server gives

@@ -117,6 +117,10 @@ class Database:
         effects.on_commit = effects.on_commit or self._wake_any_relay
         effects.add(session, effect)
 
+    def _takes_timers(self) -> bool:
+        """A timer is safe in the database, which a job that waits for a worker on the hub is not."""
+        return not self._app.jobs or self._app.jobs.has_space
+
     async def _store_timer(self, effect: JobEffect) -> None:
         """For a start or a cancel that belongs to no transaction of ours."""
         async with self.engine.begin() as connection:
@@ -144,7 +148,8 @@ class Database:
             relay_engine = make_relay_engine(self._url, self._options)
             for each in (engine, relay_engine):
                 stack.push_async_callback(each.dispose)
-            relay = Relay(relay_engine, await self._prepare(engine), partial(rows.apply, self._app))
+            database_id = await self._prepare(engine)
+            relay = Relay(relay_engine, database_id, partial(rows.apply, self._app), self._takes_timers)
             runner.add_gauge("outbox_backlog", "Committed effects that are delayed.", lambda: relay.backlog)
             runner.add_gauge("outbox_age_seconds", "How long the oldest has waited.", lambda: relay.age)
             self._workers[runner.loop] = _Worker(engine, relay)

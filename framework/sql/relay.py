@@ -67,10 +67,17 @@ _BATCH_LIFE = 1.0  # seconds after which rows that were read, but not yet applie
 
 
 class Relay:
-    """`apply(effect, token)` makes the effect of one row happen, given its JSON."""
+    """`apply(effect, token)` makes the effect of one row happen, given its JSON.
+
+    Rows that have a `due_at` are left to other relays unless `takes_timers()`.
+    """
 
     def __init__(
-        self, engine: AsyncEngine, database_id: str, apply: Callable[[str, bytes], Awaitable[object]]
+        self,
+        engine: AsyncEngine,
+        database_id: str,
+        apply: Callable[[str, bytes], Awaitable[object]],
+        takes_timers: Callable[[], bool],
     ) -> None:
         self.backlog = 0
         self._oldest = 0.0  # when the backlog's first row was written, by the monotonic clock
@@ -78,7 +85,7 @@ class Relay:
         self._engine = engine
         self._statements = _Statements(engine.dialect.name)
         self._database_id = database_id
-        self._apply = apply
+        self._apply, self._takes_timers = apply, takes_timers
         self._has_work, self._has_handled = asyncio.Event(), asyncio.Event()
         self._all_deleted = asyncio.Event()
         self._all_deleted.set()
@@ -196,7 +203,7 @@ class Relay:
         return int(last_id or 0)
 
     async def _query(self, statement: Executable) -> Sequence[Any]:
-        values = {"now": datetime.now(UTC), "handled": list(self._handled)}
+        values = {"now": datetime.now(UTC) if self._takes_timers() else None, "handled": list(self._handled)}
         async with asyncio.timeout(_QUERY_TIMEOUT), self._engine.connect() as connection:
             return (await connection.execute(statement, values)).all()
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from framework import Job
+from framework import App, Job
 from framework.jobs import worker
 from framework.rooms.backplanes import bounds
 from framework.rooms.backplanes.redis import script
@@ -117,6 +117,24 @@ async def test_an_outage_of_redis_costs_a_job_only_if_its_items_are_lost(
     await until(lambda: redis.run("PUBSUB", "CHANNELS", "*worker:*")[1:])
     outcome = await site.outcome(talk, since=since)
     assert outcome == ((["during the outage"], "done", None) if keeps_data else ([], "interrupted", 410))
+
+
+async def test_a_job_that_no_worker_knows_ends_and_is_then_forgotten(
+    short_leases, monkeypatch, redis, serve, exits
+):
+    monkeypatch.setattr(bounds, "JOB_UNKNOWN_LIFE", 0.1)
+    site, newer = Site(serve, exits, {"backplane": redis.url}), App()
+
+    async def work() -> None: ...
+
+    known, unknown = site.job()(work), newer.job(name="unknown", keep=1)(work)
+    site.serve()
+    async with newer.connect_rooms(redis.url):  # as a script does
+        await unknown.start("r")
+    assert await site.outcome(known) == ([], "interrupted", 503)
+    await until(lambda: redis.run("KEYS", "*:job:*") == [])
+    assert await site.outcome(known) == ([], None, 404)
+    assert int(redis.run("HGET", "framework:1:jobs", "size")) == 0
 
 
 @pytest.mark.timeout(120)

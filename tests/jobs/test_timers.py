@@ -97,6 +97,28 @@ async def test_a_timer_waits_while_its_room_has_a_job_running(desk):
     assert desk.runs == ["first", "second"]
 
 
+async def test_a_server_that_is_stopping_leaves_its_timers_for_the_next(sqlite_url, monkeypatch):
+    monkeypatch.setattr(relay, "SWEEP_INTERVAL", 0.02)
+    desk, rung = Desk(sqlite_url), []
+
+    @desk.app.job
+    async def ring() -> None:
+        rung.append(True)
+
+    @desk.app.job
+    async def set_while_stopping() -> None:
+        await until(lambda: not desk.app.jobs.has_space)
+        await ring.start("r", at=0)
+        await asyncio.sleep(0.2)  # ten sweeps
+
+    async with desk.serving():
+        await set_while_stopping.start("other")
+        await until(lambda: any(worker.runner.jobs for worker in desk.app.jobs.workers.values()))
+    assert rung == []
+    async with desk.serving():
+        await until(lambda: rung)
+
+
 def test_a_time_without_a_zone_is_refused(sqlite_url):
     async def ring() -> None: ...
 

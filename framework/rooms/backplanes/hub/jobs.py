@@ -2,11 +2,12 @@
 
 import heapq
 import time
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 
-from framework.rooms.backplane import PAGE_SIZE
+from framework.rooms.backplane import KEY_LIFE, PAGE_SIZE
 from framework.rooms.backplanes import bounds
 from framework.rooms.backplanes.hub.stores import RecentOperations
 
@@ -19,7 +20,6 @@ class _Job:
     room: bytes
     name: bytes
     arguments: bytes
-    key: bytes
     attempts: int
     keep: int
     status: bytes = _RUNNING
@@ -31,7 +31,7 @@ class _Job:
 
     @property
     def size(self) -> int:
-        return bounds.JOB_OVERHEAD + len(self.arguments) + len(self.items)
+        return bounds.JOB_OVERHEAD + len(self.arguments) + len(self.items) + len(self.error)
 
 
 class HubJobs:
@@ -45,7 +45,7 @@ class HubJobs:
         self._publish = announce
         self._jobs: dict[bytes, _Job] = {}
         self._latest: dict[bytes, _Job] = {}  # by room
-        self._keys: set[bytes] = set()
+        self._keys: OrderedDict[bytes, float] = OrderedDict()  # each with its expiry
         self._owned: dict[bytes, dict[bytes, _Job]] = {}  # by owner and id
         self._leases: dict[bytes, float] = {}  # by owner, when its lease ends on the clock of leases
         self._waiting: dict[bytes, float] = {}  # by id, since when on that clock it has had no owner
@@ -67,8 +67,10 @@ class HubJobs:
             return verdict
         if once:
             self._operations.is_repeat(once)
-        job = self._jobs[id] = self._latest[room] = _Job(id, room, name, arguments, key, attempts, keep)
-        self._keys.add(key)
+        job = self._jobs[id] = self._latest[room] = _Job(id, room, name, arguments, attempts, keep)
+        if key:
+            self._keys[key] = time.monotonic() + KEY_LIFE
+            self._size += bounds.JOB_OVERHEAD
         self._size += job.size
         if owner:
             self._give(job, owner)
@@ -116,6 +118,9 @@ class HubJobs:
                 self._finish(self._jobs[id], b"interrupted")
         while self._finished and self._finished[0][0] <= now:
             self._forget_next()
+        while self._keys and next(iter(self._keys.values())) <= now:
+            self._keys.popitem(last=False)
+            self._size -= bounds.JOB_OVERHEAD
         return b" ".join(b"%b.%d" % (id, job.attempt) for id, job in self._owned.get(owner, {}).items())
 
     def _held(self, owner: bytes, id: bytes, attempt: int) -> _Job | None:
@@ -165,7 +170,7 @@ class HubJobs:
     def _finish(self, job: _Job, status: bytes, error: bytes = b"") -> None:
         self._take_back(job)
         self._waiting.pop(job.id, None)
-        self._size -= len(job.arguments)
+        self._size += len(error) - len(job.arguments)
         job.status, job.error, job.arguments = status, error, b""
         heapq.heappush(self._finished, (time.monotonic() + job.keep / 1000, job.id))
         self._announce(job)
@@ -182,6 +187,5 @@ class HubJobs:
     def _forget_next(self) -> None:
         job = self._jobs.pop(heapq.heappop(self._finished)[1])
         self._size -= job.size
-        self._keys.discard(job.key)
         if self._latest.get(job.room) is job:
             del self._latest[job.room]

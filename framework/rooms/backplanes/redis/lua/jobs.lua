@@ -4,7 +4,7 @@
 --   job:ID            hash: the fields that `load_job` reads, with `arguments` and `error`
 --   job_items:ID      its items, as lines of JSON
 --   latest_jobs       hash: room -> id
---   job_keys          set: the keys of the jobs that are kept
+--   job_keys          sorted set: the keys of recent starts, by when they expire
 --   job_leases        sorted set: owners, by when their lease ends on the clock of leases
 --   jobs_of:OWNER     set: "ID.ATTEMPT" for each attempt that it runs
 --   jobs_waiting      sorted set: running jobs with no owner, by since when on the clock of leases
@@ -14,11 +14,11 @@ local JOBS = key('jobs')
 
 local function load_job(id)
   local fields = id and call('HMGET', key('job', id),
-    'room', 'name', 'key', 'attempts', 'keep', 'status', 'attempt', 'owner', 'sealed', 'era')
+    'room', 'name', 'attempts', 'keep', 'status', 'attempt', 'owner', 'sealed', 'era')
   return fields and fields[1] and {
-    id = id, room = fields[1], name = fields[2], key = fields[3], attempts = tonumber(fields[4]),
-    keep = tonumber(fields[5]), status = fields[6], attempt = fields[7], owner = fields[8], sealed = fields[9],
-    era = fields[10], length = call('STRLEN', key('job_items', id)),
+    id = id, room = fields[1], name = fields[2], attempts = tonumber(fields[3]), keep = tonumber(fields[4]),
+    status = fields[5], attempt = fields[6], owner = fields[7], sealed = fields[8], era = fields[9],
+    length = call('STRLEN', key('job_items', id)),
   }
 end
 
@@ -46,7 +46,7 @@ end
 local function finish_job(job, status, error)
   take_back_job(job)
   call('ZREM', key('jobs_waiting'), job.id)
-  charge_jobs(-call('HSTRLEN', key('job', job.id), 'arguments'))
+  charge_jobs(#(error or '') - call('HSTRLEN', key('job', job.id), 'arguments'))
   call('HSET', key('job', job.id), 'status', status, 'error', error or '', 'arguments', '')
   call('ZADD', key('jobs_finished'), now + job.keep, job.id)
   announce_job(job, '')
@@ -62,16 +62,15 @@ local function forget_job(id)
   local job = load_job(id)
   call('ZREM', key('jobs_finished'), id)
   if not job then return end
-  charge_jobs(-JOB_OVERHEAD - job.length)
+  charge_jobs(-JOB_OVERHEAD - job.length - call('HSTRLEN', key('job', id), 'error'))
   call('UNLINK', key('job', id), key('job_items', id))
-  call('SREM', key('job_keys'), job.key)
   if call('HGET', key('latest_jobs'), job.room) == id then call('HDEL', key('latest_jobs'), job.room) end
 end
 
 -- Only finished jobs are forgotten early, so a running job never loses an item.
 local function make_job_space(max_size, size)
   max_size, size = tonumber(max_size), tonumber(size)
-  while (call('HGET', JOBS, 'size') or 0) + size > max_size do
+  while (call('HGET', JOBS, 'size') or 0) + call('ZCARD', key('job_keys')) * JOB_OVERHEAD + size > max_size do
     local oldest = size <= max_size and call('ZRANGE', key('jobs_finished'), 0, 0)[1]
     if not oldest then return false end
     forget_job(oldest)
@@ -80,7 +79,7 @@ local function make_job_space(max_size, size)
 end
 
 function operations.job_check(max_size, room, digest, once, size)
-  if call('SISMEMBER', key('job_keys'), digest) == 1 or call('ZSCORE', key('operations'), once) then return 'repeat' end
+  if call('ZSCORE', key('job_keys'), digest) or call('ZSCORE', key('operations'), once) then return 'repeat' end
   local latest = latest_job(room)
   if latest and latest.status == 'running' then return 'busy' end
   return make_job_space(max_size, JOB_OVERHEAD + size) and 'ok' or 'full'
@@ -90,10 +89,10 @@ function operations.job_start(max_size, room, digest, once, id, name, arguments,
   local verdict = operations.job_check(max_size, room, digest, once, #arguments)
   if verdict ~= 'ok' then return verdict end
   is_repeat(once)
-  call('HSET', key('job', id), 'room', room, 'name', name, 'key', digest, 'attempts', attempts, 'keep', keep,
+  call('HSET', key('job', id), 'room', room, 'name', name, 'attempts', attempts, 'keep', keep,
     'status', 'running', 'attempt', 0, 'owner', '', 'sealed', '', 'era', current_era(), 'arguments', arguments, 'error', '')
   call('HSET', key('latest_jobs'), room, id)
-  call('SADD', key('job_keys'), digest)
+  if digest ~= '' then call('ZADD', key('job_keys'), now + KEY_LIFE, digest) end
   charge_jobs(JOB_OVERHEAD + #arguments)
   local job = load_job(id)
   if owner ~= '' then give_job(job, owner) else call('ZADD', key('jobs_waiting'), lease_clock(), id) end
@@ -190,5 +189,6 @@ function operations.job_beat(_, owner, space, ...)
     end
   end
   for _, id in ipairs(due('jobs_finished')) do forget_job(id) end
+  call('ZREMRANGEBYSCORE', key('job_keys'), 0, now)
   return table.concat(call('SMEMBERS', key('jobs_of', owner)), ' ')
 end
