@@ -64,6 +64,9 @@ class Cursor(Struct, frozen=True, order=True, array_like=True, gc=False):
         return cls(match[1], int(match[2])) if match else cls("", 0)
 
 
+NOWHERE = Cursor("", 0)
+
+
 class Tagged(Struct, tag=True, array_like=True, gc=False):
     """A message that is encoded as an array whose first item is the name of its class."""
 

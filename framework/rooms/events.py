@@ -35,6 +35,9 @@ class _Envelope(msgspec.Struct, omit_defaults=True, gc=False):
     encoding: str = ""
 
 
+_encode = msgspec.json.Encoder().encode
+
+
 class RoomEvent:
     """One event of a room. To resume after it, pass its `cursor` as `since`.
 
@@ -94,11 +97,10 @@ class RoomEvent:
     @property
     def envelope(self) -> Broadcast:
         if not self._envelope:
+            cursor = str(self.position) if self.position else None
             data = msgspec.Raw(self._payload) if self._kind == JSON else self._text
-            envelope = _Envelope(self.type, self.room, self.cursor, data)
-            if self._kind == BINARY:
-                envelope.encoding = "base64"
-            self._envelope = Broadcast(msgspec.json.encode(envelope).decode())
+            envelope = _Envelope(self.type, self.room, cursor, data, "base64" if self._kind == BINARY else "")
+            self._envelope = Broadcast(_encode(envelope).decode())
         return self._envelope
 
     @property

@@ -20,6 +20,7 @@ from contextvars import Context
 from urllib.parse import parse_qsl
 
 from framework.rooms import backplane as pushes
+from framework.rooms.backplane import NOWHERE as NOWHERE
 from framework.rooms.backplane import Backplane, BackplaneUnavailable, Cursor, Entry, Push
 from framework.rooms.events import RoomEvent
 from framework.rooms.options import RoomOptions
@@ -28,7 +29,6 @@ from framework.rooms.replay import Replay
 from framework.rooms.subscriber import Departure, LiveSubscribers, Subscriber
 
 START, NOW = "start", "now"
-NOWHERE = Cursor("", 0)
 
 _RETRY_DELAY = 0.2
 

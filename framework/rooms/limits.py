@@ -14,6 +14,7 @@ MAX_SIZE = 8192  # bytes in a room's name, a member, its meta or a key
 MAX_IN_FLIGHT, MAX_IN_FLIGHT_SIZE = 100_000, 256 * 1024**2  # publishes on one loop that are under way
 
 _INTEGER = re.compile("0|-?[1-9][0-9]*")
+_KEY_HASHER, _pack = hashlib.blake2b(digest_size=16), msgspec.msgpack.Encoder().encode
 
 
 class Unacceptable(HTTPException, ValueError):
@@ -45,7 +46,9 @@ def digest_key(room: str, key: str | None) -> bytes:
         raise TypeError(f"A key is a str, not {key!r}. Try key=str(id).")
     if not key:
         raise Unacceptable("A key cannot be empty. For a message without one, pass None.")
-    return hashlib.blake2b(msgspec.msgpack.encode((room, _encode("A key", key))), digest_size=16).digest()
+    hasher = _KEY_HASHER.copy()  # which takes half as long as making one
+    hasher.update(_pack((room, _encode("A key", key))))
+    return hasher.digest()
 
 
 def canonical_json(what: str, value: Any) -> str:

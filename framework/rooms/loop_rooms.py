@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 from framework.rooms.access import RecentRemovals, Rechecks
-from framework.rooms.backplane import Backplane, BackplaneUnavailable, Cursor, Entry, Push, Removal
+from framework.rooms.backplane import Backplane, BackplaneUnavailable, Entry, Push, Removal
 from framework.rooms.feed import Feed
 from framework.rooms.limits import MAX_IN_FLIGHT, MAX_IN_FLIGHT_SIZE
 from framework.rooms.options import RoomOptions, RoomRules
@@ -51,8 +51,8 @@ class LoopRooms:
         exclude: str = "",
         once: bytes = b"",
         retry_age: float | None = None,
-    ) -> Cursor:
-        """As `Backplane.publish`, within this loop's limits."""
+    ) -> str:
+        """As `Backplane.publish`, within this loop's limits. Returns the cursor as text."""
         if self._in_flight >= MAX_IN_FLIGHT or self._in_flight_size >= MAX_IN_FLIGHT_SIZE:
             raise BackplaneUnavailable(
                 f"{self._in_flight:,} publishes with {self._in_flight_size:,} bytes are under way on this "
@@ -61,7 +61,7 @@ class LoopRooms:
         self._in_flight += 1
         self._in_flight_size += len(data)
         try:
-            return await self.backplane.publish(name, options, kind, data, key, exclude, once, retry_age)
+            return str(await self.backplane.publish(name, options, kind, data, key, exclude, once, retry_age))
         finally:
             self._in_flight -= 1
             self._in_flight_size -= len(data)

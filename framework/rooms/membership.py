@@ -12,9 +12,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from framework.http.errors import HTTPException
-from framework.rooms.backplane import BackplaneUnavailable, Cursor
+from framework.rooms.backplane import NOWHERE, BackplaneUnavailable, Cursor
 from framework.rooms.events import Announcements, RoomEvent, cursor_event
-from framework.rooms.feed import NOW, NOWHERE, START
+from framework.rooms.feed import NOW, START
 from framework.rooms.loop_rooms import LoopRooms
 from framework.rooms.options import RoomOptions
 from framework.rooms.subscriber import Departure, Subscriber

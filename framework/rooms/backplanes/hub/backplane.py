@@ -10,6 +10,7 @@ from typing import Any
 
 from framework.loop import EventLoop
 from framework.rooms.backplane import (
+    NOWHERE,
     BackplaneUnavailable,
     Cursor,
     OutcomeUnknown,
@@ -87,13 +88,13 @@ class HubBackplane:
             self._next_id(), room, once, options.history, options.ttl, options.pattern,
             kind, data, key, exclude, retry_age,
         )  # fmt: skip
-        return (await self._ask(request, len(data))).cursor or Cursor("", 0)
+        return (await self._ask(request, len(data))).cursor or NOWHERE
 
     async def history(self, room: str, after: Cursor, count: int) -> Page:
         return (await self._ask(hub.Fetch(self._next_id(), room, after, count))).page or Page(after, [])
 
     async def cursor_at(self, room: str, moment: float) -> Cursor:
-        return (await self._ask(hub.FindCursor(self._next_id(), room, moment))).cursor or Cursor("", 0)
+        return (await self._ask(hub.FindCursor(self._next_id(), room, moment))).cursor or NOWHERE
 
     async def members(self, room: str) -> list[tuple[str, str]]:
         return (await self._ask(hub.ListMembers(self._next_id(), room))).members or []

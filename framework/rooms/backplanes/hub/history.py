@@ -5,7 +5,7 @@ import secrets
 import sys
 from collections import defaultdict
 
-from framework.rooms.backplane import PAGE_SIZE, Cursor, Page
+from framework.rooms.backplane import NOWHERE, PAGE_SIZE, Cursor, Page
 from framework.rooms.backplanes.bounds import EVICTION_STEP, MESSAGE_OVERHEAD, ROOM_OVERHEAD
 from framework.rooms.backplanes.hub.shares import Shares
 
@@ -53,7 +53,7 @@ class Log:
         while count < self.length and self._messages[-1 - count][0] >= moment + self.ttl:
             count += 1
         if count == self.length and self.dropped_at >= moment:
-            return Cursor("", 0)
+            return NOWHERE
         return Cursor(self.cursor.epoch, self.cursor.number - count)
 
     def store(self, expiry: float, kind: str, data: bytes, exclude: str) -> int:

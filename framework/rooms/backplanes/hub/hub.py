@@ -146,7 +146,8 @@ class Hub:
         emptied = self.history.append(room, room.keep, now + room.ttl, kind, data, exclude, message.pattern)
         if message.key:
             self._keys.add(room.bucket, message.key, room.cursor, now)
-            self._sweep_later()
+            if not self._sweep_timer:
+                self._sweep_later()
         entry, size, slowest = Entry(room.name, room.cursor, kind, data, exclude), len(data), None
         for worker in room.subscribers:
             worker.push(entry, size)
@@ -156,7 +157,8 @@ class Hub:
             slowest.delay(publisher, Reply(message.id, room.cursor))
         else:
             publisher.send(Reply(message.id, room.cursor))
-        self._tidy(room)
+        if not (room.length and room.timer):
+            self._tidy(room)
         for other in emptied:
             if other is not room:
                 self._tidy(self.rooms[other.name])
