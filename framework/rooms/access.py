@@ -36,15 +36,18 @@ class RecentRemovals:
         if len(self._times) > _MAX_REMOVALS:
             self._complete_since = max(self._complete_since, self._times.popitem(last=False)[1])
 
+    def time_of(self, room: str, member: str) -> float:
+        return self._times.get(hash((room, member)), 0.0)
+
     def mark_incomplete(self) -> None:
         self._complete_since = time.monotonic()
 
     def include(self, room: str, members: Iterable[str | None], since: float) -> bool:
         """Whether one of `members` has been removed since then. Raises a 503 if that is not known."""
-        keys = [hash((room, member)) for member in members if member is not None]
-        if keys and since < self._complete_since:
+        times = [self.time_of(room, member) for member in members if member is not None]
+        if times and since < self._complete_since:
             raise BackplaneUnavailable
-        return any(self._times.get(key, 0.0) >= since for key in keys)
+        return any(each >= since for each in times)
 
 
 @dataclass(slots=True)

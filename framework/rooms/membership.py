@@ -259,7 +259,8 @@ class SocketMembership(Membership):
         """Put the socket in the room, and then accept it, so that an open socket is a member."""
         self.envelope = envelope
         self._takes_updates = False  # a client that has never had meta may not know that event
-        self._check_began = deciding_since(ws) or time.monotonic()
+        taken_out = self._removals.time_of(self.feed.name, f"socket {id(ws)}")
+        self._check_began = max(deciding_since(ws) or time.monotonic(), taken_out)
         self.feed.memberships[ws] = self
         try:
             await self.feed.wait_in_sync(self)
@@ -269,6 +270,11 @@ class SocketMembership(Membership):
             self.leave()
             raise
         self.resume()
+
+    def departed(self, why: Departure) -> None:
+        super().departed(why)
+        if why == "removed":  # that removal has had its effect, so the handler may choose to join again
+            self._removals.add(self.feed.name, f"socket {id(self.holder)}")
 
     def removals_lost(self, cursor: Cursor) -> None:
         """The handler has to decide again, which it does only on a new connection."""
