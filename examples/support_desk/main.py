@@ -1,82 +1,185 @@
-"""A support desk: SQLAlchemy on SQLite, a transaction per request, bearer log-in and a background email.
+"""A support desk in which agents work on tickets together. README.md says how to run it.
 
-pip install sqlalchemy
-framework dev examples.support_desk.main:app    # then sign up and log in at /docs
-pytest examples/support_desk
+The database is the only state. A room's handler reads what one agent may see, and a call writes and then
+refreshes the rooms that it has changed. So the page only ever draws the latest state.
 """
 
-from dataclasses import dataclass
+import asyncio
+import os
+import secrets
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
 from typing import Annotated
 
-from msgspec import Meta
 from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncSession
 
-from examples.support_desk import accounts
-from examples.support_desk.accounts import CurrentUser
-from examples.support_desk.database import Db, Ticket, lifespan
-from examples.support_desk.mail import Mailer
-from framework import App, BackgroundTasks, Depends, HTTPException, Path, Query, Router
+from framework import App, Cookie, Depends, HTTPException, Job, Peer, Request, Response, Room
+from framework.sql import Database
 
-LARGEST_ID = 2**63 - 1  # that SQLite can hold
+from .model import draft_reply
+from .schemas import Agent, Credentials, Desk, Id, Line, Notice, Seconds, Text, Ticket
+from .tables import AgentRow, CommentRow, Kind, LoginRow, TicketRow, hash_password, hash_token
 
-tickets = Router(prefix="/tickets", tags=["Tickets"])
+DATABASE_URL = os.environ.get("DESK_DATABASE_URL", "sqlite+aiosqlite:///desk.db")
+LOGIN_SECONDS = 14 * 24 * 3600
 
-
-@dataclass
-class Draft:
-    subject: Annotated[str, Meta(min_length=1, max_length=200)]
-    text: Annotated[str, Meta(max_length=10_000)]
-
-
-@dataclass
-class Shown(Draft):
-    id: int
-    closed: bool
+app = App(title="Support desk")
+live = app.gateway("/live")
+db = Database(app, DATABASE_URL)
+Tx = Annotated[AsyncSession, Depends(db.transaction)]
 
 
-def own_ticket(id: Annotated[int, Path(ge=1, le=LARGEST_ID)], user: CurrentUser, db: Db) -> Ticket:
-    ticket = db.get(Ticket, id)
-    if ticket is None or ticket.author_id != user.id:
-        raise HTTPException(404, f"You have no ticket {id}.")
+# Logging in and out
+
+
+@app.post("/login")
+async def log_in(given: Credentials, tx: Tx, request: Request, response: Response) -> None:
+    agent = await tx.scalar(select(AgentRow).filter_by(email=given.email.strip().lower()))
+    attempt = await asyncio.to_thread(hash_password, given.password, agent.salt if agent else b"")
+    if agent is None or not secrets.compare_digest(attempt, agent.password_hash):
+        raise HTTPException(401, "The email address or the password is wrong.")
+    token = secrets.token_urlsafe()
+    tx.add(LoginRow(token_hash=hash_token(token), expires=time.time() + LOGIN_SECONDS, agent=agent))
+    secure = request.url.scheme == "https"
+    response.set_cookie("desk_token", token, max_age=LOGIN_SECONDS, httponly=True, secure=secure)
+
+
+async def current_login(tx: Tx, desk_token: Annotated[str, Cookie()] = "") -> LoginRow:
+    login = await tx.scalar(select(LoginRow).filter_by(token_hash=hash_token(desk_token)))
+    if login is None or login.expires <= time.time():
+        raise HTTPException(401, "Log in first.")
+    return login
+
+
+Login = Annotated[LoginRow, Depends(current_login)]
+
+
+@live.connect
+async def connect(peer: Peer, login: Login) -> Agent:
+    peer.identify(login.agent_id, user=login.agent.name, session=login.token_hash, expires=login.expires)
+    return login.agent
+
+
+@app.post("/logout")
+async def log_out(tx: Tx, login: Login, response: Response) -> None:
+    """Log this device out. The agent's other devices stay in."""
+    await tx.delete(login)
+    await live.disconnect(login.agent_id, "You have logged out.", session=login.token_hash)
+    response.delete_cookie("desk_token")
+
+
+# Work that outlasts a socket, a deploy and a worker
+
+
+@app.job(resume=True)
+async def suggestion(job: Job, customer: str, subject: str) -> AsyncIterator[str]:
+    """Everyone in the ticket's room can follow it. If its worker dies, another goes on from the last word."""
+    async for word in draft_reply(customer, subject, so_far=job.items):
+        yield word
+
+
+@app.job(resume=True)
+async def wake(tx: Tx, id: int, until: float) -> None:
+    ticket = await tx.get_one(TicketRow, id)
+    if ticket.snoozed_until == until:  # or it has been closed or snoozed again since
+        ticket.status, ticket.snoozed_until = "open", None
+        await record(tx, ticket, "event", "The timer", "reopened the ticket")
+
+
+# What an agent sees
+
+
+def tickets_of(peer: Peer):
+    return select(TicketRow).where(TicketRow.agents.any(id=peer.id))
+
+
+async def my_ticket(peer: Peer, tx: Tx, id: Id) -> TicketRow:
+    """The one check of access, for a ticket's room and for every call about it."""
+    if ticket := await tx.scalar(tickets_of(peer).filter_by(id=id)):
+        return ticket
+    raise HTTPException(403, "You do not have access to this ticket.")
+
+
+MyTicket = Annotated[TicketRow, Depends(my_ticket)]
+
+
+@live.room("desk", events=Notice)
+async def desk(peer: Peer, room: Room, tx: Tx) -> Desk:
+    """The team, and this agent's 200 most recently changed tickets. Whoever is in this room is online."""
+    await room.join(peer, member=peer.id)
+    team = await tx.scalars(select(AgentRow).order_by(AgentRow.name))
+    tickets = await tx.scalars(tickets_of(peer).order_by(TicketRow.updated.desc()).limit(200))
+    return Desk(team.all(), tickets.all())
+
+
+@live.room("ticket:{id}", job=suggestion)
+async def view_ticket(peer: Peer, room: Room, tx: Tx, ticket: MyTicket) -> Ticket:
+    await room.join(peer, member=peer.id, meta="viewing")
+    await tx.refresh(ticket, ["comments"])
     return ticket
 
 
-OwnTicket = Annotated[Ticket, Depends(own_ticket)]
+# What an agent does
 
 
-@tickets.post("", status_code=201)
-def open_ticket(draft: Draft, user: CurrentUser, db: Db, send: Mailer, tasks: BackgroundTasks) -> Shown:
-    """Open a ticket
-
-    Its author gets an email, but only once the ticket has been committed.
-    """
-    ticket = Ticket(subject=draft.subject, text=draft.text, author_id=user.id)
-    db.add(ticket)
-    db.flush()
-    tasks.add_task(send, user.email, f"We have your ticket {ticket.id}", f"{draft.subject}\n\n{draft.text}")
-    return ticket
+async def record(tx: AsyncSession, ticket: TicketRow, kind: Kind, author: str, text: str) -> None:
+    """Add a line to a ticket's conversation. Once that is committed, everyone's page shows the change."""
+    tx.add(CommentRow(ticket_id=ticket.id, kind=kind, author=author, text=text))
+    ticket.updated = time.time()
+    await app.room(f"ticket:{ticket.id}").refresh()
+    await app.room("desk").refresh()
 
 
-@tickets.get("")
-def list_tickets(
-    user: CurrentUser, db: Db, closed: bool = False, limit: Annotated[int, Query(ge=1, le=100)] = 20
-) -> list[Shown]:
-    """List your newest tickets"""
-    query = select(Ticket).where(Ticket.author_id == user.id, Ticket.closed == closed)
-    return db.scalars(query.order_by(Ticket.id.desc()).limit(limit))
+@live.call(idempotent=True)
+async def create(peer: Peer, tx: Tx, customer: Line, subject: Line, text: Text) -> int:
+    me = await tx.get_one(AgentRow, peer.id)
+    tx.add(ticket := TicketRow(customer=customer, subject=subject, owner_id=me.id, agents=[me]))
+    await tx.flush()  # which gives the ticket its id
+    await record(tx, ticket, "customer", customer, text)
+    return ticket.id
 
 
-@tickets.get("/{id}")
-async def show_ticket(ticket: OwnTicket) -> Shown:
-    return ticket
+@live.call(idempotent=True)
+async def comment(peer: Peer, tx: Tx, ticket: MyTicket, text: Text) -> None:
+    await record(tx, ticket, "agent", peer.user, text)
 
 
-@tickets.post("/{id}/close")
-async def close_ticket(ticket: OwnTicket) -> Shown:
-    ticket.closed = True
-    return ticket
+@live.call(idempotent=True)
+async def set_typing(peer: Peer, id: Id, typing: bool) -> None:
+    await peer.room(f"ticket:{id}").update(peer, "typing" if typing else "viewing")
 
 
-app = App(title="Support desk", lifespan=lifespan)
-app.include_router(accounts.router)
-app.include_router(tickets)
+@live.call(idempotent=True)
+async def set_access(peer: Peer, tx: Tx, ticket: MyTicket, agent_id: Id, allowed: bool) -> None:
+    """Share a ticket, or revoke that. The refresh in `record` puts a revoked agent out of its room."""
+    if peer.id != ticket.owner_id or agent_id == ticket.owner_id:
+        raise HTTPException(403, "Only a ticket's owner can add or remove its other agents.")
+    if (agent := await tx.get(AgentRow, agent_id)) is None:
+        raise HTTPException(404, "There is no such agent.")
+    ticket.agents = [each for each in ticket.agents if each != agent] + ([agent] if allowed else [])
+    await record(tx, ticket, "event", peer.user, f"{'added' if allowed else 'removed'} {agent.name}")
+
+
+@live.call(idempotent=True)
+async def set_closed(peer: Peer, tx: Tx, ticket: MyTicket, closed: bool) -> None:
+    ticket.status, ticket.snoozed_until = "closed" if closed else "open", None
+    await record(tx, ticket, "event", peer.user, "closed the ticket" if closed else "reopened the ticket")
+
+
+@live.call(idempotent=True)
+async def snooze(peer: Peer, tx: Tx, ticket: MyTicket, seconds: Seconds) -> None:
+    """The timer is stored by the same transaction. Snoozing again moves it."""
+    until = time.time() + seconds
+    ticket.status, ticket.snoozed_until = "snoozed", until
+    await wake.start(f"timer:{ticket.id}", {"id": ticket.id, "until": until}, at=until)
+    await record(tx, ticket, "event", peer.user, "snoozed the ticket")
+
+
+@live.call(idempotent=True, rate=(10, 60))
+async def suggest(ticket: MyTicket) -> None:
+    await suggestion.start(f"ticket:{ticket.id}", {"customer": ticket.customer, "subject": ticket.subject})
+
+
+app.static("/", Path(__file__).parent / "web/dist", check_dir=False)  # it is built from this app's types

@@ -1,63 +1,71 @@
-import queue
+import asyncio
+from contextlib import asynccontextmanager
 
 import pytest
 
-from examples.support_desk.accounts import current_user
-from examples.support_desk.database import User
-from examples.support_desk.mail import mailer
-from examples.support_desk.main import app
-from framework.testing import TestClient
+from framework.client import CallError
+from framework.testing import AsyncTestClient
 
-DRAFT = {"subject": "The printer", "text": "It is on fire."}
+from . import main, manage
 
-
-@pytest.fixture
-def outbox():
-    return queue.SimpleQueue()
+ANN, BOB, CY = 1, 2, 3
 
 
-@pytest.fixture
-def client(outbox, tmp_path, monkeypatch):
-    monkeypatch.setenv("DESK_DB", str(tmp_path / "desk.db"))
-    app.dependency_overrides[mailer] = lambda: lambda *email: outbox.put(email)
-    with TestClient(app, raise_server_exceptions=False) as client:
-        yield client
-    app.dependency_overrides.clear()
+@pytest.fixture(autouse=True)
+def database(tmp_path, monkeypatch):
+    """The default database is a file in the working directory, so each test gets its own."""
+    if main.DATABASE_URL != "sqlite+aiosqlite:///desk.db":
+        pytest.skip("These tests would write to the database in DESK_DATABASE_URL.")
+    monkeypatch.chdir(tmp_path)
+    manage.demo([], standalone_mode=False)
 
 
-def log_in(client, email):
-    credentials = {"email": email, "password": "correct horse"}
-    assert client.post("/users", json=credentials).json().keys() == {"id", "email"}
-    return {"authorization": f"Bearer {client.post('/login', json=credentials).json()['token']}"}
+@asynccontextmanager
+async def logged_in(server, name):
+    async with server.another() as device:
+        credentials = {"email": f"{name}@example.com", "password": "helpdesk"}
+        (await device.post("/login", json=credentials)).raise_for_status()
+        async with device.gateway("/live") as live:
+            yield live
 
 
-def test_a_ticket_is_opened_announced_and_closed(client, outbox):
-    ann = log_in(client, "Ann@example.com")
-    assert client.post("/tickets", json=DRAFT, headers=ann).json() == DRAFT | {"id": 1, "closed": False}
-    assert outbox.get(timeout=10)[:2] == ("ann@example.com", "We have your ticket 1")
-    client.post("/tickets/1/close", headers=ann)
-    assert client.get("/tickets", headers=ann).json() == []
-    assert client.get("/tickets?closed=true", headers=ann).json() == [DRAFT | {"id": 1, "closed": True}]
+async def status_of(attempt):
+    with pytest.raises(CallError) as refused:
+        await attempt
+    return refused.value.status
 
 
-def test_a_ticket_is_for_its_author_alone(client):
-    client.post("/tickets", json=DRAFT, headers=log_in(client, "ann@example.com"))
-    assert client.get("/tickets/1").status_code == 401
-    assert client.get("/tickets/1", headers={"authorization": "Bearer guess"}).status_code == 401
-    assert client.get("/tickets/1", headers=log_in(client, "bo@example.com")).status_code == 404
+def test_a_new_ticket_is_private_until_its_owner_shares_it():
+    async def story():
+        async with (
+            AsyncTestClient(main.app) as server,
+            logged_in(server, "ann") as ann,
+            logged_in(server, "bob") as bob,
+        ):
+            desk = await bob.subscribe("desk")
+            id = await ann.call("create", {"customer": "Zoe", "subject": "Printer", "text": "It is on fire."})
+            assert await status_of(bob.subscribe(f"ticket:{id}")) == 403
+            assert await status_of(bob.call("comment", {"id": id, "text": "Hello"})) == 403
+
+            await ann.call("set_access", {"id": id, "agent_id": BOB, "allowed": True})
+            state = await anext(event.data async for event in desk if event.type == "state")
+            assert state["tickets"][0]["subject"] == "Printer"
+            assert state["team"][0] == {"id": ANN, "name": "Ann Okafor"}  # and no other column
+            assert await status_of(bob.call("set_access", {"id": id, "agent_id": CY, "allowed": True})) == 403
+
+    asyncio.run(story())
 
 
-def test_an_address_has_one_account_and_one_password(client):
-    log_in(client, "ann@example.com")
-    other = {"email": "ann@example.com", "password": "another one"}
-    assert client.post("/users", json=other).status_code == 409
-    assert client.post("/login", json=other).status_code == 401
+def test_neither_a_wrong_password_nor_a_cookie_that_has_logged_out_gets_in():
+    async def story():
+        async with AsyncTestClient(main.app) as client:
+            wrong = await client.post("/login", json={"email": "ann@example.com", "password": "guess"})
+            assert wrong.status_code == 401
+            right = await client.post("/login", json={"email": "Ann@Example.com ", "password": "helpdesk"})
+            await client.post("/logout")
+            client.cookies["desk_token"] = right.cookies["desk_token"]
+            with pytest.raises(CallError, match="Log in first"):
+                async with client.gateway("/live"):
+                    pass
 
-
-def test_a_failed_commit_is_a_500_and_sends_no_email(client, outbox):
-    """The author does not exist, which SQLite notices only at the commit."""
-    app.dependency_overrides[current_user] = lambda: User(id=404, email="nobody@example.com")
-    assert client.post("/tickets", json=DRAFT).status_code == 500
-    assert client.get("/tickets").json() == []
-    client.close()  # which waits for background tasks
-    assert outbox.empty()
+    asyncio.run(story())
