@@ -9,7 +9,7 @@ from framework.http.request import Request
 from framework.observers.conventions import request_attributes, response_attributes
 from framework.runner import Work
 
-_SPAN_KINDS = {"background": SpanKind.INTERNAL}
+_SPAN_KINDS = {"background": SpanKind.INTERNAL, "job": SpanKind.INTERNAL}
 
 
 class OpenTelemetry:
