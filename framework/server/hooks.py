@@ -1,4 +1,4 @@
-"""The callbacks and options through which the dev server, metrics and test clients customise a worker."""
+"""The callbacks and options through which the dev server and the test clients customise a worker."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,6 @@ from framework.http.request import Request
 from framework.http.responder import report_crash
 from framework.http.responses import Response
 from framework.runner import Runner
-from framework.server.ipc.link import Counts, Readings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,8 +21,6 @@ class Hooks:
     on_connection: tuple[PipelineHook, ...] = ()  # these run before the application's own pipeline hooks
     on_response: tuple[Callable[[Request, int], None], ...] = ()  # given the request and the status sent
     on_crash: Callable[[Request, BaseException], Response] = report_crash  # answers when a handler raises
-    take_counts: Callable[[], Counts] = list  # gives the metrics' increments since its last call
-    take_readings: Callable[[Runner], Readings] | None = None  # gives the current values of the gauges
 
     head_delay: float = 0.0  # seconds for which a stream's head waits for the first piece of its body
     secure: bool = False  # whether requests count as HTTPS even without TLS

@@ -14,7 +14,6 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import fields
 from functools import partial
 
 from framework.application import Application
@@ -43,9 +42,7 @@ def main(hooks: Hooks | None = None, wrap: Callable[[Application], Application] 
     control, hub, connections, lifeline = (socket.socket(fileno=fd) for fd in config["sockets"])
     for sock in (control, hub, connections, lifeline):
         sock.set_inheritable(False)
-    # A boss from an earlier release may send a setting that no longer exists.
-    known = {field.name for field in fields(Settings)}
-    settings = Settings(**{name: value for name, value in config["settings"].items() if name in known})
+    settings = Settings(**config["settings"])
 
     # Ctrl-C and a closing terminal signal the whole process group, but only the boss should react. The worker
     # uses a handler that does nothing, because the app's own subprocesses would inherit SIG_IGN.

@@ -56,7 +56,8 @@ def wsgi(environ, start_response): ...
 SOCKET_IO = """
 import socketio
 
-server = socketio.AsyncServer(async_mode="asgi")
+# A client that leaves waits for its last poll, which may last until the next ping.
+server = socketio.AsyncServer(async_mode="asgi", ping_interval=0.5)
 app = socketio.ASGIApp(server)
 
 @server.event

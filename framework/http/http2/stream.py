@@ -113,7 +113,7 @@ class Http2Stream(Channel):
         h2 = self._h2
         if (left := h2.streams[self.id].inbound_flow_control_window) <= self._window // 2:
             if not (self.whole or self.closing):  # a WebSocket would keep its share for hours
-                growth = min(3 * self._window, h2.spare_window // 2)
+                growth = min(7 * self._window, h2.spare_window // 2)
                 h2.spare_window -= growth
                 self._window += growth
             h2.increment_flow_control_window(self._window - left, self.id)

@@ -57,7 +57,7 @@ class WorkerHandle(ABC):
     def start(
         self,
         hub: socket.socket,
-        totals: link.Tally,
+        totals: link.Totals,
         retry_dispatch: Callable[[Iterable[StreamChannel]], None],
         retire: Callable[["WorkerHandle"], None],
     ) -> None:

@@ -11,7 +11,7 @@ from framework.server.boss.dispatcher import Dispatcher
 from framework.server.boss.handle import WorkerHandle
 from framework.server.descriptors import boss_capacity, worker_ceiling
 from framework.server.errors import StartupError
-from framework.server.ipc.link import Drain, Overdue, Tally, Unready
+from framework.server.ipc.link import Drain, Overdue, Totals, Unready
 from framework.server.logs import logger
 from framework.server.settings import Settings
 from framework.throttle import ThrottledWarning
@@ -39,7 +39,7 @@ class Supervisor:
         self.dispatcher = Dispatcher(boss_capacity(settings), worker_ceiling(settings))
         self.hub = Hub(self.loop, settings.room_history_size)
         self.workers: set[WorkerHandle] = set()  # all that are alive: starting, serving and draining
-        self.tally: Tally = defaultdict(float)  # the totals of the metrics' counters
+        self.totals: Totals = defaultdict(float)  # the totals of the metrics' counters
         self.leaving = False  # true from SIGTERM on, including --drain-delay, when it still serves
         self.stopping = False  # true once the workers are being drained
         self.failed = False  # whether any worker's shutdown failed
@@ -66,7 +66,7 @@ class Supervisor:
         former = self.dispatcher.workers
         self.dispatcher.use(fresh)
         for worker in former:
-            self._dismiss(worker, restart=True)
+            self._stop_worker(worker, restart=True)
 
     def reload(self) -> None:
         if self.settings.worker_type == "thread":
@@ -79,10 +79,10 @@ class Supervisor:
     def _retire(self, worker: WorkerHandle) -> None:
         if not self.leaving and self._withdraw(worker):
             logger.info("%s was asked to stop; replacing it.", worker)
-            self._dismiss(worker, restart=True)
+            self._stop_worker(worker, restart=True)
             self._replace(worker, "retired")
 
-    def _dismiss(self, worker: WorkerHandle, restart: bool) -> None:
+    def _stop_worker(self, worker: WorkerHandle, restart: bool) -> None:
         """Tell a worker to drain and exit, and kill it if that takes too long."""
         worker.send(Drain(restart))
         if worker.started.done():
@@ -108,7 +108,7 @@ class Supervisor:
         kept = self._kept_for_jobs = [each for each in (*self._kept_for_jobs, worker) if each in self.workers]
         if len(kept) > 2 * self.settings.workers:
             logger.warning("Too many old workers are finishing jobs, so %s must stop now.", kept[0])
-            self._dismiss(kept.pop(0), restart=False)
+            self._stop_worker(kept.pop(0), restart=False)
 
     def announce_leaving(self) -> None:
         """Make `/ready` fail and turn keep-alive off, but go on serving."""
@@ -127,7 +127,7 @@ class Supervisor:
             await asyncio.sleep(0.001)
         self.dispatcher.use(())
         for worker in self.workers:
-            self._dismiss(worker, restart=False)
+            self._stop_worker(worker, restart=False)
         while self.workers:
             await asyncio.wait([worker.exited for worker in self.workers])
         self.dispatcher.close()
@@ -149,14 +149,14 @@ class Supervisor:
                 raise StartupError(f"{dead} {dead.exited.result()} just after it started.")
         except BaseException:
             for worker in fresh:
-                self._dismiss(worker, restart=False)
+                self._stop_worker(worker, restart=False)
             raise
         return fresh
 
     def _create(self, number: int) -> WorkerHandle:
         try:
             worker = self._new_handle(number)
-            worker.start(self.hub.connect(), self.tally, self.dispatcher.retry, self._retire)
+            worker.start(self.hub.connect(), self.totals, self.dispatcher.retry, self._retire)
         except (OSError, RuntimeError) as error:
             raise StartupError(f"Cannot start a worker: {error}") from None
         self.workers.add(worker)
@@ -169,10 +169,10 @@ class Supervisor:
         try:
             await self.start()
         except StartupError as error:
-            self.tally["reloads", "failed"] += 1
+            self.totals["reloads", "failed"] += 1
             logger.error("The reload failed, so the old workers keep serving. %s", error)
         else:
-            self.tally["reloads", "succeeded"] += 1
+            self.totals["reloads", "succeeded"] += 1
             logger.info("Reloaded: the new workers are serving, and the old ones are draining.")
 
     def _on_exit(self, worker: WorkerHandle) -> None:
@@ -190,7 +190,7 @@ class Supervisor:
         return worker in serving and not self.stopping
 
     def _replace(self, worker: WorkerHandle, why: str) -> None:
-        self.tally["restarts", why] += 1
+        self.totals["restarts", why] += 1
         if self.loop.time() - worker.born > _STABLE_AGE:
             self._backoff.pop(worker.number, None)
         self._replacing[worker.number] = self._spawn(self._start_replacement(worker.number))
@@ -242,11 +242,11 @@ class Supervisor:
             await asyncio.sleep(_MAX_BACKOFF)
             return
         if worker in (serving := self.dispatcher.workers):
-            self.tally["restarts", reason] += 1
+            self.totals["restarts", reason] += 1
             self.dispatcher.use([fresh if each is worker else each for each in serving])
         else:  # a crash or a reload has replaced it meanwhile, so the successor is not needed
             worker = fresh
-        self._dismiss(worker, restart=True)
+        self._stop_worker(worker, restart=True)
         ends: list[asyncio.Future[Any]] = [worker.exited, worker.finishing_jobs]
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
 
@@ -262,9 +262,9 @@ class Supervisor:
                 if worker.unresponsive:
                     worker.stall()
                 if (timeout := worker.ready.worker_timeout) and before <= timeout < worker.silence:
-                    self._spawn(self._deal_with_hung(worker))
+                    self._spawn(self._replace_hung(worker))
 
-    async def _deal_with_hung(self, worker: WorkerHandle) -> None:
+    async def _replace_hung(self, worker: WorkerHandle) -> None:
         worker.stall()
         stack, timeout = await worker.stack(), worker.ready.worker_timeout
         logger.error("%s has been blocked for %gs (--worker-timeout) at:\n%s", worker, timeout, stack)

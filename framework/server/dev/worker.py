@@ -1,11 +1,11 @@
 """The dev server's worker: an ordinary one that says more about what goes wrong."""
 
 import time
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 
-from framework.application import Application, PipelineHook
+from framework.application import Application
 from framework.http.request import Request
 from framework.http.responder import report_crash
 from framework.http.responses import Response
@@ -42,21 +42,13 @@ class DevApplication:
             self.routes = app.routes
             if app.docs or (app.docs is None and not has_root_mount(app)):
                 add_docs(app, True, guarded=False)
-        self._app, self._reload_app, self._started_at = app, App(), time.time()
+        self.pipeline_hooks, self.setting_defaults = app.pipeline_hooks, app.setting_defaults
+        self._app, self._dev_routes, self._started_at = app, App(), time.time()
+        self._dev_routes.get(pages.INSPECTOR_PATH)(report_for_page)
 
-        self._reload_app.get(pages.INSPECTOR_PATH)(report_for_page)
-
-        @self._reload_app.websocket(pages.RELOAD_PATH)
+        @self._dev_routes.websocket(pages.RELOAD_PATH)
         async def await_reload(ws: WebSocket, since: float) -> None:
             await (ws.close(RESTARTING) if since < self._started_at else ws.wait_closed())
-
-    @property
-    def pipeline_hooks(self) -> Sequence[PipelineHook]:
-        return self._app.pipeline_hooks
-
-    @property
-    def setting_defaults(self) -> Mapping[str, object]:
-        return self._app.setting_defaults
 
     def running(self, runner: Runner, backplane: Backplane) -> AbstractAsyncContextManager[object]:
         return self._app.running(runner, backplane)
@@ -66,7 +58,7 @@ class DevApplication:
             return self._advertise_reload_socket(request)
         is_ours = request.head.offers_websocket and request.path == pages.RELOAD_PATH
         is_ours |= request.path == pages.INSPECTOR_PATH
-        return (self._reload_app if is_ours else self._app).respond(request)
+        return (self._dev_routes if is_ours else self._app).respond(request)
 
     async def _advertise_reload_socket(self, request: Request) -> Response:
         """Tell the `/docs` page where the reload socket is, so that it can follow edits too."""

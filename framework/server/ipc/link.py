@@ -2,7 +2,8 @@
 
 The boss keeps running when this package is upgraded, so a reload may start workers of a later version.
 Raise `PROTOCOL_VERSION` with any change to these messages, to the hub's, to the hand-off of connections or
-to the way a worker process is started. A worker refuses to run under a boss of another version.
+to the way a worker process is started, and when a setting is removed. A worker refuses to run under a boss of
+another version.
 """
 
 import signal
@@ -21,7 +22,7 @@ STACK_SIGNAL = signal.SIGUSR2  # makes a worker process write its stack for the 
 CHECK_TIME = 2.0  # seconds that a readiness check may take
 
 # In both of these, a key is a metric's name followed by its label values.
-Tally = defaultdict[tuple[str, ...], float]  # running totals
+Totals = defaultdict[tuple[str, ...], float]  # running totals
 Counts = list[tuple[tuple[str, ...], float]]  # increments to add to the totals
 
 

@@ -57,12 +57,12 @@ class _Collector:
 
     def collect(self) -> Iterator[Metric]:
         for key, gain in take_counts():  # what the boss itself has counted
-            self._supervisor.tally[key] += gain
+            self._supervisor.totals[key] += gain
         yield from self._gauges()
         yield from self._readings()
         for kind, (name, meaning, labels) in COUNTERS.items():
             counter = CounterMetricFamily(f"framework_{name}", meaning, labels=labels)
-            for values, total in self._totals(kind) or [((), 0.0)] * (not labels):
+            for values, total in self._totals_of(kind) or [((), 0.0)] * (not labels):
                 counter.add_metric(values, total)
             yield counter
         yield self._latency()
@@ -87,8 +87,8 @@ class _Collector:
                 gauges[name].add_metric([str(worker.number)], value)
         yield from gauges.values()
 
-    def _totals(self, kind: str) -> list[tuple[tuple[str, ...], float]]:
-        return sorted((key[1:], total) for key, total in self._supervisor.tally.items() if key[0] == kind)
+    def _totals_of(self, kind: str) -> list[tuple[tuple[str, ...], float]]:
+        return sorted((key[1:], total) for key, total in self._supervisor.totals.items() if key[0] == kind)
 
     def _gauges(self) -> Iterator[Metric]:
         supervisor = self._supervisor
@@ -111,9 +111,11 @@ class _Collector:
             "framework_http_request_duration_seconds",
             "From a request's head to its response's end.",
         )
-        latency, tally = HistogramMetricFamily(name, meaning, labels=["route"]), self._supervisor.tally
-        for (route,), total in self._totals("latency_sum"):
-            counts = itertools.accumulate(tally.get(("latency", route, bucket), 0) for bucket in BUCKET_NAMES)
+        latency, totals = HistogramMetricFamily(name, meaning, labels=["route"]), self._supervisor.totals
+        for (route,), total in self._totals_of("latency_sum"):
+            counts = itertools.accumulate(
+                totals.get(("latency", route, bucket), 0) for bucket in BUCKET_NAMES
+            )
             latency.add_metric([route], list(zip(BUCKET_NAMES, counts, strict=True)), total)
         return latency
 

@@ -1,7 +1,6 @@
 """A worker's side of the metrics. It is attached only with `--metrics-port`, and otherwise costs nothing."""
 
 import bisect
-import dataclasses
 from collections import defaultdict
 from typing import Any
 
@@ -9,8 +8,7 @@ from framework.channel import ChannelHandler, ChannelHandlerContext
 from framework.counters import start_counting, take_counts
 from framework.http.request import Request
 from framework.runner import Runner
-from framework.server.hooks import Hooks
-from framework.server.ipc.link import Counts, Readings, Tally
+from framework.server.ipc.link import Counts, Readings, Totals
 from framework.server.metrics.custom import read_registry
 from framework.websocket.group import Burst
 from framework.websocket.messages import DROPPED, Broadcast, Close
@@ -23,46 +21,39 @@ class Recorder:
     def __init__(self, own_process: bool) -> None:
         start_counting()
         self._own_process = own_process  # if not, the boss reads the app's metrics itself
-        self._tally: Tally = defaultdict(float)
+        self._totals: Totals = defaultdict(float)
 
-    def added_to(self, hooks: Hooks) -> Hooks:
-        return dataclasses.replace(
-            hooks,
-            on_response=(*hooks.on_response, self._record_response),
-            take_counts=self.take,
-            take_readings=self._read,
-        )
-
-    def take(self) -> Counts:
-        counts = list(self._tally.items())
-        self._tally.clear()
+    def take_counts(self) -> Counts:
+        """What has been counted since the last call."""
+        counts = list(self._totals.items())
+        self._totals.clear()
         return counts + take_counts()
 
-    def _read(self, runner: Runner) -> Readings:
+    def read_gauges(self, runner: Runner) -> Readings:
         gauges = {name: float(read()) for name, read in runner.gauges.items()}
         return Readings(gauges, read_registry() if self._own_process else [], runner.gauge_help)
 
-    def _record_response(self, request: Request, status: int) -> None:
+    def record_response(self, request: Request, status: int) -> None:
         # Labels come from fixed sets, or clients could make any number of them.
         route = request.route_path or "unmatched"
         method = request.standard_method or "other"
         seconds = request.exchange.channel.loop.time() - request.exchange.started
-        self._tally["requests", route, method, str(status)] += 1
-        self._tally["latency", route, BUCKET_NAMES[bisect.bisect_left(LATENCY_BUCKETS, seconds)]] += 1
-        self._tally["latency_sum", route] += seconds
+        self._totals["requests", route, method, str(status)] += 1
+        self._totals["latency", route, BUCKET_NAMES[bisect.bisect_left(LATENCY_BUCKETS, seconds)]] += 1
+        self._totals["latency_sum", route] += seconds
         if status == 101 and not request.channel.closed:  # only a WebSocket pays for a counting stage
-            request.channel.pipeline.add_after("codec", "framework.metrics", _WebSocketCounter(self._tally))
+            request.channel.pipeline.add_after("codec", "framework.metrics", _WebSocketCounter(self._totals))
 
 
 class _WebSocketCounter(ChannelHandler):
     """Counts a socket's messages. A broadcast may bypass this stage, and its `SocketGroup` then counts it."""
 
-    __slots__ = ("_tally", "_open")
+    __slots__ = ("_totals", "_open")
 
     only_counts = True
 
-    def __init__(self, tally: Tally) -> None:
-        self._tally = tally
+    def __init__(self, totals: Totals) -> None:
+        self._totals = totals
         self._open = True
 
     def channel_read(self, ctx: ChannelHandlerContext, message: Any) -> None:
@@ -78,7 +69,7 @@ class _WebSocketCounter(ChannelHandler):
 
     def _count(self, message: object, direction: str) -> None:
         if isinstance(message, (str, bytes, Broadcast)):
-            self._tally["messages", direction] += len(message.messages) if type(message) is Burst else 1
+            self._totals["messages", direction] += len(message.messages) if type(message) is Burst else 1
         elif self._open and isinstance(message, Close):
             self._open = False
-            self._tally["closes", str(message.code)] += 1
+            self._totals["closes", str(message.code)] += 1

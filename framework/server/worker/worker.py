@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from framework.application import Application
@@ -33,7 +34,7 @@ _CLOSED_REPORT_DELAY = 0.005  # closes are reported to the boss in batches
 _RESTARTS_PER_SECOND = 500  # how fast clients are told to reconnect, by all workers together
 _TICK = 0.01
 _ASYNCIO_THREADS = 40  # for DNS and `asyncio.to_thread`; asyncio's own default is as few as five
-_BEHIND = 0.2  # seconds in a queue that a brief stall would not explain
+_QUEUE_THRESHOLD = 0.2  # seconds in a queue that a brief stall would not explain
 
 
 class _Local(threading.local):
@@ -66,10 +67,12 @@ class Worker:
         except (Exception, SystemExit) as error:
             self._app = error  # `run` reports it, once there is a link to the boss
         repair_logging()
+        self._metrics = None
         if settings.metrics_port is not None:
             from framework.server.metrics.recorder import Recorder
 
-            hooks = Recorder(settings.worker_type == "process").added_to(hooks)
+            self._metrics = Recorder(settings.worker_type == "process")
+            hooks = replace(hooks, on_response=(*hooks.on_response, self._metrics.record_response))
         self.settings = settings
         self._hooks = hooks
         self.loop = running_loop()
@@ -90,7 +93,7 @@ class Worker:
         self._ready = False
         self._leaving = asyncio.Event()
         self._go_away = GoAway(restart=False)
-        self._hurried = False
+        self._all_told = False
         self._deadline = asyncio.timeout(None)
         self._jobs_deadline = math.inf
         # The end of --drain-timeout is kept for cancelled handlers, and then the lifespan, to clean up.
@@ -112,7 +115,7 @@ class Worker:
                 await self._leaving.wait()
                 await self._drain()
         except (Exception, SystemExit) as error:
-            self._explain(error)
+            self._report_error(error)
         else:
             if left := [task for task in asyncio.all_tasks() - {asyncio.current_task()} if _is_users(task)]:
                 names = (getattr(task.get_coro(), "__qualname__", task.get_name()) for task in left)
@@ -129,7 +132,7 @@ class Worker:
         details = self._hooks.on_ready(app, self._runner)
         self.link.write(link.Ready(details, self._memory(), settings.worker_timeout, settings.uds_mode))
 
-    def _explain(self, error: BaseException) -> None:
+    def _report_error(self, error: BaseException) -> None:
         """Report an error of the app's start-up or shutdown."""
         if self._ready:
             self.link.write(link.ShutdownFailed())
@@ -147,9 +150,9 @@ class Worker:
         self.link.write(link.Failed(valid_text(describe_failure(error)), self._hooks.on_failure(error)))
 
     @property
-    def behind(self) -> bool:
+    def has_queue(self) -> bool:
         """Whether work is queueing for the loop."""
-        return self._runner.longest_wait > _BEHIND
+        return self._runner.longest_wait > _QUEUE_THRESHOLD
 
     def adopt(self, pipeline: ChannelPipeline) -> None:
         channel = pipeline.channel
@@ -194,9 +197,10 @@ class Worker:
         self._closed = 0
 
     def _report(self, asked: bool = False, readings: bool = False) -> None:
-        if readings and self._hooks.take_readings:
-            self.link.write(self._hooks.take_readings(self._runner))
-        self.link.write(link.Heartbeat(self._lag, self._hooks.take_counts(), asked, self._memory()))
+        if readings and self._metrics:
+            self.link.write(self._metrics.read_gauges(self._runner))
+        counts = self._metrics.take_counts() if self._metrics else []
+        self.link.write(link.Heartbeat(self._lag, counts, asked, self._memory()))
 
     def _memory(self) -> int:
         return resident_memory() if self.settings.max_worker_memory else 0
@@ -220,7 +224,7 @@ class Worker:
         self._jobs_deadline = min(self._jobs_deadline, self.loop.time() + job_time)
         if self._leaving.is_set():
             if self._go_away.restart and not restart:  # a shutdown ends a restart's gradual pace
-                self._go_away, self._hurried = GoAway(restart), True
+                self._go_away, self._all_told = GoAway(restart), True
                 for channel in list(self._channels):
                     channel.pipeline.head.fire_user_event(self._go_away)
         else:
@@ -239,7 +243,7 @@ class Worker:
         self._pipelines.begin_drain()
         try:
             async with asyncio.timeout(timeout - reserve):
-                await self._send_away(within=timeout / 2)
+                await self._close_gradually(within=timeout / 2)
                 while self._channels or tasks:
                     await asyncio.sleep(_TICK)
         except TimeoutError:
@@ -269,7 +273,7 @@ class Worker:
                 await asyncio.sleep(_TICK)
             self._deadline.reschedule(max(deadline, self.loop.time() + 2 * self._reserve))
 
-    async def _send_away(self, within: float) -> None:
+    async def _close_gradually(self, within: float) -> None:
         """Spread the clients out so that they do not all come back together.
 
         Each client has a fixed time. A busy loop wakes late from its sleep, and then tells all that are due.
@@ -279,7 +283,7 @@ class Worker:
         for index, channel in enumerate(channels):
             if (early := began + index * interval - self.loop.time()) > _TICK:
                 await asyncio.sleep(early)
-            if self._hurried:  # a shutdown has told them all
+            if self._all_told:  # a shutdown has told them all
                 return
             channel.pipeline.head.fire_user_event(self._go_away)
 
