@@ -69,16 +69,14 @@ def input_paths(record: Shape, field: Field) -> list[list[Any]]:
     if not aliases or config.get("validate_by_alias") is False:
         return [[field.key]]
     paths = [getattr(each, "path", [each]) for each in getattr(aliases[-1], "choices", aliases[-1:])]
-    return (
-        [*paths, [field.key]] if config.get("validate_by_name") or config.get("populate_by_name") else paths
-    )
+    by_name = config.get("validate_by_name") or config.get("populate_by_name")
+    return [*paths, [field.key]] if by_name else paths
 
 
 def has_pydantic_rules(shape: Shape) -> bool:
     """Whether the shape itself, not counting its parts, says something that only Pydantic understands."""
-    return (
-        is_pydantic_class(shape.cls) or any(map(_is_rule, shape.notes)) or any(map(field_infos, shape.fields))
-    )
+    has_own = is_pydantic_class(shape.cls) or any(map(_is_rule, shape.notes))
+    return has_own or any(map(field_infos, shape.fields))
 
 
 def uses_pydantic(shape: Shape) -> bool:
@@ -89,9 +87,7 @@ def uses_pydantic(shape: Shape) -> bool:
     """
     if has_pydantic_rules(shape):
         if shape.is_a(msgspec.Struct):
-            raise TypeError(
-                "msgspec would ignore Pydantic's rules in a Struct. Give them in a msgspec.Meta()"
-            )
+            raise TypeError("msgspec would ignore Pydantic's rules in a Struct. Use a msgspec.Meta()")
         return True
     if not any(map(has_pydantic_rules, shape.walk())):
         return False

@@ -142,7 +142,7 @@ class _Hooks:
         if shape.kind is Kind.UNION:
             return len(shape.records) > 1 and not all(each.struct_tag for each in shape.records)
         if shape.kind is Kind.RECORD:
-            return not all(field.init for field in shape.fields)  # msgspec would let a client set any field
+            return shape.has_computed_fields  # msgspec would let a client set them
         if shape.kind is Kind.ANY:
             return self._keeps_digits
         if not scalars.is_known_to_msgspec(shape):

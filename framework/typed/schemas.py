@@ -32,7 +32,7 @@ class Schemas:
         self.components: dict[str, Schema] = {}
         self.omitting_defaults: set[str] = set()  # the titles of Structs that are sent without their defaults
         self._names: list[tuple[object, str]] = []  # not a dict, since an annotation may be unhashable
-        self._open: list[Shape] = []
+        self._open: list[Shape] = []  # the containers and unions that are being described
 
     def of(self, annotation: Any, mode: Mode = "validation") -> Schema:
         """What cannot be described gets the empty schema, which allows anything."""
@@ -84,9 +84,7 @@ class Schemas:
 
     def _reference(self, record: Shape, mode: Mode) -> Schema:
         """A class has one component for both modes, unless they may differ."""
-        differs = any(
-            has_pydantic_rules(each) or not all(field.init for field in each.fields) for each in record.walk()
-        )
+        differs = any(has_pydantic_rules(each) or each.has_computed_fields for each in record.walk())
         identity = record.bare, differs and mode
         if not (name := next((name for each, name in self._names if each == identity), None)):
             stem = re.sub(r"[^a-zA-Z0-9.\-_]", "_", _title(record.bare))
@@ -107,9 +105,7 @@ class Schemas:
             self.omitting_defaults.add(record.name)
         fields = [field for field in record.fields if field.init or mode == "serialization"]
         tag = {key: {"enum": [value]} for key, value in record.struct_tag.items()}
-        properties = tag | {
-            field.key: self._of(field.shape, mode) | _field_default(field) for field in fields
-        }
+        properties = tag | {each.key: self._of(each.shape, mode) | _field_default(each) for each in fields}
         required = [*tag, *(field.key for field in fields if field.required)]
         if options["array_like"]:
             return schema | _array(list(properties.values()), len(required))
@@ -152,9 +148,8 @@ def _array(items: list[Schema], required: int) -> Schema:
 
 def _notes(shape: Shape, stand_in: Any) -> Schema:
     """msgspec's schema of the constraints and descriptions on a shape, as if they were on `stand_in`."""
-    return msgspec.json.schema(
-        annotated(stand_in, [each for each in shape.notes if isinstance(each, msgspec.Meta)])
-    )
+    metas = [each for each in shape.notes if isinstance(each, msgspec.Meta)]
+    return msgspec.json.schema(annotated(stand_in, metas))
 
 
 def _by_msgspec(scalar: Shape, mode: Mode, suffix: str) -> tuple[Schema, dict[str, Schema]]:
@@ -185,8 +180,7 @@ def _generator() -> type:
 
         def field_is_present(self, field: Any) -> bool:
             """Pydantic ignores input for an `init=False` field, but would still list it."""
-            return (self.mode != "validation" or field.get("init") is not False) and super().field_is_present(
-                field
-            )
+            is_ignored = self.mode == "validation" and field.get("init") is False
+            return not is_ignored and super().field_is_present(field)
 
     return Generator

@@ -99,6 +99,10 @@ class Shape:
         return any(each.kind is Kind.RECORD for each in self.walk())
 
     @property
+    def has_computed_fields(self) -> bool:
+        return not all(field.init for field in self.fields)
+
+    @property
     def is_recursive(self) -> bool:
         return any(part.bare == self.bare for field in self.fields for part in field.shape.walk())
 

@@ -40,7 +40,7 @@ class BackgroundTasks:
 
 
 def run_after(work: Work, tasks: BackgroundTasks) -> None:
-    """Start the tasks as the exits of `work` close, unless it or an exit that is added after this fails."""
+    """Start the tasks when `work` ends, unless it fails or a dependency of it fails to close."""
 
     def start(kind: object, error: BaseException | None, traceback: object) -> None:
         if error is None:
@@ -50,7 +50,7 @@ def run_after(work: Work, tasks: BackgroundTasks) -> None:
 
 
 def _start_next(runner: Runner, waiting: deque[partial[object]]) -> None:
-    """Each is a piece of work, and starts the next before it ends, so a drain sees no gap between them."""
+    """Each task starts the next before it ends, so a draining worker never sees a moment with no work."""
     if not waiting:
         return
     task = waiting.popleft()

@@ -110,6 +110,15 @@ def test_a_missing_directory_is_reported_at_once(app, tmp_path):
         app.static("/static", tmp_path / "absent")
 
 
+def test_a_directory_may_be_built_later(app, start, tmp_path):
+    app.static("/", tmp_path / "dist", fallback="index.html", check_dir=False)
+    client = start(app)
+    assert client.get("/tickets/7").status_code == 404
+    (tmp_path / "dist").mkdir()
+    (tmp_path / "dist/index.html").write_text("built")
+    assert client.get("/tickets/7").text == "built"
+
+
 def test_a_fallback_stands_in_for_missing_pages_alone(app, start, public):
     app.static("/", public, fallback="index.html", cache_control="max-age=600")
     app.get("/api/ping")(lambda: "pong")

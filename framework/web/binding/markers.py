@@ -132,7 +132,7 @@ else:
 
 
 class Overridable(Protocol):
-    """What dependencies need of their app."""
+    """The part of `App` that dependencies use. They cannot import `App`, which imports them."""
 
     dependency_overrides: dict[Callable[..., Any], Callable[..., Any]]
 

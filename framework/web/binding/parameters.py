@@ -15,7 +15,10 @@ from framework.web.binding.sources import ParameterSource, Read, bearer_reader, 
 
 
 class Arguments:
-    """`claimed` has the keys, by source, that the route's other functions take. This one's are added."""
+    """Reads one function's arguments from a request.
+
+    `claimed` has the keys, by source, that the route's other functions take. This function's are added to it.
+    """
 
     def __init__(self, signature: Signature, claimed: defaultdict[str, set[str]] | None = None) -> None:
         claimed = defaultdict(set) if claimed is None else claimed
@@ -59,7 +62,7 @@ class Arguments:
 def head_readers(
     signature: Signature, claimed: defaultdict[str, set[str]], sources: Iterable[str]
 ) -> list[Read]:
-    """For defaults, for the bearer token, and then for each of `sources`."""
+    """Functions that fill in mutable defaults, then the bearer token, and then each of `sources`."""
     return [
         *(_default_reader(each) for each in signature.parameters if _has_mutable_default(each)),
         *map(bearer_reader, signature.at("bearer")),
@@ -72,7 +75,7 @@ def head_readers(
 
 
 def _has_mutable_default(parameter: Parameter) -> bool:
-    """A model copies its own. One with no annotation, as in `lambda seen=seen:`, is meant to be shared."""
+    """A model copies its defaults itself, and an unannotated one, as in `lambda seen=seen:`, is shared."""
     return not (
         parameter.in_model or parameter.adapter.annotation is str or isinstance(parameter.default, Hashable)
     )

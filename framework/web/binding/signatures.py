@@ -38,10 +38,6 @@ class Parameter:
         return self.marker.alias or self.marker.key_for(self.name)
 
     @property
-    def kind(self) -> Any:
-        return self.adapter.annotation
-
-    @property
     def records(self) -> list[Shape]:
         """Its classes, if their fields are pieces of text, as in `Annotated[Search, Query()]`."""
         options = [each for each in value_options(self.adapter.shape) if each.cls is not NoneType]
@@ -103,7 +99,7 @@ class Signature:
         return [each for each in self.parameters if each.marker.source == source]
 
     def _annotation(self, parameter: inspect.Parameter) -> Any:
-        """The type of what a dependency gives is not needed, so it too may be for type checkers alone."""
+        """A dependency's result is not checked, so its type may be imported only for type checkers."""
         try:
             return _hint(self.function, parameter.name, parameter.annotation)
         except TypeError:

@@ -85,14 +85,14 @@ class ClassOfValues:
         # The classes of a union may parse one name in different ways, so each class's way is tried.
         self._readings = [{field.key: field for field in [*self.fields, *own]}.values() for own in by_record]
         self._names = {field.name: (marker.noun, field.key) for field in self.fields}
-        self.minds_unknown = any(
+        self.uses_unknown_names = any(
             each.struct_options.get("forbid_unknown_fields")
             or config_of(each.cls).get("extra") in ("allow", "forbid")
             for each in records
         )
 
     def read(self, found: Mapping[str, Any], unclaimed: Values, values: Values) -> None:
-        is_given = (unclaimed and self.minds_unknown) or any(field.key in found for field in self.fields)
+        is_given = (unclaimed and self.uses_unknown_names) or any(field.key in found for field in self.fields)
         if not is_given and self._parameter.default is not REQUIRED:
             return
         # A header named x_token must not stand in for X-Token, which a proxy may have set or removed.
@@ -166,7 +166,7 @@ class ParameterSource:
                 if key not in self._claimed:
                     unclaimed[key] = texts[0] if len(texts := given.getlist(key)) == 1 else texts
             except HTTPException:  # a form field that is not valid in its charset
-                if any(each.minds_unknown for each in self._classes):
+                if any(each.uses_unknown_names for each in self._classes):
                     raise
         for each in self._classes:
             each.read(found, unclaimed, values)

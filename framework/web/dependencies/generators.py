@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import inspect
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
 from framework.threads import CLEANUPS, run_in_thread
@@ -24,24 +24,18 @@ def entering(call: Callable[..., Any]) -> Enter | None:
 
 
 def _on_loop(call: Callable[..., Any]) -> Enter:
-    as_manager = asynccontextmanager(_same)
+    as_manager, naming = asynccontextmanager(_same), _Naming(call)
 
     async def enter(values: dict[str, Any], exits: AsyncExitStack) -> Any:
         made = call(**values)
         manager = made if hasattr(made, "__aenter__") else as_manager(made)
 
         async def leave(*outcome: Any) -> None:  # it returns nothing, so no exception is ever swallowed
-            try:
+            with naming:
                 await manager.__aexit__(*outcome)
-            except RuntimeError as error:
-                _note_dependency(call, error)
-                raise
 
-        try:
+        with naming:
             value = await manager.__aenter__()
-        except RuntimeError as error:
-            _note_dependency(call, error)
-            raise
         exits.push_async_exit(leave)
         return value
 
@@ -50,23 +44,17 @@ def _on_loop(call: Callable[..., Any]) -> Enter:
 
 def _in_threads(call: Callable[..., Any]) -> Enter:
     """Both halves run in one context, so that the second can reset a variable that the first has set."""
-    as_manager = contextmanager(_same)
+    as_manager, naming = contextmanager(_same), _Naming(call)
 
     def start(values: dict[str, Any]) -> tuple[Any, Any]:
         made = call(**values)
         manager = made if hasattr(made, "__enter__") else as_manager(made)
-        try:
+        with naming:
             return manager, manager.__enter__()
-        except RuntimeError as error:
-            _note_dependency(call, error)
-            raise
 
     def stop(manager: Any, outcome: tuple[Any, ...]) -> None:
-        try:
+        with naming:
             manager.__exit__(*outcome)
-        except RuntimeError as error:
-            _note_dependency(call, error)
-            raise
 
     async def enter(values: dict[str, Any], exits: AsyncExitStack) -> Any:
         context = contextvars.copy_context()
@@ -87,9 +75,15 @@ def _in_threads(call: Callable[..., Any]) -> Enter:
     return enter
 
 
-def _note_dependency(call: Callable[..., Any], error: RuntimeError) -> None:
-    """Name the dependency, since `contextlib` does not when a generator fails to yield exactly once."""
-    error.add_note(f"It came from the dependency {name_of(call)}.")
+class _Naming(AbstractContextManager[None]):
+    """Names the dependency, since `contextlib` does not when a generator fails to yield exactly once."""
+
+    def __init__(self, call: Callable[..., Any]) -> None:
+        self._note = f"It came from the dependency {name_of(call)}."
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, RuntimeError):
+            error.add_note(self._note)
 
 
 def _same(generator: Any) -> Any:

@@ -42,42 +42,42 @@ class Graph:
         self._read_signature = read_signature
         self._overrides = overrides or {}
         self._shared: dict[object, Node] = {}
-        self._trail: list[Call] = []  # the dependencies that lead to the one in hand
+        self._visiting: list[Call] = []  # the dependencies that are being visited, outermost first
         for guard in guards:
             self._visit(guard)
         self.handler = self._add(handler)
-        self._shorten()
+        self._spread_function_scope()
 
     def _visit(self, marker: Dependency) -> Node:
         key = _identity(marker.dependency)
         call: Any = self._overrides.get(key, marker.dependency)
         if not (marker.use_cache and (node := self._shared.get(key))):
-            if call in self._trail:
-                circle = " needs ".join(map(name_of, [*self._trail[self._trail.index(call) :], call]))
+            if call in self._visiting:
+                circle = " needs ".join(map(name_of, [*self._visiting[self._visiting.index(call) :], call]))
                 raise TypeError(f"dependencies go in a circle: {circle}")
-            self._trail.append(call)
+            self._visiting.append(call)
             node = self._add(call)
-            self._trail.pop()
+            self._visiting.pop()
             self._shared.setdefault(key, node)
         node.function_scope |= marker.scope == "function"
         return node
 
     def _add(self, call: Call) -> Node:
-        with naming_dependency(call if self._trail else None):
+        with naming_dependency(call if self._visiting else None):
             node = Node(call, self._read_signature(call))
         for name, marker in node.signature.dependencies.items():
             node.inputs[name] = self._visit(marker)
         self.nodes.append(node)
         return node
 
-    def _shorten(self) -> None:
-        """Nothing may outlive what it was made from."""
+    def _spread_function_scope(self) -> None:
+        """A dependency must close no later than those that it takes, so it inherits `scope="function"`."""
         for node in self.nodes:
             node.function_scope |= any(each.function_scope for each in node.inputs.values())
 
 
 def following_overrides(app: Overridable, make: Callable[[Overrides], Plan]) -> Callable[[], Plan]:
-    """A function that gives what `make` makes of the app's overrides. It is made again when they change."""
+    """A function that returns `make(app.dependency_overrides)`, cached until the overrides change."""
     plain = make({})
     latest: tuple[Overrides, Plan] = {}, plain
 
@@ -85,7 +85,7 @@ def following_overrides(app: Overridable, make: Callable[[Overrides], Plan]) -> 
         nonlocal latest
         if not app.dependency_overrides:
             return plain
-        overrides, plan = latest  # one pair, as thread workers share it
+        overrides, plan = latest  # read together, since workers in other threads may replace them
         if overrides != app.dependency_overrides:
             overrides = dict(app.dependency_overrides)
             try:
@@ -108,7 +108,7 @@ def naming_dependency(call: Call | None) -> Iterator[None]:
 
 
 def _identity(call: object) -> Any:
-    """Two bound methods of one object are equal but not the same, and a dataclass may have no hash."""
+    """A key for a callable. `id` would tell equal bound methods apart, so it serves only the unhashable."""
     try:
         hash(call)
     except TypeError:

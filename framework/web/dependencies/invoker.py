@@ -1,7 +1,7 @@
 """The one way to call a handler with its dependencies, for routes, sockets and the gateway.
 
-The caller supplies what differs between those: how a function's arguments are read from the `source` (a
-request, or a gateway's call), and how the handler is called. A run then goes through these steps:
+The caller supplies what differs between those: how a function's arguments are read from the `incoming`
+request or call, and how the handler is called. A run then goes through these steps:
 
 1. The dependencies are called in order. From the first one that yields, effects are held.
 2. The handler is called, and its result is encoded while the dependencies are still open.
@@ -28,17 +28,17 @@ from framework.web.dependencies.graph import Graph, Node, naming_dependency
 from framework.web.tasks import BackgroundTasks, run_after
 from framework.web.threads import in_handler_thread, is_async, layers_of, waiting_work
 
-Source = TypeVar("Source", contravariant=True)
+Incoming = TypeVar("Incoming", contravariant=True)
 Result = TypeVar("Result")
 
 
-class Binder(Protocol[Source]):
-    """Reads one function's own arguments from a source. Those in a request's body have to be waited for."""
+class Binder(Protocol[Incoming]):
+    """Reads one function's own arguments from a request or call. Those in a body have to be awaited."""
 
-    def read(self, source: Source, /) -> dict[str, Any]: ...
+    def read(self, incoming: Incoming, /) -> dict[str, Any]: ...
 
     @property
-    def read_body(self) -> Callable[[Source, dict[str, Any]], Awaitable[None]] | None: ...
+    def read_body(self) -> Callable[[Incoming, dict[str, Any]], Awaitable[None]] | None: ...
 
 
 class _Step(NamedTuple):
@@ -60,7 +60,7 @@ class _Exits(NamedTuple):
     invocation: Invocation
 
 
-class Invoker(Generic[Source]):
+class Invoker(Generic[Incoming]):
     """The plan for one handler, made when it is registered.
 
     `receive_body` is awaited before the first dependency that yields, so that a slow upload holds no database
@@ -70,8 +70,8 @@ class Invoker(Generic[Source]):
     def __init__(
         self,
         graph: Graph,
-        bind: Callable[[Signature], Binder[Source]],
-        receive_body: Callable[[Source], Awaitable[object]] | None = None,
+        bind: Callable[[Signature], Binder[Incoming]],
+        receive_body: Callable[[Incoming], Awaitable[object]] | None = None,
         holds_effects: bool = True,
     ) -> None:
         self._steps = [_step(node, bind, node is graph.handler) for node in graph.nodes]
@@ -90,7 +90,7 @@ class Invoker(Generic[Source]):
     async def invoke(
         self,
         work: Work,
-        source: Source,
+        incoming: Incoming,
         given: dict[type, object],
         handler: Callable[..., Awaitable[Result]],
         invocation: Invocation | None = None,
@@ -110,12 +110,12 @@ class Invoker(Generic[Source]):
         if not self.yields:
             if invocation:
                 current_invocation.set(invocation)
-            return await handler(**await self._arguments(source, given, None))
+            return await handler(**await self._arguments(incoming, given, None))
         current_invocation.set(invocation := invocation or Invocation())
         async with AsyncExitStack() as request_scope:
             async with AsyncExitStack() as function_scope:
                 exits = _Exits(function_scope, request_scope, invocation)
-                result = await handler(**await self._arguments(source, given, exits))
+                result = await handler(**await self._arguments(incoming, given, exits))
             if self._outlasts_handler and keep_open and (stack := keep_open(result)):
                 invocation.holding = False  # a stream may never end, so its own effects cannot wait
                 if tasks:
@@ -124,15 +124,15 @@ class Invoker(Generic[Source]):
         return result
 
     async def _arguments(
-        self, source: Source, given: Mapping[type, object], exits: _Exits | None
+        self, incoming: Incoming, given: Mapping[type, object], exits: _Exits | None
     ) -> dict[str, Any]:
         """A function's own input is checked only after its dependencies have run, so guards answer first."""
         results: dict[object, Any] = {**given}  # type: ignore[dict-item]
         release_thread = None
         for read, read_body, inputs, node, call, enter in self._steps:
-            values = read(source)
+            values = read(incoming)
             if read_body:
-                await read_body(source, values)
+                await read_body(incoming, values)
             for name, origin in inputs:
                 if origin in results:
                     values[name] = results[origin]
@@ -141,7 +141,7 @@ class Invoker(Generic[Source]):
             elif enter and exits:
                 if node is self._first_to_yield:
                     if self._receive_body:
-                        await self._receive_body(source)
+                        await self._receive_body(incoming)
                     if self._last_in_thread:
                         release_thread = await reserve_thread(waiting_work.get(), node)
                         exits.function_scope.callback(release_thread)

@@ -13,7 +13,7 @@ from framework.web.threads import awaitable, is_async, name_of
 
 
 class Layers:
-    """What surrounds an app's endpoints. While it is empty, an endpoint is served as it is."""
+    """An app's middleware and exception handlers. If it has neither, endpoints are not wrapped at all."""
 
     def __init__(self) -> None:
         self._middleware: list[Middleware] = []
@@ -44,7 +44,7 @@ class Layers:
     async def _call(
         self, function: Callable[..., Awaitable[object]], rest: tuple[Endpoint, ...], request: Request
     ) -> Response:
-        """One layer, as the layer around it sees it: a response, or an error that nothing here handles."""
+        """Calls a middleware or an endpoint, and turns an error into a response if a handler takes it."""
         try:
             return await _finish(await function(request, *rest), function, request)
         except Exception as error:
@@ -59,7 +59,7 @@ class Layers:
             raise
 
     async def translate(self, request: Request, error: Exception) -> Exception:
-        """For a gateway, which sends no responses: the refusal that an exception handler makes of `error`."""
+        """Turns an exception handler's response to `error` into an `HTTPException`, for a gateway's call."""
         handler, catch_all = self._handler_for(error)
         if not handler or catch_all or isinstance(error, HTTPException):
             return error
@@ -100,11 +100,11 @@ async def _handle(handler: Callable[..., Any], request: Request, error: Exceptio
     return response
 
 
-async def _finish(result: object, source: Callable[..., Any], request: Request) -> Response:
-    """A copy, since a handler may return one response to everybody, and middleware adds cookies to it."""
+async def _finish(result: object, function: Callable[..., Any], request: Request) -> Response:
+    """Checks a response and copies it. A handler may return one to everybody, and middleware adds cookies."""
     if not isinstance(result, Response):
         what = "a coroutine: an await is missing" if inspect.iscoroutine(result) else f"{result!r:.60}"
-        raise TypeError(f"{name_of(source)} must return a Response, not {what}.")
+        raise TypeError(f"{name_of(function)} must return a Response, not {what}.")
     response = result.copy()
     return await response.prepare(request) if isinstance(response, StreamingResponse) else response
 

@@ -1,8 +1,0 @@
-from collections.abc import Callable
-from typing import Any
-
-from framework.typed import Adapter
-
-
-def decoder(kind: Any) -> Callable[[bytes | str], Any]:
-    return Adapter(kind).read_json
