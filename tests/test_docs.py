@@ -9,7 +9,12 @@ import pytest
 from tests.support.command import ROOT
 from tests.support.pages import python_blocks
 
-PAGES = [ROOT / "README.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    ROOT / "benchmarks/README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+]
 
 # Each page has a process of its own. It is forked, so that what most pages import is imported once.
 IMPORT_EACH = """
@@ -58,3 +63,11 @@ def test_the_links_of_a_page_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_readmes_example_is_a_part_of_the_tutorial():
+    """The tutorial's own tests run that code."""
+    [example] = re.findall(r"```py\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    lines = {line.partition("  #")[0] for line in example.splitlines()}
+    assert len(lines) > 10
+    assert lines <= set((ROOT / "docs/tutorial.md").read_text().splitlines())

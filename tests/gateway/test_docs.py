@@ -18,13 +18,14 @@ def load(page):
 @pytest.mark.parametrize(
     ("page", "app_page", "printed"),
     [
-        ("README.md", "README.md", {"Hello"}),
+        ("README.md", "docs/tutorial.md", {"0 ideas"}),
         ("docs/gateway.md", "docs/gateway.md", {"Ticket 7", "ann Hello", "Restart", "it"}),
         ("docs/clients.md", "docs/gateway.md", {"open ", "Ticket 7", "Hello"}),
         ("docs/envelopes.md", "docs/envelopes.md", {"Ann online", "Ann: hello"}),
     ],
 )
-def test_the_browser_code_runs(page, app_page, printed, serve, browser):
+def test_the_browser_code_runs(page, app_page, printed, serve, browser, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # for the tutorial's database
     tab = browser.new_page()
     tab.goto(f"{serve(load(app_page)).url}/openapi.json")
     tab.evaluate("window.lines = []; console.log = (...words) => lines.push(words.join(' ')); null")
