@@ -49,23 +49,14 @@ class HttpCall(ResponseSender):
                 self._body_failed = True
                 self.outlet.refuse(error)
             except RuntimeError:
-                if (
-                    self._exchange.stage is not OVER
-                ):  # after the response, this only means that the body is gone
+                # After the response, this only means that the body is gone.
+                if self._exchange.stage is not OVER:
                     raise
         if not self._body_failed:
             await (outlet := self.outlet).wait_over()
             if self.outlet is not outlet:  # it has been replaced by a `Sink` meanwhile
                 await self.outlet.wait_over()
         return {"type": "http.disconnect"}
-
-    async def send(self, message: Message) -> None:
-        if (kind := message["type"]) == "http.response.start":
-            self.start(message)
-        elif kind == "http.response.body":
-            await self.send_body(message)
-        else:
-            raise RuntimeError(f"The ASGI application sent {kind!r} for an HTTP request.")
 
     def _no_body(self) -> bytes:
         self._more_body = False

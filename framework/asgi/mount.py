@@ -46,7 +46,12 @@ class Mount:
     def __call__(self, request: Request, root_path: str = "", piped: bool = False) -> Awaitable[Response]:
         """With `piped`, the response is returned for middleware. Otherwise it goes straight to the client."""
         exchange, head, runner = request.exchange, request.head, request.work.runner
-        client, secure, _, prefix = exchange.source
+        fields, service, client = head.fields, exchange.service, exchange.channel.remote_address
+        if type(client) is tuple and not (service.proxies and service.proxies.has_headers(fields)):
+            client, secure, prefix = client[:2], service.secure, service.root_path  # `source`, but cheaper
+        else:
+            address, secure, _, prefix = exchange.source
+            client = tuple(address) if address.host else None
         path, _, query = head.target.partition("?")
         if prefix:  # in ASGI, `path` has the root path in it
             path, root_path = prefix + path, unquote(prefix) + root_path
@@ -61,8 +66,8 @@ class Mount:
             "raw_path": path.encode(),
             "query_string": query.encode(),
             "root_path": root_path,
-            "headers": head.fields.copy(),
-            "client": (client.host, client.port) if client.host else None,
+            "headers": fields.copy(),
+            "client": client,
             "server": exchange.server,
             "state": {**(vars(request.state) if piped else runner.state), **self._states[runner.loop]},
         }
@@ -84,7 +89,7 @@ class Mount:
             raise too_large(request.body_limit)
         if piped:
             return PipedCall(request, self._application, scope).start()
-        return HttpCall(request, exchange, flushes=not self._alone).run(self._application, scope)
+        return HttpCall(request, exchange, not self._alone).run(self._application, scope)
 
 
 def _chosen_route(scope: dict[str, Any], root_path: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from functools import lru_cache
+from typing import Any
 
 from framework.asgi.types import Message
 from framework.asgi.writers import Sink
@@ -31,27 +32,17 @@ class ResponseSender:
         self._head: Response | None = None
         self._length: bytes | None = None  # its Content-Length, while that is not among its headers
 
-    def start(self, message: Message) -> None:
-        if self._head:
-            raise RuntimeError("The ASGI application started its response twice.")
-        status = message["status"]
-        match fields := message.get("headers", ()):
-            # Most of Starlette's responses have only these two headers. Given just the media type, the
-            # encoder can write the same head from its cache, as it does for our own responses.
-            case [(b"content-length", length), (b"content-type", bytes(kind))] if status not in BODILESS:
-                if media_type := _media_type(kind):
-                    self._head, self._length = Response(b"", status, None, media_type), length
-                    return
-        head = Response(b"", status)
-        head.own_headers = Headers(fields := checked_fields(fields))
-        self._head = head
-        if b"content-length" not in dict(fields):  # send the head now, as the body may take long
-            self._start_stream(head)
-
-    async def send_body(self, message: Message) -> None:
-        if not (head := self._head) or self.complete:
+    async def send(self, message: Message) -> None:
+        if (kind := message["type"]) == "http.response.start":
+            self._start(message["status"], message.get("headers", ()))
+            return
+        if kind != "http.response.body":
+            raise RuntimeError(f"The ASGI application sent {kind!r} for an HTTP request.")
+        if (head := self._head) is None or self.complete:
             raise RuntimeError("The ASGI application sent a body before or after its response.")
-        body, more = to_bytes(message.get("body")), message.get("more_body", False)
+        body, more = message.get("body"), message.get("more_body", False)
+        if type(body) is not bytes:
+            body = to_bytes(body)
         self.complete = not more
         if self._length is not None and (more or not body):  # a stream, or the answer to HEAD
             head.headers.raw += checked_fields([(b"content-length", self._length)])
@@ -76,6 +67,22 @@ class ResponseSender:
                 self.outlet.flush()
             if self.outlet is not self._exchange:  # middleware may still be at work on the response
                 await self._exchange.wait_over()
+
+    def _start(self, status: int, fields: Any) -> None:
+        if self._head is not None:
+            raise RuntimeError("The ASGI application started its response twice.")
+        match fields:
+            # Most of Starlette's responses have only these two headers. Given just the media type, the
+            # encoder can write the same head from its cache, as it does for our own responses.
+            case [(b"content-length", length), (b"content-type", kind)] if type(kind) is bytes:
+                if status not in BODILESS and (media_type := _media_type(kind)):
+                    self._head, self._length = Response(b"", status, None, media_type), length
+                    return
+        head = Response(b"", status)
+        head.own_headers = Headers(fields := checked_fields(fields))
+        self._head = head
+        if b"content-length" not in dict(fields):  # send the head now, as the body may take long
+            self._start_stream(head)
 
     def check_complete(self) -> None:
         if not self.complete and self.outlet.stage is not OVER:

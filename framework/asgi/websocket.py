@@ -74,11 +74,9 @@ class WebSocketCall:
             raise Disconnected(str(closed)) from None
 
     async def _send_in_handshake(self, kind: str, message: Message) -> None:
-        if kind == "websocket.http.response.start":
+        if kind.startswith("websocket.http.response."):
             self._denial = self._denial or ResponseSender(self._exchange, Pipe(self._exchange, self._work))
-            self._denial.start(message)
-        elif kind == "websocket.http.response.body" and self._denial:
-            await self._denial.send_body(message)
+            await self._denial.send({**message, "type": kind.removeprefix("websocket.")})
         elif kind == "websocket.close":
             self._work.decline(HTTPException(403))
         elif self._exchange.stage is OVER:
@@ -91,4 +89,4 @@ class WebSocketCall:
 
 
 def _out_of_order(kind: str) -> RuntimeError:
-    return RuntimeError(f"The ASGI application sent {kind!r} out of turn.")
+    return RuntimeError(f"The ASGI application sent {kind!r} out of order.")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from framework.http.errors import HTTPException
 from framework.http.head import check_host
-from framework.http.mappings import Headers
+from framework.http.mappings import Fields, Headers
 from framework.http.url import Address
 
 _FOR, _PROTO = "x-forwarded-for", "x-forwarded-proto"
@@ -64,15 +64,20 @@ class TrustedProxies:
             )
         self._header_names = {name.encode() for name in (_FOR, _PROTO, *_entries(headers))}
 
+    def has_headers(self, fields: Fields) -> bool:
+        """Whether a request has any header that would count if its peer were trusted."""
+        return not self._header_names.isdisjoint(dict(fields))
+
     def resolve(self, direct: Source, headers: Headers) -> Source:
         """`direct` describes the connection itself, and is returned unless a trusted proxy corrects it."""
-        trusted = [field for field in headers.raw if field[0] in self._header_names]
-        if not trusted:
+        if not self.has_headers(headers.raw):
             return direct
         peer = direct.client.host
         if not (self._trusts(_parse_address(peer)[0]) if peer else self._trusts_unix):
             return direct
-        return self._apply(Headers(trusted), direct)
+        return self._apply(
+            Headers([field for field in headers.raw if field[0] in self._header_names]), direct
+        )
 
     def _apply(self, headers: Headers, direct: Source) -> Source:
         """Each proxy appends to a header, after whatever the client wrote. So lists are read from the right.
