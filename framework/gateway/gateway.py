@@ -1,7 +1,7 @@
 """Declaring a gateway's handlers, and reaching its users."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from msgspec import UNSET, Raw, UnsetType
 
@@ -23,9 +23,9 @@ from framework.javascript import gateway_client
 from framework.rooms.backplane import KEY_LIFE
 from framework.rooms.limits import RESERVED
 from framework.rooms.options import HandlerRule, RoomOptions
-from framework.rooms.registry import RoomRegistry
 from framework.rooms.room import Room
 from framework.typed import Adapter, encode_json
+from framework.web.app import App
 from framework.web.binding.markers import Dependency, Overridable
 from framework.web.route import WEBSOCKET, Endpoint, Route, placeholders
 from framework.web.router import as_guards
@@ -42,20 +42,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _INBOX_OPTIONS = RoomOptions(history=1000, ttl=KEY_LIFE, announce=False)
 
 
-class Host(Overridable, Protocol):
-    """What a gateway needs of its app."""
-
-    rooms: RoomRegistry
-
-    def add_route(self, route: Route) -> None: ...
-
-
 class Gateway:
     """`app.gateway(path)` makes one."""
 
     def __init__(
         self,
-        app: Host,
+        app: App,
         translate: Callable[[Request, Exception], Awaitable[Exception]],
         path: str,
         max_calls: int,

@@ -3,10 +3,11 @@
 import hashlib
 import inspect
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 from uuid import UUID
 
 from msgspec import DecodeError
@@ -31,7 +32,8 @@ from framework.web.threads import name_of
 from framework.websocket.websocket import WebSocket
 
 
-class Input(NamedTuple):
+@dataclass(slots=True)
+class Input:
     request: Request
     arguments: Arguments
     parts: Mapping[str, str]  # of a room's name
@@ -73,41 +75,39 @@ class Handler:
         self.parts = [each for node in graph.nodes for each in node.signature.at("path")]
         self.query = [each for node in graph.nodes for each in node.signature.at("query")]
 
-    async def stream(
-        self,
-        work: Work,
-        source: Input,
-        given: dict[type, Any],
-        send_items: Callable[[AsyncGenerator[Any]], Awaitable[None]],
-    ) -> None:
-        """The dependencies stay open while `send_items` runs, and are shown whatever it raises."""
-        async with AsyncExitStack() as stack:
-            await send_items(await self.run(work, source, given, lambda _: stack))
-
     def run(
         self,
         work: Work,
-        source: Input,
-        given: dict[type, Any],
+        arguments: Arguments,
+        room: Room | None = None,
+        parts: Mapping[str, str] = {},
         keep_open: Callable[[Any], AsyncExitStack] | None = None,
     ) -> Awaitable[Any]:
-        """Gives the handler's result as JSON, once its dependencies have closed and its effects happened."""
+        """Gives the handler's result as JSON, once its dependencies have closed and its effects happened.
+
+        The subject of `work` is the `Call`. A stream gives its generator instead, and its open dependencies
+        move to the stack that `keep_open` returns.
+        """
+        call: Call = work.subject
+        given: dict[type, object] = {Peer: call.peer, Call: call, Request: call.peer.request}
+        if room:
+            given[Room] = room
         invoker, keys = self._plan()
-        if not keys.issuperset(source.arguments):
-            unknown, known = min(source.arguments.keys() - keys), ", ".join(sorted(keys)) or "none"
+        if not keys.issuperset(arguments):
+            unknown, known = min(arguments.keys() - keys), ", ".join(sorted(keys)) or "none"
             raise HTTPException(422, f"There is no argument {unknown!r:.80}. {self.name!r} takes {known}.")
         if Response in invoker.given:  # a dependency that routes use too; its changes have nowhere to go
             given[Response] = Response()
-        invocation = self._invocation(given[Call]) if invoker.yields or Call in invoker.given else None
+        invocation = self._invocation(call) if invoker.yields or Call in invoker.given else None
+        source = Input(call.peer.request, arguments, parts)
         return invoker.invoke(work, source, given, self._call, invocation, keep_open)
 
     def _invocation(self, call: Call) -> Invocation:
         """Another user, or another handler, that is sent the same secret does not share its stored result."""
-        call_id = call.id
         stores_result = self._idempotent and not self.is_stream
-        identity = encode_json([call_id, call.name, str(call.peer.id)]) if stores_result else b""
+        identity = encode_json([call.id, call.name, str(call.peer.id)]) if stores_result else b""
         key = hashlib.blake2b(identity, digest_size=16).hexdigest() if identity else ""
-        return Invocation(call_id, call.repeat, key)
+        return Invocation(call.id, call.repeat, key)
 
     def _encode(self, result: object) -> bytes:
         encoded = self.write_json(result)

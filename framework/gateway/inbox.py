@@ -10,9 +10,9 @@ from msgspec import Raw, Struct
 from framework.gateway import wire
 from framework.gateway.protocol import GatewayProtocol
 from framework.http.errors import HTTPException
-from framework.rooms.backplane import Cursor
+from framework.rooms.backplane import NOWHERE, Cursor
 from framework.rooms.events import RoomEvent
-from framework.rooms.feed import NOWHERE, Feed
+from framework.rooms.feed import Feed
 from framework.rooms.subscriber import Departure, Subscriber
 from framework.websocket.messages import Broadcast
 

@@ -4,8 +4,8 @@ import asyncio
 import secrets
 import time
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Mapping
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Awaitable
+from contextlib import AsyncExitStack, aclosing
 from copy import copy
 from typing import Any
 from urllib.parse import unquote
@@ -15,14 +15,13 @@ from msgspec import Raw
 from framework.counters import count as count_event
 from framework.effects import AlreadyAnswered
 from framework.gateway import wire
-from framework.gateway.handlers import Handler, Input
-from framework.gateway.peer import Call, Peer
+from framework.gateway.handlers import Handler
+from framework.gateway.peer import Call
 from framework.gateway.protocol import Operation
 from framework.gateway.registry import CallRoute
 from framework.gateway.session import Session
 from framework.gateway.subscriptions import PeerSubscription
 from framework.http.errors import ClientDisconnect, HTTPException
-from framework.http.request import Request
 from framework.http.responder import overloaded
 from framework.overload import Reason
 from framework.redaction import HARMLESS_HEADERS
@@ -147,17 +146,6 @@ class _HandlerWork(Work):
     @abstractmethod
     async def _serve(self) -> None: ...
 
-    def _run(
-        self, arguments: wire.Arguments, room: Room | None = None, parts: Mapping[str, str] = {}
-    ) -> Awaitable[bytes]:
-        return self._handler.run(self, Input(self._session.request, arguments, parts), self._given(room))
-
-    def _given(self, room: Room | None = None) -> dict[type, object]:
-        given: dict[type, object] = {Peer: self._session, Call: self.subject, Request: self._session.request}
-        if room:
-            given[Room] = room
-        return given
-
     def _answer(self, data: object) -> None:
         self._session.protocol.answer(self._id, wire.encode(wire.Result(self._id, data)))
 
@@ -174,7 +162,7 @@ class _ConnectWork(_HandlerWork):
 
     async def _serve(self) -> None:
         began = time.monotonic()
-        await self._session.welcome(self._hello, await self._run(self._hello.auth), began)
+        await self._session.welcome(self._hello, await self._handler.run(self, self._hello.auth), began)
 
     def _record_refusal(self, error: HTTPException) -> None:
         self._session.recorder.refused("connect", None, error, self._sent(self._hello.auth))
@@ -196,24 +184,21 @@ class _CallWork(_HandlerWork):
         if self._rate:
             await self._session.check_rate(self._handler.name, self._rate)
         self.has_begun = True
-        await self._call()
-
-    async def _call(self) -> None:
         try:
-            result = await self._run(self._arguments)
+            result = await self._call()
         except AlreadyAnswered as earlier:
             result = earlier.result
         self._answer(Raw(result))
+        count_event("calls", self._handler.name, "ok")
+
+    def _call(self) -> Awaitable[bytes]:
+        return self._handler.run(self, self._arguments)
 
     def _record_refusal(self, error: HTTPException) -> None:
         """The app's detail may quote what the call sent, so only the framework's own is kept."""
         detail = "" if self.has_begun else f" {error.detail}"
         reason = f"A call of {self._handler.name!r} was refused: {error.status_code}{detail}"
         self._session.recorder.add("call refused", reason)
-
-    def _answer(self, data: object) -> None:
-        super()._answer(data)
-        count_event("calls", self._handler.name, "ok")
 
     def _refuse(self, error: HTTPException) -> None:
         super()._refuse(error)
@@ -242,16 +227,17 @@ class _StreamWork(_CallWork):
         if self._deadline and not self._deadline.expired():
             self._deadline.reschedule(0)
 
-    async def _call(self) -> None:
-        source = Input(self._session.request, self._arguments, {})
+    async def _call(self) -> bytes:
         try:
-            await self._handler.stream(self, source, self._given(), self._send_items)
+            async with AsyncExitStack() as dependencies:  # they are shown whatever the sending raises
+                items = await self._handler.run(self, self._arguments, keep_open=lambda _: dependencies)
+                await self._send_items(items)
         except ClientDisconnect:
             if not self._unwanted:
                 raise
             if self._session.expired and not self.resumable:
                 raise copy(self._session.expired) from None
-        self._answer(None)
+        return b"null"
 
     async def _send_items(self, items: AsyncGenerator[Any]) -> None:
         """Cancelling stops the generator where it waits. Its dependencies see a failure, and roll back."""
@@ -311,7 +297,7 @@ class _SubscribeWork(_HandlerWork):
         self._session.recorder.refused(self._handler.name, self._room_name, error, sent)
 
     def _run_handler(self, room: Room) -> Awaitable[bytes]:
-        return self._run(self._request.args, room, self._parts)
+        return self._handler.run(self, self._request.args, room, self._parts)
 
     def _refuse(self, error: HTTPException) -> None:
         if self._subscription:

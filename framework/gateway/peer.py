@@ -13,19 +13,15 @@ from framework.rooms.room import Room
 class Peer(SocketOwner, ABC):
     """One socket of a gateway. It stands for that socket in `room.join`, `update` and `publish(exclude=)`."""
 
-    __slots__ = ("id", "user", "session")
+    __slots__ = ("id", "user", "session", "request")
 
     id: Any  # these three are `None` until `identify`
     user: Any
     session: Any
+    request: Request  # the handshake, with its headers, cookies, session and `state`
 
     def __repr__(self) -> str:
         return f"<Peer {self.id!r} from {self.request.client.host or 'a local peer'}>"
-
-    @property
-    def request(self) -> Request:
-        """The handshake, with its headers, cookies, session and `state`."""
-        return self.socket.request
 
     @abstractmethod
     def identify(
@@ -53,13 +49,13 @@ class Call:
     `repeat` means that the client has sent it before, on a connection that broke.
     """
 
-    __slots__ = ("peer", "name", "repeat", "_key")
+    __slots__ = ("peer", "name", "repeat", "_key", "_id")
 
     def __init__(self, peer: Peer, name: str, key: str, repeat: bool = False) -> None:
         self.peer = peer
         self.name = name
         self.repeat = repeat
-        self._key = key
+        self._key, self._id = key, ""
 
     def __repr__(self) -> str:
         return f"<Call {self.name!r} by {self.peer!r}>"
@@ -67,4 +63,5 @@ class Call:
     @property
     def id(self) -> str:
         """The same for each repeat. It is a digest of the client's secret, so it is safe to show."""
-        return hashlib.blake2b(self._key.encode(), digest_size=16).hexdigest()
+        self._id = self._id or hashlib.blake2b(self._key.encode(), digest_size=16).hexdigest()
+        return self._id

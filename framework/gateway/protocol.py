@@ -74,7 +74,7 @@ class GatewayProtocol(ChannelHandler):
     __slots__ = (
         "connection", "_ctx", "_prepare", "_max_open", "_state", "_last_id", "_open", "_waiting",
         "_waiting_size", "_current", "_prerequisite", "_heartbeat", "_hello_timer", "_hello_id",
-        "request_count",
+        "request_count", "goodbye_reason",
     )  # fmt: skip
 
     def __init__(
@@ -86,6 +86,7 @@ class GatewayProtocol(ChannelHandler):
         self.connection = connection
         self._prepare: Callable[[wire.ClientRequest], Operation] | None = prepare  # until it is closed
         self._max_open = max_open
+        self.goodbye_reason = ""
         self._state = _State.NEW
         self._last_id = self._hello_id = self._waiting_size = self.request_count = 0
         self._open: dict[int, _OpenRequest] = {}  # not yet answered
@@ -136,6 +137,7 @@ class GatewayProtocol(ChannelHandler):
     def goodbye(self, error: HTTPException) -> None:
         """Close, and tell the client why."""
         self.send(wire.encode(wire.Goodbye(error.status_code, error.detail, wire.traceback_of(error))))
+        self.goodbye_reason = f"{error.status_code} {error.detail}"
         code = TRY_AGAIN_LATER if error.status_code >= 500 else POLICY_VIOLATION
         self.connection.send_close(code, str(error.detail))
 
@@ -160,7 +162,8 @@ class GatewayProtocol(ChannelHandler):
         if type(message) is str:
             if self._state is not _State.CLOSED:
                 self._receive(message)
-                self._update_reading()
+                if self._waiting_size > _WAITING_LIMIT:
+                    self._update_reading()
         elif isinstance(message, bytes):
             self.goodbye(HTTPException(400, "The gateway takes text messages, and this one is binary."))
         else:
@@ -251,7 +254,8 @@ class GatewayProtocol(ChannelHandler):
                 self.send(wire.encode(wire.Leaving(list(self._open))))
         if self._state is _State.LEFT and not self._open:
             self.connection.send_close(RESTARTING, "reconnect")
-        self._update_reading()
+        if self._heartbeat or not self.connection.channel.writable:
+            self._update_reading()
 
     def _update_reading(self) -> None:
         """Stop reading from a client that does not read its answers, or is far ahead of its handlers."""

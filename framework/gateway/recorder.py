@@ -9,7 +9,7 @@ from framework.inspector.report import Kind
 from framework.inspector.trail import without_quotes_from
 from framework.inspector.worker import Inspector
 from framework.websocket.connection import WebSocketConnection
-from framework.websocket.messages import DROPPED, POLICY_VIOLATION, RESTARTING
+from framework.websocket.messages import DROPPED, RESTARTING
 
 logger = logging.getLogger("framework.gateway")
 
@@ -57,10 +57,12 @@ class Recorder:
         else:
             self.add("closed", "A live.disconnect may have been missed, so it has to log in again.")
 
-    def closed(self, connection: WebSocketConnection) -> None:
+    def closed(self, connection: WebSocketConnection, goodbye_reason: str) -> None:
         if self._log_in_failed or not (close := connection.outcome):
             return
-        if close.reason == "too far behind":
+        if goodbye_reason:
+            self.add("closed", f"The server disconnected it: {goodbye_reason}")
+        elif close.reason == "too far behind":
             self.add("slow", "It was too slow to read its events, and was closed at --ws-max-backlog.")
         elif close.code == DROPPED and not connection.channel.writable:
             self.add("slow", "It was too slow to read its events, and the connection broke or timed out.")
@@ -70,7 +72,5 @@ class Recorder:
             self.add("closed", "The connection broke.")
         elif close.code == RESTARTING:
             self.add("closed", "The worker is stopping, and sent it on to another.")
-        elif close.code == POLICY_VIOLATION:
-            self.add("closed", f"The server disconnected it: {close.reason}")
         else:
             self.add("closed", f"It closed with code {close.code}.")

@@ -50,7 +50,7 @@ class Session(Peer):
         prepare: Callable[["Session", wire.ClientRequest], Operation],
     ) -> None:
         self.id = self.user = self.session = None
-        self.socket = socket
+        self.socket, self.request = socket, socket.request
         self.handlers = handlers
         self.protocol = GatewayProtocol(connection, MethodType(prepare, self), handlers.max_calls)
         self.recorder = Recorder(current_inspector.get(), socket.request.client.host)
@@ -107,7 +107,7 @@ class Session(Peer):
         self.subscriptions.close()
         self.recorder.inspector.peers.discard(self)
         if not self.expired:
-            self.recorder.closed(connection)
+            self.recorder.closed(connection, self.protocol.goodbye_reason)
 
     def _stop_inbox_and_timer(self) -> None:
         if self._timer:

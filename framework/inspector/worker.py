@@ -12,8 +12,8 @@ from typing import Any, Protocol
 import msgspec
 from msgspec.structs import replace
 
-from framework.http.errors import HTTPException
-from framework.http.responses import JSONResponse, Response
+from framework.http.responses import Response
+from framework.http.sse import EventSourceResponse
 from framework.inspector import control
 from framework.inspector.asking import WORKERS_ROOM, Question, ask, listening, send
 from framework.inspector.report import JobInfo, PeerInfo, Query, Report, RoomInfo, Section, WorkerInfo, fill
@@ -146,8 +146,10 @@ class Inspector:
 
 
 async def report_for_page(user: str | None = None, room: str | None = None) -> Response:
-    """The route that `framework dev` adds for the inspector's page at `/docs`."""
-    if not (inspector := current_inspector.get(None)):
-        raise HTTPException(404, "Only an App has an inspector.")
-    report = await inspector.ask(Query(user, room, limit=100, sample=0.5))
-    return JSONResponse(report, headers={"cache-control": "no-store"})
+    """The route that `framework dev` adds for the inspector's page. It streams one report after another."""
+
+    async def reports() -> AsyncIterator[Report]:
+        while inspector := current_inspector.get(None):  # only an `App` has one
+            yield await inspector.ask(Query(user, room, limit=100, sample=0.5))
+
+    return EventSourceResponse(reports())

@@ -39,7 +39,18 @@ async def connect(peer: Peer, team: Annotated[str, Query()]) -> str:
     return team
 
 
-@live.room("ticket:{{id}}")
+@app.job
+async def draft():
+    yield "first"
+    raise LookupError("in a job")
+
+
+@live.call
+async def start() -> None:
+    await draft.start("ticket:7")
+
+
+@live.room("ticket:{{id}}", job=draft)
 async def ticket(peer: Peer, room: Room, id: int) -> Ticket:
     if id == 403:
         raise HTTPException(403, "Not yours.")
@@ -91,13 +102,16 @@ def test_crashes_show_their_traceback_and_the_inspector_shows_the_rest(page):
     attempt(page, "crash", "Call", 'raise ValueError("<i>in a call</i>")')
     attempt(page, "ticket:{id}", "Subscribe", "Not yours.", id="403")
     attempt(page, "ticket:{id}", "Subscribe", "ZeroDivisionError", id="0")
-    for name in "KeyError", "ValueError", "ZeroDivisionError":
+    attempt(page, "start", "Call", "result")
+    attempt(page, "ticket:{id}", "Subscribe", 'raise LookupError("in a job")', id="7")
+    for name in "KeyError", "ValueError", "ZeroDivisionError", "LookupError":
         assert any(name in line and "Traceback" in line for line in console)
 
     page.click("#inspector")
     expect(page.locator("[data-table=peers]")).to_contain_text("<b>ann</b>")
     expect(page.locator("[data-table=trail]")).to_contain_text("403 Not yours.")
     expect(page.locator("[data-table=trail]")).to_contain_text("ValueError: <i>in a call</i>")
+    expect(page.locator("[data-table=trail]")).to_contain_text("LookupError: in a job")
     assert page.locator("main b, main i").count() == 0
     attempt(page, "/live", "Stop", "Stopped.")
     page.click("#inspector")

@@ -25,7 +25,8 @@ function offerReference(offer) {
       element("div", { class: "fields" }, offer.query.map((each) => fieldRow(each.name, each.schema, each.required)))],
     hasFields(offer.arguments.properties) && [heading("Arguments"), ...fieldRows(offer.arguments)],
     typed(titles[offer.kind], offer.result),
-    offer.events && typed("Events", offer.events));
+    offer.events && typed("Events", offer.events),
+    offer.job?.item && typed(`Items of the job ${offer.job.name}`, offer.job.item));
 }
 
 const hasFields = (properties) => Object.keys(properties ?? {}).length > 0;
@@ -101,7 +102,16 @@ function offerConsole(offer, activity) {
       for (const type of ["state", "presence", "message", "gap"]) room.on(type, show(type));
       room.on("error", showError); // the client tries again
       room.on("end", (error) => (error ? reject(error) : resolve(note("closed", "The subscription has ended."))));
-      signal.onabort = () => room.unsubscribe();
+      const job = offer.job && client.watch(name, { args: given });
+      let shown = { id: null, count: 0, status: "idle" };
+      job?.on("change", () => {
+        for (const item of job.items.slice(job.id === shown.id ? shown.count : 0)) show("item")(item);
+        if (job.id && (job.id !== shown.id || job.status !== shown.status)) {
+          job.error ? showError(job.error) : note("job", job.status);
+        }
+        shown = { id: job.id, count: job.items.length, status: job.status };
+      });
+      signal.onabort = () => (room.unsubscribe(), job?.close());
     }),
   };
 

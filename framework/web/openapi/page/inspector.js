@@ -1,7 +1,5 @@
 // The inspector, which `framework dev` offers: what `framework inspect` prints, kept up to date.
 
-const INSPECT_INTERVAL = 1000; // ms between an answer and the next question
-
 const clock = (time) => time && new Date(time * 1000).toLocaleTimeString([], { hourCycle: "h23" });
 
 // For each table, its title, what it says when empty, and each column's value. The last column takes the spare width.
@@ -61,12 +59,11 @@ function showInspector(main) {
     element("form", { submit: (event) => event.preventDefault() }, filters), problem, tables.map(({ box }) => box));
   main.replaceChildren(view);
 
-  async function update() {
-    const query = new URLSearchParams(filters.filter(({ value }) => value).map(({ name, value }) => [name, value]));
-    const response = await fetch(`__framework__/inspector?${query}`);
-    if (!response.ok) throw new Error(`The inspector was answered with ${response.status}.`);
-    const report = await response.json();
+  function show({ data }) {
+    if (!view.isConnected) return reports.close();
+    const report = JSON.parse(data);
     report.workers.push(...report.silent.map((name) => ({ name })));
+    problem.textContent = "";
     for (const table of tables) {
       // A table that has not changed is left alone, so that its text can be selected and scrolled.
       const [before, rows] = [table.shown, report[table.name]];
@@ -75,10 +72,19 @@ function showInspector(main) {
     }
   }
 
-  (async () => {
-    while (view.isConnected) {
-      if (!document.hidden) problem.textContent = await update().then(() => "", (error) => error.message);
-      await new Promise((resume) => setTimeout(resume, INSPECT_INTERVAL));
-    }
-  })();
+  let reports;
+  function listen() {
+    reports?.close();
+    if (!view.isConnected) return;
+    const query = new URLSearchParams(filters.filter(({ value }) => value).map(({ name, value }) => [name, value]));
+    const source = (reports = new EventSource(`__framework__/inspector?${query}`));
+    source.onmessage = show;
+    source.onerror = () => { // as in each reload. A browser's own retry is slower, and stops after an error's status
+      source.close();
+      problem.textContent = "Waiting for the server…";
+      setTimeout(() => source === reports && listen(), 500);
+    };
+  }
+  view.addEventListener("input", listen);
+  listen();
 }
