@@ -4,14 +4,14 @@ Each call counts against a `ThreadLimit`. Calls under one limit never wait for t
 handlers cannot hold up files, streams or clean-ups. DNS and `asyncio.to_thread` use the loop's own executor.
 
 When a limit is reached, calls wait on the loop, in a `WaitQueue` for each function. A thread that becomes
-free goes to the waiting function that has the fewest, so an overloaded route does not delay the others.
+free goes to the waiting function that is using the fewest threads, so an overloaded route delays no other.
 """
 
 import asyncio
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
@@ -27,8 +27,8 @@ HANDLER_THREADS = 40
 class ThreadLimit:
     """How many calls may run at once for each loop, and how long a client's call may wait (0 for ever).
 
-    A quarter as many threads again are kept for functions that have none, one each. So a quick function
-    need not wait for a slow one to return, even if the slow one has reached the limit.
+    There are also spare threads, a quarter of that number. A function that is using no thread may take one
+    of those. So a quick function need not wait for a slow one, even if the slow one has reached the limit.
     """
 
     def __init__(self, name: str, size: int, timeout: float = 0.0) -> None:
@@ -194,17 +194,25 @@ class _Slot:
         self.reserved = self.running = False
 
     def run(self, call: Callable[[], Result], result: asyncio.Future[Result]) -> None:
-        def returned(outcome: Future[Result]) -> None:
-            with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
-                self.pool.loop.call_soon_threadsafe(self._finish, outcome, result)
+        def run_once() -> None:
+            if claim.acquire(blocking=False):
+                try:
+                    finish(partial(result.set_result, call()))
+                except BaseException as error:
+                    finish(partial(result.set_exception, error))
 
-        self.running = True
+        def finish(settle: Callable[[], None]) -> None:
+            with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
+                self.pool.loop.call_soon_threadsafe(self._finish, settle, result)
+
+        self.running, claim = True, threading.Lock()
         try:
-            outcome = self.pool.executor.submit(call)
-        except RuntimeError as error:  # the system would not start another thread
-            outcome = Future()
-            outcome.set_exception(error)
-        outcome.add_done_callback(returned)
+            self.pool.executor.submit(run_once)
+        except RuntimeError as error:
+            # The system would not start another thread, but the executor has queued the call all the same.
+            # It must either run or fail, so whichever side takes `claim` first decides.
+            if claim.acquire(blocking=False):
+                finish(partial(result.set_exception, error))
 
     def end_reservation(self) -> None:
         if self.reserved:
@@ -212,12 +220,9 @@ class _Slot:
             if not self.running:
                 self.pool.release(self._key)
 
-    def _finish(self, outcome: Future[Result], result: asyncio.Future[Result]) -> None:
+    def _finish(self, settle: Callable[[], None], result: asyncio.Future[Any]) -> None:
         if not result.cancelled():
-            if (error := outcome.exception()) is None:
-                result.set_result(outcome.result())
-            else:
-                result.set_exception(error)
+            settle()
         self.running = False
         if not self.reserved:
             self.pool.release(self._key)

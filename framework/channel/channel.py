@@ -625,4 +625,4 @@ class Channel(ABC):
 
     @abstractmethod
     def _release(self, attached: bool) -> None:
-        """The channel has closed: free what it holds."""
+        """Free what the closed channel holds. `attached` says whether it ever had a loop and a pipeline."""

@@ -278,7 +278,7 @@ class WriteBuffer(ChannelHandler):
         if isinstance(message, bytes | bytearray | memoryview):
             return bytes(message)  # a copy, as the caller may change its buffer before we send
         if not isinstance(message, FileRegion):
-            # After the close, the handler that would have encoded it may be gone.
+            # `unencoded` raises a TypeError. After the close that would be wrong, as the encoder may be gone.
             return b"" if self._channel.closed else self._channel.unencoded(message)
         if self._channel.closing or not message:
             message.file.close()

@@ -7,9 +7,9 @@ A response's stages, and the moves between them:
        +--respond, whole-------------------------------+
 
 `abort` leads from either stage to OVER, and so does a client that leaves a STREAMING response. If the client
-leaves a PENDING one, its handler goes on, since it may be half way through a transaction. A handler can opt
-out of that by calling `wait_over`. Calls that come too late for their stage do nothing, so nobody has to
-check before writing.
+leaves a PENDING one, its handler goes on, since it may be half way through a transaction. But if the
+handler is in `wait_over`, the stage becomes OVER and that call returns. Calls that come too late for their
+stage do nothing, so nobody has to check before writing.
 """
 
 import asyncio
@@ -53,7 +53,7 @@ class Body(Protocol):
 
 
 class Outlet(ABC):
-    """Writes one response, and tracks its stage. A subclass does the sending, and need not check that."""
+    """Writes one response, and tracks its stage. A subclass sends, without checking the stage."""
 
     __slots__ = ("stage", "status", "watched", "_callbacks")
 

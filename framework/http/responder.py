@@ -120,7 +120,8 @@ class RequestWork(Work):
                 return
             except (TypeError, ValueError) as mistake:  # its detail is not JSON, or a header is not valid
                 error = mistake
-        self.crash = self.crash or error
+        if self.crash is None:
+            self.crash = error
         exchange.respond(self.responder.on_crash(self.subject, error))
 
     def finish(self) -> None:
@@ -137,7 +138,8 @@ class RequestWork(Work):
 
         def stop() -> None:
             nonlocal cancelled
-            cancelled = bool(reading and task and task.cancel())
+            # If this task has itself found that the client is gone, it leaves the loop below without help.
+            cancelled = bool(reading and task and task is not asyncio.current_task() and task.cancel())
 
         async def commit() -> None:
             nonlocal reading
@@ -187,7 +189,8 @@ async def _committing(
 
     A body with a Content-Length looks whole once its last byte has come, so that piece waits for the commit.
     """
-    unsent, last = int(response.headers.get("content-length", sys.maxsize)), b""
+    length = response.headers.get("content-length")
+    unsent, last = int(length or sys.maxsize), b""
     async with aclosing(pieces):
         async for piece in pieces:
             if (unsent := unsent - len(piece)) > 0:
@@ -196,6 +199,8 @@ async def _committing(
                 raise ValueError("The stream is longer than its Content-Length.")
             else:
                 last += piece
+    if length and unsent:
+        raise ValueError(f"The stream ended {unsent} bytes short of its Content-Length.")
     await commit()
     yield last
 

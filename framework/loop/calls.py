@@ -62,7 +62,7 @@ def _copy_outcome(task: asyncio.Task[Any], future: Future[Any]) -> None:
     with suppress(InvalidStateError):  # the caller has cancelled
         if task.cancelled():
             future.cancel()
-        elif error := task.exception():
+        elif (error := task.exception()) is not None:
             future.set_exception(error)
         else:
             future.set_result(task.result())

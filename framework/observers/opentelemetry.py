@@ -41,7 +41,7 @@ class OpenTelemetry:
                 span.update_name(work.name)  # after routing, the name includes the route
             if request:
                 span.set_attributes(response_attributes(request))
-            if work.crash:
+            if work.crash is not None:
                 span.record_exception(work.crash)
                 _mark_failed(span, type(work.crash).__qualname__)
             elif request and request.exchange.status >= 500:

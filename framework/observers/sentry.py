@@ -80,7 +80,7 @@ def _describe(work: Work, event: Event, hint: Hint) -> Event:
             "query_string": redact_query(url.query),
             "headers": {name: headers[name] for name in headers if name in HARMLESS_HEADERS},
         }
-    if work.crash and hint.get("exc_info", (None, None))[1] is work.crash:
+    if work.crash is not None and hint.get("exc_info", (None, None))[1] is work.crash:
         for exception in event["exception"]["values"]:
             exception.setdefault("mechanism", {}).update(type="framework", handled=False)
     return event

@@ -96,7 +96,8 @@ class Scheduler(Generic[Item]):
     def _round(self) -> None:
         meter = self._meter
         if not self._queue:
-            # The first piece after the credit is timed, so a meter that has few timings soon gets more.
+            # Work that starts on credit is not timed. The credit is kept small, and smaller still while
+            # there are few timings, so that the next timed start comes soon.
             credit = min(meter.batch_size(count_later_steps=True), int(meter.pieces), 2 * _SAMPLE)
             self._credit, self._round_due = 0 if self._abandoned.is_full else credit, False
             return
@@ -146,18 +147,19 @@ class Meter:
 
         Timing stops after `_MEMORY` seconds, since what a socket does for hours is no part of the cost of a
         start. It also stops after `_MOST_TIMED` of computing, so that one long stall slows no other work.
+        The second step is always timed, however long the first wait was.
         """
         clock, is_first, error = self._clock, not is_child, None
-        steps, deadline, uncounted = 0, clock() + _MEMORY, _MOST_TIMED
-        while error or (uncounted and (steps < 2 or clock() < deadline)):
+        steps, deadline, budget = 0, clock() + _MEMORY, _MOST_TIMED
+        while error is not None or (budget and (steps < 2 or clock() < deadline)):
             began = self._fade()
             try:
                 awaited = coroutine.send(None) if error is None else coroutine.throw(error)
             except StopIteration:
                 return
             finally:
-                spent, error = min(clock() - began, uncounted), None
-                uncounted -= spent
+                spent, error = min(clock() - began, budget), None
+                budget -= spent
                 if is_first:
                     self.pieces += 1
                     self.first_steps += spent

@@ -26,7 +26,8 @@ from framework.threads import BACKGROUND, default_limit
 
 logger = logging.getLogger("framework.runner")
 
-_Task = asyncio.Task  # nest_asyncio puts a class in its place that `current_task` does not see on Python 3.14
+# nest_asyncio replaces `asyncio.Task` with a class whose tasks `current_task` cannot find on Python 3.14.
+_Task = asyncio.Task
 
 MAX_JOBS = 1000
 
@@ -53,7 +54,7 @@ class Runner:
         self.context = Context()
         self.tasks: set[asyncio.Task[None]] = set()  # what a drain waits for; work may outlive its client
         self.draining = False
-        # Jobs are not in `tasks`, because a worker that is being replaced waits much longer for them.
+        # A job moves its task from `tasks` to `jobs`, as a worker that is being replaced waits longer for it.
         self.jobs: set[asyncio.Task[None]] = set()
         self.max_jobs = MAX_JOBS
         self.wait_for_jobs: Callable[[], Awaitable[None]] | None = None  # a worker sets this
@@ -184,14 +185,15 @@ class Work(ABC):
         self.report(error)
 
     def finish(self) -> None:  # noqa: B027
-        """Called after `perform` and before the exits close. Work with no parent, error or exits skips it."""
+        """Called between `perform` and the exits. It may be skipped if there is no parent, error or exit."""
 
     def report(self, error: BaseException) -> None:
         """Log a crash, and keep it for the observers. It need not be a crash that ends the work."""
         if self.parent:
             self.parent.report(error)
         else:
-            self.crash = self.crash or error
+            if self.crash is None:
+                self.crash = error
             self.log(error)
 
     def log(self, error: BaseException) -> None:
@@ -240,7 +242,7 @@ class Work(ABC):
         """Each exit is given `error`. If one fails, the rest still run, and the failure is reported."""
         exits, self._exits = self._exits, None
         try:
-            if exits and error:
+            if exits and error is not None:
                 await exits.__aexit__(type(error), error, error.__traceback__)
             elif exits:
                 await exits.aclose()
@@ -256,7 +258,8 @@ class Work(ABC):
         if isinstance(self.error, GeneratorExit):  # the loop has gone, and nothing can be awaited
             return
         if self.parent and self.parent.task:
-            self.parent.error = self.parent.error or self.error
+            if self.parent.error is None:
+                self.parent.error = self.error
             return
         try:
             if self.children:
@@ -285,9 +288,9 @@ async def _begin_observing(observer: Observer, work: Work) -> AsyncGenerator[obj
 async def _end_observing(
     observer: Observer, steps: AsyncGenerator[object, None], crash: BaseException | None
 ) -> None:
-    traceback = crash.__traceback__ if crash else None
+    traceback = None if crash is None else crash.__traceback__
     try:
-        await (steps.athrow(crash) if crash else anext(steps))
+        await (anext(steps) if crash is None else steps.athrow(crash))
         await steps.aclose()
         raise RuntimeError("An observer must yield once, and this one yielded again.")
     except BaseException as failure:
@@ -297,7 +300,7 @@ async def _end_observing(
         ):
             _log_observer_failure(observer, failure)
     finally:
-        if crash:  # the next observer is shown the app's frames, and not this one's
+        if crash is not None:  # the next observer is shown the app's frames, and not this one's
             crash.__traceback__ = traceback
 
 

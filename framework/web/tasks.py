@@ -35,7 +35,7 @@ class BackgroundTasks:
 
     def drop_if_failed(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """An exit callback, so that no task follows a transaction that was rolled back."""
-        if error:
+        if error is not None:
             self.tasks.clear()
 
 

@@ -32,7 +32,7 @@ from framework.websocket.messages import (
     ProtocolError,
 )
 
-_INBOX_LIMIT = 64 * 1024  # reading pauses above this many bytes of unread messages, and resumes at half
+_INBOX_LIMIT = 64 * 1024  # reading pauses above this many unread bytes or characters, and resumes at half
 _MESSAGE_OVERHEAD = 64  # added to each message's size, so that empty messages also fill the inbox
 _CLOSE_TIMEOUT = 5.0  # seconds that the peer has to answer our Close
 
@@ -49,8 +49,9 @@ class _State(Enum):
 class WebSocketConnection(ChannelHandler):
     """`inbox` holds the messages that the route handler has not read. `ended` is true once no more can come.
 
-    `outcome` is the first Close frame sent in either direction. Once it is set nothing more is sent, but
-    messages that the peer sent before it saw our Close still reach the inbox.
+    `outcome` is the first Close frame sent in either direction, or has the code `DROPPED` if the peer has
+    gone or fallen silent. Once it is set nothing more is sent, but messages that the peer sent before it
+    saw our Close still reach the inbox.
     """
 
     __slots__ = (
@@ -68,7 +69,7 @@ class WebSocketConnection(ChannelHandler):
         self._state = _State.OPEN
         self._limits = limits
         self._inbox_size = 0
-        self._pushed = 0  # while the channel is unwritable, the most of its queue that can be from `push`
+        self._pushed = 0  # while the channel is unwritable, at most this many queued bytes are from `push`
         self._waiters: tuple[asyncio.Future[None], ...] = ()
         self._timer: asyncio.TimerHandle | None = None  # the time limit of PINGED or CLOSING
         self._last_read_at_ping = 0.0

@@ -269,12 +269,12 @@ class SocketWork(Delegate):
             self._ws._finish(code, reason)
 
     def finish(self) -> None:
-        if self.error:  # it was cancelled, or `fail` has already dealt with the error
+        if self.error is not None:  # it was cancelled, or `fail` has already dealt with the error
             self.decline(HTTPException(503))
         elif self.undecided:
             self.decline(HTTPException(403, "The handler returned without accepting the WebSocket."))
         self._ws._work = None
-        self._ws._finish(GOING_AWAY if self.error else NORMAL, "")
+        self._ws._finish(NORMAL if self.error is None else GOING_AWAY, "")
 
     def _close_code_for(self, error: BaseException) -> tuple[int, str]:
         """The close code and reason for a handler that ended with `error`."""

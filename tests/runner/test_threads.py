@@ -133,3 +133,21 @@ def test_reservations_and_cancellations_neither_pass_the_limit_nor_lose_a_thread
         assert max(counts) <= size
 
     run(main, size)
+
+
+def test_a_call_that_failed_for_want_of_a_thread_does_not_run_later(go, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    async def main():
+        first, ran = run_in_thread(go.wait), []
+        monkeypatch.setattr(threading.Thread, "start", refuse)
+        with pytest.raises(RuntimeError, match="can't start"):
+            await run_in_thread(ran.append, "refused")
+        monkeypatch.undo()
+        go.set()
+        await first
+        default_limit.get().pool().executor.shutdown()  # which waits for all that the executor has queued
+        assert ran == []
+
+    run(main, 2)

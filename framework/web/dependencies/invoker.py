@@ -42,7 +42,7 @@ class Binder(Protocol[Incoming]):
 
 
 class _Step(NamedTuple):
-    """How to call one function. A plain dependency has `call`, and one that yields has `enter`."""
+    """How to call one function. A dependency that returns has `call`, and one that yields has `enter`."""
 
     read: Callable[[Any], dict[str, Any]]
     read_body: Callable[[Any, dict[str, Any]], Awaitable[None]] | None

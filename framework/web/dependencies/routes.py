@@ -86,7 +86,7 @@ def _keep_open(request: Request, response: Response) -> AsyncExitStack | None:
     stack = request.stream_dependencies = request.stream_dependencies or AsyncExitStack()
 
     async def fail(kind: object, error: BaseException | None, traceback: object) -> None:
-        failure = error or ClientDisconnect("The response was cut short before its end.")
+        failure = ClientDisconnect("The response was cut short before its end.") if error is None else error
         try:
             await stack.__aexit__(type(failure), failure, failure.__traceback__)
         except BaseException as raised:

@@ -128,11 +128,19 @@ def test_a_generator_that_does_not_yield_once_is_named(app, start, caplog, depen
     assert f"dependency {dependency.__name__}()" in caplog.text
 
 
+class NoProblems(Exception):
+    """An exception that is false, as one that holds an empty list of problems may be."""
+
+    def __len__(self):
+        return 0
+
+
 @pytest.mark.parametrize(
     ("scope", "error", "expected"),
     [
         (None, None, ["open", "piece", "close"]),
         (None, KeyError, ["open", "piece", "KeyError"]),
+        (None, NoProblems, ["open", "piece", "NoProblems"]),
         ("function", None, ["open", "close", "piece"]),
     ],
 )
@@ -147,6 +155,31 @@ def test_it_lasts_as_long_as_a_stream(app, start, held, events, scope, error, ex
     with closing(start(app)) as client, suppress(Exception):
         client.get("/")
     assert events == expected
+
+
+def test_a_stream_that_is_shorter_than_its_content_length_is_a_failure(app, start, held, events):
+    app.get("/", dependencies=[Depends(held)])(lambda: StreamingResponse(["a"], 200, {"content-length": "2"}))
+    with closing(start(app)) as client, suppress(Exception):
+        client.get("/")
+    assert events == ["open", "ValueError"]
+
+
+def test_a_clean_up_may_await_after_the_stream_itself_has_found_the_client_gone(app, start, held, events):
+    @app.get("/", dependencies=[Depends(held)])
+    async def handler(request: Request):
+        async def pieces():
+            try:
+                request.channel.abort()
+                yield "a"
+            finally:
+                await asyncio.sleep(0)
+                events.append("cleaned up")
+
+        return StreamingResponse(pieces())
+
+    with closing(start(app)) as client, suppress(Exception):
+        client.get("/")
+    assert events == ["open", "cleaned up", "ClientDisconnect"]
 
 
 @pytest.mark.parametrize("streaming", [False, True])
