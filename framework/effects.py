@@ -6,7 +6,6 @@ otherwise never. `framework.sql` goes further: it takes the held effects and sto
 """
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from contextvars import ContextVar
 
 MAX_HELD, MAX_HELD_SIZE = 100_000, 64 * 1024**2  # effects, and their bytes, for one request or call
@@ -45,7 +44,7 @@ class Invocation:
         self.holding = False
         self.call_id, self.repeat, self.idempotency_key = call_id, repeat, idempotency_key
         self.result: bytes | None = None
-        self.key_uses: Counter[str] | None = None  # by room, the publishes that had `call_id` as their key
+        self.key_uses: dict[str, int] | None = None  # by room, how many publishes had `call_id` as key
         self.held: list[Effect] = []
         self._size = 0
 

@@ -5,10 +5,9 @@ import hashlib
 import logging
 import secrets
 import time
-from collections import Counter
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Coroutine
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from framework.effects import Effect, current_invocation
 from framework.rooms.backplane import JSON, RETRY_TIME, BackplaneUnavailable, OutcomeUnknown, RoomEnded
@@ -57,13 +56,17 @@ class RoomEffect(Effect):
         """Make it happen now, and return a publish's cursor. Raises `BackplaneUnavailable` or `RoomEnded`."""
         return self.registry.run(self.apply_to, self.loop)
 
-    async def apply_to(self, rooms: LoopRooms) -> str | None:
+    def apply_to(self, rooms: LoopRooms) -> Coroutine[Any, Any, str | None]:
         """As `apply`, for code that already runs on the loop of `rooms`."""
+        if self.action != "publish":
+            return self._change_room(rooms)
+        return rooms.publish(
+            self.room, self.options, self.kind, self.data, self.key, self.exclude, self.once, self.retry_age
+        )
+
+    async def _change_room(self, rooms: LoopRooms) -> None:
         room, options, once = self.room, self.options, self.once
         match self.action:
-            case "publish":
-                message = self.kind, self.data, self.key, self.exclude
-                return str(await rooms.publish(room, options, *message, once, self.retry_age))
             case "end":
                 await rooms.backplane.end(room, options, once)
             case "refresh":
@@ -71,7 +74,6 @@ class RoomEffect(Effect):
             case "remove":
                 for member in spellings(self.data.decode()):
                     await rooms.backplane.remove(room, member, once and _digest(once, member))
-        return None
 
     async def release(self) -> None:
         """The commit cannot be undone, so the answer waits for a backplane that is out of reach."""
@@ -107,8 +109,8 @@ def publish_key(room: str, key: str | None) -> bytes:
     key is numbered, and a repeat of the call arrives at the same numbers.
     """
     if key and (invocation := current_invocation.get()) and key == invocation.call_id:
-        uses = invocation.key_uses = invocation.key_uses or Counter()
-        uses[room] += 1
+        uses = invocation.key_uses = invocation.key_uses or {}
+        uses[room] = uses.get(room, 0) + 1
         if uses[room] > 1:
             key = f"{key}#{uses[room]}"
     return digest_key(room, key)
