@@ -6,6 +6,7 @@ Pydantic is imported only once one of its types has been seen, so the program ha
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, NamedTuple, is_typeddict
 
 import msgspec
@@ -117,12 +118,13 @@ def validator(shape: Shape, method: str, **options: Any) -> Callable[[Any], Any]
     # Otherwise Pydantic records an error for every missing field of every item of a collection, and a long
     # list of `{}` takes hundreds of times its size in memory.
     fail_fast = {kind: {"fail_fast": True} for kind in ("list", "tuple", "set", "frozenset", "dict")}
-    validate = getattr(changed_validator(type_adapter(shape.annotation), fail_fast), method)
+    adapter = type_adapter(shape.annotation)
+    validate = cache(lambda: getattr(changed_validator(adapter, fail_fast), method))  # it is slow to build
     from pydantic import ValidationError
 
     def checked(value: Any) -> Any:
         try:
-            return validate(value, **options)
+            return validate()(value, **options)
         except ValidationError as error:
             raise _translated(error) from None
 

@@ -6,7 +6,7 @@ are not validated and none of the user's classes is instantiated, so no `__post_
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache
 from typing import Any, get_args
 
 import msgspec
@@ -19,6 +19,9 @@ from framework.typed.shapes import Field, Kind, Shape, union
 from framework.typed.unions import Member, find, members_for_result, names_of
 
 Limiter = Callable[[Any], Any]
+
+# A result brings its own values for the fields that a dataclass would otherwise compute.
+_AS_GIVEN = {"dataclass-field": {"init": True}, "dataclass": {"post_init": False}}
 
 
 def json_writer(shape: Shape) -> Callable[[Any], bytes]:
@@ -209,14 +212,15 @@ def _pydantic_limiter(shape: Shape) -> Limiter:
     # In a union, even a subclass's instance may fit no member. Pydantic would warn, and then send all of it.
     is_predictable = all(map(_is_predictable, shape.walk()))
     warnings = True if is_predictable else "error"
-    gather, gather_again = (_Gatherers(is_predictable, is_retry).of(shape) for is_retry in (False, True))
     check, to_json = _Checkers().of(shape), adapter.serializer.to_json
-    # A result brings its own values for the fields that a dataclass would otherwise compute.
-    as_given = {"dataclass-field": {"init": True}, "dataclass": {"post_init": False}}
-    validator = models.changed_validator(adapter, as_given)
-    validate = partial(validator.validate_python, from_attributes=True, by_name=True)
+    # Many routes never need these, so they are made at first use.
+    gatherer = cache(lambda is_retry: _Gatherers(is_predictable, is_retry).of(shape))
+    validator = cache(lambda: models.changed_validator(adapter, _AS_GIVEN))
     reads_rows = hasattr(cls, "model_fields")
     revalidates = models.config_of(cls).get("revalidate_instances") == "always"
+
+    def validate(value: Any) -> Any:
+        return validator().validate_python(value, from_attributes=True, by_name=True)
 
     def limit(value: Any) -> Any:
         try:
@@ -225,10 +229,11 @@ def _pydantic_limiter(shape: Shape) -> Limiter:
             try:
                 check(value)
             except TypeError:
-                value = validate(gather(value))
+                value = validate(gatherer(is_retry=False)(value))
             return msgspec.Raw(to_json(value, by_alias=True, warnings=warnings))
         except ValueError:
-            return msgspec.Raw(to_json(validate(gather_again(value)), by_alias=True, warnings=warnings))
+            value = validate(gatherer(is_retry=True)(value))
+            return msgspec.Raw(to_json(value, by_alias=True, warnings=warnings))
 
     return limit
 
