@@ -126,9 +126,15 @@ class Membership(Subscriber):
             return cursor, False
         if cursor.epoch == feed.position.epoch and cursor > feed.position:
             await feed.backplane.sync()  # the cursor is either made up, or from a worker that is ahead
-        if cursor.epoch == earliest.epoch == feed.position.epoch and earliest <= cursor <= feed.position:
+        is_real = self._since != START and cursor.epoch == earliest.epoch == feed.position.epoch
+        if is_real and cursor <= feed.position and (cursor >= earliest or await self._was_just_upgraded()):
             return cursor, False
         return earliest, self._since != START
+
+    async def _was_just_upgraded(self) -> bool:
+        """Version 0.1 stored no admissions, so cursors are trusted for a while after an upgrade."""
+        until = await self.feed.backplane.remember(self.feed.name, "upgraded", "", False)
+        return time.time() * 1000 < int(until or 0)
 
     async def _first_admission(self, now: Cursor) -> Cursor:
         """Where the room stood when this user was first admitted. That is `now`, if it is the first time."""
@@ -260,7 +266,7 @@ class SocketMembership(Membership):
         self.envelope = envelope
         self._takes_updates = False  # a client that has never had meta may not know that event
         taken_out = self._removals.time_of(self.feed.name, f"socket {id(ws)}")
-        self._check_began = max(deciding_since(ws) or time.monotonic(), taken_out)
+        self._check_began = max(deciding_since(ws), taken_out)
         self.feed.memberships[ws] = self
         try:
             await self.feed.wait_in_sync(self)

@@ -40,6 +40,24 @@ def test_remove_reaches_a_handler_between_its_check_and_its_join(serve, stack):
     assert checked.wait(10)
 
 
+def test_remove_reaches_a_handler_that_checks_a_message_of_an_open_socket(serve, stack):
+    app = App()
+
+    @app.websocket("/")
+    async def member(ws: WebSocket):
+        await app.room("earlier").remove("ann")  # before the message that asks for it, so it bars nothing
+        async for name in ws:
+            if name == "during":
+                await app.room(name).remove("ann")
+            await app.room(name).join(ws, member="ann", envelope=True)
+            await ws.send_json({"type": "members", "data": await app.room(name).members()})
+
+    ann = Member(stack.enter_context(connect(serve(app).url.replace("http", "ws"))))
+    for name, members in ("earlier", ["ann"]), ("during", []):
+        ann.ws.send(name)
+        assert ann.until("members")["data"] == members
+
+
 def test_a_join_that_may_have_missed_a_removal_is_refused_for_now(monkeypatch):
     monkeypatch.setattr(access, "_MAX_REMOVALS", 2)
     removals, began = access.RecentRemovals(), access.time.monotonic()

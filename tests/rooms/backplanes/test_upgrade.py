@@ -1,11 +1,13 @@
 """What version 0.1 stored in Redis opens whole, and servers of the two versions keep each other out."""
 
+import asyncio
 import time
 
 import pytest
 
-from framework import BackplaneUnavailable, Publisher, RoomEnded
+from framework import App, BackplaneUnavailable, Publisher, RoomEnded
 from framework.rooms.backplane import Cursor
+from framework.rooms.membership import PeerMembership
 
 pytestmark = pytest.mark.parametrize("backplane", ["redis"])
 
@@ -53,6 +55,31 @@ async def test_history_cursors_keys_endings_and_inboxes_carry_over(stored, conne
     assert await worker.backplane.cursor_at(INBOX, time.monotonic() + 1) == Cursor("227a87781462", 7)
     with pytest.raises(RoomEnded):
         await worker.publish("kept:2")
+
+
+@pytest.mark.parametrize("is_recent", [True, False])
+def test_a_client_resumes_in_private_history_though_no_admission_was_stored(
+    stored, redis, backplane, is_recent
+):
+    async def resume():
+        app = App()
+        app.gateway("/live").room("kept:{number}")(handler)
+        async with app.connect_rooms(redis.url):
+            if not is_recent:
+                redis.run("HSET", "framework:1:values:kept:1", "upgraded", 1)
+            peer = Peer(
+                app.rooms.here(), "kept:1", app.room("kept:1").options, None, "1.39e9014c7cf6.5", "7", ""
+            )
+            await peer.begin_check()
+            await peer.admit(None, "")
+            return peer.feed.cursor_of(peer).number
+
+    async def handler(number: int): ...
+
+    class Peer(PeerMembership):
+        def check_again(self): ...
+
+    assert asyncio.run(resume()) == (5 if is_recent else 7)
 
 
 async def test_a_large_history_is_converted_in_steps_and_counts_against_the_size(stored, connect, redis):
