@@ -34,40 +34,39 @@ Tx = Annotated[AsyncSession, Depends(db.transaction)]
 # Logging in and out
 
 
+async def current_login(tx: Tx, desk_token: Annotated[str, Cookie()] = "") -> LoginRow | None:
+    return await tx.scalar(select(LoginRow).filter_by(token_hash=hash_token(desk_token)))
+
+
+Login = Annotated[LoginRow | None, Depends(current_login)]
+
+
 @app.post("/login")
-async def log_in(given: Credentials, tx: Tx, request: Request, response: Response) -> None:
+async def log_in(given: Credentials, tx: Tx, previous: Login, request: Request, response: Response) -> None:
     agent = await tx.scalar(select(AgentRow).filter_by(email=given.email.strip().lower()))
     attempt = await asyncio.to_thread(hash_password, given.password, agent.salt if agent else b"")
     if agent is None or not secrets.compare_digest(attempt, agent.password_hash):
         raise HTTPException(401, "The email address or the password is wrong.")
-    token = secrets.token_urlsafe()
+    await log_out(tx, previous)  # or another tab would keep a log-in that this device can no longer end
+    token, secure = secrets.token_urlsafe(), request.url.scheme == "https"
     tx.add(LoginRow(token_hash=hash_token(token), expires=time.time() + LOGIN_SECONDS, agent=agent))
-    secure = request.url.scheme == "https"
     response.set_cookie("desk_token", token, max_age=LOGIN_SECONDS, httponly=True, secure=secure)
 
 
-async def current_login(tx: Tx, desk_token: Annotated[str, Cookie()] = "") -> LoginRow:
-    login = await tx.scalar(select(LoginRow).filter_by(token_hash=hash_token(desk_token)))
-    if login is None or login.expires <= time.time():
-        raise HTTPException(401, "Log in first.")
-    return login
-
-
-Login = Annotated[LoginRow, Depends(current_login)]
+@app.post("/logout")
+async def log_out(tx: Tx, login: Login) -> None:
+    """Log this device out. The agent's other devices stay in."""
+    if login:
+        await tx.delete(login)
+        await live.disconnect(login.agent_id, "You have logged out.", session=login.token_hash)
 
 
 @live.connect
 async def connect(peer: Peer, login: Login) -> Agent:
+    if login is None or login.expires <= time.time():
+        raise HTTPException(401, "Log in first.")
     peer.identify(login.agent_id, user=login.agent.name, session=login.token_hash, expires=login.expires)
     return login.agent
-
-
-@app.post("/logout")
-async def log_out(tx: Tx, login: Login, response: Response) -> None:
-    """Log this device out. The agent's other devices stay in."""
-    await tx.delete(login)
-    await live.disconnect(login.agent_id, "You have logged out.", session=login.token_hash)
-    response.delete_cookie("desk_token")
 
 
 # Work that outlasts a socket, a deploy and a worker

@@ -56,16 +56,18 @@ def test_a_new_ticket_is_private_until_its_owner_shares_it():
     asyncio.run(story())
 
 
-def test_neither_a_wrong_password_nor_a_cookie_that_has_logged_out_gets_in():
+def test_a_cookie_stops_working_when_its_device_logs_in_again_or_out():
     async def story():
         async with AsyncTestClient(main.app) as client:
             wrong = await client.post("/login", json={"email": "ann@example.com", "password": "guess"})
             assert wrong.status_code == 401
-            right = await client.post("/login", json={"email": "Ann@Example.com ", "password": "helpdesk"})
+            credentials = {"email": "Ann@Example.com ", "password": "helpdesk"}
+            logins = [await client.post("/login", json=credentials) for _ in range(2)]
             await client.post("/logout")
-            client.cookies["desk_token"] = right.cookies["desk_token"]
-            with pytest.raises(CallError, match="Log in first"):
-                async with client.gateway("/live"):
-                    pass
+            for login in logins:
+                async with client.another(cookies={"desk_token": login.cookies["desk_token"]}) as device:
+                    with pytest.raises(CallError, match="Log in first"):
+                        async with device.gateway("/live"):
+                            pass
 
     asyncio.run(story())
