@@ -17,7 +17,8 @@ from urllib.parse import quote
 from framework.channel.stream import FileRegion
 from framework.http.conditions import is_unchanged, wanted_range
 from framework.http.errors import HTTPException
-from framework.http.responses import RequestLike, Response, StreamingResponse
+from framework.http.request import Request
+from framework.http.responses import Response, StreamingResponse
 from framework.threads import FILES, run_in_thread
 
 _SMALL = 64 * 1024  # up to this, a file is read as it is opened and sent with its head
@@ -59,7 +60,7 @@ class FileResponse(StreamingResponse):
         if filename is not None:
             self.headers.setdefault("content-disposition", _attachment(filename))
 
-    async def prepare(self, request: RequestLike) -> Response:
+    async def prepare(self, request: Request) -> Response:
         if self._file:
             return self
         file, info, content = await run_in_thread(_open, self.path, self._directory, limit=FILES)
@@ -77,7 +78,7 @@ class FileResponse(StreamingResponse):
         headers["content-length"] = str(len(part))
         return response
 
-    def _negotiate(self, request: RequestLike, info: os.stat_result) -> None:
+    def _negotiate(self, request: Request, info: os.stat_result) -> None:
         headers, size = self.headers, len(self._part)
         etag = headers.setdefault("etag", f'"{info.st_mtime_ns:x}-{size:x}"')
         modified = headers.setdefault("last-modified", formatdate(info.st_mtime, usegmt=True))

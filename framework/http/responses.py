@@ -9,7 +9,7 @@ from contextlib import closing
 from contextvars import copy_context
 from datetime import datetime
 from io import IOBase
-from typing import Any, Literal, Protocol, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 from urllib.parse import quote
 
 from framework.channel import ChannelPipeline
@@ -17,25 +17,15 @@ from framework.channel.stream import FileRegion
 from framework.http.cookies import format_cookie
 from framework.http.errors import HTTPException
 from framework.http.mappings import Headers, encode_field
-from framework.runner import Work
 from framework.threads import CLEANUPS, STREAMS, run_in_thread
 from framework.typed import encode_json
+
+if TYPE_CHECKING:
+    from framework.http.request import Request
 
 BODILESS = frozenset({*range(100, 200), 204, 205, 304})
 
 _BLOCK_SIZE = 256 * 1024
-
-
-class RequestLike(Protocol):
-    """The part of `Request` that responses use. That class imports this module, so it cannot be named."""
-
-    work: Work
-
-    @property
-    def method(self) -> str: ...
-
-    @property
-    def headers(self) -> Headers: ...
 
 
 def content_type(media_type: str) -> str:
@@ -183,7 +173,7 @@ class StreamingResponse(Response):
         super().__init__(None, status_code, headers, media_type)
         self.content = content
 
-    async def prepare(self, request: RequestLike) -> Response:
+    async def prepare(self, request: Request) -> Response:
         """The response to send for `request`. Each middleware layer calls this, so it must be idempotent."""
         return self
 

@@ -7,14 +7,19 @@ A scheduler works in rounds. It starts a batch that should take about `_TIME_SLI
 round at the back of the loop's queue. The kinds of work therefore alternate, with equal shares of time.
 """
 
+from __future__ import annotations
+
 import asyncio
 import math
 import types
 from collections.abc import Callable, Coroutine, Generator
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from framework.overload import Reason, WaitQueue
 from framework.runner.abandoned import AbandonedWork
+
+if TYPE_CHECKING:
+    from framework.runner.work import Work
 
 _TIME_SLICE = 0.025
 _FIRST_BATCH, _LARGEST_BATCH = 8, 128
@@ -23,23 +28,7 @@ _MEMORY = 2.0  # the seconds for which a piece of work is timed, and in which ol
 _MOST_TIMED = 0.1  # seconds of computing, for one piece of work
 
 
-class Schedulable(Protocol):
-    """What a scheduler needs to know of a `Work`."""
-
-    task: asyncio.Task[None] | None
-
-    @property
-    def name(self) -> str: ...
-
-    def client_left(self, waited: float) -> bool: ...
-
-    def cancel_tasks(self) -> None: ...
-
-
-Item = TypeVar("Item", bound=Schedulable)
-
-
-class Scheduler(Generic[Item]):
+class Scheduler:
     """`start(work, meter)` starts a piece of work, and times it with `meter` if one is given."""
 
     __slots__ = (
@@ -52,12 +41,12 @@ class Scheduler(Generic[Item]):
         loop: asyncio.AbstractEventLoop,
         timeout: float,
         max_abandoned: int | None,
-        start: Callable[[Item, "Meter | None"], object],
-        refuse: Callable[[Item, Reason], object],
+        start: Callable[[Work, Meter | None], object],
+        refuse: Callable[[Work, Reason], object],
     ) -> None:
         self._loop, self._start, self._refuse = loop, start, refuse
         self._abandoned = AbandonedWork(loop, max_abandoned)
-        self._queue = WaitQueue[Item](loop, timeout, lambda work, waited: work.client_left(waited), refuse)
+        self._queue = WaitQueue["Work"](loop, timeout, lambda work, waited: work.client_left(waited), refuse)
         self._meter = Meter(loop.time)
         self._credit = 0  # how many more may start at once, with no look at the loop
         self._round_due = False  # whether a call of `_round` is scheduled
@@ -67,7 +56,7 @@ class Scheduler(Generic[Item]):
     def longest_wait(self) -> float:
         return self._queue.longest_wait
 
-    def submit(self, work: Item) -> None:
+    def submit(self, work: Work) -> None:
         """Start `work` now if the loop is keeping up, and otherwise queue it."""
         if self._credit:
             self._credit -= 1
@@ -82,7 +71,7 @@ class Scheduler(Generic[Item]):
             self._start(work, self._meter)
             self._loop.call_soon(self._round)
 
-    def abandon(self, work: Item) -> None:
+    def abandon(self, work: Work) -> None:
         """Call this when the client of `work` leaves. If the work has started, it runs on but is counted."""
         if work.task is not None:
             self._abandoned.add(work.task, work.name, work.cancel_tasks)

@@ -64,7 +64,7 @@ class Runner:
         self.checks: Sequence[tuple[str, Callable[[], Coroutine[Any, Any, object]]]] = ()
         self.gauges: dict[str, Callable[[], float]] = {}
         self.gauge_help: dict[str, str] = {}
-        self.schedulers = defaultdict[str, Scheduler[Work]](  # by the kind of work
+        self.schedulers = defaultdict[str, Scheduler](  # by the kind of work
             lambda: Scheduler(loop, queue_timeout, max_abandoned, self.start, self.refuse)
         )
         self.add_gauge("tasks", "Running requests, sockets, calls and BackgroundTasks.", self.tasks.__len__)
