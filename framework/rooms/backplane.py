@@ -75,7 +75,7 @@ class Tagged(Struct, tag=True, array_like=True, gc=False):
 # A member is JSON text. So is its meta, which is empty if the member has none.
 
 
-class Entry(Tagged):
+class Message(Tagged):
     """A message that has its place in the room's order."""
 
     room: str
@@ -85,7 +85,7 @@ class Entry(Tagged):
     exclude: str = ""  # the tag of a subscriber that is not to get it
 
 
-class Signal(Tagged):
+class Ephemeral(Tagged):
     """A message that another worker published with `history=False`. It has no place in the room's order."""
 
     room: str
@@ -131,20 +131,20 @@ class Snapshot(Tagged):
     refreshes: int = 0  # the `count` of the latest `Refresh`
 
 
-class Refusal(Tagged):
+class SubscribeFailed(Tagged):
     """The subscription cannot be opened for now. The backplane tries again for as long as it is wanted."""
 
     room: str
 
 
-Push = Entry | Signal | Presence | Removal | Refresh | Ended | Snapshot | Refusal
+Push = Message | Ephemeral | Presence | Removal | Refresh | Ended | Snapshot | SubscribeFailed
 
 
 class Page(Tagged):
     """Messages that follow `start`. If that is not the cursor asked for, history does not reach so far."""
 
     start: Cursor
-    messages: list[tuple[str, bytes, str]]  # each has the `kind`, `data` and `exclude` of an `Entry`
+    messages: list[tuple[str, bytes, str]]  # each has the `kind`, `data` and `exclude` of a `Message`
 
 
 class Receiver(Protocol):
@@ -193,8 +193,8 @@ class Backplane(Protocol):
     def exit(self, room: str, member: str, grace: float) -> None:
         """Undo `enter`. If no other worker has the member, it leaves after `grace` seconds."""
 
-    def signal(self, room: str, kind: str, data: bytes) -> None:
-        """Send the other workers a `Signal`, unless the way to them is congested."""
+    def send_ephemeral(self, room: str, kind: str, data: bytes) -> None:
+        """Send the other workers an `Ephemeral`, unless the way to them is congested."""
 
     async def publish(
         self,

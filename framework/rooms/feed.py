@@ -20,9 +20,8 @@ from contextvars import Context
 from urllib.parse import parse_qsl
 
 from framework.rooms import backplane as pushes
-from framework.rooms.backplane import NOWHERE as NOWHERE
-from framework.rooms.backplane import Backplane, BackplaneUnavailable, Cursor, Entry, Push
-from framework.rooms.events import RoomEvent
+from framework.rooms.backplane import NOWHERE, Backplane, BackplaneUnavailable, Cursor, Message, Push
+from framework.rooms.events import RoomEvent, cursor_event
 from framework.rooms.options import RoomOptions
 from framework.rooms.presence import Announcer, Change, LocalPresence, Roster
 from framework.rooms.replay import Replay
@@ -99,7 +98,7 @@ class Feed:
             self.remove(subscriber)
             raise
         if self.place(subscriber, cursor) and since in (START, NOW):
-            subscriber.moved_to(self.name, cursor)
+            subscriber.deliver(cursor_event(self.name, cursor))
         return cursor
 
     def attach(self, subscriber: Subscriber) -> None:
@@ -229,11 +228,11 @@ class Feed:
 
     def receive(self, push: Push) -> None:
         match push:
-            case Entry():
+            case Message():
                 self.broadcast(push)
             case pushes.Snapshot(token=self._token):  # any other answers an earlier subscription
                 self._catch_up_with(push)
-            case pushes.Refusal():
+            case pushes.SubscribeFailed():
                 self._refused = True
                 self._wake()
             case pushes.Removal(_, member):
@@ -246,8 +245,8 @@ class Feed:
                 self._refresh()
             case pushes.Presence(_, member, present, meta):
                 self._announce(self.roster.set(member, meta) if present else self.roster.discard(member))
-            case pushes.Signal(_, kind, data):
-                self.signal(kind, data, exclude=None)
+            case pushes.Ephemeral(_, kind, data):
+                self.deliver_ephemeral(kind, data, exclude=None)
             case pushes.Ended():
                 self._set_ended(True)
 
@@ -264,7 +263,7 @@ class Feed:
         for subscriber in self._everyone():
             subscriber.refresh(self.position if self.in_sync else self.cursor_of(subscriber))
 
-    def signal(self, kind: str, data: bytes, exclude: Subscriber | None) -> None:
+    def deliver_ephemeral(self, kind: str, data: bytes, exclude: Subscriber | None) -> None:
         if self.in_sync:
             event = RoomEvent("message", self.name, None, kind, data)
             for subscriber in [*self._live.all, *self._behind]:
@@ -281,8 +280,8 @@ class Feed:
         self._set_ended(snapshot.ended)
         self._wake()
 
-    def broadcast(self, entry: Entry) -> None:
-        cursor, position = entry.cursor, self.position
+    def broadcast(self, message: Message) -> None:
+        cursor, position = message.cursor, self.position
         if not position.epoch:  # the first snapshot has yet to come, and covers it
             return
         if cursor.number != position.number + 1 or cursor.epoch != position.epoch:
@@ -291,12 +290,12 @@ class Feed:
             self._hold_back_all()
         if self._announcer and self._announcer.pending:
             self._announcer.send_some()  # so that a member is seen to join before it speaks
-        event = RoomEvent("message", self.name, cursor, entry.kind, entry.data, entry.exclude)
-        excluded = self._by_tag.get(entry.exclude)
+        event = RoomEvent("message", self.name, cursor, message.kind, message.data, message.exclude)
+        excluded = self._by_tag.get(message.exclude)
         self.position, self._ended = cursor, False
         self._live.deliver(event, excluded)
         if excluded and excluded in self._live.all:
-            excluded.moved_to(self.name, cursor)
+            excluded.deliver(cursor_event(self.name, cursor))
         if self._behind or self._waiting:
             self._open_replay().remember(event)
             self._wake()
@@ -386,8 +385,6 @@ class Feed:
                 if limit and (cursor.epoch != limit.epoch or cursor.number > limit.number):
                     return False
         self._behind[subscriber] = cursor
-        if event.exclude and event.exclude == subscriber.tag:
-            subscriber.moved_to(self.name, cursor)
-        else:
-            subscriber.deliver(event)
+        is_excluded = event.exclude and event.exclude == subscriber.tag
+        subscriber.deliver(cursor_event(self.name, cursor) if is_excluded else event)
         return True

@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 from framework.rooms.access import RecentRemovals, Rechecks
-from framework.rooms.backplane import Backplane, BackplaneUnavailable, Entry, Push, Removal
+from framework.rooms.backplane import Backplane, BackplaneUnavailable, Message, Push, Removal
 from framework.rooms.feed import Feed
 from framework.rooms.limits import MAX_IN_FLIGHT, MAX_IN_FLIGHT_SIZE
 from framework.rooms.options import RoomOptions, RoomRules
@@ -66,11 +66,11 @@ class LoopRooms:
             self._in_flight -= 1
             self._in_flight_size -= len(data)
 
-    async def signal(self, name: str, kind: str, data: bytes, exclude: object) -> None:
+    async def send_ephemeral(self, name: str, kind: str, data: bytes, exclude: object) -> None:
         """Send a message that has no place in the room's order."""
-        self.backplane.signal(name, kind, data)
+        self.backplane.send_ephemeral(name, kind, data)
         if feed := self.feeds.get(name):
-            feed.signal(kind, data, feed.memberships.get(exclude))
+            feed.deliver_ephemeral(kind, data, feed.memberships.get(exclude))
         self._since_yield += len(data) + _MIN_SIZE
         if self._since_yield > _YIELD_AFTER:
             self._since_yield = 0
@@ -93,7 +93,7 @@ class LoopRooms:
 
     def receive(self, push: Push) -> None:
         feed = self.feeds.get(push.room)
-        if feed and type(push) is Entry:  # by far the most common, so it takes the shortest way
+        if feed and type(push) is Message:  # by far the most common, so it takes the shortest way
             feed.broadcast(push)
             return
         if type(push) is Removal:

@@ -114,7 +114,7 @@ class Membership(Subscriber):
         if is_gap:
             self.deliver(RoomEvent("gap", feed.name, cursor))
         elif since in (START, NOW):
-            self.moved_to(feed.name, cursor)
+            self.deliver(cursor_event(feed.name, cursor))
         return cursor
 
     # What the backplane remembers of a member between connections
@@ -223,9 +223,6 @@ class Membership(Subscriber):
         elif (pause := self._pauses[-1]).held is not None and pause.held_size < _MAX_HELD_SIZE:
             pause.held.append(event)
             pause.held_size += event.size
-
-    def moved_to(self, room: str, cursor: Cursor) -> None:
-        self.deliver(cursor_event(room, cursor))
 
     def announce(self, announcements: Announcements) -> None:
         if not self._pauses:

@@ -5,8 +5,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from typing import Self
 
-from framework.rooms.backplane import Cursor
-from framework.rooms.events import Announcements, RoomEvent, cursor_event
+from framework.rooms.events import Announcements, RoomEvent
 from framework.rooms.feed import Feed
 from framework.rooms.subscriber import Departure, Subscriber
 
@@ -62,9 +61,6 @@ class RoomReader(Subscriber):
         if self._size > _MAX_UNREAD and self._feed and event.position:
             self._has_space.clear()
             self._feed.hold_back(self, event.position)
-
-    def moved_to(self, room: str, cursor: Cursor) -> None:
-        self.deliver(cursor_event(room, cursor))
 
     def announce(self, announcements: Announcements) -> None:
         for event in announcements.events:

@@ -67,27 +67,16 @@ class RoomRegistry:
                 rooms.close()
 
     def current(self) -> LoopRooms | None:
-        """The rooms of the running loop, if it has any.
-
-        Several `connected` blocks may be open on one loop. Code then uses the block that it runs within,
-        since another could end first.
-        """
+        """The rooms of the running loop, if it has any."""
         if not (candidates := self._loops.get(asyncio.get_running_loop())):
             return None
-        if len(candidates) == 1:
-            return candidates[0]
-        return next(filter(candidates.__contains__, _within.get()), candidates[0])
+        return candidates[0] if len(candidates) == 1 else _choose(candidates)
 
     def here(self) -> LoopRooms:
         if rooms := self.current():
             return rooms
-        self.anywhere()
+        self.anywhere()  # which has the better message if no loop has rooms
         raise RuntimeError("A room can be subscribed to only on a worker's loop, as in a handler.")
-
-    def on(self, loop: asyncio.AbstractEventLoop) -> LoopRooms:
-        """The rooms of `loop`. Any thread may call this."""
-        candidates = self._loops.get(loop, ())
-        return next(filter(candidates.__contains__, _within.get()), None) or self.anywhere(loop)
 
     def run(
         self,
@@ -105,13 +94,18 @@ class RoomRegistry:
         """The rooms of `preferred`, or else always of the same loop, so a thread's messages stay in order."""
         loops = self._loops.copy()
         if preferred in loops:
-            return loops[preferred][0]
+            return _choose(loops[preferred])
         for candidates in loops.values():
             return candidates[0]
         raise RuntimeError(
             "Rooms work while the app is being served. "
             "In a script, use them inside 'async with app.connect_rooms(\"redis://...\"):'."
         )
+
+
+def _choose(candidates: list[LoopRooms]) -> LoopRooms:
+    """Of several blocks on one loop, code uses the one that it runs within, since another could end first."""
+    return next(filter(candidates.__contains__, _within.get()), candidates[0])
 
 
 def redis_backplane(url: str, history_size: int, serving: bool = False) -> Backplane:

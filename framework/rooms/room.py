@@ -23,6 +23,7 @@ from framework.rooms.limits import canonical_json, check_name, id_json
 from framework.rooms.loop_rooms import LoopRooms
 from framework.rooms.membership import Membership, SocketMembership, SocketOwner, deciding
 from framework.rooms.options import RoomOptions
+from framework.rooms.presence import Roster
 from framework.rooms.reader import RoomReader
 from framework.rooms.registry import RoomRegistry, WriteJSON
 from framework.websocket.websocket import WebSocket
@@ -107,7 +108,7 @@ class Room:
         Without `history`, the message has no cursor and no place in the order, and a slow member misses it.
         """
         if not history:
-            await self._registry.run(self._signal(data, key, exclude), _loop_of_any(exclude))
+            await self._registry.run(self._ephemeral(data, key, exclude), _loop_of_any(exclude))
             return None
         effect = self.publishing(data, key, exclude, repeat)
         if not now and hold(effect):
@@ -132,14 +133,14 @@ class Room:
 
         A failure is logged, as well as being set on the future, since few callers read that.
         """
-        rooms = self._registry.anywhere(_loop_of_any(exclude))
+        rooms = self._registry.anywhere(None if history else _loop_of_any(exclude))
         if history:
             effect = self.publishing(data, key, exclude, repeat)
             if not now and hold(effect):
                 held = Future[None]()
                 held.set_result(None)
                 return held
-        publishing = effect.apply_to(rooms) if history else self._signal(data, key, exclude)(rooms)
+        publishing = effect.apply_to(rooms) if history else self._ephemeral(data, key, exclude)(rooms)
         has_slot = rooms.threadsafe_publishes.acquire(blocking=not _in_a_loop())
         future = asyncio.run_coroutine_threadsafe(publishing, rooms.loop)
         if has_slot:
@@ -149,11 +150,11 @@ class Room:
 
     async def members(self) -> list[Any]:
         """Who is present, on any worker: each member once, however many sockets it has."""
-        return await self._registry.run(self._members)
+        return msgspec.json.decode(await self._read_roster(Roster.members_json), type=list)
 
     async def presence(self) -> list[tuple[Any, Any]]:
         """The same, as pairs of member and meta."""
-        return await self._registry.run(self._presence)
+        return msgspec.json.decode(await self._read_roster(Roster.presence_json), type=list[tuple[Any, Any]])
 
     async def refresh(self, *, now: bool = False) -> None:
         """Run the room's handler again for each of a gateway's subscribers, on every worker.
@@ -186,9 +187,8 @@ class Room:
         kind, payload = self._encode_limited(data, write_event) if write_event else encode_data(data)
         effect = RoomEffect(self._registry, "publish", self.name, options, kind, payload)
         if exclude is not None:
-            effect.loop = _loop_of(exclude)
-            if membership := self._membership(exclude, self._registry.on(effect.loop)):
-                effect.exclude = membership.exclusion_tag()
+            membership = self._membership(exclude, self._registry.anywhere(_loop_of(exclude)))
+            effect.exclude = membership.exclusion_tag() if membership else ""
         if key is not None:
             effect.key = publish_key(self.name, key)
             effect.retry_age = RETRY_TIME if repeat or is_repeated_call() else None
@@ -210,7 +210,7 @@ class Room:
             encode_data(data) if isinstance(data, str | bytes | bytearray | memoryview) else (JSON, limited)
         )
 
-    def _signal(
+    def _ephemeral(
         self, data: Any, key: str | None, exclude: Socket | None
     ) -> Callable[[LoopRooms], Coroutine[Any, Any, None]]:
         if key is not None:
@@ -218,7 +218,13 @@ class Room:
                 "A message with history=False has no cursor for a key to return. Drop one of them."
             )
         message = self.publishing(data)
-        return lambda rooms: rooms.signal(self.name, message.kind, message.data, exclude)
+        return lambda rooms: rooms.send_ephemeral(self.name, message.kind, message.data, exclude)
+
+    async def _read_roster(self, as_json: Callable[[Roster], str]) -> str:
+        async def read(rooms: LoopRooms) -> str:
+            return as_json(await rooms.roster(self.name))
+
+        return await self._registry.run(read)
 
     def _log_failure(self, future: Future[Any]) -> None:
         if not future.cancelled() and (error := future.exception()):
@@ -258,14 +264,6 @@ class Room:
     async def _update(self, ws: Socket, meta: str, rooms: LoopRooms) -> None:
         if membership := self._membership(ws, rooms):
             await membership.update(meta)
-
-    async def _members(self, rooms: LoopRooms) -> list[Any]:
-        return msgspec.json.decode((await rooms.roster(self.name)).members_json(), type=list)
-
-    async def _presence(self, rooms: LoopRooms) -> list[tuple[Any, Any]]:
-        return msgspec.json.decode(
-            (await rooms.roster(self.name)).presence_json(), type=list[tuple[Any, Any]]
-        )
 
 
 async def _cause(effect: RoomEffect, now: bool) -> None:

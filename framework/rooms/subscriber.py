@@ -39,9 +39,6 @@ class Subscriber(ABC):
     async def wait_until_ready(self) -> None:
         """Wait until the subscriber has dealt with most of what it was given."""
 
-    def moved_to(self, room: str, cursor: Cursor) -> None:  # noqa: B027
-        """The subscriber has just begun at `cursor`, or the message there excludes it."""
-
     def announce(self, announcements: Announcements) -> None:  # noqa: B027
         """Members have joined or left, or their meta has changed."""
 

@@ -7,7 +7,7 @@ from collections import deque
 import pytest
 
 from framework import BackplaneUnavailable, RoomOptions
-from framework.rooms.backplane import TEXT, Cursor, Entry, Snapshot
+from framework.rooms.backplane import TEXT, Cursor, Message, Snapshot
 from framework.rooms.backplanes.hub.history import History, Log
 from framework.rooms.feed import Feed
 from framework.rooms.subscriber import Subscriber
@@ -36,7 +36,7 @@ class UnreliableBackplane:
         data = str(len(self.published))
         self.store.append(self.log, self.options.history, 1, TEXT, data.encode())
         self.published[self.log.cursor] = data
-        self.pushes.append(Entry("r", self.log.cursor, TEXT, data.encode()))
+        self.pushes.append(Message("r", self.log.cursor, TEXT, data.encode()))
 
     def lose_pushes(self):
         self.pushes.clear()

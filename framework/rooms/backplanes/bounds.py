@@ -14,7 +14,7 @@ MIN_KEYS = 1000
 MAX_ONCE = 50_000  # digests of the outbox's latest operations
 MAX_RATE_COUNTERS = 100_000
 
-SIGNAL_BACKLOG = 1024**2  # signals are dropped while this many bytes wait between a worker and the backplane
+EPHEMERAL_BACKLOG = 1024**2  # bytes waiting to or from a worker, past which ephemeral messages are dropped
 EMPTY_ROOM_LIFE = 30.0  # so that a quiet room keeps its epoch while its only members reconnect
 
 # Whether a room has lost keys must be known even after the room is forgotten. So keys are counted for a fixed

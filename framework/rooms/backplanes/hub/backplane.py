@@ -13,13 +13,13 @@ from framework.rooms.backplane import (
     NOWHERE,
     BackplaneUnavailable,
     Cursor,
+    Ephemeral,
     OutcomeUnknown,
     Page,
     Receiver,
     RoomEnded,
-    Signal,
 )
-from framework.rooms.backplanes.bounds import SIGNAL_BACKLOG
+from framework.rooms.backplanes.bounds import EPHEMERAL_BACKLOG
 from framework.rooms.backplanes.hub import messages as hub
 from framework.rooms.backplanes.rates import RATES_FULL
 from framework.rooms.options import RoomOptions
@@ -68,9 +68,9 @@ class HubBackplane:
     def exit(self, room: str, member: str, grace: float) -> None:
         self._link.send(hub.Exit(room, member, grace))
 
-    def signal(self, room: str, kind: str, data: bytes) -> None:
-        if self._link.channel.pending_bytes < SIGNAL_BACKLOG:
-            self._link.send(Signal(room, kind, data), len(data))
+    def send_ephemeral(self, room: str, kind: str, data: bytes) -> None:
+        if self._link.channel.pending_bytes < EPHEMERAL_BACKLOG:
+            self._link.send(Ephemeral(room, kind, data), len(data))
 
     async def publish(
         self,

@@ -10,7 +10,7 @@ from asyncio import TimerHandle
 from functools import partial
 
 from framework.loop import EventLoop
-from framework.rooms.backplane import BINARY, Ended, Entry, Refresh, Removal, Signal, Snapshot
+from framework.rooms.backplane import BINARY, Ended, Ephemeral, Message, Refresh, Removal, Snapshot
 from framework.rooms.backplanes import bounds
 from framework.rooms.backplanes.hub import messages as ask
 from framework.rooms.backplanes.hub.history import History
@@ -40,7 +40,7 @@ class Hub:
         )
         self._rates = RateCounters()
         self._expiring = ExpiringStore(loop, max(history_size // 4, _MIN_EXPIRING_SIZE))
-        self._members = Members(self._expiring, self._tidy)
+        self._members = Members(self._expiring, self._clean_up)
         self._leases = Leases()
         self._jobs = HubJobs(bounds.max_jobs_size(history_size), self._operations, self._announce)
         self._workers: set[Worker] = set()
@@ -66,9 +66,9 @@ class Hub:
                 worker.send(Reply(message.id))
             case ask.Publish():
                 self._publish(worker, message)
-            case Signal(name) if name in self.rooms:
+            case Ephemeral(name) if name in self.rooms:
                 for other in self.rooms[name].subscribers - {worker}:
-                    other.signal(message)
+                    other.send_ephemeral(message)
             case ask.Subscribe():
                 self._subscribe(worker, self._open(message.room), message)
             case ask.Unsubscribe(name, resumable):
@@ -96,7 +96,7 @@ class Hub:
             case ask.Fetch(_, name, after, count):
                 self.history.expire(room := self._open(name), self.loop.now)
                 reply.page = room.page(after, count)
-                self._tidy(room)
+                self._clean_up(room)
             case ask.FindCursor(_, name, moment) if name in self.rooms:
                 reply.cursor = self.rooms[name].cursor_at(moment)
             case ask.ListMembers(_, name) if name in self.rooms:
@@ -123,7 +123,7 @@ class Hub:
         if room := self.rooms.get(name):
             self.history.append(room, 0, 0.0, BINARY, data)
             for worker in room.subscribers:
-                worker.push(Entry(name, room.cursor, BINARY, data), len(data))
+                worker.push(Message(name, room.cursor, BINARY, data), len(data))
 
     def _lost(self, worker: Worker) -> None:
         """The worker has exited or crashed."""
@@ -138,7 +138,7 @@ class Hub:
         room, now = self._open(message.room), self.loop.time()
         if reply := self._reply_without_publishing(room, message, now):
             publisher.send(reply)
-            self._tidy(room)
+            self._clean_up(room)
             return
         if publisher.serial >= room.options_from:  # in a reload, an old worker's options no longer count
             room.keep, room.ttl, room.options_from = message.history, message.ttl, publisher.serial
@@ -148,9 +148,9 @@ class Hub:
             self._keys.add(room.bucket, message.key, room.cursor, now)
             if not self._sweep_timer:
                 self._sweep_later()
-        entry, size, slowest = Entry(room.name, room.cursor, kind, data, exclude), len(data), None
+        push, size, slowest = Message(room.name, room.cursor, kind, data, exclude), len(data), None
         for worker in room.subscribers:
-            worker.push(entry, size)
+            worker.push(push, size)
             if worker.is_lagging and (not slowest or worker.backlog > slowest.backlog):
                 slowest = worker
         if slowest:
@@ -158,10 +158,10 @@ class Hub:
         else:
             publisher.send(Reply(message.id, room.cursor))
         if not (room.length and room.timer):
-            self._tidy(room)
+            self._clean_up(room)
         for other in emptied:
             if other is not room:
-                self._tidy(self.rooms[other.name])
+                self._clean_up(self.rooms[other.name])
 
     def _reply_without_publishing(self, room: HubRoom, message: ask.Publish, now: float) -> Reply | None:
         if message.key:
@@ -191,7 +191,7 @@ class Hub:
         if room.ended_until <= self.loop.now:
             room.ended_until = self.loop.now + ttl
             room.push(Ended(room.name))
-        self._tidy(room)
+        self._clean_up(room)
 
     def _subscribe(self, worker: Worker, room: HubRoom, message: ask.Subscribe) -> None:
         room.subscribers.add(worker)
@@ -206,12 +206,12 @@ class Hub:
         room.subscribers.remove(worker)
         if resumable and room.has_history:
             room.kept_until = self.loop.now + bounds.EMPTY_ROOM_LIFE
-        self._tidy(room)
+        self._clean_up(room)
 
     # When rooms, keys and rates are forgotten
 
     def _open(self, name: str) -> HubRoom:
-        """Find or make a room. The caller must then put something in it, or call `_tidy`."""
+        """Find or make a room. The caller must then put something in it, or call `_clean_up`."""
         if not (room := self.rooms.get(name)):
             room = self.rooms[name] = HubRoom(name)
             room.dropped_at = self._dropped_at  # it may be one that was forgotten along with its messages
@@ -219,7 +219,7 @@ class Hub:
             self._expiring.discard(_owner_when_empty(room), room)
         return room
 
-    def _tidy(self, room: HubRoom) -> None:
+    def _clean_up(self, room: HubRoom) -> None:
         """Make sure that the room's messages will expire, and that it is forgotten once it is empty."""
         if room.length:
             if not room.timer:
@@ -240,7 +240,7 @@ class Hub:
     def _expire(self, room: HubRoom) -> None:
         room.timer = None
         self.history.expire(room, self.loop.time())
-        self._tidy(room)
+        self._clean_up(room)
 
     def _forget(self, room: HubRoom) -> None:
         del self.rooms[room.name]

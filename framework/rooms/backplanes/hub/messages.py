@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from framework.channel.link import open_link
 from framework.loop import EventLoop
-from framework.rooms.backplane import Cursor, Page, Push, Signal, Tagged
+from framework.rooms.backplane import Cursor, Ephemeral, Page, Push, Tagged
 
 _BATCH_COUNT, _BATCH_SIZE = 64, 32 * 1024
 
@@ -141,7 +141,7 @@ class Reply(Tagged, omit_defaults=True):
 
 
 ToHub = (
-    Subscribe | Unsubscribe | Enter | Exit | Signal | Release | Publish | Remove | RefreshRoom | End
+    Subscribe | Unsubscribe | Enter | Exit | Ephemeral | Release | Publish | Remove | RefreshRoom | End
     | Fetch | FindCursor | ListMembers | Remember | CountCall | OnJobs | Sync | Acquire
 )  # fmt: skip
 FromHub = Push | Reply

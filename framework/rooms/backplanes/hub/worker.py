@@ -9,8 +9,8 @@ from functools import partial
 
 from framework.channel import ChannelHandler, ChannelHandlerContext
 from framework.loop import EventLoop
-from framework.rooms.backplane import Presence, Push, Signal
-from framework.rooms.backplanes.bounds import SIGNAL_BACKLOG
+from framework.rooms.backplane import Ephemeral, Presence, Push
+from framework.rooms.backplanes.bounds import EPHEMERAL_BACKLOG
 from framework.rooms.backplanes.hub.messages import BatchLink, Reply, ToHub
 
 HUNG_AFTER = 1.0  # seconds without reading
@@ -73,9 +73,9 @@ class Worker(ChannelHandler):
         for presence in held.values():
             self.push(presence, len(presence.meta))
 
-    def signal(self, signal: Signal) -> None:
-        if self.backlog < SIGNAL_BACKLOG:
-            self.send(signal, len(signal.data))
+    def send_ephemeral(self, message: Ephemeral) -> None:
+        if self.backlog < EPHEMERAL_BACKLOG:
+            self.send(message, len(message.data))
 
     def delay(self, publisher: Worker, reply: Reply) -> None:
         """Send `publisher` its reply once this worker has caught up, or is found to be hung."""

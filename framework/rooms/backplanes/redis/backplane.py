@@ -12,14 +12,14 @@ from typing import Any
 import msgspec
 from redis.exceptions import RedisError
 
-from framework.rooms.backplane import BackplaneUnavailable, Cursor, Page, Receiver, Removal, Signal
+from framework.rooms.backplane import BackplaneUnavailable, Cursor, Ephemeral, Page, Receiver, Removal
 from framework.rooms.backplanes.bounds import max_jobs_size, max_values_size
 from framework.rooms.backplanes.rates import RATES_FULL
 from framework.rooms.backplanes.redis import script
 from framework.rooms.backplanes.redis.address import describe, parse_address
 from framework.rooms.backplanes.redis.registrations import Registrations
 from framework.rooms.backplanes.redis.retention import Retention
-from framework.rooms.backplanes.redis.script import LEASE_LIFE, SentSignal, milliseconds
+from framework.rooms.backplanes.redis.script import LEASE_LIFE, SentEphemeral, milliseconds
 from framework.rooms.backplanes.redis.session import HEARTBEAT, RedisSession, open_session
 from framework.rooms.options import RoomOptions
 
@@ -92,10 +92,10 @@ class RedisBackplane:
     def exit(self, room: str, member: str, grace: float) -> None:
         self._registrations.exit(room, member, grace)
 
-    def signal(self, room: str, kind: str, data: bytes) -> None:
+    def send_ephemeral(self, room: str, kind: str, data: bytes) -> None:
         if session := self._registrations.session:
-            payload = msgspec.msgpack.encode(SentSignal(session.worker, Signal(room, kind, data)))
-            session.calls.signal(session.pushes.channel(room), payload)
+            payload = msgspec.msgpack.encode(SentEphemeral(session.worker, Ephemeral(room, kind, data)))
+            session.calls.send_ephemeral(session.pushes.channel(room), payload)
 
     async def publish(
         self,

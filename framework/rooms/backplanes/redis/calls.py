@@ -11,7 +11,7 @@ from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import OutOfMemoryError
 
 from framework.rooms.backplane import BackplaneUnavailable
-from framework.rooms.backplanes.bounds import SIGNAL_BACKLOG
+from framework.rooms.backplanes.bounds import EPHEMERAL_BACKLOG
 from framework.rooms.backplanes.redis import script
 
 logger = logging.getLogger("framework.rooms")
@@ -44,7 +44,7 @@ class _Command:
                 reply.set_exception(BackplaneUnavailable())
 
 
-class Calls:
+class CommandConnection:
     def __init__(self, connection: AbstractConnection) -> None:
         self.silence = 0.0  # in seconds; the session counts it up, and each reply resets it
         self._connection = connection
@@ -92,8 +92,8 @@ class Calls:
         self._grow(batch, len(message[-1]))
         return batch.expect_reply()
 
-    def signal(self, channel: str, payload: bytes) -> None:
-        if self._queue_size < SIGNAL_BACKLOG:
+    def send_ephemeral(self, channel: str, payload: bytes) -> None:
+        if self._queue_size < EPHEMERAL_BACKLOG:
             self._enqueue(["PUBLISH", channel, payload], len(payload))
 
     async def write(self) -> None:

@@ -13,9 +13,9 @@ from contextlib import suppress
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import OutOfMemoryError
 
-from framework.rooms.backplane import BackplaneUnavailable, Cursor, Entry, Push
+from framework.rooms.backplane import BackplaneUnavailable, Cursor, Message, Push
 from framework.rooms.backplanes.redis.calls import abort, send
-from framework.rooms.backplanes.redis.script import Entries, NumberedRemoval, SentSignal, decode_push
+from framework.rooms.backplanes.redis.script import Messages, NumberedRemoval, SentEphemeral, decode_push
 
 _CHANGES_PER_ROUND = 500
 _TIME_SLICE = 0.02  # seconds for which pushes are handled before other tasks get to run
@@ -23,7 +23,7 @@ _TIME_SLICE = 0.02  # seconds for which pushes are handled before other tasks ge
 OnChanged = Callable[[str, bool], None]  # is given the room, and whether Redis has made the change
 
 
-class Pushes:
+class PushConnection:
     def __init__(
         self, connection: AbstractConnection, prefix: str, worker: str, receive: Callable[[Push], None]
     ) -> None:
@@ -111,17 +111,17 @@ class Pushes:
                 spent = 0.0
                 await asyncio.sleep(0)  # reading from the buffer never suspends this task
 
-    def _handle(self, push: Push | Entries | NumberedRemoval | SentSignal) -> None:
-        if isinstance(push, Entries):
+    def _handle(self, push: Push | Messages | NumberedRemoval | SentEphemeral) -> None:
+        if isinstance(push, Messages):
             for number, message in enumerate(push.messages, push.number + 1):
-                self._receive(Entry(push.room, Cursor(push.epoch, number), *message))
+                self._receive(Message(push.room, Cursor(push.epoch, number), *message))
         elif isinstance(push, NumberedRemoval):
             self.last_removal = push.number
             self._receive(push.removal)
-        elif not isinstance(push, SentSignal):
+        elif not isinstance(push, SentEphemeral):
             self._receive(push)
         elif push.worker != self._worker:
-            self._receive(push.signal)
+            self._receive(push.message)
 
     async def _round(self, changes: list[tuple[str, bool]]) -> None:
         commands: list[tuple[str, ...]] = []

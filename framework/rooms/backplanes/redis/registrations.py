@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from framework.rooms.backplane import Push, Refusal
+from framework.rooms.backplane import Push, SubscribeFailed
 from framework.rooms.backplanes.redis.script import milliseconds
 from framework.rooms.backplanes.redis.session import RedisSession
 
@@ -105,7 +105,7 @@ class Registrations:
             return
         if not granted:
             self._refused.add(room)
-            self._receive(Refusal(room))
+            self._receive(SubscribeFailed(room))
         elif snapshot:
             self._ask_for_snapshot(session, room)
 

@@ -17,8 +17,8 @@ from redis.asyncio.sentinel import MasterNotFoundError, Sentinel
 
 from framework.rooms.backplane import Push
 from framework.rooms.backplanes.redis.address import TIMEOUT, Address, Master
-from framework.rooms.backplanes.redis.calls import Calls, abort, send
-from framework.rooms.backplanes.redis.pushes import Pushes
+from framework.rooms.backplanes.redis.calls import abort, send
+from framework.rooms.backplanes.redis.pushes import PushConnection
 from framework.rooms.backplanes.redis.script import channel_prefix, lineage_arguments
 
 HEARTBEAT = 0.25
@@ -34,8 +34,8 @@ class RedisSession:
         tasks: asyncio.TaskGroup,
     ) -> None:
         self.worker = secrets.token_hex(8)
-        self.calls = Calls(address.connection(master))
-        self.pushes = Pushes(
+        self.calls = CommandConnection(address.connection(master))
+        self.pushes = PushConnection(
             address.connection(master), channel_prefix(address.database), self.worker, receive
         )
         self._tasks = tasks

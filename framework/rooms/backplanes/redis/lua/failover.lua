@@ -34,7 +34,7 @@ local function check_lineage(run, replid, promoted)
       call('HSET', CONTINUITY, 'lineage', replid .. whole(now), 'era', '', 'since', whole(now))
     elseif run ~= known_run or promoted == '1' or not watched then
       call('HSET', CONTINUITY, 'lineage', replid, 'inherited_removals', call('HGET', CONTINUITY, 'removals') or 0)
-      call('ZRANGESTORE', key('strays'), key('workers'), now, '+inf', 'BYSCORE')
+      call('ZRANGESTORE', key('unseen_workers'), key('workers'), now, '+inf', 'BYSCORE')
       start_era()
     end
     call('HSET', CONTINUITY, 'replid', replid, 'run', run)

@@ -36,7 +36,7 @@
 --   leaving           sorted set: (room, member), by the end of their grace
 --   removals          list: (room, member) for the latest removals. `continuity` has the last one's number.
 --   workers           sorted set: workers, by when each is presumed dead
---   strays            sorted set: the workers that have not been seen since a failover
+--   unseen_workers    sorted set: the workers that have not been seen since a failover
 --   entered:WORKER    hash: (room, member) -> grace
 --   leases            hash: name -> worker
 --

@@ -98,7 +98,7 @@ end
 local function has_subscribers(name) return call('PUBSUB', 'NUMSUB', CHANNELS .. 'room:' .. name)[2] > 0 end
 
 -- Drops the messages that have expired. Then it saves the room, or forgets it if nothing is left of it.
-local function tidy(room)
+local function clean_up(room)
   if not room.epoch then return call('ZREM', key('due'), room.name) end
   while room.length > 0 and expiry_at(room, 0) <= now do drop_oldest(room, 1) end
   local next_due = room.length > 0 and expiry_at(room, 0) or math.max(room.kept_until, room.ended_until)
@@ -132,14 +132,14 @@ local function shrink_history(max_size)
       charge(key('pattern_sizes'), pattern, -size)
     else
       drop_oldest(room, eviction_count(room.length))
-      if room.length == 0 then tidy(room) else save(room) end
+      if room.length == 0 then clean_up(room) else save(room) end
     end
   end
 end
 
 -- Pushes a room's latest messages, each already packed. \149 and \221 are MessagePack's heads of arrays.
-local function push_entries(room, messages)
-  local head = '\149' .. cmsgpack.pack('Entries', room.name, room.epoch, room.number - #messages)
+local function push_messages(room, messages)
+  local head = '\149' .. cmsgpack.pack('Messages', room.name, room.epoch, room.number - #messages)
   return push('room:' .. room.name, head .. '\221' .. struct.pack('>I4', #messages) .. table.concat(messages))
 end
 
@@ -155,10 +155,10 @@ local function publish_unstored(name, kind, data)
   renew_epoch(room)
   room.number = room.number + 1
   save(room)
-  push_entries(room, {pack_message(kind, data)})
+  push_messages(room, {pack_message(kind, data)})
 end
 
--- Stores and pushes the messages that a batch has numbered for one room. Returns whether the room needs `tidy`,
+-- Stores and pushes the messages that a batch has numbered for one room. Returns whether the room needs `clean_up`,
 -- because it now has a first message to expire, or because it may be of no more use.
 local function deliver(batch, informed)
   local room, messages, history, ttl = batch.room, batch.messages, tonumber(batch.history), tonumber(batch.ttl)
@@ -174,7 +174,7 @@ local function deliver(batch, informed)
   end
   if room.length > history then drop_oldest(room, room.length - history) end
   if batch.digests[1] then queue_keys(room.bucket, batch.digests, now) end
-  local listeners = push_entries(room, messages)
+  local listeners = push_messages(room, messages)
   if history > 0 then return was_empty else return listeners == 0 end
 end
 
@@ -224,14 +224,14 @@ function operations.publish(max_size, max_keys, informed, ...)
     end
   end
 
-  local untidy = {}
+  local to_clean_up = {}
   for _, name in ipairs(names) do
     if batches[name].messages[1] and deliver(batches[name], informed == '1') then
-      untidy[#untidy + 1] = batches[name].room
+      to_clean_up[#to_clean_up + 1] = batches[name].room
     end
   end
   save(unpack(rooms))
-  for _, room in ipairs(untidy) do tidy(room) end
+  for _, room in ipairs(to_clean_up) do clean_up(room) end
   if informed == '1' then shrink_history(tonumber(max_size)) end
   if new_keys[1] then
     call('HSET', KEYS_HASH, unpack(new_keys))

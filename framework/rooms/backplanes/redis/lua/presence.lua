@@ -34,7 +34,7 @@ local function drop_member(pair)
   call('HDEL', key('metas', name), member)
   if call('HDEL', key('members', name), member) == 1 then
     announce(name, member, false, '')
-    if call('EXISTS', key('members', name)) == 0 then tidy(load(name)) end
+    if call('EXISTS', key('members', name)) == 0 then clean_up(load(name)) end
   end
 end
 

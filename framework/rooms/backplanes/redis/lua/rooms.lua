@@ -16,7 +16,7 @@ end
 
 -- Returns the epoch and number that the page starts after, and then its messages.
 function operations.history(name, after_epoch, after, count)
-  tidy(load(name))
+  clean_up(load(name))
   local room = open(name)
   local oldest = room.number - room.length
   local start = oldest
@@ -59,7 +59,7 @@ function operations.finish(name, ttl, once)
   if room.ended_until <= now then
     room.ended_until = now + ttl
     push('room:' .. name, cmsgpack.pack({'Ended', name}))
-    tidy(room)
+    clean_up(room)
   end
 end
 
@@ -75,5 +75,5 @@ function operations.unsubscribed(name, resumable)
   local room = load(name)
   if resumable == '1' then room.kept_until = now + EMPTY_ROOM_LIFE end
   room.resumable = room.resumable and has_subscribers(name)
-  tidy(room)
+  clean_up(room)
 end

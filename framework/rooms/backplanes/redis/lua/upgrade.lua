@@ -51,7 +51,7 @@ function operations.upgrade()
     local name = call('ZPOPMIN', key('published'))[1]
     local digest, expiry = unpack(call('ZPOPMIN', key('keys_due')))
     if not name and not digest then
-      call('UNLINK', key('run'), key('size'), key('removed'), key('policies'))
+      call('UNLINK', key('run'), key('size'), key('removed'), key('strays'), key('policies'))
       call('SET', key('layout'), LAYOUT)
       return 'ready'
     end

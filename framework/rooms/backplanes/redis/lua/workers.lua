@@ -24,7 +24,7 @@ function operations.hello(worker, policy, former, former_lineage, idle, heard, .
   operations.upgrade()  -- the worker has just done so, but Redis may have been flushed since
   local lineage = check_lineage(...)
   if idle ~= '' and former_lineage ~= lineage then cover_late_losses(tonumber(idle)) end
-  call('ZREM', key('strays'), former)
+  call('ZREM', key('unseen_workers'), former)
   local status = {lineage, call('HGET', CONTINUITY, 'era'), now, renew(worker, policy)}
   return {status, removals_since(heard, former == '' or former_lineage == lineage)}
 end
@@ -49,13 +49,13 @@ function operations.heartbeat(worker, policy, ...)
   local lineage, era = check_lineage(...)
   local status = {lineage, era, now, renew(worker, policy)}
   for _, dead in ipairs(due('workers')) do
-    if call('ZREM', key('strays'), dead) == 1 then  -- it may have gone on publishing to the former master
+    if call('ZREM', key('unseen_workers'), dead) == 1 then  -- it may have gone on publishing to the former master
       start_era()
     end
     if operations.goodbye(dead) == 0 then break end
   end
   for _, pair in ipairs(due('leaving')) do drop_member(pair) end
-  for _, name in ipairs(due('due')) do tidy(load(name)) end
+  for _, name in ipairs(due('due')) do clean_up(load(name)) end
   expire_keys()
   expire_rates()
   return status
