@@ -97,6 +97,24 @@ async def test_a_repeat_whose_key_may_have_been_forgotten_is_unknown(connect, mo
     assert (await worker.publish("busy", key="first tried since then", retry_age=0.01)).number == 5
 
 
+@pytest.mark.parametrize("seed", range(2))
+async def test_a_repeat_never_publishes_twice_however_keys_are_evicted(connect, monkeypatch, seed):
+    monkeypatch.setattr(bounds, "MIN_KEYS", 300)
+    rng, worker, first = random.Random(seed), await connect(1000), {}
+    for step in range(20):
+        batch = [(rng.choice("aaaabbc"), f"{step} {number}") for number in range(rng.randint(1, 80))]
+        cursors = await asyncio.gather(*(worker.publish(room, key=key) for room, key in batch))
+        first.update(zip(batch, cursors, strict=True))
+    repeats = [worker.publish(room, key=key, retry_age=240) for room, key in first]
+    results = await asyncio.gather(*repeats, return_exceptions=True)
+    kept = [pair for pair, result in zip(first, results, strict=True) if result == first[pair]]
+    assert len(kept) + sum(isinstance(each, OutcomeUnknown) for each in results) == len(first)
+    assert 290 <= len(kept) <= 300
+    for room in "abc":  # each keeps its newest keys, and about a third of all unless it has fewer
+        own, count = [pair for pair in first if pair[0] == room], sum(pair[0] == room for pair in kept)
+        assert set(own[-count:]) <= set(kept) and count >= min(len(own), 80)
+
+
 async def test_keys_and_rate_counters_expire_by_themselves(connect, backplane, request, monkeypatch):
     for module in "backplane", "backplanes.hub.stores":
         monkeypatch.setattr(f"framework.rooms.{module}.KEY_LIFE", 0.05)

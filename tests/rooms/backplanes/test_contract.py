@@ -116,6 +116,18 @@ async def test_a_quiet_room_keeps_its_epoch_if_its_last_member_exits_after_the_u
     assert before.cursor == after.cursor
 
 
+@pytest.mark.parametrize("backplane", ["redis"])
+@pytest.mark.parametrize("deleted", ["log:kept:1", "rooms"])
+async def test_a_room_goes_on_after_some_of_it_is_deleted_by_hand(connect, redis, deleted):
+    worker = await connect()
+    before = await worker.publish("kept:1", "a")
+    await worker.publish("kept:1", "b")
+    redis.run("DEL", f"framework:1:{deleted}")
+    assert (await worker.backplane.history("kept:1", before, 10)).start != before
+    await worker.publish("kept:1", "c")
+    assert await worker.history("kept:1") == ["c"] and "interrupted" not in worker.pushes
+
+
 # A worker that is cut off from Redis
 
 

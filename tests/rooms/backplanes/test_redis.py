@@ -191,14 +191,19 @@ def test_a_publisher_follows_sentinel_to_the_new_master(stack, redis, start_redi
     assert sentinel.master.run("HLEN", "framework:1:keys") == 1
 
 
-def test_a_publisher_drops_its_connection_to_a_demoted_master(redis, start_redis):
-    """Behind one address, only a new connection leads to the new master."""
-    with Publisher(redis.url) as publisher, redis.client() as client:
+def test_a_publisher_follows_one_address_to_the_new_master(start_redis, tmp_path_factory):
+    """The address is a link to a Unix socket. Open connections go on leading to the former master."""
+    directory = tmp_path_factory.mktemp("s")
+    old, new = (start_redis("--unixsocket", directory / name) for name in ("old", "new"))
+    (address := directory / "master").symlink_to("old")
+    with Publisher(f"unix://{address}") as publisher:
         publisher.publish("lobby", "before")
-        redis.follow(start_redis())
+        old.follow(new)
+        address.unlink()
+        address.symlink_to("new")
         with pytest.raises(BackplaneUnavailable):
             publisher.publish("lobby", "refused")
-        wait_for(lambda: not [each for each in client.client_list() if each["cmd"].startswith("eval")])
+        assert publisher.publish("lobby", "after").endswith(".1")
 
 
 def test_a_first_replica_is_no_reason_for_a_gap(start_cluster, redis, start_redis):

@@ -17,7 +17,7 @@ from redis.asyncio.sentinel import MasterNotFoundError, Sentinel
 
 from framework.rooms.backplane import Push
 from framework.rooms.backplanes.redis.address import TIMEOUT, Address, Master
-from framework.rooms.backplanes.redis.calls import abort, send
+from framework.rooms.backplanes.redis.calls import CommandConnection, abort, send
 from framework.rooms.backplanes.redis.pushes import PushConnection
 from framework.rooms.backplanes.redis.script import channel_prefix, lineage_arguments
 
