@@ -68,7 +68,8 @@ class Handler:
                 raise TypeError("a stream must be an async def")
             if Response in signature.given.values():
                 raise TypeError("a gateway sends no Response, so its handlers cannot take one")
-            self._call = self._open_stream if self.is_stream else encoding_result(function, self._encode)
+            encode = self._encode_and_keep if idempotent else self.write_json
+            self._call = self._open_stream if self.is_stream else encoding_result(function, encode)
         except (TypeError, NameError) as error:
             raise TypeError(f"{name_of(function)} cannot serve {name!r}: {error}.") from None
         self.arguments = _arguments_of(graph)
@@ -109,7 +110,8 @@ class Handler:
         key = hashlib.blake2b(identity, digest_size=16).hexdigest() if identity else ""
         return Invocation(call.id, call.repeat, key)
 
-    def _encode(self, result: object) -> bytes:
+    def _encode_and_keep(self, result: object) -> bytes:
+        """A dependency may store the result with its transaction, to answer a repeat with."""
         encoded = self.write_json(result)
         if invocation := current_invocation.get():
             invocation.result = encoded

@@ -120,7 +120,8 @@ class GatewayProtocol(ChannelHandler):
         if self._state is _State.OPEN:
             for dependent in request.dependents:
                 self._start(dependent)
-        self._advance()
+        if self._waiting or self._heartbeat or self._state is not _State.OPEN:
+            self._advance()
 
     def leave(self) -> None:
         """Send the client on to a new connection, with nothing lost."""
@@ -229,14 +230,18 @@ class GatewayProtocol(ChannelHandler):
         self.request_count += 1
         request = self._open[message.id] = _OpenRequest(message.id, self._prepare(message), size)
         self._waiting_size += size
-        if not request.operation.concurrent:
+        if request.operation.concurrent:
+            if self._prerequisite:
+                self._prerequisite.dependents += (request,)
+            else:
+                self._start(request)
+            return
+        if is_hello or type(message) is wire.Subscribe:
+            self._prerequisite = request
+        if self._current or self._waiting or not self.connection.channel.writable:
             self._waiting.append(request)
-            if is_hello or type(message) is wire.Subscribe:
-                self._prerequisite = request
-            self._advance()
-        elif self._prerequisite:
-            self._prerequisite.dependents += (request,)
         else:
+            self._current = request
             self._start(request)
 
     def _start(self, request: _OpenRequest) -> None:
@@ -254,8 +259,7 @@ class GatewayProtocol(ChannelHandler):
                 self.send(wire.encode(wire.Leaving(list(self._open))))
         if self._state is _State.LEFT and not self._open:
             self.connection.send_close(RESTARTING, "reconnect")
-        if self._heartbeat or not self.connection.channel.writable:
-            self._update_reading()
+        self._update_reading()
 
     def _update_reading(self) -> None:
         """Stop reading from a client that does not read its answers, or is far ahead of its handlers."""
