@@ -22,12 +22,11 @@ async def connect(stack: AsyncExitStack, url: str, user: int | None = None) -> C
 
 
 async def race(url: str, count: int) -> Counter[str]:
-    """Each user subscribes while their access is revoked, after which their id is published to the room."""
+    """Each user's access is revoked just after their check, and then their id is published to the room."""
     rng = random.Random(0)
 
-    async def listen(client: Client, user: int, room: str, delay: float) -> str:
-        await asyncio.sleep(delay)
-        outcome = "refused"
+    async def listen(client: Client, user: int, room: str) -> str:
+        outcome = "stopped at the join"
         try:
             events = await client.subscribe(room)
             outcome = "admitted, then put out"
@@ -37,13 +36,12 @@ async def race(url: str, count: int) -> Counter[str]:
         except CallError as error:
             if error.status != 403:
                 raise
-            return outcome if "revoked" in error.detail or outcome != "refused" else "stopped at the join"
+            return outcome
         return "leaked"
 
     async def one(client: Client, admin: Client, user: int) -> str:
-        room, delay = f"race:{user // RACES_PER_ROOM}", rng.uniform(0, 0.01)
-        listening = asyncio.create_task(listen(client, user, room, delay))
-        await asyncio.sleep(rng.uniform(0, 0.03))
+        room = f"race:{user // RACES_PER_ROOM}"
+        listening = asyncio.create_task(listen(client, user, room))
         await admin.call("revoke", {"user": user, "room": room, "by_refresh": user % 2 == 0})
         return await listening
 
@@ -85,7 +83,7 @@ async def refresh(url: str, count: int, rounds: int) -> list[float]:
 def main(subscribers: int, races: int, rounds: int, output: Path) -> None:
     """Refresh a room whose handler takes 5 ms, and race revoking against subscribing. It takes a minute."""
     allow_descriptors(2 * max(subscribers, races) + 1000)
-    kinds = ["refused", "stopped at the join", "admitted, then put out", "leaked"]
+    kinds = ["stopped at the join", "admitted, then put out", "leaked"]
     refreshes, outcomes = [], []
     for name, backplane in BACKPLANES.items():
         with backplane() as flags:

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections import Counter
+from concurrent.futures import Future
 
 from framework import App, HTTPException, Peer, Room
 
@@ -12,6 +13,7 @@ live = app.gateway("/live")
 QUERY_TIME = 0.005
 
 revoked: set[int] = set()
+checks: dict[int, Future[None]] = {}  # by user, done once the room's handler has let them pass
 versions: Counter[str] = Counter()
 handlers: Counter[str] = Counter()
 
@@ -25,12 +27,17 @@ async def connect(peer: Peer, user: int | None = None) -> None:
 async def race(peer: Peer, room: Room) -> None:
     if peer.id in revoked:
         raise HTTPException(403, "Your access has been revoked.")
+    if not (check := checks.setdefault(peer.id, Future())).done():
+        check.set_result(None)
     await asyncio.sleep(random.uniform(0, 4 * QUERY_TIME))
     await room.join(peer)
 
 
 @live.call(concurrent=True)
 async def revoke(user: int, room: str, by_refresh: bool) -> None:
+    """It waits for the user's check, since on a busy server it would otherwise always come first."""
+    await asyncio.wrap_future(checks.setdefault(user, Future()))
+    await asyncio.sleep(random.uniform(0, 4 * QUERY_TIME))
     revoked.add(user)
     await (app.room(room).refresh() if by_refresh else app.room(room).remove(user))
     await app.room(room).publish(user)
