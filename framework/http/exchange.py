@@ -171,8 +171,9 @@ class Exchange(Outlet):
 
     @property
     def client_host(self) -> str:
-        """The same as `source.client.host`, but several times faster when there is no proxy."""
-        if self.service.proxies or not isinstance(address := self.channel.remote_address, tuple):
+        """The same as `source.client.host`, but several times faster when no proxy has added a header."""
+        address, proxies = self.channel.remote_address, self.service.proxies
+        if not isinstance(address, tuple) or (proxies and proxies.has_headers(self.head.fields)):
             return self.source.client.host
         return address[0]  # type: ignore[no-any-return]
 
