@@ -1,6 +1,5 @@
 """The built-in stream through which a subscriber follows its room's job."""
 
-import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any
@@ -16,11 +15,8 @@ async def follow(peer: Peer, room: str, since: str | None = None, watch: bool = 
     from framework.jobs.following import updates
 
     assert isinstance(peer, Session)
-    job_id, began = None, time.monotonic()
-    await peer.subscriptions.check_follower(room, began)
-    async with aclosing(updates(peer.handlers.room_registry.here(), room, since, watch)) as job:
+    await peer.subscriptions.check_follower(room)
+    async with aclosing(updates(peer.handlers.app.rooms.here(), room, since, watch)) as job:
         async for update in job:
-            if update.id != job_id:
-                job_id, began = update.id, time.monotonic()
-            await peer.subscriptions.check_follower(room, began)
+            await peer.subscriptions.check_follower(room)
             yield Raw(update.json())

@@ -64,7 +64,7 @@ class Gateway:
             path=path,
             max_calls=max_calls,
             max_subscriptions=max_subscriptions,
-            room_registry=app.rooms,
+            app=app,
             translate=translate,
             connect=Handler(_admit_anyone, "connect", (), app),
             follow=CallRoute(Handler(follow, FOLLOW, (), app), False, True, None, resumable=True),

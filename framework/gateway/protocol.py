@@ -8,6 +8,8 @@ A goodbye or a lost connection leads from any state to CLOSED.
   that came before it, since those decide what it is allowed to do.
 - Nothing starts after `leave`. Once no ordered request is running, the client is told which concurrent ones
   still are. It can then send all the others to another server, and none is doubled or reordered.
+- If that has to wait for an ordered request, the client is first sent `Moving`. It then opens its next
+  connection at once, so that its events go on meanwhile.
 """
 
 import asyncio
@@ -28,7 +30,7 @@ from framework.websocket.messages import POLICY_VIOLATION, RESTARTING, TRY_AGAIN
 HELLO_TIMEOUT = 10.0
 _WAITING_LIMIT = 1024**2  # while more characters than this wait to start, the socket is not read
 _HEARTBEAT = 1.0
-_LARGE = 64 * 1024  # a message of more characters than this is announced
+_LARGE = 64 * 1024  # characters
 _PONG = wire.encode(wire.Pong())
 
 
@@ -100,7 +102,9 @@ class GatewayProtocol(ChannelHandler):
 
     def send(self, text: str) -> None:
         if self._state is not _State.CLOSED:
-            if len(text) > _LARGE:  # a browser sees nothing of it until its end, which may look like silence
+            # A browser sees nothing of a message until all of it has come. So a large one is preceded by a
+            # pong that gives its size, and the client waits longer before it takes the link for dead.
+            if len(text) > _LARGE:
                 self.connection.ctx.write(wire.encode(wire.Pong(len(text))))
             self.connection.ctx.write(text)
 
@@ -131,7 +135,7 @@ class GatewayProtocol(ChannelHandler):
             for operation in self.running():
                 if operation.resumable:
                     operation.cancel()
-            if self._current:  # `leaving` has to wait for it, but the client's events need not
+            if self._current:
                 self.send(wire.encode(wire.Moving()))
             self._advance()
 
@@ -220,7 +224,8 @@ class GatewayProtocol(ChannelHandler):
         is_hello = type(message) is wire.Hello
         if is_hello != (self._state is _State.NEW):
             raise HTTPException(400 if is_hello else 401, "A connection begins with one hello.")
-        # The hello does not count. It stays open for a while after its answer, which the client cannot know.
+        # The hello stays in `_open` after its answer, until the user's missed messages have been sent. The
+        # client cannot see that, so the hello does not count against the limit.
         if len(self._open) - (self._hello_id in self._open) >= self._max_open:
             raise HTTPException(429, f"A socket may have {self._max_open} unanswered requests at once.")
         if is_hello:

@@ -9,7 +9,7 @@ from framework.gateway.patterns import RoomPattern
 from framework.http.errors import HTTPException
 from framework.http.request import Request
 from framework.rooms.limits import RESERVED, check_name
-from framework.rooms.registry import RoomRegistry
+from framework.web.app import App
 
 if TYPE_CHECKING:
     from framework.jobs.function import JobFunction
@@ -37,7 +37,7 @@ class HandlerRegistry:
     path: str
     max_calls: int
     max_subscriptions: int
-    room_registry: RoomRegistry
+    app: App
     translate: Callable[[Request, Exception], Awaitable[Exception]]  # by the app's exception handlers
     connect: Handler
     follow: CallRoute

@@ -89,7 +89,7 @@ class Session(Peer):
             "max_size": self._limits.ws_max_size,
         }
         if self.id is not None and not self.protocol.connection.outcome:
-            rooms, name = self.handlers.room_registry.here(), self.handlers.inbox_name(self.id)
+            rooms, name = self.handlers.app.rooms.here(), self.handlers.inbox_name(self.id)
             feed = rooms.open_feed(name, rooms.rules.options_for(name))
             self._inbox = Inbox(feed, self.protocol, self.session, self._inbox_gap)
             since = hello.since if hello.user == str(self.id) else None
@@ -147,7 +147,7 @@ class Session(Peer):
         elif self._inbox and self._inbox.is_catching_up:  # no request has run yet, and none may
             self._send_to_log_in(why)
         else:
-            self.handlers.room_registry.here().rechecks.add(self.handlers.path, send_and_pause)
+            self.handlers.app.rooms.here().rechecks.add(self.handlers.path, send_and_pause)
 
     @property
     def _limits(self) -> Limits:
@@ -161,7 +161,7 @@ class Session(Peer):
         """Count a call against its rate, or raise a 429."""
         self._rates = self._rates or RateLimiter()
         user = None if self.id is None else self.handlers.inbox_name(self.id)
-        await self._rates.check(name, rate, user, self.handlers.room_registry.here().backplane)
+        await self._rates.check(name, rate, user, self.handlers.app.rooms.here().backplane)
 
     # Rooms
 

@@ -10,7 +10,6 @@ import hashlib
 import time
 from collections.abc import Awaitable, Callable
 from contextvars import Context
-from typing import NamedTuple
 
 from msgspec import Raw
 
@@ -20,23 +19,35 @@ from framework.gateway.protocol import GatewayProtocol
 from framework.gateway.recorder import Recorder
 from framework.gateway.registry import HandlerRegistry
 from framework.http.errors import HTTPException
-from framework.rooms.backplane import BackplaneUnavailable
+from framework.rooms.backplane import BackplaneUnavailable, Cursor
 from framework.rooms.events import RoomEvent
 from framework.rooms.limits import id_json
 from framework.rooms.membership import REMOVED, PeerMembership, deciding
 from framework.rooms.room import Room
-from framework.rooms.subscriber import Departure
+from framework.rooms.subscriber import Departure, Subscriber
 
 RunAgain = Callable[["PeerSubscription"], Awaitable[object]]
 
-_FOLLOW_AFTER_END = 30.0  # seconds after `room.end()` in which a subscriber may still begin to follow its job
 
+class _EndedSubscription(Subscriber):
+    """What lets a peer follow a room's job after `room.end()`, which a job often calls.
 
-class _Ended(NamedTuple):
-    """When a room ended, and the names by which `room.remove` knows the peer that was in it."""
+    It waits in the room's feed, where it gets no events but still learns of each refresh.
+    """
 
-    time: float
-    members: tuple[str | None, str | None]
+    def __init__(self, subscription: "PeerSubscription") -> None:
+        self.feed, self.members = subscription.feed, (subscription.member, subscription.user)
+        self.time, self.is_stale = time.monotonic(), False
+        self.feed.attach(self)
+
+    def refresh(self, cursor: Cursor) -> None:
+        self.is_stale = True
+
+    def deliver(self, event: RoomEvent) -> None:
+        pass
+
+    async def wait_until_ready(self) -> None:
+        pass
 
 
 class Subscriptions:
@@ -53,7 +64,7 @@ class Subscriptions:
         self.by_room: dict[str, PeerSubscription] = {}
         self.is_suspended = False
         self._failed: tuple[str, ...] = ()  # rooms whose subscription ended with an error that may pass
-        self._ended: dict[str, _Ended] = {}
+        self._ended: dict[str, _EndedSubscription] = {}
         self._rooms_at_close: dict[str, Room] | None = None
         self._changed: asyncio.Event | None = None  # while a job's follower waits for a room's handler
 
@@ -75,21 +86,22 @@ class Subscriptions:
             raise HTTPException(503, detail, {"retry-after": "1"})
         raise HTTPException(403, f"You are not subscribed to {name!r:.80}.")
 
-    async def check_follower(self, name: str, began: float) -> None:
+    async def check_follower(self, name: str) -> None:
         """Return once it is known that the peer may hear the room's job, or raise if it may not.
 
-        A job often ends its room, which ends the subscription. A follower that `began` by then, or soon
-        after, hears the rest of the job unless it is removed.
+        After a 503 the client subscribes again, so the room's handler decides anew.
         """
         while (subscription := self.by_room.get(name)) and subscription.is_pending:
             self._changed = self._changed or asyncio.Event()
             await self._changed.wait()
-        if subscription and not subscription.feed.in_sync:  # a refresh may have been missed
-            raise BackplaneUnavailable
-        if not (ended := self._ended.get(name)) or began > ended.time + _FOLLOW_AFTER_END:
+        if not (ended := self._ended.get(name)):
             self.room(name)
-        elif self.handlers.room_registry.here().removals.include(name, ended.members, since=ended.time):
+        elif self.handlers.app.rooms.here().removals.include(name, ended.members, since=ended.time):
             raise HTTPException(403, REMOVED)
+        elif ended.is_stale:
+            raise HTTPException(503, "The room was refreshed after its end.", {"retry-after": "0"})
+        if (either := subscription or ended) and not either.feed.in_sync:  # a refresh may have been missed
+            raise BackplaneUnavailable
 
     def notify_followers(self) -> None:
         if self._changed:
@@ -113,7 +125,7 @@ class Subscriptions:
     def cancel(self, name: str) -> None:
         """The client no longer wants that room, or has asked for it anew."""
         self._failed = tuple(each for each in self._failed if each != name)
-        self._ended.pop(name, None)
+        self._forget_ended(name)
         if subscription := self.by_room.get(name):
             self.end(subscription)
 
@@ -131,13 +143,15 @@ class Subscriptions:
         subscription.leave()
         self.notify_followers()
 
-    def room_ended(self, subscription: "PeerSubscription") -> None:
-        self.end(subscription)
-        self._ended[subscription.room.name] = _Ended(
-            time.monotonic(), (subscription.member, subscription.user)
-        )
-        if len(self._ended) > self.handlers.max_subscriptions:
-            del self._ended[next(iter(self._ended))]
+    def room_ends(self, subscription: "PeerSubscription") -> None:
+        if self.handlers.app.jobs:
+            self._ended[subscription.room.name] = _EndedSubscription(subscription)
+            if len(self._ended) > self.handlers.max_subscriptions:
+                self._forget_ended(next(iter(self._ended)))
+
+    def _forget_ended(self, name: str) -> None:
+        if ended := self._ended.pop(name, None):
+            ended.feed.remove(ended)
 
     def note_failure(self, name: str) -> None:
         """The client will subscribe again, so its calls to that room are not refused for good meanwhile."""
@@ -153,6 +167,8 @@ class Subscriptions:
     def close(self) -> None:
         """The socket has closed. Each membership leaves its room by itself."""
         self._rooms_at_close, self.by_room = self.rooms(), {}
+        for name in list(self._ended):
+            self._forget_ended(name)
 
 
 class PeerSubscription(PeerMembership):
@@ -160,8 +176,8 @@ class PeerSubscription(PeerMembership):
 
     def __init__(self, all: Subscriptions, peer: Peer, request: wire.Subscribe, run_again: RunAgain) -> None:
         self.request = request
-        self.room = Room(request.room, all.handlers.room_registry)
-        rooms, user = all.handlers.room_registry.here(), None if peer.id is None else id_json(peer.id)
+        self.room = Room(request.room, all.handlers.app.rooms)
+        rooms, user = all.handlers.app.rooms.here(), None if peer.id is None else id_json(peer.id)
         super().__init__(rooms, request.room, self.room.options, peer, request.since, user, all.client)
         self._all, self._run_again, self._rechecks = all, run_again, rooms.rechecks
         self._state_digest = b""  # of the state that the client was last sent
@@ -193,7 +209,10 @@ class PeerSubscription(PeerMembership):
         return state
 
     def send_state(self, state: bytes) -> None:
-        """The check has passed. The state and who is present go first, and then the room's events flow."""
+        """The check has passed. The state and who is present go first, and then the room's events flow.
+
+        A client that resumes holds the state back until it has had the messages up to the state's `at`.
+        """
         if not self.is_active:
             return
         digest = hashlib.blake2b(state, digest_size=16).digest()
@@ -208,7 +227,10 @@ class PeerSubscription(PeerMembership):
         self._all.notify_followers()
 
     def deliver(self, event: RoomEvent) -> None:
-        if event.type == "gap" and self._opening is None:  # an earlier one is delivered again by `resume`
+        if event.type == "end":
+            self._all.room_ends(self)
+        # A gap that comes before the first check has passed is queued, and `resume` brings it here again.
+        elif event.type == "gap" and self._opening is None:
             reason = "It missed events that it cannot be given, and gets the room's state anew."
             self._all.recorder.add("gap", reason, self.room.name)
         super().deliver(event)
@@ -228,7 +250,7 @@ class PeerSubscription(PeerMembership):
             waiting.cancel()
         if why == "ended":
             self._all.recorder.add("closed", "The room has ended.", name)
-            self._all.room_ended(self)
+            self._all.end(self)
         elif why != "closed" and self._all.by_room.get(name) is self:
             if self.is_confirmed:  # otherwise its handler is still running, and will be refused
                 self._all.recorder.add("refused", "It was put out by room.remove or room.leave.", name)

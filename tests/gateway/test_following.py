@@ -6,7 +6,6 @@ from collections import deque
 import pytest
 
 from framework import HTTPException, Peer, Room
-from framework.gateway import subscriptions
 from tests.gateway.peers import WirePeer
 from tests.support.waiting import wait_for
 
@@ -95,18 +94,21 @@ def test_a_follower_hears_nothing_after_access_is_revoked(site, actions):
     assert rest_of(site.ann) == ([], 403)
 
 
-def test_a_job_can_be_followed_for_a_while_after_its_room_has_ended(site, monkeypatch):
+def test_after_its_room_has_ended_a_job_is_followed_until_a_refresh(site):
     site.do("start")
     site.do("end")
     site.ann.subscribe("memo")
     site.ann.until("end")
     follow(site.ann)
     site.ann.until("item")
-    site.words += ["a", None]
-    assert rest_of(site.ann) == (["a"], None)
-    monkeypatch.setattr(subscriptions, "_FOLLOW_AFTER_END", 0)
+    site.words.append("a")
+    assert site.ann.until("item")["data"]["items"] == ["a"]
+    site.do("refresh")
+    site.words += ["b", None]
+    assert rest_of(site.ann) == ([], 503)
+    site.ann.subscribe("memo")  # as a client does, and the handler admits her again
     follow(site.ann)
-    assert rest_of(site.ann) == ([], 403)
+    assert rest_of(site.ann) == (["a", "b"], None)
 
 
 def test_a_follower_holds_up_no_deploy(site):

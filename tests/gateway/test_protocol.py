@@ -217,3 +217,10 @@ def test_each_request_is_answered_once_or_is_known_never_to_have_started(stack, 
         [at] = [index for index, message in enumerate(heard) if message["type"] == "leaving"]
         assert sorted(heard[at]["running"]) == sorted(message["id"] for message in heard[at + 1 : -1])
         assert (socket.started, heard[-1]["code"]) == (started_before_leaving, 1012)
+
+
+def test_a_hello_that_is_still_open_takes_no_requests_place(stack):
+    socket = Socket(stack, max_open=2)
+    socket.ask("hello")
+    last = [socket.call() for _ in range(3)][-1]
+    assert [(each["id"], each["status"]) for each in socket.heard()] == [(last, 429)]

@@ -1,6 +1,7 @@
 """Who hears what in a gateway's rooms: refresh, removal, private history, `events=`, options and meta."""
 
 import asyncio
+import gc
 import socket
 import threading
 import uuid
@@ -15,6 +16,10 @@ from benchmarks.refresh import race
 from benchmarks.refresh_app import app as racing_app
 from framework import App, HTTPException, Peer, Room, RoomOptions
 from framework.client import Client
+from framework.gateway.inbox import Inbox
+from framework.gateway.protocol import GatewayProtocol
+from framework.gateway.session import Session
+from framework.gateway.subscriptions import PeerSubscription
 from framework.rooms import access
 from framework.rooms.limits import id_json
 from tests.gateway.peers import WirePeer
@@ -457,3 +462,22 @@ def test_large_answers_on_a_slow_link_do_not_get_a_socket_evicted_by_an_event(si
     wait_for(lambda: single.desk.running["report"] == 0)
     single.do("publish", "tiny")
     assert Counter(kind for kind, _ in ann.take(91)) == {"result": 90, "message": 1}
+
+
+def test_a_closed_session_is_freed_without_the_cycle_collector(single, stack):
+    def alive():
+        kinds = Session, PeerSubscription, GatewayProtocol, Inbox
+        return sum(type(each) in kinds for each in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    stack.callback(gc.enable)
+    before, ann = alive(), single.peer("ann")
+    ann.subscribe("desk:1", args={"member": "ann"})
+    ann.subscribe("desk:2")
+    single.desk.states["ann"] = "changed"
+    single.do("refresh")
+    ann.until("state")
+    assert (ann.call("limited"), ann.call("nothing"), alive()) == ("desk:1", 404, before + 5)
+    ann.ws.close()
+    wait_for(lambda: alive() == before)
