@@ -83,6 +83,8 @@ def _with_pydantic_rules(value: Any) -> Any:
     cls: type = type(value)
     pairs: Iterable[tuple[Any, Any]]
     if isinstance(value, dict):
+        if _SCALARS.issuperset(map(type, value.values())):  # as in a row, for which this is much faster
+            return value
         pairs = value.items()
     elif isinstance(value, _SERIES):
         pairs = enumerate(value)
