@@ -46,26 +46,17 @@ async def take(items: AsyncIterable[object], count: int) -> None:
 
 async def cost(commands: list[Command], job: str, jobs: int, seconds: int) -> tuple[float, float]:
     """Microseconds of CPU for each item, and the items a second that reached a follower."""
-    count, at = RATE * seconds, time.time() + 2 + jobs / 200
+    count = RATE * seconds
     async with Client(f"{commands[0].ws_url}/live") as client:
         readers = []
         for number in range(jobs):
-            room = f"room:{job} {at} {number}"
-            arguments = {
-                "job": job,
-                "room": room,
-                "count": count,
-                "rate": RATE,
-                "at": at + number / jobs / RATE,
-            }
-            await client.call("start", arguments)
+            room = f"room:{job} {commands[0].port} {number}"
+            await client.call("start", {"job": job, "room": room, "count": count, "rate": RATE})
             readers.append(await (client.follow if job == "yielding" else client.subscribe)(room))
-        if time.time() > at:
-            raise BenchmarkError("The jobs began before they all had a follower. The machine is too busy.")
-        await asyncio.sleep(at - time.time())
-        before = cpu(commands)
+        before, began = cpu(commands), time.monotonic()
+        await client.call("begin")
         await asyncio.gather(*(take(reader, count) for reader in readers))
-        return (cpu(commands) - before) / (jobs * count) * 1e6, jobs * count / (time.time() - at)
+        return (cpu(commands) - before) / (jobs * count) * 1e6, jobs * count / (time.monotonic() - began)
 
 
 async def catch_up(server: Command) -> float:
@@ -83,7 +74,7 @@ async def catch_up(server: Command) -> float:
 async def lateness(servers: list[Command], count: int, spread: float) -> list[Cell]:
     """Timers whose times lie within `spread` seconds: how many started, and how many ms late."""
     async with Client(f"{servers[0].ws_url}/live") as one, Client(f"{servers[1].ws_url}/live") as other:
-        first = time.time() + 2 + count / 150
+        first = time.time() + 2 + count / 100
         await one.call("set_timers", {"times": [first + spread * number / count for number in range(count)]})
         if time.time() > first:
             raise BenchmarkError("The timers were due before they were all set. The machine is too busy.")

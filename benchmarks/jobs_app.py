@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import random
 import time
 from collections.abc import AsyncIterator
 from typing import Annotated
@@ -12,6 +13,7 @@ TOKEN = " token"
 
 app = App()
 live = app.gateway("/live", max_calls=2000, max_subscriptions=1000)
+may_begin = asyncio.Event()
 started: list[tuple[str, float]] = []  # each timer's room, and by how many seconds it was late
 
 
@@ -21,7 +23,10 @@ async def room(peer: Peer, room: Room) -> None:
 
 
 async def tokens(count: int, rate: int) -> AsyncIterator[str]:
-    began = time.monotonic()
+    """With a `rate`, it waits for `begin`."""
+    if rate:
+        await may_begin.wait()
+    began = time.monotonic() + random.random() / (rate or 1)
     for number in range(count):
         if rate:
             await asyncio.sleep(began + number / rate - time.monotonic())
@@ -29,24 +34,26 @@ async def tokens(count: int, rate: int) -> AsyncIterator[str]:
 
 
 @app.job
-async def yielding(count: int, rate: int, at: float) -> AsyncIterator[str]:
-    await asyncio.sleep(at - time.time())
+async def yielding(count: int, rate: int) -> AsyncIterator[str]:
     async for token in tokens(count, rate):
         yield token
 
 
 @app.job
-async def publishing(room: Room, count: int, rate: int, at: float) -> None:
-    await asyncio.sleep(at - time.time())
+async def publishing(room: Room, count: int, rate: int) -> None:
     async for token in tokens(count, rate):
         await room.publish(token)
 
 
 @live.call
-async def start(job: str, room: str, count: int, rate: int = 0, at: float = 0) -> None:
-    await {"yielding": yielding, "publishing": publishing}[job].start(
-        room, {"count": count, "rate": rate, "at": at}
-    )
+async def start(job: str, room: str, count: int, rate: int = 0) -> None:
+    await {"yielding": yielding, "publishing": publishing}[job].start(room, {"count": count, "rate": rate})
+
+
+@live.call
+async def begin() -> None:
+    may_begin.set()
+    may_begin.clear()
 
 
 if url := os.environ.get("DATABASE_URL"):
