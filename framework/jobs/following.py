@@ -59,14 +59,17 @@ async def updates(
 ) -> AsyncGenerator[Update]:
     """The updates of the room's latest job, or of the job that `since` is a cursor in.
 
-    With `watch` it never ends: it waits for a job if the room has none, and goes on with each later one.
-    Nothing is yielded before this loop has had every push that came before it, such as a removal.
+    With `watch` it never ends. It waits for a job if the room has none, and after each job goes on with the
+    latest. So a watcher that is behind skips any jobs in between.
+
+    Before an update is yielded, this worker has received all that the backplane sent earlier. So the caller's
+    check of access sees any removal that came before the update.
     """
     cursor = _CURSOR.fullmatch(since) if since else None
     if since and not cursor:
         raise HTTPException(400, f"{since!r:.80} is not the cursor of a job.")
-    async with RoomReader(lambda: rooms.open_feed(channel_of(room), _CHANNEL_OPTIONS), None) as announcements:
-        follower = _Follower(rooms, room, announcements)
+    async with RoomReader(lambda: rooms.open_feed(channel_of(room), _CHANNEL_OPTIONS), None) as changes:
+        follower = _Follower(rooms, room, changes)
         id, offset = (cursor[1].encode(), int(cursor[2])) if cursor else (await follower.latest(), 0)
         if not id and not watch:
             raise HTTPException(404, f"{room!r:.80} has no job.")
@@ -83,11 +86,14 @@ async def updates(
 
 
 class _Follower:
-    """Takes items from announcements while those follow on from its offset, and otherwise reads the job."""
+    """Each change of a job is published in a hidden room, as its id, its size and its new items.
 
-    def __init__(self, rooms: LoopRooms, room: str, announcements: RoomReader) -> None:
+    A follower uses those changes while they continue from its offset, and otherwise reads the stored job.
+    """
+
+    def __init__(self, rooms: LoopRooms, room: str, changes: RoomReader) -> None:
         self._backplane, self._store = rooms.backplane, JobStore(rooms.backplane)
-        self._room, self._announcements = room, announcements
+        self._room, self._changes = room, changes
 
     async def latest(self) -> bytes:
         page = await self._store.read(self._room, b"", 2**40)  # from past the end, so it brings no items
@@ -95,7 +101,7 @@ class _Follower:
 
     async def next_job(self, last: bytes) -> bytes:
         while (id := await self.latest()) in (last, b""):
-            while (announced := await self._next_announcement()) and announced[0] == last:
+            while (change := await self._next_change()) and change[0] == last:
                 pass
         return id
 
@@ -126,16 +132,16 @@ class _Follower:
         return None
 
     async def _next_lines(self, id: bytes, offset: int) -> bytes:
-        """The items that are announced next after `offset`, or nothing if the job has to be read."""
-        while announced := await self._next_announcement():
-            its_id, size, lines = announced
+        """The items that are published next after `offset`, or nothing if the job has to be read."""
+        while change := await self._next_change():
+            its_id, size, lines = change
             if its_id == id and (size > offset or not lines):
                 return lines if size - len(lines) == offset else b""
         return b""
 
-    async def _next_announcement(self) -> tuple[bytes, int, bytes] | None:
-        """An id, a size and items, or `None` if announcements have been missed."""
-        if not (event := await anext(self._announcements, None)):
+    async def _next_change(self) -> tuple[bytes, int, bytes] | None:
+        """An id, a size and items, or `None` if changes have been missed."""
+        if not (event := await anext(self._changes, None)):
             raise BackplaneUnavailable("This worker is stopping.")
         if event.type != "message":
             return None

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequ
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Literal
 
 from framework.effects import Effect, current_invocation, hold
@@ -32,12 +33,18 @@ class CannotStartYet(HTTPException):
 
 
 class Jobs:
-    """An app's jobs. Each of `timers` belongs to a `Database`, and sets or deletes the timer of an effect."""
+    """An app's jobs.
+
+    `timer_stores` has a function for each `Database`. A timer is set in the first, and deleted from all.
+    """
 
     def __init__(
-        self, app: Overridable, registry: RoomRegistry, timers: Sequence[Callable[[Any], Awaitable[None]]]
+        self,
+        app: Overridable,
+        registry: RoomRegistry,
+        timer_stores: Sequence[Callable[[Any], Awaitable[None]]],
     ) -> None:
-        self._app, self.registry, self.timers = app, registry, timers
+        self._app, self.registry, self.timer_stores = app, registry, timer_stores
         self.definitions: dict[str, Definition] = {}
         self.workers: dict[LoopRooms, JobWorker] = {}
 
@@ -106,7 +113,7 @@ class JobFunction:
         )
         if at is not None:
             effect.at = self._moment(at)
-        elif (now or not self._follows_a_cancel(room)) and not await self._jobs.registry.run(effect.check):
+        elif not await self._jobs.registry.run(partial(effect.check, () if now else _held_cancels(room))):
             return
         if now or not hold(effect):
             await effect.apply()
@@ -122,7 +129,7 @@ class JobFunction:
         return events(self._jobs.registry.here(), check_public_name(room), since)
 
     def _moment(self, at: datetime | float) -> datetime:
-        if not self._jobs.timers:
+        if not self._jobs.timer_stores:
             raise RuntimeError(
                 "at= keeps its timer in a database, and this app has none. "
                 "Add one with framework.sql.Database(app, url)."
@@ -133,17 +140,20 @@ class JobFunction:
             raise ValueError(f"at= needs a time zone, which {at} lacks. Use datetime.now(UTC), for example.")
         return at.astimezone(UTC)
 
-    @staticmethod
-    def _follows_a_cancel(room: str) -> bool:
-        held = invocation.held if (invocation := current_invocation.get()) else ()
-        return any(
-            isinstance(each, JobEffect) and (each.action, each.room) == ("cancel", room) for each in held
-        )
+
+def _held_cancels(room: str) -> list[str]:
+    """The names of the jobs that this transaction will have cancelled by the time of a new start."""
+    held = invocation.held if (invocation := current_invocation.get()) else ()
+    effects = (each for each in held if isinstance(each, JobEffect))
+    return [each.name for each in effects if each.action == "cancel" and each.room == room]
 
 
 @dataclass(slots=True)
 class JobEffect(Effect):
-    """`request` is an encoded `JobRequest`. `key` and `once` are digests, as in a `RoomEffect`."""
+    """`request` is an encoded `JobRequest`, and `key` the digest of the caller's key, if any.
+
+    `once` identifies this effect. The backplane ignores a second operation that has the same value.
+    """
 
     jobs: Jobs
     action: Literal["start", "cancel"]
@@ -159,9 +169,10 @@ class JobEffect(Effect):
     def size(self) -> int:
         return len(self.request)
 
-    async def check(self, rooms: LoopRooms) -> bool:
+    async def check(self, cancelled: Collection[str], rooms: LoopRooms) -> bool:
         """Refuse a start while its handler can still roll back. Returns false if it is a repeat."""
-        if not self._accept(await JobStore(rooms.backplane).check(self.room, self.key, self.size)):
+        verdict = await JobStore(rooms.backplane).check(self.room, self.key, self.size)
+        if not any(verdict == f"busy {name}".encode() for name in cancelled) and not self._accept(verdict):
             return False
         if (worker := self.jobs.workers.get(rooms)) and worker.space <= 0 and not worker.is_leaving:
             detail = f"This worker is running {worker.runner.max_jobs:,} jobs, which is its --max-jobs."
@@ -171,37 +182,31 @@ class JobEffect(Effect):
     async def apply(self) -> None:
         """Make it happen now, outside any transaction."""
         if self.at:
-            await self.jobs.timers[0](self)
+            await self.jobs.timer_stores[0](self)
             return
         try:
-            for delete_timer in self.jobs.timers if self.action == "cancel" else ():
+            for delete_timer in self.jobs.timer_stores if self.action == "cancel" else ():
                 await delete_timer(self)
         finally:  # a running job is stopped even while the database is down
             await self.jobs.registry.run(self.apply_to)
 
-    async def apply_to(self, rooms: LoopRooms) -> None:
+    async def apply_to(self, rooms: LoopRooms, is_timer: bool = False) -> None:
         """The backplane's part. A worker with space runs the job itself, and any other leaves it waiting."""
         store = JobStore(rooms.backplane)
         if self.action == "cancel":
             await store.cancel(self.room, self.name, self.once)
             return
         definition, id = self.jobs.definitions[self.name], secrets.token_hex(8).encode()
-        job = (
-            self.room,
-            self.key,
-            self.once,
-            id,
-            self.name,
-            self.request,
-            definition.attempts,
-            definition.keep,
-        )
+        identity = self.room, self.key, self.once, id
+        start = partial(store.start, *identity, self.name, self.request, definition.attempts, definition.keep)
         if not (worker := self.jobs.workers.get(rooms)) or worker.space <= 0:
-            self._accept(await store.start(*job, b""))
+            if is_timer:  # it is safe in the database, which a job that waits on the hub is not
+                raise CannotStartYet(503, "This worker has no space for another job.")
+            self._accept(await start(b""))
             return
         worker.starting += 1
         try:
-            if self._accept(await store.start(*job, worker.owner)):
+            if self._accept(await start(worker.owner)):
                 worker.take_on(id, 1, (self.name, self.request, b""))
         finally:
             worker.starting -= 1
@@ -218,7 +223,7 @@ class JobEffect(Effect):
             await asyncio.sleep(_RETRY_PAUSE)
 
     def _accept(self, verdict: bytes) -> bool:
-        if verdict == b"busy":
+        if verdict.startswith(b"busy"):
             raise CannotStartYet(409, f"{self.room!r:.80} has a job running.")
         if verdict == b"full":
             detail = "Running jobs hold all of --room-history-size, so there is no space for another."

@@ -3,9 +3,9 @@
 A job's items are one string of bytes, with a line of JSON for each. A place in a job is an offset in that.
 
 A running job has one *attempt* at a time, and the worker that runs it is its *owner*. An owner holds one
-lease for all its jobs, and renews it with each beat. When a lease lapses, each of its jobs is interrupted, or
-waits for a new owner if it has attempts left. Leases have a clock of their own, which runs only while some
-worker beats, so that an outage of the backplane costs nobody a job.
+lease for all its jobs, and each renewal of that is a *beat*. When a lease lapses, each of its jobs is
+interrupted, or waits for a new owner if it has attempts left. Leases have a clock of their own, which runs
+only while some worker beats, so that an outage of the backplane costs nobody a job.
 
 Each change is announced in a reserved room, as the job's id, the size of its items, and the items just added.
 An announcement without items tells followers to read the job.
@@ -64,8 +64,9 @@ class JobStore:
         self, room: str, key: bytes, once: bytes, id: bytes, name: str, request: bytes,
         attempts: int, keep: float, owner: bytes,
     ) -> bytes:  # fmt: skip
-        """Answers "ok", "repeat" for a `key` or `once` that has started a job before, "busy" or "full".
+        """Answers "ok", "full", "busy NAME" with the running job's name, or "repeat" for a known key.
 
+        `key` is the digest of the caller's key, and `once` names this very operation. Either may be empty.
         With no `owner`, the job waits for the next beat of a worker that has space for it.
         """
         job = id, name.encode(), request, attempts, round(keep * 1000), owner

@@ -111,14 +111,15 @@ class JobWorker:
             if not self._is_stopping:
                 self.runner.tasks.discard(task := self.runner.start(attempt))  # jobs have their own drain
                 await asyncio.wait([task])
-            if attempt.outcome not in (b"cancelled", b"lost"):  # which it has learned from the backplane
+            # The backplane itself has reported these two outcomes, so there is nothing to write.
+            if attempt.outcome not in (b"cancelled", b"lost"):
                 await self.write_now(attempt, attempt.outcome, attempt.failure)
             count("jobs", name, attempt.outcome.decode())
         finally:
             del self._attempts[id, number]
 
     async def _keep_beating(self) -> None:
-        """A beat lists this worker's attempts, which is how it learns of new and lost ones."""
+        """Renew this worker's lease. The answer lists the attempts that it owns, new ones included."""
         while True:
             known = dict(self._attempts)  # any that begins or ends during the beat is left to the next
             with suppress(BackplaneUnavailable):
@@ -181,7 +182,7 @@ class _Attempt(Work):
         self._request, self._earlier = msgspec.json.decode(request, type=JobRequest), lines
         self._began, self._count = self.runner.loop.time(), lines.count(b"\n")
         self._is_stopped = False
-        self._is_ending = False  # it is sealed or has ended, and so is too far along to be stopped
+        self._is_ending = False  # it is committing or has ended, and so is too far along to be stopped
         room = Room(self._request.room, worker.registry)
         self.subject = Job(id.decode(), definition.name, room, number, [], State(**self.runner.state))
 
@@ -228,7 +229,8 @@ class _Attempt(Work):
         else:
             await definition.function(**values)
         if definition.invoker.yields and not self._is_stopped:
-            # Either a cancel comes first and the transaction rolls back, or this does and the cancel is void.
+            # Sealing tells the backplane that the transaction is about to commit. A cancel that came before
+            # this makes it roll back instead, and one that comes later is ignored.
             await self._worker.write_now(self, b"seal")
         if self._is_stopped:  # it has caught its cancellation, or one is about to be delivered
             await asyncio.sleep(0)

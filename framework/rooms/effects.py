@@ -32,7 +32,6 @@ class RoomEffect(Effect):
     - `once` is a digest that makes any action happen only once, however often it is applied.
     - `retry_age` is set if this publish may have been tried before, up to that many seconds ago.
     - `revokes` says that it takes someone's access away.
-    - `loop` is that of the excluded socket. It is a preference, and need not be stored.
     """
 
     registry: RoomRegistry
@@ -46,7 +45,6 @@ class RoomEffect(Effect):
     once: bytes = b""
     retry_age: float | None = None
     revokes: bool = False
-    loop: asyncio.AbstractEventLoop | None = None
 
     @property
     def size(self) -> int:
@@ -54,7 +52,7 @@ class RoomEffect(Effect):
 
     def apply(self) -> Awaitable[str | None]:
         """Make it happen now, and return a publish's cursor. Raises `BackplaneUnavailable` or `RoomEnded`."""
-        return self.registry.run(self.apply_to, self.loop)
+        return self.registry.run(self.apply_to)
 
     def apply_to(self, rooms: LoopRooms) -> Coroutine[Any, Any, str | None]:
         """As `apply`, for code that already runs on the loop of `rooms`."""

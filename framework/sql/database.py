@@ -19,7 +19,7 @@ from framework.sql import rows, tables, timers
 from framework.sql.engines import describe_error, make_engine, make_relay_engine, parse_url
 from framework.sql.relay import Relay
 from framework.sql.results import StoredResult
-from framework.sql.sessions import SessionEffects
+from framework.sql.sessions import HandlerSession, SessionEffects
 from framework.web.app import App
 
 AnySession = Session | AsyncSession | scoped_session[Any] | async_scoped_session[Any]
@@ -70,7 +70,7 @@ class Database:
         """
         engine, relay = self._here()
         invocation = current_invocation.get() or Invocation()
-        session = AsyncSession(engine, expire_on_commit=False)
+        session = AsyncSession(engine, sync_session_class=HandlerSession, expire_on_commit=False)
         effects = SessionEffects.of(session.sync_session)
         effects.invocation, effects.on_commit = invocation, relay.wake
         try:
@@ -118,7 +118,6 @@ class Database:
         effects.add(session, effect)
 
     def _takes_timers(self) -> bool:
-        """A timer is safe in the database, which a job that waits for a worker on the hub is not."""
         return not self._app.jobs or self._app.jobs.has_space
 
     async def _store_timer(self, effect: JobEffect) -> None:

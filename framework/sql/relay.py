@@ -20,6 +20,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from itertools import groupby, starmap
 from typing import Any
 
 from sqlalchemy import (
@@ -52,7 +53,7 @@ from framework.throttle import ThrottledWarning
 logger = logging.getLogger("framework.sql")
 
 SWEEP_INTERVAL = 0.6  # so that an idle worker makes fewer than two queries a second
-_TIMER_INTERVAL = 0.05  # after a pass that found a timer, since timers often come in crowds
+_TIMER_INTERVAL = 0.01  # after a pass that found a timer, since the next may be due at any moment
 _POSTPONED = "postponed"  # in place of a failure, for a job that has to wait before it can start
 _POSTPONE_TIME = timedelta(seconds=0.5)
 _PRUNE_INTERVAL = 60.0
@@ -61,22 +62,24 @@ _QUERY_TIMEOUT = 15.0  # a connection that has gone silent is replaced after thi
 _ANSWER_TIMEOUT = 5.0  # the longest that a committed request or call waits behind a backlog
 _STOP_TIMEOUT = 2.0
 _BATCH_SIZE = 100
-# The backplane remembers a fixed number of tokens. These two limits keep a relay from outrunning its memory.
+# The backplane remembers only its latest tokens, so a row that is applied again much later would happen
+# twice. A relay therefore limits how many applied rows stay undeleted, and applies none read long ago.
 _MAX_UNDELETED = 500
 _BATCH_LIFE = 1.0  # seconds after which rows that were read, but not yet applied, are read again
 
 
 class Relay:
-    """`apply(effect, token)` makes the effect of one row happen, given its JSON.
+    """`apply(effect, token, is_timer)` makes the effect of one row happen, given its JSON.
 
-    Rows that have a `due_at` are left to other relays unless `takes_timers()`.
+    A timer is a row with a `due_at`. `takes_timers()` is false while this worker has no space for a job. The
+    queries then get NULL as the time, which no `due_at` matches, so timers stay in the table.
     """
 
     def __init__(
         self,
         engine: AsyncEngine,
         database_id: str,
-        apply: Callable[[str, bytes], Awaitable[object]],
+        apply: Callable[[str, bytes, bool], Awaitable[object]],
         takes_timers: Callable[[], bool],
     ) -> None:
         self.backlog = 0
@@ -132,8 +135,8 @@ class Relay:
     async def _keep_relaying(self) -> None:
         is_last = False
         while not is_last:
-            await _wait(self._has_work, self._interval)
-            is_last, self._interval = self._stopping, SWEEP_INTERVAL
+            await self._wait_for_work()
+            is_last = self._stopping
             this_pass, self._next_pass = self._next_pass, asyncio.Future()
             try:
                 await self._relay_all()
@@ -145,6 +148,22 @@ class Relay:
             if self._failing and not self._stopping:
                 await asyncio.sleep(SWEEP_INTERVAL)
                 self.wake()
+
+    async def _wait_for_work(self) -> None:
+        """Until this worker commits, a sweep finds a row, or a timer that a sweep has seen is due."""
+        delay, self._interval = self._interval, SWEEP_INTERVAL
+        while not await _wait(self._has_work, delay):
+            try:
+                [(has_rows, next_due)] = await self._query(self._statements.sweep)
+            except Exception:  # the pass will fail too, and report it
+                return
+            if has_rows:
+                return
+            delay = SWEEP_INTERVAL
+            if next_due:  # SQLite gives it without its time zone
+                left = next_due.replace(tzinfo=next_due.tzinfo or UTC) - datetime.now(UTC)
+                delay = min(delay, left.total_seconds())
+            self.backlog = 0
 
     async def _relay_all(self) -> None:
         """Apply the rows that are there now. Those that keep coming must not keep a pass from ending."""
@@ -171,29 +190,39 @@ class Relay:
 
     async def _apply_batch(self, rows: Sequence[Any], deadline: float) -> bool:
         """Returns whether it got to the end before the deadline."""
-        for id, created_at, effect, is_timer in rows:
-            if time.monotonic() > deadline:
-                return False
-            # The time is part of it, since a database that is restored from a backup uses ids again.
-            token = hashlib.blake2b(f"{self._database_id} {id} {created_at}".encode(), digest_size=16)
-            failure = None
-            try:
-                await self._apply(effect if isinstance(effect, str) else effect.decode(), token.digest())
-            except BackplaneUnavailable:
-                raise
-            except RoomEnded:
-                self._warn_ended()
-            except CannotStartYet as refusal:
-                self._warn(refusal.detail.removesuffix("."))
-                failure = _POSTPONED
-            except Exception as error:
-                failure = f"{type(error).__name__}: {error}"
-            if is_timer and not failure:
+        for are_timers, run in groupby(rows, lambda row: row.is_timer):
+            if are_timers:  # they have no order among themselves, so they need not wait for each other
+                if time.monotonic() > deadline:
+                    return False
                 self._interval = _TIMER_INTERVAL
-            self._handled[id] = failure
-            self._all_deleted.clear()
-            self._has_handled.set()
+                outages = await asyncio.gather(*starmap(self._apply_row, run), return_exceptions=True)
+                if outage := next(filter(None, outages), None):
+                    raise outage
+                continue
+            for row in run:
+                if time.monotonic() > deadline:
+                    return False
+                await self._apply_row(*row)
         return True
+
+    async def _apply_row(self, id: int, created_at: str, effect: str | bytes, is_timer: bool) -> None:
+        # The time is part of the token, since a database that is restored from a backup uses ids again.
+        token = hashlib.blake2b(f"{self._database_id} {id} {created_at}".encode(), digest_size=16).digest()
+        failure = None
+        try:
+            await self._apply(effect if isinstance(effect, str) else effect.decode(), token, is_timer)
+        except BackplaneUnavailable:
+            raise
+        except RoomEnded:
+            self._warn_ended()
+        except CannotStartYet as refusal:
+            self._warn(refusal.detail.removesuffix("."))
+            failure = _POSTPONED
+        except Exception as error:
+            failure = f"{type(error).__name__}: {error}"
+        self._handled[id] = failure
+        self._all_deleted.clear()
+        self._has_handled.set()
 
     async def _measure(self) -> int:
         """Update the metrics, and return the highest id that is waiting."""
@@ -257,8 +286,10 @@ class _Statements:
             effect = cast(row.effect, LargeBinary)  # SQLite stores invalid text, and then fails to read it
         waiting = unhandled, row.error.is_(None), row.due_at.is_(None) | (row.due_at <= bindparam("now"))
         created_at = cast(extract("epoch", row.created_at), Text)
-        columns = row.id, created_at, effect, row.due_at.is_not(None)
+        columns = row.id, created_at, effect, row.due_at.is_not(None).label("is_timer")
         self.read = select(*columns).where(*waiting).order_by(row.id).limit(_BATCH_SIZE)
+        later = select(func.min(row.due_at)).where(row.error.is_(None), row.due_at > bindparam("now"))
+        self.sweep = select(select(row.id).where(*waiting).exists(), later.scalar_subquery())
         oldest = func.min(func.coalesce(row.due_at, row.created_at))
         age = extract("epoch", func.current_timestamp()) - extract("epoch", oldest)
         self.measure = select(func.count(), age, func.max(row.id)).where(*waiting)
@@ -267,8 +298,11 @@ class _Statements:
         self.delete = delete(outbox).where(row.id.in_(locked))
 
 
-async def _wait(event: asyncio.Event, timeout: float) -> None:
+async def _wait(event: asyncio.Event, timeout: float) -> bool:
+    """Returns whether the event was set, and clears it."""
     with suppress(TimeoutError):
         async with asyncio.timeout(timeout):
             await event.wait()
+    was_set = event.is_set()
     event.clear()
+    return was_set

@@ -73,14 +73,19 @@ def encode(effect: Effect) -> str:
     return msgspec.json.encode(row).decode()
 
 
-async def apply(app: App, text: str, token: bytes) -> None:
+def start_prefix(effect: JobEffect) -> str:
+    """How the JSON begins of each row that starts the same function in the same room."""
+    return msgspec.json.encode(Job(effect.room, "start", effect.name)).decode().removesuffix("}")
+
+
+async def apply(app: App, text: str, token: bytes, is_timer: bool) -> None:
     """The backplane ignores an effect whose `token` it has seen."""
     row = _decode(text)
     if isinstance(row, Job):
         if not app.jobs or row.name not in app.jobs.definitions:  # as an old worker finds during a deploy
             raise CannotStartYet(503, f"This app has no job called {row.name!r}.")
         job = JobEffect(app.jobs, row.action, row.name, row.room, row.request.encode(), row.key, token)
-        await app.rooms.run(job.apply_to)
+        await job.apply_to(app.rooms.here(), is_timer)
         return
     effect = _restore(app, row) if isinstance(row, Encoded) else _prepare(app.room(row.room), row)
     effect.once = token

@@ -5,6 +5,7 @@ memory, and a rollback drops those that belong to the transaction or savepoint t
 """
 
 from collections.abc import Callable
+from itertools import groupby
 
 from sqlalchemy import event, insert
 from sqlalchemy.orm import Session, SessionTransaction
@@ -60,7 +61,7 @@ class SessionEffects:
 
     def transaction_ended(self, session: Session, transaction: SessionTransaction) -> None:
         if transaction.parent and not transaction.nested:
-            return  # it is the session's own, around a flush
+            return  # SQLAlchemy opens a subtransaction for each flush, whose end is no commit or rollback
         committed, self._has_committed = self._has_committed, False
         held_before = self._savepoints.pop() if transaction.nested and self._savepoints else 0
         if not committed:
@@ -86,17 +87,27 @@ class SessionEffects:
         self._is_sealed = True
 
     def _insert(self, session: Session) -> None:
-        effects = []
-        for effect in self.invocation.take_held():
-            if isinstance(effect, JobEffect) and (effect.at or effect.action == "cancel"):
-                timers.store(session.connection({"clause": _INSERT}), effect)
-            if not (isinstance(effect, JobEffect) and effect.at):
-                effects.append(effect)
-        if effects:
-            connection = session.connection({"clause": _INSERT})
-            connection.execute(_INSERT, [{"effect": rows.encode(effect)} for effect in effects])
-            self.has_stored = True
-            self.has_revoked |= any(effect.revokes for effect in effects)
+        if not (effects := self.invocation.take_held()):
+            return
+        connection = session.connection({"clause": _INSERT})
+        for is_timer, group in groupby(effects, lambda each: isinstance(each, JobEffect) and bool(each.at)):
+            run = list(group)  # each is inserted in its turn, so that ids keep the order of the effects
+            for effect in run:
+                if isinstance(effect, JobEffect) and (is_timer or effect.action == "cancel"):
+                    timers.store(connection, effect)
+            if not is_timer:
+                connection.execute(_INSERT, [{"effect": rows.encode(effect)} for effect in run])
+        self.has_stored = True
+        self.has_revoked |= any(effect.revokes for effect in effects)
+
+
+class HandlerSession(Session):
+    """That of `Database.transaction`, whose effects are held without the session's knowledge."""
+
+    def rollback(self) -> None:
+        if not self.in_transaction():  # as just after a commit, when SQLAlchemy would report no rollback
+            self.begin()
+        super().rollback()
 
 
 # These listen to every session, since its first effect may come after a savepoint or during the commit.

@@ -14,9 +14,15 @@ def store(connection: Connection, effect: JobEffect) -> None:
     """Set or move the timer of a start, or delete that of a cancel."""
     name = f"job {effect.name} {hashlib.blake2b(effect.room.encode(), digest_size=16).hexdigest()}"
     if not effect.at:
+        # A start that had to wait for its room is also due later, but has no name.
+        prefix = rows.start_prefix(effect)
+        is_same_job = func.substr(outbox.c.effect, 1, len(prefix)) == prefix
+        doomed = (outbox.c.name == name) | (
+            outbox.c.name.is_(None) & outbox.c.due_at.is_not(None) & is_same_job
+        )
         # It looks first, since on SQLite even a delete that finds nothing waits for the write lock.
-        if connection.scalar(select(func.count()).where(outbox.c.name == name)):
-            connection.execute(delete(outbox).where(outbox.c.name == name))
+        if connection.scalar(select(func.count()).where(doomed)):
+            connection.execute(delete(outbox).where(doomed))
         return
     # A timer that is moved gets a new id, or a relay that has just applied the old one would delete it.
     values = {"name": name, "due_at": effect.at, "effect": rows.encode(effect)}

@@ -45,6 +45,7 @@ def desk(url, monkeypatch):
         await act(room, text, at, fails)
 
     desk.live.call("bare")(act)
+    desk.note = note
     return desk
 
 
@@ -95,6 +96,48 @@ async def test_a_timer_waits_while_its_room_has_a_job_running(desk):
         desk.gate.set()
         await until(lambda: len(desk.notes()) == 2 and not desk.waiting())
     assert desk.runs == ["first", "second"]
+
+
+async def test_a_cancel_takes_what_came_before_it_and_nothing_after(desk):
+    note = desk.note
+
+    @desk.app.job
+    async def other() -> None: ...
+
+    @desk.live.call
+    async def twice(tx: desk.Tx) -> None:
+        for text in "running", "waiting":  # both pass the check, as two racing calls would
+            await note.start("a", {"text": text})
+
+    @desk.live.call
+    async def replace(tx: desk.Tx, by_other: bool) -> None:
+        await (other if by_other else note).cancel("a")
+        await note.start("a", {"text": "last"}, at=None if by_other else 0)
+
+    desk.gate.clear()
+    async with desk.serving() as client:
+        await client.call("twice")
+        await until(
+            lambda: desk.runs and read(desk.url, select(outbox.c.id).where(outbox.c.due_at.is_not(None)))
+        )
+        with pytest.raises(CallError, match="409"):
+            await client.call("replace", {"by_other": True})
+        await client.call("replace", {"by_other": False})
+        desk.gate.set()
+        await until(lambda: desk.notes() and not desk.waiting())
+    assert (desk.runs, desk.notes()) == (["running", "last"], ["last"])
+
+
+async def test_timers_for_which_there_is_no_space_stay_in_the_database(desk):
+    desk.gate.clear()
+    async with desk.serving(max_jobs=2) as client:
+        due = time.time() + 0.3
+        for room in "abcde":
+            await client.call("in_tx", {"room": room, "text": room, "at": due})
+        await until(lambda: len(desk.runs) == 2 and desk.waiting() == 3)
+        desk.gate.set()
+        await until(lambda: len(desk.notes()) == 5)
+    assert sorted(desk.runs) == list("abcde")
 
 
 async def test_a_server_that_is_stopping_leaves_its_timers_for_the_next(sqlite_url, monkeypatch):

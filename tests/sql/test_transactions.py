@@ -102,6 +102,9 @@ async def test_a_handler_may_commit_and_roll_back_by_itself(desk):
         async with tx.begin_nested():
             await add(tx, "b")
         await tx.commit()
+        await desk.room.publish("rolled back with no statement")
+        await tx.rollback()
+        await tx.commit()
         await add(tx, "refused")
         raise HTTPException(400)
 

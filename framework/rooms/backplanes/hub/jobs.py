@@ -56,7 +56,7 @@ class HubJobs:
         if key in self._keys or once in self._operations:
             return b"repeat"
         if room in self._latest and self._latest[room].status == _RUNNING:
-            return b"busy"
+            return b"busy " + self._latest[room].name
         return b"ok" if self._make_space(bounds.JOB_OVERHEAD + size) else b"full"
 
     def start(

@@ -81,7 +81,7 @@ end
 function operations.job_check(max_size, room, digest, once, size)
   if call('ZSCORE', key('job_keys'), digest) or call('ZSCORE', key('operations'), once) then return 'repeat' end
   local latest = latest_job(room)
-  if latest and latest.status == 'running' then return 'busy' end
+  if latest and latest.status == 'running' then return 'busy ' .. latest.name end
   return make_job_space(max_size, JOB_OVERHEAD + size) and 'ok' or 'full'
 end
 
