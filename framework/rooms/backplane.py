@@ -86,11 +86,15 @@ class Message(Tagged):
 
 
 class Ephemeral(Tagged):
-    """A message that another worker published with `history=False`. It has no place in the room's order."""
+    """A message that was published with `history=False`. It has no cursor, and may be dropped.
+
+    Even its own worker gets it through the backplane, so it never overtakes a removal or a refresh.
+    """
 
     room: str
     kind: str
     data: bytes
+    exclude: str
 
 
 class Presence(Tagged):
@@ -193,8 +197,8 @@ class Backplane(Protocol):
     def exit(self, room: str, member: str, grace: float) -> None:
         """Undo `enter`. If no other worker has the member, it leaves after `grace` seconds."""
 
-    def send_ephemeral(self, room: str, kind: str, data: bytes) -> None:
-        """Send the other workers an `Ephemeral`, unless the way to them is congested."""
+    def send_ephemeral(self, message: Ephemeral) -> None:
+        """Push it to each of the room's workers, unless the way there is congested."""
 
     async def publish(
         self,
@@ -239,6 +243,9 @@ class Backplane(Protocol):
 
         An empty value means none. Values last until the room's epoch ends, or their space is needed.
         """
+
+    def forget(self, room: str, key: str) -> None:
+        """Delete a value that `remember` has stored."""
 
     async def count_call(self, counter: bytes, calls: int, seconds: float) -> float:
         """Count a call against a rate. Returns 0, or else the seconds to wait, without counting the call.

@@ -8,8 +8,11 @@ A subscriber is in one of three states:
 
 Resuming, a lost push, a slow reader and a pause for a refresh all just leave a subscriber behind.
 
-While the backplane is out of reach, a removal or a refresh may be missed. So nothing is delivered from then
-until the room's next snapshot, by which time the backplane has made up for those.
+A cursor is an epoch and a number. The epoch changes whenever the backplane has lost its count of messages.
+
+While the backplane is out of reach, a removal or a refresh may be missed. When it is back, it sends those
+removals, and then a snapshot of the room: its cursor, its members and its count of refreshes. Nothing is
+delivered until that snapshot has come.
 """
 
 import asyncio
@@ -39,7 +42,7 @@ class Feed:
 
     __slots__ = (
         "name", "options", "position", "backplane", "memberships", "roster", "_by_tag", "_presence",
-        "_by_user", "_fetch_slots", "_feeds", "_token", "in_sync", "_refreshes", "_ended", "_refused",
+        "_by_user", "_fetch_slots", "_feeds", "_token", "in_sync", "refreshes", "_ended", "_has_failed",
         "_was_used", "_waiting", "_behind", "_live", "_catching_up", "_replay", "_announcer", "_changed",
     )  # fmt: skip
 
@@ -64,8 +67,10 @@ class Feed:
         self._feeds = feeds  # those of this loop, which it leaves with its last subscriber
         self._token = next(_tokens)
         self.in_sync = False  # whether a snapshot has come since the backplane was last out of reach
-        self._refreshes = 0  # how many the room has had in this epoch
-        self._ended = self._refused = self._was_used = False
+        self.refreshes = 0  # how many the room has had in this epoch
+        self._ended = False
+        self._has_failed = False  # whether the backplane has said that it cannot subscribe for now
+        self._was_used = False  # whether it has given out a cursor, with which a client may come back
         self._waiting: dict[Subscriber, None] = {}
         self._behind: dict[Subscriber, Cursor] = {}
         self._live = LiveSubscribers()
@@ -108,12 +113,12 @@ class Feed:
     async def wait_in_sync(self, subscriber: Subscriber) -> None:
         """For a subscriber that has no place yet, wait until the room's pushes are known to arrive."""
         while not self.in_sync and subscriber in self._waiting:
-            if self._refused or not self.backplane.available:
+            if self._has_failed or not self.backplane.available:
                 raise BackplaneUnavailable
             await self._wait_for_change()
 
     def since_for(self, since: str | None) -> str | None:
-        """A socket in several rooms sends `room=cursor&...`, with what to do in any other under no name."""
+        """A socket in several rooms sends `room=cursor&...`. A part like `=start` covers any other room."""
         if since and "=" in since:
             cursors = dict(parse_qsl(since))
             return cursors.get(self.name) or cursors.get("", NOW)
@@ -207,7 +212,7 @@ class Feed:
             self._presence.put(subscriber)
 
     def add_tag(self, subscriber: Subscriber) -> str:
-        """Make what a message carries through the backplane and into history, if it excludes `subscriber`."""
+        """Make a random tag. A message that excludes `subscriber` carries it, also in history."""
         self._by_tag[tag := secrets.token_hex(8)] = subscriber
         return tag
 
@@ -233,7 +238,7 @@ class Feed:
             case pushes.Snapshot(token=self._token):  # any other answers an earlier subscription
                 self._catch_up_with(push)
             case pushes.SubscribeFailed():
-                self._refused = True
+                self._has_failed = True
                 self._wake()
             case pushes.Removal(_, member):
                 for subscriber in self._presence.of(member) + self._by_user.get(member, []):
@@ -241,12 +246,15 @@ class Feed:
             case _ if not self.in_sync:
                 pass  # the snapshot that is on its way covers it
             case pushes.Refresh(_, count):
-                self._refreshes = count
+                self.refreshes = count
                 self._refresh()
             case pushes.Presence(_, member, present, meta):
                 self._announce(self.roster.set(member, meta) if present else self.roster.discard(member))
-            case pushes.Ephemeral(_, kind, data):
-                self.deliver_ephemeral(kind, data, exclude=None)
+            case pushes.Ephemeral(_, kind, data, exclude):
+                event, excluded = RoomEvent("message", self.name, None, kind, data), self._by_tag.get(exclude)
+                for subscriber in [*self._live.all, *self._behind]:
+                    if subscriber is not excluded:
+                        subscriber.deliver(event)
             case pushes.Ended():
                 self._set_ended(True)
 
@@ -259,23 +267,16 @@ class Feed:
             subscriber.removals_lost(self.cursor_of(subscriber))
 
     def _refresh(self) -> None:
-        """A refresh that was missed may lie anywhere past a subscriber's own cursor."""
+        """Pause each subscriber where the refresh happened, or at its own cursor if that is unknown."""
         for subscriber in self._everyone():
             subscriber.refresh(self.position if self.in_sync else self.cursor_of(subscriber))
 
-    def deliver_ephemeral(self, kind: str, data: bytes, exclude: Subscriber | None) -> None:
-        if self.in_sync:
-            event = RoomEvent("message", self.name, None, kind, data)
-            for subscriber in [*self._live.all, *self._behind]:
-                if subscriber is not exclude:
-                    subscriber.deliver(event)
-
     def _catch_up_with(self, snapshot: pushes.Snapshot) -> None:
         self.in_sync = False
-        if snapshot.cursor.epoch == self.position.epoch and snapshot.refreshes != self._refreshes:
+        if snapshot.cursor.epoch == self.position.epoch and snapshot.refreshes != self.refreshes:
             self._refresh()
         self._move_to(snapshot.cursor)
-        self.in_sync, self._refused, self._refreshes = True, False, snapshot.refreshes
+        self.in_sync, self._has_failed, self.refreshes = True, False, snapshot.refreshes
         self._announce(self.roster.replace(snapshot.members))
         self._set_ended(snapshot.ended)
         self._wake()
@@ -307,8 +308,9 @@ class Feed:
         if cursor == self.position:
             return
         if cursor.epoch != self.position.epoch:
-            # The backplane has lost its data, and perhaps a refresh with it. Those in the room get a gap.
-            self._refreshes = 0
+            # The backplane has lost its data, and perhaps a refresh with it. Subscribers that have a place
+            # will get a gap, which runs their handlers again. Those still waiting are refreshed here instead.
+            self.refreshes = 0
             for subscriber in list(self._waiting):
                 subscriber.refresh(self.position)
         self._hold_back_all()
@@ -351,6 +353,7 @@ class Feed:
         return self._replay
 
     async def _catch_up(self, subscriber: Subscriber) -> None:
+        await asyncio.sleep(0)  # an eager task factory would run this before `hold_back` has stored the task
         await subscriber.wait_until_ready()
         while start := self._lacks_after(subscriber):
             if not self.in_sync:

@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 from framework.rooms.access import RecentRemovals, Rechecks
-from framework.rooms.backplane import Backplane, BackplaneUnavailable, Message, Push, Removal
+from framework.rooms.backplane import Backplane, BackplaneUnavailable, Ephemeral, Message, Push, Removal
 from framework.rooms.feed import Feed
 from framework.rooms.limits import MAX_IN_FLIGHT, MAX_IN_FLIGHT_SIZE
 from framework.rooms.options import RoomOptions, RoomRules
@@ -66,12 +66,9 @@ class LoopRooms:
             self._in_flight -= 1
             self._in_flight_size -= len(data)
 
-    async def send_ephemeral(self, name: str, kind: str, data: bytes, exclude: object) -> None:
-        """Send a message that has no place in the room's order."""
-        self.backplane.send_ephemeral(name, kind, data)
-        if feed := self.feeds.get(name):
-            feed.deliver_ephemeral(kind, data, feed.memberships.get(exclude))
-        self._since_yield += len(data) + _MIN_SIZE
+    async def send_ephemeral(self, message: Ephemeral) -> None:
+        self.backplane.send_ephemeral(message)
+        self._since_yield += len(message.data) + _MIN_SIZE
         if self._since_yield > _YIELD_AFTER:
             self._since_yield = 0
             await asyncio.sleep(0)

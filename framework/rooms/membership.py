@@ -132,8 +132,10 @@ class Membership(Subscriber):
         return earliest, self._since != START
 
     async def _was_just_upgraded(self) -> bool:
-        """Version 0.1 stored no admissions, so cursors are trusted for a while after an upgrade."""
-        until = await self.feed.backplane.remember(self.feed.name, "upgraded", "", False)
+        """Version 0.1 stored no admissions, so upgrade.lua stores a time until which cursors are trusted."""
+        until = await self.feed.backplane.remember(
+            self.feed.name, "upgraded", "", replace=False
+        )  # only reads
         return time.time() * 1000 < int(until or 0)
 
     async def _first_admission(self, now: Cursor) -> Cursor:
@@ -142,6 +144,11 @@ class Membership(Subscriber):
             return now
         stored = Cursor.parse(await self.feed.backplane.remember(self.feed.name, who, str(now), False))
         return stored if stored.epoch == now.epoch else now
+
+    def forget_admission(self) -> None:
+        """The user has lost access. If they regain it, they get nothing from the time in between."""
+        if self.feed.options.private_history and (who := self._admitted_as()):
+            self.feed.backplane.forget(self.feed.name, who)
 
     def _admitted_as(self) -> str | None:
         return self.member
@@ -232,6 +239,8 @@ class Membership(Subscriber):
 
     def departed(self, why: Departure) -> None:
         self.feed.memberships.pop(self.holder, None)
+        if why == "removed":  # a join that raced with the removal may have stored the admission again
+            self.forget_admission()
         if self.connection:
             self.connection.forget_on_close(self._closed)
 
@@ -261,7 +270,9 @@ class SocketMembership(Membership):
     async def join(self, ws: WebSocket, member: str | None, meta: str, envelope: bool) -> None:
         """Put the socket in the room, and then accept it, so that an open socket is a member."""
         self.envelope = envelope
-        self._takes_updates = False  # a client that has never had meta may not know that event
+        self._takes_updates = False  # it is sent `update` events only once it has had meta of its own
+        # A removal bars this join if it came after the handler began to decide, unless it has already taken
+        # this socket out. `departed` notes that among the removals, under a name that no member can have.
         taken_out = self._removals.time_of(self.feed.name, f"socket {id(ws)}")
         self._check_began = max(deciding_since(ws), taken_out)
         self.feed.memberships[ws] = self
@@ -345,7 +356,8 @@ class PeerMembership(Membership):
                 self.has_joined = True
                 self.checked_at = max(cursor, now) if cursor.epoch == now.epoch else now
         elif self.is_active and self.needs_state:
-            with suppress(BackplaneUnavailable):  # a gap may mean that the backplane has lost its data
+            # After a gap the backplane may have lost the first admission and the meta, so store them again.
+            with suppress(BackplaneUnavailable):
                 if feed.options.private_history:
                     await self._first_admission(feed.cursor_of(self))
                 if self._is_updated:

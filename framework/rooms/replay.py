@@ -58,6 +58,7 @@ class Replay:
 
     async def _fetch(self, cursor: Cursor) -> _EventPage:
         try:
+            await asyncio.sleep(0)  # an eager task factory would run this before `after` has stored the task
             async with self._fetch_slots:
                 page = await self._backplane.history(self._room, cursor, PAGE_COUNT)
         except BackplaneUnavailable:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from framework.effects import hold
-from framework.rooms.backplane import JSON, RETRY_TIME
+from framework.rooms.backplane import JSON, RETRY_TIME, Ephemeral
 from framework.rooms.effects import (
     Action,
     RoomEffect,
@@ -108,7 +108,7 @@ class Room:
         Without `history`, the message has no cursor and no place in the order, and a slow member misses it.
         """
         if not history:
-            await self._registry.run(self._ephemeral(data, key, exclude), _loop_of_any(exclude))
+            await self._registry.run(self._ephemeral(data, key, exclude))
             return None
         effect = self.publishing(data, key, exclude, repeat)
         if not now and hold(effect):
@@ -133,7 +133,7 @@ class Room:
 
         A failure is logged, as well as being set on the future, since few callers read that.
         """
-        rooms = self._registry.anywhere(None if history else _loop_of_any(exclude))
+        rooms = self._registry.anywhere()
         if history:
             effect = self.publishing(data, key, exclude, repeat)
             if not now and hold(effect):
@@ -217,8 +217,10 @@ class Room:
             raise ValueError(
                 "A message with history=False has no cursor for a key to return. Drop one of them."
             )
-        message = self.publishing(data)
-        return lambda rooms: rooms.send_ephemeral(self.name, message.kind, message.data, exclude)
+        effect = self.publishing(data, None, exclude)
+        return lambda rooms: rooms.send_ephemeral(
+            Ephemeral(self.name, effect.kind, effect.data, effect.exclude)
+        )
 
     async def _read_roster(self, as_json: Callable[[Roster], str]) -> str:
         async def read(rooms: LoopRooms) -> str:
@@ -282,10 +284,6 @@ def _loop_of(ws: Socket) -> asyncio.AbstractEventLoop:
     elif not isinstance(ws, WebSocket):
         raise TypeError(f"Expected the WebSocket that a handler was given, not {ws!r:.60}.")
     return ws.request.channel.loop
-
-
-def _loop_of_any(ws: Socket | None) -> asyncio.AbstractEventLoop | None:
-    return None if ws is None else _loop_of(ws)
 
 
 def _in_a_loop() -> bool:

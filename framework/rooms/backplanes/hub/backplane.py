@@ -68,9 +68,9 @@ class HubBackplane:
     def exit(self, room: str, member: str, grace: float) -> None:
         self._link.send(hub.Exit(room, member, grace))
 
-    def send_ephemeral(self, room: str, kind: str, data: bytes) -> None:
+    def send_ephemeral(self, message: Ephemeral) -> None:
         if self._link.channel.pending_bytes < EPHEMERAL_BACKLOG:
-            self._link.send(Ephemeral(room, kind, data), len(data))
+            self._link.send(message, len(message.data))
 
     async def publish(
         self,
@@ -113,6 +113,9 @@ class HubBackplane:
 
     async def remember(self, room: str, key: str, value: str, replace: bool) -> str:
         return (await self._ask(hub.Remember(self._next_id(), room, key, value, replace), len(value))).value
+
+    def forget(self, room: str, key: str) -> None:
+        self._link.send(hub.Forget(room, key))
 
     async def count_call(self, counter: bytes, calls: int, seconds: float) -> float:
         return (await self._ask(hub.CountCall(self._next_id(), counter, calls, seconds))).wait

@@ -67,8 +67,8 @@ class Hub:
             case ask.Publish():
                 self._publish(worker, message)
             case Ephemeral(name) if name in self.rooms:
-                for other in self.rooms[name].subscribers - {worker}:
-                    other.send_ephemeral(message)
+                for subscriber in self.rooms[name].subscribers:
+                    subscriber.send_ephemeral(message)
             case ask.Subscribe():
                 self._subscribe(worker, self._open(message.room), message)
             case ask.Unsubscribe(name, resumable):
@@ -78,6 +78,8 @@ class Hub:
                 self._note_use()
             case ask.Exit(name, member, grace) if (name, member) in worker.entered:  # unless it was removed
                 self._members.exit(worker, self.rooms[name], member, grace)
+            case ask.Forget(name, key) if name in self.rooms:
+                self._values.pop(self.rooms[name], key)
             case ask.Acquire(id, lease):
                 self._leases.acquire(worker, lease, id)
             case ask.Release(lease):

@@ -43,6 +43,11 @@ class Exit(Tagged):
     grace: float
 
 
+class Forget(Tagged):
+    room: str
+    key: str
+
+
 class Release(Tagged):
     lease: str
 
@@ -142,7 +147,7 @@ class Reply(Tagged, omit_defaults=True):
 
 ToHub = (
     Subscribe | Unsubscribe | Enter | Exit | Ephemeral | Release | Publish | Remove | RefreshRoom | End
-    | Fetch | FindCursor | ListMembers | Remember | CountCall | OnJobs | Sync | Acquire
+    | Forget | Fetch | FindCursor | ListMembers | Remember | CountCall | OnJobs | Sync | Acquire
 )  # fmt: skip
 FromHub = Push | Reply
 

@@ -75,7 +75,7 @@ class Worker(ChannelHandler):
 
     def send_ephemeral(self, message: Ephemeral) -> None:
         if self.backlog < EPHEMERAL_BACKLOG:
-            self.send(message, len(message.data))
+            self.push(message, len(message.data))
 
     def delay(self, publisher: Worker, reply: Reply) -> None:
         """Send `publisher` its reply once this worker has caught up, or is found to be hung."""

@@ -19,7 +19,7 @@ from framework.rooms.backplanes.redis import script
 from framework.rooms.backplanes.redis.address import describe, parse_address
 from framework.rooms.backplanes.redis.registrations import Registrations
 from framework.rooms.backplanes.redis.retention import Retention
-from framework.rooms.backplanes.redis.script import LEASE_LIFE, SentEphemeral, milliseconds
+from framework.rooms.backplanes.redis.script import LEASE_LIFE, milliseconds
 from framework.rooms.backplanes.redis.session import HEARTBEAT, RedisSession, open_session
 from framework.rooms.options import RoomOptions
 
@@ -92,10 +92,11 @@ class RedisBackplane:
     def exit(self, room: str, member: str, grace: float) -> None:
         self._registrations.exit(room, member, grace)
 
-    def send_ephemeral(self, room: str, kind: str, data: bytes) -> None:
+    def send_ephemeral(self, message: Ephemeral) -> None:
         if session := self._registrations.session:
-            payload = msgspec.msgpack.encode(SentEphemeral(session.worker, Ephemeral(room, kind, data)))
-            session.calls.send_ephemeral(session.pushes.channel(room), payload)
+            session.calls.send_ephemeral(
+                session.pushes.channel(message.room), msgspec.msgpack.encode(message)
+            )
 
     async def publish(
         self,
@@ -146,6 +147,10 @@ class RedisBackplane:
         max_size = max_values_size(self._retention.history_size)
         stored: bytes = await self._session.calls.call("remember", room, key, value, int(replace), max_size)
         return stored.decode()
+
+    def forget(self, room: str, key: str) -> None:
+        if session := self._registrations.session:
+            session.calls.send("forget", room, key)
 
     async def count_call(self, counter: bytes, calls: int, seconds: float) -> float:
         wait: int = await self._session.calls.call("count_call", counter, calls, milliseconds(seconds))

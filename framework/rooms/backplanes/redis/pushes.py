@@ -15,7 +15,7 @@ from redis.exceptions import OutOfMemoryError
 
 from framework.rooms.backplane import BackplaneUnavailable, Cursor, Message, Push
 from framework.rooms.backplanes.redis.calls import abort, send
-from framework.rooms.backplanes.redis.script import Messages, NumberedRemoval, SentEphemeral, decode_push
+from framework.rooms.backplanes.redis.script import Messages, NumberedRemoval, decode_push
 
 _CHANGES_PER_ROUND = 500
 _TIME_SLICE = 0.02  # seconds for which pushes are handled before other tasks get to run
@@ -31,7 +31,6 @@ class PushConnection:
         self.last_removal = 0  # the number of the last removal that the receiver has had
         self._connection = connection
         self._prefix = prefix
-        self._worker = worker
         self._receive = receive
         self._changes: OrderedDict[str, tuple[bool, OnChanged]] = OrderedDict()
         self._flushes: list[asyncio.Future[None]] = []
@@ -111,17 +110,15 @@ class PushConnection:
                 spent = 0.0
                 await asyncio.sleep(0)  # reading from the buffer never suspends this task
 
-    def _handle(self, push: Push | Messages | NumberedRemoval | SentEphemeral) -> None:
+    def _handle(self, push: Push | Messages | NumberedRemoval) -> None:
         if isinstance(push, Messages):
             for number, message in enumerate(push.messages, push.number + 1):
                 self._receive(Message(push.room, Cursor(push.epoch, number), *message))
         elif isinstance(push, NumberedRemoval):
             self.last_removal = push.number
             self._receive(push.removal)
-        elif not isinstance(push, SentEphemeral):
+        else:
             self._receive(push)
-        elif push.worker != self._worker:
-            self._receive(push.message)
 
     async def _round(self, changes: list[tuple[str, bool]]) -> None:
         commands: list[tuple[str, ...]] = []

@@ -8,7 +8,7 @@ from importlib.resources import files
 import msgspec
 
 from framework.rooms import backplane
-from framework.rooms.backplane import Cursor, Ephemeral, OutcomeUnknown, Push, Removal, RoomEnded, Tagged
+from framework.rooms.backplane import Cursor, OutcomeUnknown, Push, Removal, RoomEnded, Tagged
 from framework.rooms.backplanes import bounds, rates
 
 # A worker gives up its leases before the others presume it dead, so a lease never has two holders.
@@ -42,14 +42,7 @@ class Messages(Tagged):
     messages: list[tuple[str, bytes, str]]
 
 
-class SentEphemeral(Tagged):
-    """Redis sends an ephemeral message to its own sender too, which must be able to tell."""
-
-    worker: str
-    message: Ephemeral
-
-
-decode_push = msgspec.msgpack.Decoder(Push | Messages | NumberedRemoval | SentEphemeral).decode
+decode_push = msgspec.msgpack.Decoder(Push | Messages | NumberedRemoval).decode
 decode_message = msgspec.msgpack.Decoder(tuple[str, bytes, str]).decode
 
 

@@ -71,6 +71,8 @@ function operations.remember(name, field, value, replace, max_size)
   return value
 end
 
+function operations.forget(name, field) take_value(name, field) end
+
 function operations.unsubscribed(name, resumable)
   local room = load(name)
   if resumable == '1' then room.kept_until = now + EMPTY_ROOM_LIFE end
