@@ -140,13 +140,13 @@ class AccessLog:
         client, method, target = exchange.client_host or "-", exchange.head.method, exchange.head.target
         if "?" in target or "#" in target:
             target = redact_target(target)
-        microseconds = int((self._loop.time() - exchange.started) * 1e6)
+        seconds = self._loop.time() - exchange.started
         batched = self._lines or self._start_batch()
         if batched and not self._json:
-            whole, tenths = divmod((microseconds + 50) // 100, 10)  # cheaper than formatting a float
-            self._lines.append(f"{self._prefix}{client} {method} {target} {status} {whole}.{tenths}ms\n")
+            ending = _line_ending(status, seconds // 1e-4)
+            self._lines.append(f"{self._prefix}{client} {method} {target}{ending}")
             return
-        ms = microseconds / 1000
+        ms = int(seconds * 1e6) / 1000
         fields = {"client": client, "method": method, "target": target, "status": status, "duration_ms": ms}
         if batched:
             entry = _encode({"message": _ACCESS_FORMAT % fields, **fields}).decode()
@@ -170,6 +170,12 @@ class AccessLog:
     def _write_batch(self) -> None:
         lines, self._lines = self._lines, []
         _handler.stream.write("".join(lines), len(lines))
+
+
+@lru_cache(maxsize=1024)
+def _line_ending(status: int, tenths_of_ms: float) -> str:
+    """Formatting these two numbers would cost more than all the rest of a line."""
+    return f" {status} {tenths_of_ms / 10:.1f}ms\n"
 
 
 def _only_our_handler_listens() -> bool:
