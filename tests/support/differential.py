@@ -34,7 +34,8 @@ class _Recorder(ChannelHandler):
 
     def run(self, codec, pieces):
         with EmbeddedChannel(codec, self) as channel:
-            channel.write_inbound(*pieces)
+            for piece in pieces:
+                channel.write_inbound(piece)
         return self.seen
 
 

@@ -60,6 +60,22 @@ def test_damaged_streams_give_the_same_messages_and_refusals(seed, compression):
         assert one == other, data
 
 
+@pytest.mark.parametrize("pair", PAIRS, ids=lambda pair: pair.name)
+def test_sockets_that_take_turns_with_a_parser_do_not_affect_each_other(pair):
+    rng = random.Random(0)
+
+    def read_another_between(pieces):
+        for piece in pieces:
+            yield piece
+            frames, expected = valid_frames(rng, True)
+            assert read_messages(pair, frames[:-1], True) == expected[:-1]
+            read_messages(pair, [damaged_stream(rng, True)[:100]], True)
+
+    for _ in range(10):
+        frames, expected = valid_frames(rng, True)
+        assert read_messages(pair, read_another_between(cut(rng, b"".join(frames))), True) == expected
+
+
 @pytest.mark.parametrize("data", [close_frame(1014), frame(TEXT, b"\xff", fin=False)])
 def test_what_wsproto_refuses_is_refused_by_both(data):
     assert [read_messages(pair, [data], False) for pair in PAIRS] == [[REFUSED], [REFUSED]]
