@@ -187,13 +187,15 @@ class Session(Peer):
 
     def describe(self) -> PeerInfo:
         channel, subscriptions = self.protocol.connection.channel, self.subscriptions.by_room
+        # A slow client's subscriptions are pending too, but they wait for that client and not for a handler.
+        pending = [name for name, each in subscriptions.items() if each.is_pending and channel.writable]
         info = PeerInfo(
             id=None if self.id is None else clip(str(self.id), MAX_SIZE),
             gateway=self.handlers.path,
             address=self.recorder.address,
             state="open",
-            rooms=[name for name, each in subscriptions.items() if not each.is_pending],
-            pending=[name for name, each in subscriptions.items() if each.is_pending],
+            rooms=[name for name in subscriptions if name not in pending],
+            pending=pending,
             connected=self._connected,
             expires=None if self._expires == math.inf else self._expires,
             unread=channel.pending_bytes,

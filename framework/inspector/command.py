@@ -66,15 +66,18 @@ def render(report: Report, query: Query) -> Iterator[str]:
         for it in report.peers
     ]  # fmt: skip
     nobody = "None." if query.user is None else "This user is not connected. The trail may say why."
-    yield from table(
-        "peers", "USER STATE ADDRESS SINCE EXPIRES UNREAD REQUESTS/S WORKER ROOMS", peers, nobody
-    )
-    rooms = [(it.subscribers, it.message_rate, it.name) for it in report.rooms]
-    yield from table("rooms", "SUBSCRIBERS MESSAGES/S ROOM", rooms, "None.")
+    columns = "USER STATE ADDRESS SINCE EXPIRES UNREAD REQUESTS/S WORKER ROOMS"
+    yield from table("peers", columns, peers, nobody)
+    rooms = [(it.subscribers, it.message_rate, it.refresh_rate, it.name) for it in report.rooms]
+    yield from table("rooms", "SUBSCRIBERS MESSAGES/S REFRESHES/S ROOM", rooms, "None.")
     jobs = [(it.name, it.attempt, round(it.seconds), it.items, it.worker, it.room) for it in report.jobs]
     yield from table("jobs", "JOB ATTEMPT SECONDS ITEMS WORKER ROOM", jobs, "None.")
-    incidents = map(_incident_row, reversed(report.trail))
-    yield from table("trail", "TIME WHAT USER ADDRESS ROOM REASON", incidents, "Nothing so far.")
+    columns, trail = "TIME WHAT USER ADDRESS ROOM REASON", report.trail[::-1]
+    unknown = [it for it in trail if query.user is not None and it.user is None]
+    yield from table("trail", columns, [_incident_row(it) for it in trail if it not in unknown], "Nothing.")
+    if unknown:
+        yield "\nLog-ins that failed before their user was known. They may be someone else's."
+        yield from _table(columns, map(_incident_row, unknown))
 
 
 def _incident_row(it: Incident) -> Sequence[object]:

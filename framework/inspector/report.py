@@ -52,6 +52,7 @@ class RoomInfo(Struct, gc=False):
     name: str
     subscribers: int
     message_rate: float | None = None  # messages a second, without those that have `history=False`
+    refresh_rate: float | None = None
 
 
 class JobInfo(Struct, gc=False):

@@ -111,9 +111,10 @@ class Inspector:
             return row
 
         def room_row(feed: Feed) -> RoomInfo:
-            row, before = RoomInfo(feed.name, feed.subscriber_count), positions[feed]
+            row, (before, refreshes) = RoomInfo(feed.name, feed.subscriber_count), positions[feed]
             if query.sample and before.epoch == feed.position.epoch:
                 row.message_rate = round((feed.position.number - before.number) / seconds, 1)
+                row.refresh_rate = round((feed.refreshes - refreshes) / seconds, 1)
             return row
 
         def is_wanted(room: str) -> bool:
@@ -122,9 +123,10 @@ class Inspector:
 
         peers = self.peers if "peers" in query.sections else ()
         requests = {peer: peer.request_count for peer in peers if peer.matches(query)}
-        users_rooms = {room for peer in requests if query.user is not None for room in peer.describe().rooms}
+        users_peers = [peer.describe() for peer in requests if query.user is not None]
+        users_rooms = {room for peer in users_peers for room in peer.rooms + peer.pending}
         feeds = self._rooms.feeds.values() if "rooms" in query.sections else ()
-        positions = {feed: feed.position for feed in feeds if is_wanted(feed.name)}
+        positions = {feed: (feed.position, feed.refreshes) for feed in feeds if is_wanted(feed.name)}
         began = self._rooms.loop.time()
         await asyncio.sleep(query.sample)
         seconds = self._rooms.loop.time() - began

@@ -73,6 +73,10 @@ def app():
             await app.room(room).publish("confidential" * 5000)
 
     @live.call
+    async def refresh(room: str):
+        await app.room(room).refresh()
+
+    @live.call
     async def remove(room: str, user: str):
         await app.room(room).remove(user)
 
@@ -155,6 +159,7 @@ def test_a_refusal_is_in_the_trail_the_log_and_the_metrics(app, serve, stack, ca
     ]
     assert "does not open this. (30 times)" in inspect("--room", "private")
     assert len(incidents("--user", "bob")) == 1  # the log-in, which may have been anyone's
+    assert "Trail\n  Nothing.\n\nLog-ins that failed before" in inspect("--user", "bob")
     assert caplog.text.count("Refused a subscription to 'private' for 'ann' from 127.0.0.1: '403 ") == 20
     assert caplog.text.count("Refused a log-in from 127.0.0.1: '401 ") == 1
     counts = dict(counters.take_counts())
@@ -172,16 +177,19 @@ def test_expiry_is_told_from_a_refusal(app, serve, stack):
     assert "This user is not connected" in inspect("--user", "ann")
 
 
-@pytest.mark.parametrize("settings", [{}, {"write_timeout": 1, "ws_max_backlog": 2**30}])
+@pytest.mark.parametrize("settings", [{}, {"write_timeout": 2, "ws_max_backlog": 2**30}])
 def test_a_slow_reader_is_shown_while_it_is_behind_and_once_it_is_closed(app, serve, stack, settings):
     server, sock = serve(app, **settings), stack.enter_context(socket.socket())
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
     sock.connect(server.listener.address)
     WirePeer(stack, server, sock=sock, user="ann").subscribe("a")
     bob = WirePeer(stack, server, user="bob")
-    while (ann := report("--user", "ann")["peers"][0])["state"] == "open":
+    while report("--user", "ann")["peers"][0]["state"] == "open":
         bob.call("flood", room="a", count=20)
-    assert (ann["state"], ann["unread"] > 0) == ("slow", True)
+    if settings:  # a subscriber that waits for a refresh is sent nothing, and so is never evicted
+        bob.call("refresh", room="a")
+    [ann] = report("--user", "ann")["peers"]
+    assert (ann["state"], ann["unread"] > 0, ann["rooms"], ann["pending"]) == ("slow", True, ["a"], [])
     bob.call("flood", room="a", count=100)
     wait_for(lambda: [kind for kind, *_ in incidents("--user", "ann")] == ["slow"])
 
@@ -205,6 +213,8 @@ def test_rates_are_measured_when_asked_for(app, serve, stack, monkeypatch):
     (asker := threading.Thread(target=lambda: found.append(report()))).start()
     while asker.is_alive():
         ann.call("flood", room="busy", count=1)
+        ann.call("refresh", room="quiet")
+    assert [each["refresh_rate"] > 0 for each in found[0]["rooms"]] == [False, True]
     assert {each["id"]: each["request_rate"] > 0 for each in found[0]["peers"]} == {"ann": True, "bob": False}
     assert {each["name"]: each["message_rate"] > 0 for each in found[0]["rooms"]} == {
         "busy": True,

@@ -7,7 +7,7 @@ const TABLES = {
   trail: ["Trail", "No refusal, gap or disconnect since the last reload.", {
     Time: (it) => clock(it.time),
     What: (it) => pill(it.kind),
-    User: (it) => it.user ?? (it.is_log_in ? "(unknown)" : null),
+    User: (it) => it.user ?? (it.is_log_in ? "(could be anyone)" : null),
     Room: (it) => it.room,
     Reason: (it) => element("div", {}, it.reason, it.count > 1 && span("faint", ` (${it.count} times)`),
       it.traceback && element("pre", { class: "output" }, it.traceback)),
@@ -23,7 +23,8 @@ const TABLES = {
     Rooms: (it) => [...it.rooms, ...it.pending.map((name) => `${name} (pending)`)].join(", "),
   }],
   rooms: ["Rooms", "No room has a subscriber.", {
-    Subscribers: (it) => it.subscribers, "Messages/s": (it) => it.message_rate, Room: (it) => it.name,
+    Subscribers: (it) => it.subscribers, "Messages/s": (it) => it.message_rate, "Refreshes/s": (it) => it.refresh_rate,
+    Room: (it) => it.name,
   }],
   jobs: ["Jobs", "No job is running.", {
     Job: (it) => it.name, Attempt: (it) => it.attempt, Seconds: (it) => Math.round(it.seconds), Items: (it) => it.items,
