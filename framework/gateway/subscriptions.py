@@ -137,6 +137,8 @@ class Subscriptions:
         del self.by_room[name]
         if error and (error.status_code >= 500 or error.status_code in (408, 429)):
             self.note_failure(name)
+        elif error:
+            subscription.forget_admission()
         if error and subscription.is_confirmed:
             message = wire.Unsubscribed(name, error.status_code, error.detail, wire.traceback_of(error))
             self.protocol.send(wire.encode(message))
