@@ -139,9 +139,12 @@ class _HandlerWork(Work):
     def _sent(self, arguments: wire.Arguments) -> list[str]:
         """The places where the client may have put a credential."""
         request = self._session.request
-        headers = [value for name, value in request.headers.items() if name not in HARMLESS_HEADERS]
-        query = unquote(request.head.target.partition("?")[2])
-        return [*(bytes(each).decode() for each in arguments.values()), query, *headers]
+        sent = [bytes(each).decode() for each in arguments.values()]
+        sent += [unquote(request.head.target.partition("?")[2]), str(self._session.session or "")]
+        for name, value in request.headers.items():
+            if name not in HARMLESS_HEADERS and name != "sec-websocket-extensions":
+                sent.append(value)
+        return sent
 
     @abstractmethod
     async def _serve(self) -> None: ...

@@ -77,7 +77,7 @@ class Session(Peer):
         self.id, self.user, self.session = id, user, session
         self.recorder.user = id
         self._expires = expires.timestamp() if isinstance(expires, datetime) else expires
-        if self._expires is not None and self._expires <= time.time():
+        if self._expires is not None and not self._expires > time.time():  # which NaN is not either
             raise HTTPException(401, "The credentials have expired.")
 
     async def welcome(self, hello: wire.Hello, data: bytes, handler_began: float) -> None:
