@@ -30,7 +30,10 @@ class InspectError(Exception):
 
 
 def open_to_command(server_pid: int) -> None:
-    """Let `framework inspect` reach the workers that start in this process. The test clients' do not."""
+    """Let `framework inspect` reach the workers that start in this process.
+
+    The test clients do not call this, so the command does not see their workers.
+    """
     global _server_pid
     _server_pid = server_pid
 

@@ -27,7 +27,7 @@ from framework.runner import Runner
 MAX_SECTION_SIZE = 2 * 1024**2  # bytes in each section of one worker's answer
 _ROWS_PER_STEP = 1000  # between steps, the worker serves its clients
 
-# That of the worker which is running this code. Handlers and jobs inherit it with the lifespan's context.
+# The inspector of the worker that runs this code. Handlers and jobs inherit it with the lifespan's context.
 current_inspector: ContextVar["Inspector"] = ContextVar("current_inspector")
 
 
@@ -118,8 +118,8 @@ class Inspector:
             return row
 
         def is_wanted(room: str) -> bool:
-            is_users = query.user is None or room in users_rooms
-            return is_users and query.room in (None, room) and not room.startswith(RESERVED)
+            belongs_to_user = query.user is None or room in users_rooms
+            return belongs_to_user and query.room in (None, room) and not room.startswith(RESERVED)
 
         peers = self.peers if "peers" in query.sections else ()
         requests = {peer: peer.request_count for peer in peers if peer.matches(query)}
