@@ -76,3 +76,12 @@ def test_a_join_that_loses_to_a_removal_opens_no_history(site):
     subscribe(ws, 2, until="error")
     client.post("/publish?text=secret")
     assert_history_has_no_secret(client, ws)
+
+
+def test_a_user_who_was_refused_and_is_admitted_again_gets_nothing_from_between(site):
+    client, ws, steps = site
+    subscribe(ws, 2, until="state")
+    steps.append("refuse")
+    client.post("/publish?text=secret&after=refresh")
+    types_until(ws, "unsubscribed")
+    assert_history_has_no_secret(client, ws)
