@@ -26,4 +26,4 @@ class Hooks:
     secure: bool = False  # whether requests count as HTTPS even without TLS
     keep_alive: bool = True
     allow_loopback_origins: bool = False  # whether pages on any local port may open WebSockets
-    restart_grace: float | None = None  # seconds after which a reload closes connections as a shutdown does
+    shutdown_after_restart: float | None = None  # seconds after which a restart turns into a shutdown

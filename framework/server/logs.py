@@ -1,7 +1,9 @@
 """The server's logging: its two formats, and the access log."""
 
+import json
 import logging
 import os
+import re
 import reprlib
 import sys
 import time
@@ -23,13 +25,16 @@ access_logger = logging.getLogger("framework.access")
 
 _ACCESS_FORMAT = "%(client)s %(method)s %(target)s %(status)d %(duration_ms).1fms"
 _RECORD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}  # any other is from `extra=`
-_encode = msgspec.json.Encoder(enc_hook=str).encode
+# A message may quote a client's input. It must not act on a terminal, or start what looks like a new record.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]|\n(?=\d{4}-\d\d-\d\d )")
+_encode = msgspec.json.encode
 _handler: "logging.StreamHandler[Any]" = logging.StreamHandler()
 
 
 class TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return super().format(record) if record.exc_info or record.stack_info else self.formatMessage(record)
+        text = super().format(record) if record.exc_info or record.stack_info else self.formatMessage(record)
+        return _escape_controls(text)
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         return f"{_local_time(int(record.created))} {record.levelname:7} {record.getMessage()}"
@@ -53,7 +58,7 @@ class JsonFormatter(logging.Formatter):
         for name in sorted(vars(record).keys() - _RECORD_ATTRIBUTES, key=str):
             key = f"extra_{name}" if name in entry else valid_text(str(name))
             entry[key] = _encode_extra(vars(record)[name])
-        return _encode(entry).decode()
+        return _escape_controls(_encode(entry).decode())
 
 
 def _entry(created: float, level: str, name: str, pid: int | None) -> dict[str, object]:
@@ -61,11 +66,18 @@ def _entry(created: float, level: str, name: str, pid: int | None) -> dict[str, 
 
 
 def _encode_extra(value: object) -> msgspec.Raw | str:
-    """A value that JSON cannot hold is written as text, so that the rest of the record is not lost."""
+    """A value that JSON cannot hold is written as text, so that the rest of the record is not lost.
+
+    That includes a dataclass, whose text may leave out a secret field that msgspec would write.
+    """
     try:
-        return msgspec.Raw(_encode(value))
+        return msgspec.Raw(json.dumps(value, default=str, ensure_ascii=False, allow_nan=False).encode())
     except Exception:
         return valid_text(value if isinstance(value, str) else reprlib.repr(value))
+
+
+def _escape_controls(text: str) -> str:
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def valid_text(text: str) -> str:

@@ -74,7 +74,7 @@ async def mounted(user: str, login: Login):
 @pytest.mark.parametrize("logs", ["on", ""])
 def test_each_crash_is_one_event_with_its_own_scope_and_no_secret(cli, tmp_path, logs):
     (tmp_path / "main.py").write_text("import sentry_sdk.integrations.logging\n" + APP)
-    server = cli("run", "main:app", "--port", 0, cwd=tmp_path, env={"LOGS": logs})
+    server = cli("run", "main:app", "--port", 0, "--worker-type", "thread", cwd=tmp_path, env={"LOGS": logs})
     options = {"params": {"jwt": SECRET}, "headers": SECRETS, "verify": False, "timeout": 20}
     for path in ("/plain/ann", "/refuse", "/stream", "/later"):
         with suppress(httpx.RemoteProtocolError):

@@ -123,6 +123,17 @@ def test_during_the_delay_ready_fails_and_serving_goes_on(run_in_threads, peers)
     assert peer.echoes()
 
 
+def test_the_delay_ends_a_reload_that_has_not_finished(run, project):
+    server = run("--drain-delay", 600)
+    assert server.url
+    (project / "hold-start").touch()
+    server.signal(signal.SIGHUP)
+    pid = server.expect(r"starting (\d+)\n", 2)[1]
+    server.signal(signal.SIGTERM)
+    server.expect(f"lifespan over {pid}")
+    assert httpx.get(server.url, verify=False).headers["connection"] == "close"
+
+
 def test_ctrl_c_does_not_wait_for_the_delay(run_in_threads):
     server = run_in_threads("--drain-delay", 600)
     assert server.url

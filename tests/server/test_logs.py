@@ -3,11 +3,12 @@
 import json
 import logging
 import uuid
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
 
-from framework.server.logs import JsonFormatter
+from framework.server.logs import JsonFormatter, TextFormatter
 from tests.server.support import edit, get
 
 DICT_CONFIG = """logging.config.dictConfig({
@@ -94,3 +95,21 @@ def test_an_extra_field_that_json_cannot_hold_becomes_text():
     assert (entry["half"], entry["fine"]) == ("\\ud83d", 1)
     assert entry["circle"].startswith("[[")
     assert "Unprintable" in entry["odd"]
+
+
+def test_an_extra_dataclass_keeps_its_hidden_fields_hidden():
+    @dataclass
+    class Login:
+        user: str
+        password: str = field(repr=False)
+
+    assert as_json(logins=[Login("ann", "secret")])["logins"][0].endswith("Login(user='ann')")
+
+
+def test_a_message_can_neither_act_on_a_terminal_nor_forge_a_record():
+    message = "a\x1b[2J\x9b\rb\n2026-01-01 00:00:00 INFO    forged\n  a second line"
+    record = logging.makeLogRecord({"msg": message, "levelname": "ERROR", "name": "shop"})
+    first, second = TextFormatter().format(record).splitlines()
+    assert first.isprintable() and second == "  a second line"
+    line = JsonFormatter().format(record)
+    assert line.isprintable() and json.loads(line)["message"] == message

@@ -60,9 +60,12 @@ def test_a_failed_import_shows_only_the_users_frames(run, project, kind):
     assert output.endswith("No module named 'not_installed'\n")
 
 
-def test_a_syntax_error_shows_only_its_place(run_in_threads, project):
-    (project / "main.py").write_text("def broken(:\n")
-    output = failure(run_in_threads())
+def test_a_syntax_error_shows_only_its_place(serve, project, monkeypatch):
+    (project / "broken.py").write_text("def broken(:\n")
+    monkeypatch.syspath_prepend(project)
+    with pytest.raises(StartupError) as raised:
+        serve("broken:app")
+    output = str(raised.value)
     assert output.count('File "') == 1
     assert "def broken(:" in output
 

@@ -78,7 +78,7 @@ class WorkerHandle(ABC):
         self._pass(child)
         self.connections += 1
 
-    def send(self, message: link.Drain | link.Unready | link.Overdue) -> None:
+    def send(self, message: link.Drain | link.Unready | link.StartTimedOut) -> None:
         self._link.write(message)
 
     def probe(self) -> asyncio.Future[list[str]]:

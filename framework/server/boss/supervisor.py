@@ -11,7 +11,7 @@ from framework.server.boss.dispatcher import Dispatcher
 from framework.server.boss.handle import WorkerHandle
 from framework.server.descriptors import boss_capacity, worker_ceiling
 from framework.server.errors import StartupError
-from framework.server.ipc.link import Drain, Overdue, Totals, Unready
+from framework.server.ipc.link import Drain, StartTimedOut, Totals, Unready
 from framework.server.logs import logger
 from framework.server.settings import Settings
 from framework.throttle import ThrottledWarning
@@ -19,7 +19,7 @@ from framework.throttle import ThrottledWarning
 # All of these are in seconds.
 _TICK = 0.05  # between checks on the workers
 _SLOW_START = 15.0  # until a worker that is still starting gets a warning
-_OVERDUE_REPLY_TIME = 0.5  # for a worker to answer `Overdue`
+_STACK_REPLY_TIME = 0.5  # for a worker that has passed --startup-timeout to say where it is waiting
 _KILL_MARGIN = 0.5  # past --drain-timeout, until a worker is killed; unless it is stuck, it exits by itself
 _ABANDON_TIME = 1.0  # for a lifespan to clean up when it is cancelled during its start
 _HANDOVER_TIME = 1.0  # at a shutdown, for accepted connections to reach a worker
@@ -113,6 +113,8 @@ class Supervisor:
     def announce_leaving(self) -> None:
         """Make `/ready` fail and turn keep-alive off, but go on serving."""
         self.leaving = True
+        for task in filter(None, (self._reloading, self._recycling)):
+            task.cancel()
         for worker in self.dispatcher.workers:
             worker.send(Unready())
 
@@ -178,7 +180,8 @@ class Supervisor:
     def _on_exit(self, worker: WorkerHandle) -> None:
         self.workers.discard(worker)
         self.on_exit(worker)
-        self.failed |= self.stopping and worker.failed and worker.started.result() is None
+        was_ready = worker.started.result() is None  # if it never was, it cannot make the shutdown a failure
+        self.failed |= self.stopping and worker.failed and was_ready
         if self._withdraw(worker):
             logger.error("%s %s; replacing it.", worker, worker.exited.result())
             self._replace(worker, "crashed")
@@ -207,6 +210,8 @@ class Supervisor:
                     "Worker %d did not start; next try in %gs. %s", number, self._backoff[number], error
                 )
             else:
+                if self.leaving:
+                    fresh[0].send(Unready())
                 self.dispatcher.use([*self.dispatcher.workers, *fresh])
                 return
 
@@ -310,7 +315,7 @@ async def _startup_stack(worker: WorkerHandle) -> str:
     A lifespan that is awaiting is on no thread's stack, so the worker is asked for it. A worker that is
     blocked cannot answer, and then its thread's stack is the one that matters.
     """
-    worker.send(Overdue())
-    await asyncio.wait([worker.started], timeout=_OVERDUE_REPLY_TIME)
+    worker.send(StartTimedOut())
+    await asyncio.wait([worker.started], timeout=_STACK_REPLY_TIME)
     answer = worker.started.result() if worker.started.done() else None
     return (str(answer) if answer else await worker.stack()).rstrip()

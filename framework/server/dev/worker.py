@@ -100,5 +100,5 @@ HOOKS = Hooks(
     # After an edit, no request may reach the old code. So no connection is reused, and those that a browser
     # opened in advance are closed soon after the reload.
     keep_alive=False,
-    restart_grace=1.0,
+    shutdown_after_restart=1.0,
 )

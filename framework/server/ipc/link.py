@@ -55,7 +55,7 @@ class Unready(Message):
     """The server will shut down soon, so the worker should stop keeping connections alive."""
 
 
-class Overdue(Message):
+class StartTimedOut(Message):
     """The start has taken too long. The worker answers `Failed`, with the stack of its lifespan."""
 
 
@@ -131,7 +131,7 @@ class Retire(Message):
     """The worker was sent SIGTERM, and asks to be drained and replaced."""
 
 
-ToWorker = Drain | Report | Probe | Unready | Overdue
+ToWorker = Drain | Report | Probe | Unready | StartTimedOut
 ToBoss = (
     Ready | Failed | Heartbeat | Taken | Closed | Retire | Probed | Readings | ShutdownFailed | FinishingJobs
 )

@@ -25,7 +25,7 @@ class ConnectionReceiver:
         self._last = 0.0  # when connections were last taken
 
     def receive(self, events: int) -> None:
-        if not (self._ready or self._worker.has_queue):
+        if not (self._ready or self._worker.is_overloaded):
             return
         loop, self._ready = self._worker.loop, False
         loop.call_soon(self._resume)

@@ -2,7 +2,7 @@
 
 import signal
 
-from tests.server.support import alive, append, get
+from tests.server.support import alive, append, connect, edit, get, send_get
 from tests.support.waiting import wait_for
 
 JOB = """
@@ -46,13 +46,26 @@ def test_jobs_outlast_reloads_until_too_many_old_workers_stay(run, project):
     assert "did not finish" not in server.output
 
 
-def test_a_job_is_cut_at_its_timeout_or_by_a_shutdown(run, project):
-    append(project, JOB)
+SLOW_TO_STOP = """
+@app.background
+async def tidy():
+    try:
+        await asyncio.Event().wait()
+    finally:
+        await asyncio.sleep(0.7 if VERSION == "one" else 0)  # beyond --drain-timeout, after a slow request
+"""
+
+
+def test_a_job_is_cut_only_at_its_own_timeout_or_by_a_shutdown(run, project):
+    append(project, JOB + SLOW_TO_STOP)
     server = run("--drain-timeout", 1, "--job-drain-timeout", 1.7)  # later than the boss would kill a worker
     old = begin_job(server, 1)
-    server.signal(signal.SIGHUP)
-    server.expect(f"(?s)job cut in {old}.*lifespan over {old}")
+    edit(project / "main.py", '= "one"\n', '= "two"\n')
+    with send_get(connect(server.port), "/wait"):
+        server.signal(signal.SIGHUP)
+        server.expect(f"(?s)job cut in {old}.*lifespan over {old}")
     new = begin_job(server, 2)
     server.signal(signal.SIGTERM)
     assert server.wait() == 0
     assert f"job cut in {new}" in server.output
+    assert "shutdown was cut short" not in server.output

@@ -11,7 +11,7 @@ from collections import Counter
 
 import pytest
 
-from framework.server.worker.worker import restart_interval
+from framework.server.worker.drain import restart_interval
 from tests.server import specimen
 from tests.server.support import (
     TIMEOUT,
@@ -65,7 +65,7 @@ def test_a_shutdown_hurries_a_paced_restart(run, peers, project):
     edit(
         project / "main.py",
         "app = App(",
-        "import framework.server.worker.worker as w\nw._RESTARTS_PER_SECOND = 2\napp = App(",
+        "import framework.server.worker.drain as w\nw._RESTARTS_PER_SECOND = 2\napp = App(",
     )
     server = run("--drain-timeout", 600)
     sockets = peers(server.port, 100)

@@ -1,3 +1,5 @@
+import gc
+import sys
 import weakref
 
 import pytest
@@ -29,3 +31,20 @@ def test_reclaiming_frees_a_cycle():
     del cycle
     memory.reclaim()
     assert alive() is None
+
+
+def test_a_crowd_freezes_objects_until_memory_doubles_or_it_leaves(monkeypatch, stack):
+    stack.callback(gc.unfreeze)
+    monkeypatch.setattr(memory, "_FREEZE_INTERVAL", 0)
+    reclaimer, cycle = memory.Reclaimer(), memory.Reclaimer()
+    cycle.itself, alive = cycle, weakref.ref(cycle)
+    reclaimer.observe(1000)
+    del cycle
+    reclaimer.observe(1000)
+    assert alive() is not None
+    blocks = sys.getallocatedblocks()
+    monkeypatch.setattr(sys, "getallocatedblocks", lambda: 3 * blocks)
+    reclaimer.observe(1000)
+    assert alive() is None and gc.get_freeze_count()
+    reclaimer.observe(800)
+    assert not gc.get_freeze_count()
