@@ -1,5 +1,6 @@
 """The callbacks and options through which the dev server and the test clients customise a worker."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -27,3 +28,4 @@ class Hooks:
     keep_alive: bool = True
     allow_loopback_origins: bool = False  # whether pages on any local port may open WebSockets
     shutdown_after_restart: float | None = None  # seconds after which a restart turns into a shutdown
+    shutdown_job_timeout: float = math.inf  # the most seconds for which a shutdown waits for running jobs

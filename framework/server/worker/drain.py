@@ -9,6 +9,7 @@ from contextlib import suppress
 from framework.channel import Channel
 from framework.http.service import GoAway
 from framework.runner import Runner
+from framework.server.hooks import Hooks
 from framework.server.logs import logger
 from framework.server.settings import Settings
 
@@ -23,9 +24,9 @@ class Drain:
     may. A shutdown can begin during a restart.
     """
 
-    def __init__(self, settings: Settings, runner: Runner, channels: set[Channel]) -> None:
+    def __init__(self, settings: Settings, runner: Runner, channels: set[Channel], hooks: Hooks) -> None:
         self._settings, self._runner, self._channels = settings, runner, channels
-        self._loop = runner.loop
+        self._loop, self._hooks = runner.loop, hooks
         self.begun = asyncio.Event()
         self.go_away = GoAway(restart=False)  # the event for each connection, once the drain has begun
         self.deadline = asyncio.timeout(None)
@@ -37,7 +38,9 @@ class Drain:
 
     def begin(self, restart: bool) -> None:
         timeout = self._settings.drain_timeout
-        job_time = min(self._settings.job_drain_timeout, math.inf if restart else timeout - 2 * self._reserve)
+        job_time = self._settings.job_drain_timeout
+        if not restart:
+            job_time = min(job_time, timeout - 2 * self._reserve, self._hooks.shutdown_job_timeout)
         self._jobs_deadline = min(self._jobs_deadline, self._loop.time() + job_time)
         self.end_within(timeout)
         if not self.begun.is_set():

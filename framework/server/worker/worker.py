@@ -88,7 +88,7 @@ class Worker:
         self._on_closed = self._forget  # bound once, or each idle socket would hold its own copy
         self._closed = 0
         self._ready = False
-        self._drain = Drain(settings, self._runner, self._channels)
+        self._drain = Drain(settings, self._runner, self._channels, hooks)
         self._runner.max_jobs, self._runner.wait_for_jobs = settings.max_jobs, self._drain.wait_for_jobs
         self._lag = 0.0
         self._reclaimer = Reclaimer()
