@@ -5,6 +5,7 @@ process id of its server. A client sends a query as one line of JSON, and reads 
 """
 
 import asyncio
+import errno
 import logging
 import os
 import socket
@@ -98,17 +99,14 @@ def request(pid: int, query: Query) -> Report:
 
 def _sockets() -> defaultdict[int, list[Path]]:
     by_server = defaultdict[int, list[Path]](list)
-    for path in _folder().glob("*-*.sock"):
+    for path in _folder().glob("[0-9]*-*.sock"):
         by_server[int(path.name.partition("-")[0])].append(path)
     return by_server
 
 
 def _is_listening(path: Path) -> bool:
     with socket.socket(socket.AF_UNIX) as sock:
-        sock.setblocking(False)
-        try:
-            sock.connect(str(path))
-        except (ConnectionRefusedError, FileNotFoundError):
+        sock.setblocking(False)  # a worker that hangs may have a full queue, and still counts
+        if is_stale := sock.connect_ex(str(path)) in (errno.ECONNREFUSED, errno.ENOENT):
             path.unlink(missing_ok=True)  # left behind by a worker that was killed
-            return False
-    return True
+    return not is_stale

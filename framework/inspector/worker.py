@@ -16,7 +16,17 @@ from framework.http.responses import Response
 from framework.http.sse import EventSourceResponse
 from framework.inspector import control
 from framework.inspector.asking import WORKERS_ROOM, Question, ask, listening, send
-from framework.inspector.report import JobInfo, PeerInfo, Query, Report, RoomInfo, Section, WorkerInfo, fill
+from framework.inspector.report import (
+    DEFAULT_LIMIT,
+    JobInfo,
+    PeerInfo,
+    Query,
+    Report,
+    RoomInfo,
+    Section,
+    WorkerInfo,
+    fill,
+)
 from framework.inspector.trail import Trail
 from framework.rooms.backplane import BackplaneUnavailable
 from framework.rooms.feed import Feed
@@ -138,8 +148,10 @@ class Inspector:
         }
         report = Report([WorkerInfo(self.name, len(self.peers), self._runner.draining)])
         for section in query.sections:
+            # A room that is small here may be large in all, so its count is sent even if few are asked for.
+            limit = max(query.limit, DEFAULT_LIMIT) if section == "rooms" else query.limit
             while rows := list(itertools.islice(sections[section], _ROWS_PER_STEP)):
-                fill(report, section, getattr(report, section) + rows, query.limit)
+                fill(report, section, getattr(report, section) + rows, limit)
                 await asyncio.sleep(0)
             sizes = itertools.accumulate(len(msgspec.json.encode(row)) for row in getattr(report, section))
             fitting = itertools.takewhile(lambda size: size <= MAX_SECTION_SIZE, sizes)

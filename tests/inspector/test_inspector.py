@@ -128,6 +128,9 @@ def test_peers_and_rooms_are_listed_from_every_worker_and_host(app, serve, stack
     assert bob.call("peers", user="ann") == [[["ann", "a"], ["ann", "a"]], False]
     assert bob.call("peers", limit=1) == [[["7", "a", "b"]], True]
     assert phone.call("rooms") == [["a", 3], ["b", 1]]
+    phone.ask("subscribe", room="0")  # on the phone's worker, this room comes before "a"
+    phone.until("state")
+    assert [(each["name"], each["subscribers"]) for each in report("--limit", "1")["rooms"]] == [("a", 3)]
     found = report("--room", "b")
     assert sorted(each["peers"] for each in found["workers"]) == [1, 2]
     assert [each["id"] for each in found["peers"]] == ["7"]
