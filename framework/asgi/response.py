@@ -30,7 +30,7 @@ class ResponseSender:
         self.complete = False  # whether the application has sent all of its response
         self._exchange = exchange
         self._head: Response | None = None
-        self._length: bytes | None = None  # its Content-Length, while that is not among its headers
+        self._length: bytes | None = None  # the Content-Length that it has declared
 
     async def send(self, message: Message) -> None:
         if (kind := message["type"]) == "http.response.start":
@@ -44,9 +44,8 @@ class ResponseSender:
         if type(body) is not bytes:
             body = to_bytes(body)
         self.complete = not more
-        if self._length is not None and (more or not body):  # a stream, or the answer to HEAD
+        if head.own_headers is None and (more or not body):  # a stream, or the answer to HEAD
             head.headers.raw += checked_fields([(b"content-length", self._length)])
-            self._length = None
         if self.outlet.stage is OVER:
             await asyncio.sleep(0)  # an application that listens for the disconnect hears of it first
             if more:  # the last piece is let through, so that background work still runs
@@ -58,6 +57,9 @@ class ResponseSender:
             await self.outlet.wait_writable()
         else:
             if self.outlet.stage is PENDING:
+                if self._length and int(self._length) != len(body) and self._exchange.has_body(head):
+                    self.complete = False
+                    raise RuntimeError("The ASGI application's body does not have its Content-Length.")
                 head.body = body
                 self.outlet.respond(head)
             else:
@@ -81,8 +83,11 @@ class ResponseSender:
         head = Response(b"", status)
         head.own_headers = Headers(fields := checked_fields(fields))
         self._head = head
-        if b"content-length" not in dict(fields):  # send the head now, as the body may take long
+        values = dict(fields)
+        if b"content-length" not in values:  # send the head now, as the body may take long
             self._start_stream(head)
+        elif b"transfer-encoding" not in values:
+            self._length = values[b"content-length"]
 
     def check_complete(self) -> None:
         if not self.complete and self.outlet.stage is not OVER:

@@ -227,6 +227,7 @@ def test_work_after_the_response_delays_the_shutdown_but_not_the_client(app, mou
         ([body()], "before or after its response"),
         ([ACCEPT], "'websocket.accept' for an HTTP request"),
         ([START | {"headers": [(b"a", b"b\r\nc: d")]}], "control character"),
+        ([START | {"headers": [(b"content-length", b"5")]}, body(b"cut")], "Content-Length"),
         ([START | {"headers": [(b"content-length", b"0"), (b"content-type", b"a\r\nb: c")]}], "control"),
         ([START | {"headers": [("a", "b")]}], "pair of bytes"),
     ],
