@@ -63,15 +63,16 @@ class Client:
         self._refused_since: float | None = None  # when the server first refused those
         self._min_delay, self._max_delay, self._delay = min_delay, max_delay, min_delay
         self._pending = PendingRequests(max_held, max_delay, patience)
-        self._secret = random_key()  # by which the server knows this client when it returns
-        self._inbox: dict[str, str] = {}  # where we stand among the messages that are sent to our user
+        self._secret = random_key()  # lets the server recognise this client when it reconnects
+        self._inbox: dict[str, str] = {}  # our user's id, and the cursor of the last message to that user
         self._newest: Connection | None = None
         self._connections: set[Connection] = set()  # with older ones, which are only finishing their requests
         self._tasks: set[asyncio.Task[None]] = set()
-        self._settled = asyncio.Event()  # once it has first been open or closed
+        self._settled = asyncio.Event()  # set when the first connection has succeeded or failed
 
     async def __aenter__(self) -> Self:
-        self._check_open(entering=True)
+        if self._tasks or self.state == "closed":
+            raise RuntimeError("Use a client within one 'async with Client(...) as live:'.")
         self._start(0.0)
         try:
             await self._settled.wait()
@@ -117,10 +118,10 @@ class Client:
         await job.wait_begun()
         return job
 
-    def _check_open(self, entering: bool = False) -> None:
+    def _check_open(self) -> None:
         if self.state == "closed":
             raise self.error or CallError(503, "The client is closed.")
-        if entering == bool(self._tasks):
+        if not self._tasks:
             raise RuntimeError("Use a client within one 'async with Client(...) as live:'.")
 
     # Connections
@@ -181,7 +182,7 @@ class Client:
         elif self.state != "closed":
             self.state = "connecting" if self.state == "connecting" else "reconnecting"
             self.error, self._newest = error, None
-            self._pending.drop_lapsed()
+            self._pending.drop_expired()
             is_auth_stale = error and error.status == 401
             self._start(random.uniform(0, min(self._delay, 1.0) if is_auth_stale else self._delay))
             self._delay = min(self._delay * 2, self._max_delay)

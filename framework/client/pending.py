@@ -1,8 +1,8 @@
 """All that a client keeps between connections, since the server keeps nothing: its requests and its rooms.
 
-A request is held until a connection has a place for it. If that connection breaks before the answer, or its
-server leaves, the request is held again, ahead of those that were never sent. A new connection first
-subscribes again to the rooms that the client was in, because the calls that follow may need them.
+A request is held until there is a connection with fewer than `max_calls` unanswered. If that connection
+breaks before the answer, or its server leaves, the request is held again, ahead of those that were never
+sent. A new connection first subscribes again to the client's rooms, because later calls may need them.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from framework.client.errors import CallError, is_worth_retrying, retry_delay
 from framework.client.subscription import Arguments, FollowedRoom, Subscription
 from framework.typed import encode_json
 
-REPEAT_FOR = 240.0  # seconds; a minute less than the server remembers a published key
+REPEAT_FOR = 240.0  # seconds; a repeat must come while the server still remembers its key, which is 5 minutes
 FOLLOW = "$follow"  # the name of the stream that follows a job
 _STREAM_WINDOW = 32  # items that a stream may be ahead of its reader
 _END = object()
@@ -120,7 +120,9 @@ class PendingRequests:
     def _hold(self, request: Request) -> None:
         if self.error:
             raise self.error
-        if len(self._held) >= self._max_held:
+        # After a break, every followed job is opened again. That must not fail because calls are waiting, or
+        # because another user has logged in: the room's handler decides for that user.
+        if len(self._held) >= self._max_held and not _is_follow(request):
             raise CallError(429, f"{self._max_held} calls are waiting to be sent.")
         request.user = self._user
         (self._urgent if _is_in_args_function.get() else self._held).append(request)
@@ -155,7 +157,7 @@ class PendingRequests:
         """The server has accepted this connection, for this user."""
         self._connection, self._user = connection, user
         self._withdraw(_is_resume)
-        # Calls that were made before an unsubscribe must still find the room.
+        # Calls that were made before an unsubscribe must run while the client is still in that room.
         rooms = [room for room in (*self._leaving, *self._rooms.values()) if room.is_resumable]
         self._urgent.extendleft(map(self._subscribe_request, reversed(rooms)))
         self._send_held()
@@ -182,10 +184,10 @@ class PendingRequests:
                 self._held.appendleft(request)
         self._send_held()
 
-    def drop_lapsed(self) -> None:
+    def drop_expired(self) -> None:
         """Fail the calls that it is too late to repeat."""
-        for request in self._withdraw(_has_lapsed):
-            request.fail(_lapsed_error())
+        for request in self._withdraw(_is_too_old_to_repeat):
+            request.fail(_too_old_error())
 
     def close(self, connections: Iterable[Connection], error: CallError | None) -> None:
         self._connection, self.error = None, error or CallError(503, "The client is closed.")
@@ -218,13 +220,13 @@ class PendingRequests:
                 connection.ask(request)
 
     def _why_not_send(self, request: Request, connection: Connection) -> CallError | None:
-        if request.is_call and request.user not in (UNSET, self._user):
+        if request.is_call and not _is_follow(request) and request.user not in (UNSET, self._user):
             return CallError(401, "The logged-in user has changed since this call was made.")
-        # A job may be followed for hours, so some places are kept free for calls.
+        # A job may be followed for hours, so half of `max_calls` is kept free for calls.
         limit = connection.max_calls
         if _is_follow(request) and sum(map(_is_follow, connection.unanswered.values())) >= limit / 2:
             return CallError(429, f"Followed jobs may take half of the gateway's max_calls ({limit}).")
-        return _lapsed_error() if _has_lapsed(request) else None
+        return _too_old_error() if _is_too_old_to_repeat(request) else None
 
     def _take_next(self) -> Request | None:
         if request := next(filter(self._prepare, self._urgent), None):
@@ -337,9 +339,9 @@ def _is_resume(request: Request) -> bool:
     return isinstance(request, _Subscribe) and request.is_resume
 
 
-def _has_lapsed(request: Request) -> bool:
+def _is_too_old_to_repeat(request: Request) -> bool:
     return request.is_repeat and time.time() - request.sent_at > REPEAT_FOR
 
 
-def _lapsed_error() -> CallError:
+def _too_old_error() -> CallError:
     return CallError(503, "The connection broke, and stayed away for too long.")

@@ -67,7 +67,8 @@ class Subscription(Events):
     def __init__(self, room: "FollowedRoom") -> None:
         super().__init__()
         self.name = room.name
-        self.on_error: Callable[[CallError], None] | None = None  # for an owner that does not iterate
+        # A followed job sets this to learn of a refusal. It does not iterate, so no events are kept for it.
+        self.on_error: Callable[[CallError], None] | None = None
         self._room = room
 
     def __repr__(self) -> str:
@@ -132,7 +133,7 @@ class FollowedRoom:
         self.is_resumable = False  # after the server's first answer, each new connection subscribes again
         self.retry_timer: asyncio.TimerHandle | None = None
         self._subscriptions: dict[Subscription, Arguments] = {}
-        self.settled = asyncio.Event()  # once it has begun or ended
+        self.settled = asyncio.Event()  # set when its first state has come, or it has ended
         self._next_state: Mapping[str, Any] | None = None  # it waits for the events that are older than it
         self._on_unused = on_unused
 
@@ -179,7 +180,8 @@ class FollowedRoom:
 
     def _put(self, event: Event) -> None:
         for subscription in self._subscriptions:
-            subscription.put(event)
+            if not subscription.on_error:
+                subscription.put(event)
 
     def _receive_state(self, message: Mapping[str, Any]) -> None:
         self.error = None

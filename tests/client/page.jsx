@@ -27,19 +27,20 @@ function define(version) {
     return show(id, { ...room, name, version });
   }
 
-  function Job({ live, id, name }) {
-    return show(id, useJob(live, name));
+  function Job({ live, id, name, args }) {
+    return show(id, useJob(live, name, { args }));
   }
 
-  function Page({ url = "/live", user = "ann", rooms = {}, jobs = {}, mode = "visible" }) {
-    const live = useClient(url, { auth: { user }, minDelay: 10, maxDelay: 100 });
+  function Page({ url = "/live", user = "ann", rooms = {}, jobs = {}, jobArgs, hasAuthFunction, mode = "visible" }) {
+    const auth = hasAuthFunction ? () => ({ user }) : user ? { user } : undefined;
+    const live = useClient(url, { auth, minDelay: 10, maxDelay: 100 });
     return (
       <>
         {show("status", useStatus(live))}
         <Activity mode={mode}>
           {Object.entries(rooms).map(([id, props]) => <Room key={id} live={live} id={id} {...props} />)}
         </Activity>
-        {Object.entries(jobs).map(([id, name]) => <Job key={id} live={live} id={id} name={name} />)}
+        {Object.entries(jobs).map(([id, name]) => <Job key={id} live={live} id={id} name={name} args={jobArgs} />)}
       </>
     );
   }

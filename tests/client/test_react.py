@@ -194,6 +194,22 @@ def test_the_client_follows_its_credentials_and_closes_with_its_component(tab, a
     assert app.seen.logins == ["ann", "bob", "ann"]
 
 
+def test_taking_the_auth_function_away_logs_out_and_giving_it_logs_in(tab):
+    for _ in range(2):
+        tab.render(rooms={"a": {"name": "r:a"}}, hasAuthFunction=True)
+        tab.shows("a", state="a 0 one")
+        tab.render(rooms={"a": {"name": "r:a"}}, user=None)
+        tab.shows("a", status="ended", state=None, error=422)
+
+
+def test_a_room_and_its_job_may_change_their_args_together(tab):
+    for page in 1, 2:
+        args = {"page": page}
+        tab.render(rooms={"a": {"name": "r:a", "args": args}}, jobs={"job": "r:a"}, jobArgs=args)
+        tab.shows("a", state=f"a {page} one")
+        tab.shows("job", status="idle")
+
+
 def test_a_server_renders_the_hooks_as_loading_and_a_browser_goes_on_from_there(tab, app, project):
     props = {"rooms": {"a": {"name": "r:a"}}, "jobs": {"job": "r:a"}}
     project.bundle("page.jsx", SOURCE, platform="node")

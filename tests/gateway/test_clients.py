@@ -376,6 +376,36 @@ async def test_a_stream_runs_only_a_window_ahead_and_is_cancelled(connect, seen)
     await until(lambda: "closed" in seen.runs)
 
 
+@only("chromium")
+async def test_an_aborted_stream_never_looks_complete_and_a_call_leaves_no_listener(connect):
+    script = """{
+      const stop = new AbortController(), { signal } = stop;
+      const stream = it.stream("numbers", { count: 3 }, { signal });
+      await stream.next();
+      await it.call("pay", { amount: 1 });
+      await it.call("pay", { amount: 2 });  // by now the other items and the stream's end have come
+      stop.abort("aborted");
+      const listeners = new Set();
+      const counting = {
+        throwIfAborted() {},
+        addEventListener: (_, listener) => listeners.add(listener),
+        removeEventListener: (_, listener) => listeners.delete(listener),
+      };
+      await it.call("say", { text: "x".repeat(20_000) }, { signal: counting }).catch(() => {});
+      return [await stream.next().catch(String), listeners.size];
+    }"""
+    assert await (await connect()).run(script) == ["aborted", 0]
+
+
+@only("chromium")
+async def test_an_option_that_is_undefined_has_its_default(connect, relay):
+    script = """{
+      const live = new Client(given, { WebSocket: undefined, patience: undefined, auth: undefined });
+      return live.call("whoami").finally(() => live.close());
+    }"""
+    assert await (await connect()).run(script, f"ws://127.0.0.1:{relay.port}/live") == "ann"
+
+
 async def test_a_stream_that_is_cut_never_looks_complete(connect, relay):
     stream = (await connect()).stream("numbers", {"count": 3, "wait_at": 1})
     assert await anext(stream) == 0
@@ -642,6 +672,29 @@ async def test_a_job_is_followed_through_expiries(job, connect, seen):
     assert await outcome(followed) == ([0, 1, 2], None)
 
 
+async def test_followed_jobs_outlast_a_full_queue_of_calls_and_a_new_user(job, connect, relay, seen):
+    auth = {"name": "ann"}
+    live = await connect(auth=lambda: auth, max_held=1)
+    await job.start("count:a", {"count": 1})
+    await live.subscribe("count:a")
+    jobs = [await live.follow("count:a") for _ in range(2)]
+    await go_away(relay, live)
+    auth, seen.total, relay.down = {"name": "bob"}, 1, False
+    assert [await outcome(each) for each in jobs] == [([0], None)] * 2
+
+
+@only("python")
+async def test_a_followed_job_does_not_keep_its_rooms_messages(job, connect, app):
+    await job.start("count:a", {"count": 1})
+    live = await connect()
+    followed, room = await live.follow("count:a"), await live.subscribe("count:a")
+    await app.room("count:a").publish("unread")
+    await messages(room, 1)
+    await followed.close()
+    assert [event async for event in followed._subscription] == []
+    await job.cancel("count:a")
+
+
 async def test_a_job_that_does_not_end_as_done_raises_after_its_items(job, connect, seen):
     live, seen.total = await connect(), 2
     await job.start("count:a", {"count": 2, "status": 503})
@@ -718,7 +771,7 @@ async def test_random_json_comes_back_as_it_went(connect):
 @only("chromium", "node")
 async def test_a_value_that_json_would_spoil_is_refused_by_name(connect):
     live = await connect()
-    for value in "new Blob(['x'])", "new Map()", "new Set([1])", "NaN", "Float32Array.of(1)":
+    for value in "new Blob(['x'])", "new Map()", "new Set([1])", "NaN", "new Date(NaN)", "Int8Array.of(1)":
         refusal = await live.run(f"it.call('pay', {{ amount: {value} }}).catch(String)")
         assert refusal.startswith('TypeError: "amount" cannot be sent')
     for data in "Uint8Array.of(9, 1, 2).subarray(1)", "(globalThis.Buffer ?? Uint8Array).from([1, 2])":

@@ -34,8 +34,8 @@ export class Client extends Emitter {
   #connection = null; // the newest one
   #connections = new Set(); // with older ones, which are only finishing their requests
   #attempt = null; // identifies the attempt to connect that is waiting for `auth`
-  #secret = randomKey(); // by which the server knows this client when it returns
-  #inbox = {}; // where we stand among the messages that are sent to our user
+  #secret = randomKey(); // lets the server recognise this client when it reconnects
+  #inbox = {}; // our user's id, and the cursor of the last message that was sent to that user
   #acceptedAuth; // the JSON of the credentials that last worked
   #refusedSince = null; // when the server first refused those
   #extraPatience = 0;
@@ -53,7 +53,8 @@ export class Client extends Emitter {
   constructor(url, options = {}) {
     super("call", "stream", "subscribe", "follow", "watch", "close");
     const defaults = { auth: {}, minDelay: 250, maxDelay: 10_000, maxHeld: 1000, patience: 25_000 };
-    this.#options = { ...defaults, WebSocket: globalThis.WebSocket, ...options };
+    const given = Object.entries(options).filter(([, value]) => value !== undefined);
+    this.#options = { ...defaults, WebSocket: globalThis.WebSocket, ...Object.fromEntries(given) };
     const unknown = Object.keys(options).find((name) => !(name in defaults || name === "WebSocket"));
     if (unknown) throw new TypeError(`Client has no option "${unknown}".`);
     if (!this.#options.WebSocket) throw new TypeError("There is no WebSocket here. Pass one as an option.");
@@ -69,21 +70,22 @@ export class Client extends Emitter {
   }
 
   /** The handler's result. While there is no connection, the call waits for one. */
-  call(name, args = {}, { signal } = {}) {
-    return new Promise((resolve, reject) => {
-      signal?.throwIfAborted();
-      this.#checkOpen();
-      const abort = () => {
-        this.#pending.abandon(request);
-        reject(signal.reason);
-      };
-      const settleWith = (settle) => (value) => {
-        signal?.removeEventListener("abort", abort);
-        settle(value);
-      };
-      const request = this.#pending.call({ name, args }, { resolve: settleWith(resolve), reject: settleWith(reject) });
-      signal?.addEventListener("abort", abort, { once: true });
-    });
+  async call(name, args = {}, { signal } = {}) {
+    signal?.throwIfAborted();
+    this.#checkOpen();
+    let abort;
+    try {
+      return await new Promise((resolve, reject) => {
+        const request = this.#pending.call({ name, args }, { resolve, reject });
+        abort = () => {
+          this.#pending.abandon(request);
+          reject(signal.reason);
+        };
+        signal?.addEventListener("abort", abort);
+      });
+    } finally {
+      signal?.removeEventListener("abort", abort);
+    }
   }
 
   /** A stream's items. Leaving the loop, or aborting the signal, cancels it on the server. */
@@ -105,6 +107,7 @@ export class Client extends Emitter {
     const request = this.#pending.call({ name, args, credit: STREAM_WINDOW }, handlers);
     const abort = () => {
       items.length = 0;
+      outcome = null; // even if the server has finished, the reader has not had every item
       this.#pending.abandon(request);
       end({ error: signal.reason });
     };
@@ -263,7 +266,7 @@ export class Client extends Emitter {
   #retry(error) {
     if (this.state === "closed") return;
     this.#connection = null;
-    this.#pending.dropLapsed();
+    this.#pending.dropExpired();
     this.#reconnector.retry(error?.status === 401 ? 1000 : Infinity);
     this.#setState(this.state === "connecting" ? "connecting" : "reconnecting", error);
   }

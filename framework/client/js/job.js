@@ -18,12 +18,13 @@ export class LatestJob extends Emitter {
   error = null;
 
   #cursor = null;
+  #subscription;
   #stop = new AbortController();
 
   constructor(live, room, args, maxDelay) {
     super("close");
     this.#follow(live, room, args, maxDelay).catch((error) => {
-      this.lose(error);
+      this.endWith(error);
       this.emit("change");
     });
   }
@@ -31,33 +32,34 @@ export class LatestJob extends Emitter {
   /** Stop reading. The job goes on. */
   close() {
     this.#stop.abort(new CallError(503, "The job is no longer followed."));
+    this.#subscription?.unsubscribe(); // at once, so that the room can be subscribed to with other args
   }
 
   /** Whether to go on with the room's later jobs. */
-  get watches() {
+  get includesLaterJobs() {
     return true;
   }
 
-  /** What a user may no longer see must not stay on the page. */
-  lose(error) {
+  /** Record why it is no longer watched. The items are cleared, as the user may have lost access to them. */
+  endWith(error) {
     Object.assign(this, { id: null, name: null, status: "ended", items: [], error });
   }
 
   async #follow(live, room, args, maxDelay) {
     const { signal } = this.#stop;
-    let subscription;
     try {
       while (true) {
+        signal.throwIfAborted();
         // Subscriptions are shared, so this reaches the server only the first time, or if the room has ended.
-        const previous = subscription;
-        subscription = live.subscribe(room, { args });
-        subscription.on("end", (error) => error && this.#stop.abort(error));
+        const previous = this.#subscription;
+        this.#subscription = live.subscribe(room, { args });
+        this.#subscription.on("end", (error) => error && this.#stop.abort(error));
         previous?.unsubscribe();
         try {
-          const fields = { room, since: this.#cursor, watch: this.watches };
+          const fields = { room, since: this.#cursor, watch: this.includesLaterJobs };
           for await (const update of live.stream(FOLLOW, fields, { signal })) {
             this.#update(update);
-            if (this.status !== "running" && !this.watches) return;
+            if (this.status !== "running" && !this.includesLaterJobs) return;
           }
         } catch (error) {
           if (signal.aborted || live.state === "closed" || !isWorthRetrying(error, this.id)) throw error;
@@ -65,13 +67,13 @@ export class LatestJob extends Emitter {
         }
       }
     } finally {
-      subscription?.unsubscribe();
+      this.#subscription?.unsubscribe();
     }
   }
 
   #update({ id, job, cursor, items, status, error }) {
     if (id !== this.id) Object.assign(this, { id, name: job, items: [] });
-    else if (id && this.status !== "running") return; // its end is known, though the server may have forgotten it
+    else if (id && this.status !== "running") return; // a repeat of its end, or word that it is no longer kept
     for (const item of items) this.items.push(item);
     [this.#cursor, this.status, this.error] = [cursor, status ?? "idle", error ? errorOf(error) : null];
     this.emit("change");
@@ -80,11 +82,11 @@ export class LatestJob extends Emitter {
 
 /** What `follow` gives. It stays with one job, whose items can be iterated. */
 export class FollowedJob extends LatestJob {
-  get watches() {
+  get includesLaterJobs() {
     return false;
   }
 
-  lose(error) {
+  endWith(error) {
     this.error = error;
   }
 

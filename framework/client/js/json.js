@@ -33,6 +33,8 @@ function replaceValue(key, value) {
   if (typeof original === "bigint") return BIGINT_PREFIX + original;
   if (typeof original !== "object" && typeof original !== "number") return value;
   if (/^(Uint8Array|ArrayBuffer)$/.test(kindOf(original))) return toBase64(new Uint8Array(original));
+  const isInvalidDate = value === null && kindOf(original) === "Date";
+  if (isInvalidDate) throw new TypeError(`"${key}" cannot be sent, as it is an invalid Date.`);
   const kind = typeof value === "number" && !Number.isFinite(value) ? String(value) : kindOf(value);
   if (!UNSENDABLE.test(kind)) return value;
   const advice = /Blob|File/.test(kind) ? "Pass `new Uint8Array(await blob.arrayBuffer())`." : "Convert it first.";

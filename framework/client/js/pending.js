@@ -1,8 +1,8 @@
 // All that a client keeps between connections, since the server keeps nothing: its requests and its rooms.
 //
-// A request is held until a connection has a place for it. If that connection breaks before the answer, or its
-// server leaves, the request is held again, ahead of those that were never sent. A new connection first subscribes
-// again to the rooms that the client was in, because the calls that follow may need them.
+// A request is held until there is a connection with fewer than `max_calls` unanswered. If that connection breaks
+// before the answer, or its server leaves, the request is held again, ahead of those that were never sent. A new
+// connection first subscribes again to the client's rooms, because later calls may need them.
 //
 // A request is an object with:
 //   type               "call", "subscribe" or "unsubscribe"
@@ -14,7 +14,7 @@ import { CallError, errorOf, evaluate, isWorthRetrying, retryDelay } from "./err
 import { stringifyJSON } from "./json.js";
 import { FollowedRoom } from "./subscription.js";
 
-const REPEAT_FOR = 4 * 60_000; // ms; a minute less than the server remembers a published key
+const REPEAT_FOR = 4 * 60_000; // ms; a repeat must come while the server still remembers its key, which is 5 minutes
 const ID_SIZE = 64; // bytes that are left free in a message for its id
 
 /** The name of the stream that follows a job. */
@@ -42,11 +42,14 @@ export class PendingRequests {
   /** `onItem` makes it a stream. Returns the request. */
   call(fields, { resolve, reject, onItem }) {
     const { maxHeld } = this.#options;
-    if (this.#held.length >= maxHeld) throw new CallError(429, `${maxHeld} calls are waiting to be sent.`);
+    // After a break, every followed job is opened again. That must not fail because calls are waiting, or because
+    // another user has logged in: the room's handler decides for that user.
+    const isFollow = fields.name === FOLLOW;
+    if (!isFollow && this.#held.length >= maxHeld) throw new CallError(429, `${maxHeld} calls are waiting to be sent.`);
     const text = stringifyJSON({ type: "call", key: randomKey(), ...fields });
     const request = {
       type: "call",
-      isFollow: fields.name === FOLLOW,
+      isFollow,
       user: this.#user,
       text: () => (request.isRepeat ? `{"repeat":true,${text.slice(1)}` : text),
       resolve,
@@ -87,7 +90,7 @@ export class PendingRequests {
   resume(connection, user) {
     [this.#connection, this.#user] = [connection, user];
     this.#withdraw((request) => request.isResume);
-    // Calls that were made before an unsubscribe must still find the room.
+    // Calls that were made before an unsubscribe must run while the client is still in that room.
     const rooms = [...this.#leaving, ...this.#rooms.values()].filter((room) => room.isResumable);
     this.#urgent.unshift(...rooms.map((room) => this.#subscribeRequest(room)));
     this.#sendHeld();
@@ -113,8 +116,8 @@ export class PendingRequests {
   }
 
   /** Fail the calls that it is too late to repeat. */
-  dropLapsed() {
-    for (const request of this.#withdraw(hasLapsed)) request.reject(lapsedError());
+  dropExpired() {
+    for (const request of this.#withdraw(isTooOldToRepeat)) request.reject(tooOldError());
   }
 
   close(callError, roomError) {
@@ -157,15 +160,15 @@ export class PendingRequests {
     if (text.length * 3 > limit && new Blob([text]).size > limit) {
       return new CallError(413, `A call may have up to ${max_size} bytes.`);
     }
-    if (request.type === "call" && request.user !== undefined && request.user !== this.#user) {
+    if (request.type === "call" && !request.isFollow && request.user !== undefined && request.user !== this.#user) {
       return new CallError(401, "The logged-in user has changed since this call was made.");
     }
-    // A job may be followed for hours, so some places are kept free for calls.
+    // A job may be followed for hours, so half of `max_calls` is kept free for calls.
     const isFollowing = (each) => each.isFollow && !each.isAbandoned;
     if (request.isFollow && [...this.#connection.unanswered.values()].filter(isFollowing).length >= max_calls / 2) {
       return new CallError(429, `Followed jobs may take half of the gateway's max_calls (${max_calls}).`);
     }
-    return hasLapsed(request) ? lapsedError() : null;
+    return isTooOldToRepeat(request) ? tooOldError() : null;
   }
 
   // Rooms
@@ -266,5 +269,5 @@ export class PendingRequests {
 }
 
 const withUnknownOutcome = (error) => new CallError(error.status, error.detail, { ...error, unknown: true });
-const hasLapsed = (request) => request.isRepeat && Date.now() - request.sentAt > REPEAT_FOR;
-const lapsedError = () => new CallError(503, "The connection broke, and stayed away for too long.");
+const isTooOldToRepeat = (request) => request.isRepeat && Date.now() - request.sentAt > REPEAT_FOR;
+const tooOldError = () => new CallError(503, "The connection broke, and stayed away for too long.");

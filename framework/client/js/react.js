@@ -69,8 +69,11 @@ export function useJob(live, name, options = {}) {
   });
 }
 
-/** What identifies an option that may be written inline: its content, or for a function nothing at all. */
-const keyOf = (option) => JSON.stringify(option, (_, value) => (typeof value === "bigint" ? `${value}n` : value));
+/** What identifies an option that may be written inline: its content. All functions count as the same. */
+function keyOf(option) {
+  if (typeof option === "function") return "function";
+  return JSON.stringify(option, (_, value) => (typeof value === "bigint" ? `${value}n` : value));
+}
 
 /** The value of a `Store` that is replaced whenever `key` changes. */
 function useStore(key, initial, options, open) {
@@ -128,7 +131,10 @@ class Store {
     return typeof this.options[name] === "function" ? () => this.options[name]() : this.options[name];
   }
 
-  /** A subscription that is taken over from an unmounted component would keep its `args`, and give no history. */
+  /**
+   * Whether an unmounted component's store must close before this one opens. Otherwise the two would share a
+   * subscription, which would keep the old `args` and give no history.
+   */
   #conflictsWith({ key: [live, name, args] }) {
     return live === this.key[0] && name === this.key[1] && (args !== this.key[2] || this.options.since);
   }
