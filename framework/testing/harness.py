@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from threading import Lock
 from typing import Any
@@ -15,7 +15,7 @@ from framework.http.errors import HTTPException
 from framework.http.request import Request
 from framework.http.responder import report_crash
 from framework.http.responses import Response, error_response
-from framework.runner import Runner
+from framework.runner import Runner, Work
 from framework.server.errors import StartupError
 from framework.server.hooks import Hooks
 from framework.server.server import Server
@@ -25,7 +25,8 @@ from framework.web.app import App
 # A test may stop in a debugger, or leave a WebSocket unread while it does something else.
 _DEFAULTS = {"access_log": False, "worker_timeout": 0, "ping_timeout": 0, "drain_timeout": 5}
 _FIXED = {"host": "127.0.0.1", "port": 0, "uds": None, "worker_type": "thread", "certfile": None}
-_GRACE = 1.0  # seconds that a test waits for a closed WebSocket's handler, or for a replaced worker, to end
+# The seconds for which a test waits for a closed WebSocket's handler, a replaced worker or its last jobs.
+_GRACE = 1.0
 
 
 class Harness:
@@ -41,7 +42,9 @@ class Harness:
             on_failure=self._note_failure,
             on_crash=self._keep_crash if keep_crashes else report_crash,
             secure=secure,
+            shutdown_job_timeout=_GRACE,
         )
+        self._keeps_crashes = keep_crashes
         self.settings = Settings.parse(_DEFAULTS | settings | _FIXED, {})
         self._server = Server(app, self.settings, hooks)
         self._runners: list[Runner] = []
@@ -120,7 +123,17 @@ class Harness:
 
     def _note_runner(self, app: Application, runner: Runner) -> str:
         self._runners.append(runner)
+        if self._keeps_crashes:
+            runner.observers = (*runner.observers, self._keep_job_crash)
         return ""
+
+    async def _keep_job_crash(self, work: Work) -> AsyncGenerator[None]:
+        if work.kind == "job":
+            try:
+                yield
+            except Exception as error:
+                error.add_note(f"{work} raised this.")
+                self._crashes.append(error)
 
     def _note_failure(self, error: BaseException) -> str:
         self._failures.append(error)

@@ -112,6 +112,31 @@ def test_a_drop_breaks_what_was_sent_and_nothing_after(app, events):
     asyncio.run(main())
 
 
+def test_a_jobs_crash_is_raised_in_the_test(app):
+    @app.job
+    async def crash() -> None:
+        raise KeyError("in the job")
+
+    async def main(**options):
+        async with AsyncTestClient(app, **options) as client, client.gateway("/live") as live:
+            await crash.start("news")
+            with pytest.raises(CallError, match="500"):
+                await anext(aiter(await live.follow("news")))
+
+    with pytest.raises(KeyError, match="in the job"):
+        asyncio.run(main())
+    asyncio.run(main(raise_server_exceptions=False))
+
+
+def test_a_job_that_is_still_running_is_cut_short_whatever_the_drain_timeout(app, caplog):
+    async def main():
+        async with AsyncTestClient(app, drain_timeout=600) as client, client.gateway("/live") as live:
+            await live.call("begin")
+
+    asyncio.run(main())
+    assert "Cutting short 1 jobs" in caplog.text
+
+
 def test_a_job_is_followed_through_a_reload_and_a_drop(app):
     async def main():
         async with AsyncTestClient(app) as client, client.gateway("/live") as live:
