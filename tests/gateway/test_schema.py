@@ -79,6 +79,7 @@ WRONG = [
     'useJob(client, "ticket:7").items[0].txet;',
     'useJob(client, "ticket:7").status === "finished";',
     "useStatus(client).welcome?.toFixed();",
+    "let neverSent: inputs.Ticket;",
 ]
 
 

@@ -1,4 +1,4 @@
-"""A gateway as plain JSON, which `/docs` shows, and of which AsyncAPI and TypeScript are written."""
+"""A gateway as plain JSON. `/docs` shows it, and the AsyncAPI and TypeScript files are made from it."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,7 +12,10 @@ from framework.web.openapi.inputs import Inputs, parameter_schema
 
 
 def describe(handlers: HandlerRegistry, schemas: Schemas) -> dict[str, Any]:
-    """Each offer has a `kind`: connect, call, stream or room. Of two rooms that match, the first counts."""
+    """`offers` describes each handler, whose `kind` is connect, call, stream or room.
+
+    Rooms keep their order, since the first one that matches a name is used.
+    """
     offers = [_offer("connect", handlers.connect, schemas)]
     for call in handlers.calls.values():
         offer = _offer("stream" if call.handler.is_stream else "call", call.handler, schemas)

@@ -1,6 +1,7 @@
 """A gateway's description as TypeScript declarations for `client.js`.
 
-Each class is declared twice. A client may leave out a field that has a default, and the server sends it.
+Every class is declared under `schemas`. One that a client sends is also declared under `inputs`, where a
+field with a default may be left out. An "offer" is a handler, as `description.py` describes it.
 """
 
 import json
@@ -23,8 +24,10 @@ _INPUT_SCALARS = _OUTPUT_SCALARS | {
 }
 
 
-def typescript(gateway: dict[str, Any], components: dict[str, Schema], sparse: Collection[str]) -> str:
-    """`sparse` has the names of the classes that are sent without their defaults."""
+def typescript(
+    gateway: dict[str, Any], components: dict[str, Schema], omitting_defaults: Collection[str]
+) -> str:
+    """`omitting_defaults` has the names of the classes that are sent without their defaults."""
 
     def of_kind(kind: str) -> list[dict[str, Any]]:
         return [offer for offer in gateway["offers"] if offer["kind"] == kind]
@@ -50,22 +53,25 @@ def typescript(gateway: dict[str, Any], components: dict[str, Schema], sparse: C
     jobs = [offer for offer in of_kind("room") if offer["job"]]
     inputs = _Types("inputs", components, _INPUT_SCALARS, has_defaults=lambda _: False)
     outputs = _Types(
-        "schemas", components, _OUTPUT_SCALARS, lambda title: title.partition("[")[0] not in sparse
+        "schemas", components, _OUTPUT_SCALARS, lambda title: title.partition("[")[0] not in omitting_defaults
     )
     [connect] = of_kind("connect")
+    handlers = [
+        f"export type Auth = {inputs.of(connect['arguments'])};",
+        f"export type Welcome = {outputs.of(connect['result'])};",
+        f"export interface Calls {_block(map(call, of_kind('call')))}",
+        f"export interface Streams {_block(map(call, of_kind('stream')))}",
+        f"export interface Rooms {_block(map(room, of_kind('room')))}",
+        _first_match("RoomOf", "Rooms", of_kind("room")),
+        f"export interface Jobs {_block(map(job, jobs))}",
+        _first_match("JobOf", "Jobs", jobs),
+    ]
     return "\n\n".join(
         [
             "// Written by `framework schema`. Run that again when the app changes.",
-            outputs.declarations(),
-            inputs.declarations(),
-            f"export type Auth = {inputs.of(connect['arguments'])};",
-            f"export type Welcome = {outputs.of(connect['result'])};",
-            f"export interface Calls {_block(map(call, of_kind('call')))}",
-            f"export interface Streams {_block(map(call, of_kind('stream')))}",
-            f"export interface Rooms {_block(map(room, of_kind('room')))}",
-            _first_match("RoomOf", "Rooms", of_kind("room")),
-            f"export interface Jobs {_block(map(job, jobs))}",
-            _first_match("JobOf", "Jobs", jobs),
+            outputs.declarations(components),
+            inputs.declarations(inputs.referenced),
+            *handlers,
             Path(__file__).with_name("client.d.ts.in").read_text("utf-8"),
         ]
     )
@@ -86,19 +92,23 @@ class _Types:
         self._scalars = scalars
         self._has_defaults = has_defaults
         self._identifiers = _identifiers(components)
+        self.referenced: list[str] = []  # the components that `of` has met so far
 
-    def declarations(self) -> str:
-        named = (
-            f"{_comment(each)}type {self._identifiers[name]} = {self.of(each)};"
-            for name, each in self._components.items()
-        )
-        return f"export declare namespace {self._namespace} {_block(named)}"
+    def declarations(self, names: Iterable[str]) -> str:
+        """Given `referenced`, which grows meanwhile, this also declares the classes within those."""
+        lines = []
+        for name in names:
+            schema = self._components[name]
+            lines.append(f"{_comment(schema)}type {self._identifiers[name]} = {self.of(schema)};")
+        return f"export declare namespace {self._namespace} {_block(lines)}"
 
     def of(self, schema: Schema | bool) -> str:
         if isinstance(schema, bool):
             return "unknown" if schema else "never"
         if "$ref" in schema:
-            return f"{self._namespace}.{self._identifiers[schema['$ref'].rpartition('/')[2]]}"
+            if (name := schema["$ref"].rpartition("/")[2]) not in self.referenced:
+                self.referenced.append(name)
+            return f"{self._namespace}.{self._identifiers[name]}"
         if "const" in schema or "enum" in schema:
             return " | ".join(map(json.dumps, schema.get("enum") or [schema.get("const")]))
         if options := schema.get("anyOf") or schema.get("oneOf"):
