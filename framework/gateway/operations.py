@@ -8,7 +8,6 @@ from collections.abc import AsyncGenerator, Awaitable
 from contextlib import AsyncExitStack, aclosing
 from copy import copy
 from typing import Any
-from urllib.parse import unquote
 
 from msgspec import Raw
 
@@ -18,19 +17,20 @@ from framework.gateway import wire
 from framework.gateway.handlers import Handler
 from framework.gateway.peer import Call
 from framework.gateway.protocol import Operation
+from framework.gateway.recorder import text_of
 from framework.gateway.registry import CallRoute
 from framework.gateway.session import Session
 from framework.gateway.subscriptions import PeerSubscription
 from framework.http.errors import ClientDisconnect, HTTPException
 from framework.http.responder import overloaded
 from framework.overload import Reason
-from framework.redaction import HARMLESS_HEADERS
 from framework.rooms.room import Room
 from framework.runner import Work
 from framework.typed import encode_json
 from framework.websocket.messages import GOING_AWAY
 
 _ITEMS_PER_YIELD = 32  # a stream that never waits still lets other sockets be served
+_MAX_AUTH_KEPT = 16 * 1024  # characters
 _UNSUBSCRIBE_POLL = 0.01  # seconds
 
 
@@ -136,16 +136,6 @@ class _HandlerWork(Work):
     @abstractmethod
     def _record_refusal(self, error: HTTPException) -> None: ...
 
-    def _sent(self, arguments: wire.Arguments) -> list[str]:
-        """The places where the client may have put a credential."""
-        request = self._session.request
-        sent = [bytes(each).decode() for each in arguments.values()]
-        sent += [unquote(request.head.target.partition("?")[2]), str(self._session.session or "")]
-        for name, value in request.headers.items():
-            if name not in HARMLESS_HEADERS and name != "sec-websocket-extensions":
-                sent.append(value)
-        return sent
-
     @abstractmethod
     async def _serve(self) -> None: ...
 
@@ -165,10 +155,12 @@ class _ConnectWork(_HandlerWork):
 
     async def _serve(self) -> None:
         began = time.monotonic()
+        self._session.recorder.auth = text_of(self._hello.auth)[:_MAX_AUTH_KEPT]
         await self._session.welcome(self._hello, await self._handler.run(self, self._hello.auth), began)
 
     def _record_refusal(self, error: HTTPException) -> None:
-        self._session.recorder.refused("connect", None, error, self._sent(self._hello.auth))
+        sent = [*self._session.sent(), text_of(self._hello.auth)]
+        self._session.recorder.refused("connect", None, error, sent)
 
     def _refuse(self, error: HTTPException) -> None:
         self._session.protocol.goodbye(error)
@@ -296,7 +288,7 @@ class _SubscribeWork(_HandlerWork):
         return self._request.room
 
     def _record_refusal(self, error: HTTPException) -> None:
-        sent = self._sent(self._request.args)
+        sent = [*self._session.sent(), text_of(self._request.args)]
         self._session.recorder.refused(self._handler.name, self._room_name, error, sent)
 
     def _run_handler(self, room: Room) -> Awaitable[bytes]:

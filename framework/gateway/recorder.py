@@ -3,7 +3,10 @@
 import logging
 from collections.abc import Iterable
 
+import msgspec
+
 from framework.counters import count
+from framework.gateway.wire import Arguments
 from framework.http.errors import HTTPException
 from framework.inspector.report import Kind
 from framework.inspector.trail import without_quotes_from
@@ -16,14 +19,23 @@ logger = logging.getLogger("framework.gateway")
 _MAX_LOG_LINES = 20  # for one socket, so that no client can fill the log
 
 
+def text_of(arguments: Arguments) -> str:
+    """Their values as JSON in which no letter is escaped, so that a word can be found in it."""
+    try:
+        return msgspec.json.encode([msgspec.json.decode(each) for each in arguments.values()]).decode()
+    except (msgspec.DecodeError, RecursionError):  # as for a number that no float can hold
+        return b" ".join(arguments.values()).decode()
+
+
 class Recorder:
     """Each socket has one. It does not refer to the session, so that it is no part of a cycle."""
 
-    __slots__ = ("inspector", "address", "user", "_log_lines", "_log_in_failed")
+    __slots__ = ("inspector", "address", "user", "auth", "_log_lines", "_log_in_failed")
 
     def __init__(self, inspector: Inspector, address: str) -> None:
         self.inspector, self.address = inspector, address
         self.user: object = None
+        self.auth = ""  # kept only to hide it, should a room's handler quote it in a refusal
         self._log_lines = 0
         self._log_in_failed = False  # if so, the close that follows is no news
 

@@ -8,6 +8,7 @@ from datetime import datetime
 from functools import partial
 from types import MethodType
 from typing import Any
+from urllib.parse import unquote
 
 from msgspec import Raw
 
@@ -24,6 +25,7 @@ from framework.http.limits import Limits
 from framework.inspector.report import PeerInfo, Query
 from framework.inspector.trail import clip
 from framework.inspector.worker import current_inspector
+from framework.redaction import HARMLESS_HEADERS
 from framework.rooms.limits import MAX_SIZE
 from framework.rooms.room import Room
 from framework.websocket.connection import WebSocketConnection
@@ -177,6 +179,13 @@ class Session(Peer):
     @property
     def request_count(self) -> int:
         return self.protocol.request_count
+
+    def sent(self) -> list[str]:
+        """The places where the client may have put a credential as it connected."""
+        harmless = HARMLESS_HEADERS | {"sec-websocket-extensions"}
+        sent = [value for name, value in self.request.headers.items() if name not in harmless]
+        sent.append(self.request.head.target.partition("?")[2])
+        return [*sent, *map(unquote, sent), self.recorder.auth, str(self.session or "")]
 
     def matches(self, query: Query) -> bool:
         return (

@@ -88,7 +88,7 @@ async def ask(query: Query, rooms: LoopRooms) -> Report:
                 await asyncio.wait_for(answered.wait(), query.sample + _ROLL_CALL_INTERVAL)
             if not answered.is_set():
                 expected &= await workers()
-    report = merge(list(answers.values()), query.limit)
+    report = merge(list(answers.values()), query)
     report.silent = sorted(expected - answers.keys())
     return report
 

@@ -90,7 +90,7 @@ def request(pid: int, query: Query) -> Report:
     """Any worker can ask all the others, so one that hangs or is leaving is passed over."""
     for path in _sockets()[pid]:
         with suppress(OSError, msgspec.DecodeError), socket.socket(socket.AF_UNIX) as sock:
-            sock.settimeout(2 * query.sample + TIMEOUT + 2)
+            sock.settimeout(2 * (query.sample + TIMEOUT + 1))
             sock.connect(str(path))
             sock.sendall(msgspec.json.encode(query) + b"\n")
             return msgspec.json.decode(b"".join(iter(lambda: sock.recv(65536), b"")), type=Report)

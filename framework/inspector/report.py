@@ -13,6 +13,7 @@ Section = Literal["peers", "rooms", "jobs", "trail"]
 Kind = Literal["refused", "call refused", "expired", "slow", "gap", "crashed", "closed"]
 
 DEFAULT_LIMIT = 1000
+MAX_UNKNOWN = 5  # the log-ins of no known user that are shown with one user's trail
 
 
 class Query(Struct, frozen=True):
@@ -24,6 +25,7 @@ class Query(Struct, frozen=True):
     sections: tuple[Section, ...] = ("peers", "rooms", "jobs", "trail")
     limit: int = DEFAULT_LIMIT
     sample: float = 0.0
+    users_rooms: frozenset[str] = frozenset()  # with `user`, the rooms whose counts and jobs are wanted
 
 
 class WorkerInfo(Struct, gc=False):
@@ -115,15 +117,24 @@ def fill(report: Report, section: Section, rows: Iterable[Any], limit: int) -> N
         report.truncated.add(section)
 
 
-def merge(answers: list[Report], limit: int) -> Report:
+def merge(answers: list[Report], query: Query) -> Report:
     """One report from those of several workers. A room that several of them have is listed once."""
     merged = Report(sorted((each for answer in answers for each in answer.workers), key=lambda it: it.name))
     merged.truncated = {section for answer in answers for section in answer.truncated}
+    rows = {section: [row for answer in answers for row in getattr(answer, section)] for section in ORDER}
     rooms: dict[str, RoomInfo] = {}
-    for room in (each for answer in answers for each in answer.rooms):
+    for room in rows["rooms"]:
         if (first := rooms.setdefault(room.name, room)) is not room:
             first.subscribers += room.subscribers
+    rows["rooms"], rows["trail"] = list(rooms.values()), with_few_unknown(rows["trail"], query)
     for section in ORDER:
-        rows = (each for answer in answers for each in getattr(answer, section))
-        fill(merged, section, rooms.values() if section == "rooms" else rows, limit)
+        fill(merged, section, rows[section], query.limit)
     return merged
+
+
+def with_few_unknown(trail: list[Incident], query: Query) -> list[Incident]:
+    """A log-in can fail before it is known whose it is, so one user's trail gets the latest of those too."""
+    if query.user is None:
+        return trail
+    unknown = sorted((each for each in trail if each.user is None and each.is_log_in), key=ORDER["trail"])
+    return [each for each in trail if each.user is not None] + unknown[:MAX_UNKNOWN]

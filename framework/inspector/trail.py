@@ -4,7 +4,7 @@ import re
 import time
 from collections import OrderedDict, defaultdict
 
-from framework.inspector.report import Incident, Kind, Query
+from framework.inspector.report import Incident, Kind, Query, with_few_unknown
 from framework.redaction import REDACTED
 
 MAX_USERS, MAX_PER_USER = 1000, 5  # for each kind of incident
@@ -46,12 +46,10 @@ class Trail:
             by_user.popitem(last=False)
 
     def find(self, query: Query) -> list[Incident]:
-        """A log-in can fail before it is known whose it is, so each user is shown the latest of those too."""
-        user, room = query.user and clip(query.user), query.room and clip(query.room)
+        users, room = (query.user and clip(query.user), None), query.room and clip(query.room)
         every = [each for by_user in self._by_kind.values() for own in by_user.values() for each in own]
-        found = [each for each in every if user in (None, each.user) and room in (None, each.room)]
-        unknown = [each for each in every if user is not None and each.user is None and each.is_log_in]
-        return found + sorted(unknown, key=lambda each: each.time)[-MAX_PER_USER:]
+        found = [it for it in every if (query.user is None or it.user in users) and room in (None, it.room)]
+        return with_few_unknown(found, query)
 
 
 def clip(text: str, size: int = _MAX_TEXT) -> str:

@@ -26,6 +26,7 @@ from framework.inspector.report import (
     Section,
     WorkerInfo,
     fill,
+    merge,
 )
 from framework.inspector.trail import Trail
 from framework.rooms.backplane import BackplaneUnavailable
@@ -82,11 +83,19 @@ class Inspector:
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def ask(self, query: Query) -> Report:
-        """Ask all workers. While the backplane is out of reach, this one answers alone."""
+        """Ask all workers. A user's rooms are found first, as their jobs may run on any other worker."""
+        if query.user is not None and "rooms" in query.sections:
+            peers = (await self._ask(Query(query.user, sections=("peers",)))).peers
+            rooms = frozenset(room for peer in peers for room in peer.rooms + peer.pending)
+            query = replace(query, users_rooms=rooms)
+        return await self._ask(query)
+
+    async def _ask(self, query: Query) -> Report:
+        """While the backplane is out of reach, this worker answers alone."""
         try:
             return await ask(query, self._rooms)
         except BackplaneUnavailable:
-            report = await self._answer(query)
+            report = merge([await self._answer(query)], query)
             report.silent = ["all others, as the backplane is out of reach"]
             return report
 
@@ -128,13 +137,11 @@ class Inspector:
             return row
 
         def is_wanted(room: str) -> bool:
-            belongs_to_user = query.user is None or room in users_rooms
+            belongs_to_user = query.user is None or room in query.users_rooms
             return belongs_to_user and query.room in (None, room) and not room.startswith(RESERVED)
 
         peers = self.peers if "peers" in query.sections else ()
         requests = {peer: peer.request_count for peer in peers if peer.matches(query)}
-        users_peers = [peer.describe() for peer in requests if query.user is not None]
-        users_rooms = {room for peer in users_peers for room in peer.rooms + peer.pending}
         feeds = self._rooms.feeds.values() if "rooms" in query.sections else ()
         positions = {feed: (feed.position, feed.refreshes) for feed in feeds if is_wanted(feed.name)}
         began = self._rooms.loop.time()

@@ -18,7 +18,7 @@ from click.testing import CliRunner
 
 from framework import App, BackplaneUnavailable, HTTPException, Peer, Room, counters
 from framework.inspector import asking, command, control, trail, worker
-from framework.inspector.report import Query
+from framework.inspector.report import Query, Report, merge
 from framework.server.cli import main
 from framework.testing import TestClient
 from tests.gateway.peers import WirePeer
@@ -51,12 +51,14 @@ def app():
     async def connect(peer: Peer, user: str | None = None, token: str = TOKEN, life: float = 900):
         if token != TOKEN:
             raise HTTPException(401, f"The token {token} is unknown.")
-        peer.identify(user, user={"password": "hunter22"}, session=token, expires=time.time() + life)
+        peer.identify(user, user={"password": "hunter22"}, session="device", expires=time.time() + life)
 
     @live.room("{name:path}")
     async def anywhere(peer: Peer, room: Room, name: str, key: str = ""):
         if name == "private":
             raise HTTPException(403, f"{key} does not open this.".strip())
+        if name == "scoped":
+            raise HTTPException(403, f"{TOKEN} lacks a scope.")
         if name == "broken":
             raise KeyError("confidential")
         while name == "held" and not app.hold.is_set():
@@ -71,6 +73,15 @@ def app():
     async def flood(room: str, count: int):
         for _ in range(count):
             await app.room(room).publish("confidential" * 5000)
+
+    @app.job
+    async def wait():
+        while not app.hold.is_set():
+            await asyncio.sleep(0.005)
+
+    @live.call
+    async def start(room: str):
+        await wait.start(room)
 
     @live.call
     async def refresh(room: str):
@@ -131,6 +142,11 @@ def test_peers_and_rooms_are_listed_from_every_worker_and_host(app, serve, stack
     phone.ask("subscribe", room="0")  # on the phone's worker, this room comes before "a"
     phone.until("state")
     assert [(each["name"], each["subscribers"]) for each in report("--limit", "1")["rooms"]] == [("a", 3)]
+    phone.call("start", room="b")  # on the worker that the room's subscriber is not on
+    found = report("--user", "7")
+    assert [(each["name"], each["subscribers"]) for each in found["rooms"]] == [("a", 3), ("b", 1)]
+    assert [(each["name"], each["room"]) for each in found["jobs"]] == [("wait", "b")]
+    app.hold.set()
     found = report("--room", "b")
     assert sorted(each["peers"] for each in found["workers"]) == [1, 2]
     assert [each["id"] for each in found["peers"]] == ["7"]
@@ -148,7 +164,7 @@ def test_a_refusal_is_in_the_trail_the_log_and_the_metrics(app, serve, stack, ca
     counters.take_counts()
     caplog.set_level(logging.INFO, "framework.gateway")
     server = serve(app)
-    turned_away(stack, server, user="ann", token="wrong.passw0rd")
+    turned_away(stack, server, user="ann", token="wrong.pässw0rd")
     ann, bob = (WirePeer(stack, server, user=user, token=TOKEN) for user in ("ann", "bob"))
     for _ in range(30):
         ann.ask("subscribe", room="private", args={"key": "sesame"})
@@ -233,7 +249,9 @@ def test_no_content_or_credential_is_shown_and_text_stays_text(app, serve, stack
     assert [ann.call("picky", text="confidential") for _ in range(2)] == [400, 429]
     ann.ask("subscribe", room="broken")
     assert "traceback" not in ann.until("error")
-    assert [kind for kind, *_ in incidents()] == ["call refused", "call refused", "crashed"]
+    ann.ask("subscribe", room="scoped")
+    ann.until("error")
+    assert [kind for kind, *_ in incidents()] == ["call refused", "call refused", "crashed", "refused"]
     for output in inspect(), inspect("--json"), inspect("--user", name):
         assert "ann" in output
         assert all(line.isprintable() for line in output.split("\n"))
@@ -285,6 +303,15 @@ def test_the_trail_is_bounded_and_nobody_pushes_out_another_kind_or_user(seed, m
     assert len(every) == 10 + 1 + 2 * trail.MAX_PER_USER
     assert all(len(each.reason.encode()) < 1300 for each in every)
     assert [each.reason for each in kept.find(Query("ann"))] == ["Hers."]
+
+
+def test_strangers_on_many_workers_push_out_none_of_a_users_trail():
+    query, trails = Query("ann", limit=10), [trail.Trail(str(number)) for number in range(16)]
+    trails[0].add("expired", "Hers.", "ann")
+    for each in trails:
+        each.add("refused", "A stranger's.", None, "::1", is_log_in=True)
+    merged = merge([Report(trail=each.find(query)) for each in trails], query)
+    assert [each.user for each in merged.trail] == [None] * 5 + ["ann"]
 
 
 def test_a_folder_that_others_can_enter_is_not_used(app, serve, folder, caplog):
