@@ -78,7 +78,7 @@ class WorkerHandle(ABC):
         self._pass(child)
         self.connections += 1
 
-    def send(self, message: link.Drain | link.Unready | link.StartTimedOut) -> None:
+    def send(self, message: link.Drain | link.Unready) -> None:
         self._link.write(message)
 
     def probe(self) -> asyncio.Future[list[str]]:
@@ -120,7 +120,7 @@ class WorkerHandle(ABC):
                 self._probe.set_result(failing)
             case link.FinishingJobs():
                 self.finishing_jobs.set_result(None)
-            case link.ShutdownFailed():
+            case link.Failed() if self.started.done():
                 self.failed = True
             case link.Ready():
                 self.ready = message

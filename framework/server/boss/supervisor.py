@@ -11,7 +11,7 @@ from framework.server.boss.dispatcher import Dispatcher
 from framework.server.boss.handle import WorkerHandle
 from framework.server.descriptors import boss_capacity, worker_ceiling
 from framework.server.errors import StartupError
-from framework.server.ipc.link import Drain, StartTimedOut, Totals, Unready
+from framework.server.ipc.link import Drain, Totals, Unready
 from framework.server.logs import logger
 from framework.server.settings import Settings
 from framework.throttle import ThrottledWarning
@@ -312,10 +312,10 @@ async def _slow_after(workers: Sequence[WorkerHandle], seconds: float | None) ->
 async def _startup_stack(worker: WorkerHandle) -> str:
     """Where a slow worker has got to.
 
-    A lifespan that is awaiting is on no thread's stack, so the worker is asked for it. A worker that is
-    blocked cannot answer, and then its thread's stack is the one that matters.
+    A lifespan that is awaiting is on no thread's stack, but a worker that is told to stop reports it.
+    A worker that is blocked cannot answer, and then its thread's stack is the one that matters.
     """
-    worker.send(StartTimedOut())
+    worker.send(Drain(restart=False))
     await asyncio.wait([worker.started], timeout=_STACK_REPLY_TIME)
     answer = worker.started.result() if worker.started.done() else None
     return (str(answer) if answer else await worker.stack()).rstrip()

@@ -38,6 +38,8 @@ class Drain(Message):
 
     `restart` is true if another worker is taking over, and false if the server is shutting down. A shutdown
     may follow a restart. The worker then closes its remaining connections without pacing them.
+
+    A worker that is still starting cancels its lifespan, and answers `Failed` with where that was waiting.
     """
 
     restart: bool
@@ -53,10 +55,6 @@ class Probe(Message):
 
 class Unready(Message):
     """The server will shut down soon, so the worker should stop keeping connections alive."""
-
-
-class StartTimedOut(Message):
-    """The start has taken too long. The worker answers `Failed`, with the stack of its lifespan."""
 
 
 # From a worker
@@ -97,14 +95,10 @@ class FinishingJobs(Message):
     """The worker has drained its connections, and stays only until its jobs end."""
 
 
-class ShutdownFailed(Message):
-    """The app's lifespan raised an error, or ran out of time, as it shut down."""
-
-
 class Failed(Message):
-    """The app could not start."""
+    """The app could not start or, after `Ready`, its shutdown raised an error or ran out of time."""
 
-    reason: str
+    reason: str = ""
     details: str = ""  # under `framework dev`, the traceback as HTML
 
 
@@ -131,7 +125,5 @@ class Retire(Message):
     """The worker was sent SIGTERM, and asks to be drained and replaced."""
 
 
-ToWorker = Drain | Report | Probe | Unready | StartTimedOut
-ToBoss = (
-    Ready | Failed | Heartbeat | Taken | Closed | Retire | Probed | Readings | ShutdownFailed | FinishingJobs
-)
+ToWorker = Drain | Report | Probe | Unready
+ToBoss = Ready | Failed | Heartbeat | Taken | Closed | Retire | Probed | Readings | FinishingJobs

@@ -17,7 +17,7 @@ from framework.loop.event_loop import running_loop
 from framework.runner import Runner
 from framework.server.backplanes import open_backplane
 from framework.server.descriptors import close_in_forks, worker_capacity
-from framework.server.errors import StartupError, describe_failure, is_library, users_traceback
+from framework.server.errors import describe_failure, is_library, users_traceback
 from framework.server.hooks import Hooks
 from framework.server.ipc import link
 from framework.server.logs import claim_root_logger, logger, repair_logging, valid_text
@@ -128,19 +128,17 @@ class Worker:
     def _report_error(self, error: BaseException) -> None:
         """Report an error of the app's start-up or shutdown."""
         if self._ready:
-            self.link.write(link.ShutdownFailed())
+            self.link.write(link.Failed())
             if self._drain.deadline.expired():
                 logger.warning("The app's shutdown was cut short by --drain-timeout.")
             else:
                 self._hooks.on_failure(error)
                 logger.error("The app failed as it shut down", exc_info=error)
         elif not self._drain.deadline.expired():
-            self._fail(error)
-        elif not self._drain.begun.is_set():  # the start-up timed out, so show where the lifespan was waiting
-            self._fail(StartupError("".join(users_traceback(error.__context__ or error).stack.format())))
-
-    def _fail(self, error: BaseException) -> None:
-        self.link.write(link.Failed(valid_text(describe_failure(error)), self._hooks.on_failure(error)))
+            self.link.write(link.Failed(valid_text(describe_failure(error)), self._hooks.on_failure(error)))
+        else:  # the boss has stopped the start, perhaps for --startup-timeout, so say where it was waiting
+            stack = users_traceback(error.__context__ or error).stack
+            self.link.write(link.Failed(valid_text("".join(stack.format()))))
 
     @property
     def is_overloaded(self) -> bool:
@@ -175,8 +173,6 @@ class Worker:
                 self._probing = self.loop.create_task(self._probe())
             case link.Unready():
                 self._pipelines.end_keep_alive()
-            case link.StartTimedOut() if not self._ready:
-                self._drain.end_within(0)
 
     async def _probe(self) -> None:
         self.link.write(link.Probed(await self._readiness.failing()))
