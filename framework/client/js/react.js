@@ -38,8 +38,8 @@ export function useRoom(live, name, options = {}) {
     const show = (status = store.value.status) => {
       const { state, error, members, presence } = room;
       // What a user may no longer see must not stay on the page.
-      const isRefused = status === "ended" && error;
-      store.set(isRefused ? { ...LOADING_ROOM, status, error } : { status, state, error, members, presence });
+      const mustClear = status === "ended" && (error || live.state === "closed");
+      store.set(mustClear ? { ...LOADING_ROOM, status, error } : { status, state, error, members, presence });
     };
     room.on("state", () => show("ready"));
     room.on("presence", () => show());
