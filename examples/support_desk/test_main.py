@@ -1,4 +1,5 @@
 import asyncio
+import hashlib
 from contextlib import asynccontextmanager
 
 import pytest
@@ -17,6 +18,8 @@ def database(tmp_path, monkeypatch):
     if main.DATABASE_URL != "sqlite+aiosqlite:///desk.db":
         pytest.skip("These tests would write to the database in DESK_DATABASE_URL.")
     monkeypatch.chdir(tmp_path)
+    # The real hash is slow on purpose.
+    monkeypatch.setattr(hashlib, "scrypt", lambda secret, salt, **_: hashlib.sha256(salt + secret).digest())
     manage.demo([], standalone_mode=False)
 
 

@@ -11,6 +11,8 @@ from websockets.sync.client import connect
 
 from app.main import app
 from framework import HTTPException
+from tests.client.tabs import idle_pages as idle_pages
+from tests.client.tabs import new_page as new_page
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=20_000)
@@ -33,19 +35,16 @@ def server(request, serve, cli):
 
 
 @pytest.fixture
-def open_tab(browser, server):
+def open_tab(server, new_page):
     def open_tab(name, **options):
-        page = browser.new_page(**options)
-        page.on("pageerror", errors.append)
+        page = new_page(**options)
         page.goto(server.url)
         page.fill("#name", name)
         page.press("#name", "Enter")
         expect(page.locator("#members .me bdi")).to_have_text(name)
         return page
 
-    errors = []
-    yield open_tab
-    assert errors == []
+    return open_tab
 
 
 def say(page, text):
@@ -78,7 +77,7 @@ def crowding(server, busy):
 def test_two_tabs_lose_and_double_nothing_through_reloads_kills_and_a_silent_link(open_tab, server):
     ann = open_tab("Ann")
     with crowding(server, worker(ann)):
-        bob = open_tab("Bob")
+        bob = open_tab("Bob", reusable=False)
     assert worker(ann) != worker(bob)
     bob.clock.install()  # so that the 25 seconds in which silence is noticed can be skipped
     bob.reload()
@@ -259,7 +258,7 @@ def test_a_refresh_keeps_the_rooms_what_was_read_and_waiting_messages(open_tab):
 
 
 def test_typing_ends_without_a_word_from_the_typist(open_tab):
-    ann, bob = open_tab("Ann"), open_tab("Bob")
+    ann, bob = open_tab("Ann", reusable=False), open_tab("Bob")
     ann.clock.install()
     bob.fill("#text", "H")
     expect(ann.locator("#typing")).to_have_text("Bob is typing…")

@@ -1,12 +1,29 @@
 """A folder with what `framework schema` writes, in which Node and the packages of `make .node` can be run."""
 
+import re
 import subprocess
 
 from framework.gateway.schema.files import schema_files
 from tests.support.command import ROOT
+from tests.support.pages import python_blocks
 from tests.support.programs import require, unavailable
 
-TSC = "--strict --noEmit --skipDefaultLibCheck --target es2022 --module nodenext --jsx react-jsx"
+TSC = "--strict --noEmit --skipDefaultLibCheck --target es2022 --module nodenext --lib es2022,dom"
+
+
+def write_client(folder, app):
+    (folder / "live").mkdir(parents=True)
+    for name, text in schema_files(app.gateways[0].handlers, "", "").items():
+        (folder / "live" / name).write_text(text)
+
+
+def write_react_example(folder):
+    """Write the component of docs/react.md as `Counter.tsx`, beside its client. Returns the page's app."""
+    page = ROOT / "docs/react.md"
+    exec(python_blocks(page)[0], names := {"__name__": "builtins"})
+    write_client(folder, names["app"])
+    (folder / "Counter.tsx").write_text(re.search(r"^```tsx\n(.*?)^```$", page.read_text(), re.M | re.S)[1])
+    return names["app"]
 
 
 class Project:
@@ -18,9 +35,7 @@ class Project:
         (folder / "package.json").write_text('{"type": "module"}')
         (folder / "node_modules").symlink_to(ROOT / ".node/node_modules")
         if app:
-            (folder / "live").mkdir()
-            for name, text in schema_files(app.gateways[0].handlers, "", "").items():
-                (folder / "live" / name).write_text(text)
+            write_client(folder, app)
 
     def node(self, *arguments):
         """All that Node prints."""

@@ -33,7 +33,7 @@ function define(version) {
 
   function Page({ url = "/live", user = "ann", rooms = {}, jobs = {}, jobArgs, hasAuthFunction, mode = "visible" }) {
     const auth = hasAuthFunction ? () => ({ user }) : user ? { user } : undefined;
-    const live = useClient(url, { auth, minDelay: 10, maxDelay: 100 });
+    const live = (globalThis.live = useClient(url, { auth, minDelay: 10, maxDelay: 100 }));
     return (
       <>
         {show("status", useStatus(live))}

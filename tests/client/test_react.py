@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,9 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 from framework import App, HTMLResponse, HTTPException, Peer, Response, Room
-from tests.client.node import Project
-from tests.support.command import ROOT
-from tests.support.pages import python_blocks
+from tests.client.node import Project, write_react_example
+from tests.client.tabs import idle_pages as idle_pages
+from tests.client.tabs import new_page as new_page
 from tests.support.waiting import until, wait_for
 
 PAGE = '<link rel="icon" href="data:,"><div id="root"></div><script src="/page.js"></script>'
@@ -94,13 +93,13 @@ class Tab:
 
 
 @pytest.fixture
-def tab(project, app, serve, browser):
+def tab(project, app, serve, new_page):
     """Any warning of React's, and any uncaught error, fails the test."""
-    page, errors = browser.new_page(), []
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("console", lambda line: line.type in ("error", "warning") and errors.append(line.text))
+    page, errors = new_page(), []
+    page.on("console", note := lambda line: line.type in ("error", "warning") and errors.append(line.text))
     visit(page, serve, app, project.script)
     yield Tab(page)
+    page.remove_listener("console", note)
     assert errors == []
 
 
@@ -202,6 +201,13 @@ def test_taking_the_auth_function_away_logs_out_and_giving_it_logs_in(tab):
         tab.shows("a", status="ended", state=None, error=422)
 
 
+def test_closing_the_client_takes_the_state_off_the_page(tab):
+    tab.render(rooms={"a": {"name": "r:a"}})
+    tab.shows("a", state="a 0 one")
+    tab.page.evaluate("live.close()")
+    tab.shows("a", status="ended", state=None, members=[], error=None)
+
+
 def test_a_room_and_its_job_may_change_their_args_together(tab):
     for page in 1, 2:
         args = {"page": page}
@@ -243,16 +249,14 @@ def test_components_show_the_latest_job_of_a_room(tab, app, run):
     tab.shows("a", status="ended", items=[], error=403)
 
 
-def test_the_example_in_the_docs_compiles_and_runs(tmp_path, serve, browser):
-    page = ROOT / "docs/react.md"
-    exec(python_blocks(page)[0], names := {"__name__": "builtins"})
-    project = Project(tmp_path, names["app"])
-    source = re.search(r"^```tsx\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)[1]
-    source += """
+def test_the_example_in_the_docs_runs(tmp_path, serve, new_page):
+    """Its types are checked in test_support_desk.py, whose run of `tsc` has loaded React's already."""
+    project, app = Project(tmp_path), write_react_example(tmp_path)
+    source = """
         import { createRoot } from "react-dom/client";
-        createRoot(document.getElementById("root")!).render(<Counter id={7} />);
+        import { Counter } from "./Counter.tsx";
+        createRoot(document.getElementById("root")).render(<Counter id={7} />);
     """
-    visit(tab := browser.new_page(), serve, names["app"], project.bundle("main.tsx", source))
-    assert project.tsc("--skipLibCheck", "main.tsx") == ""
+    visit(tab := new_page(), serve, app, project.bundle("main.jsx", source))
     for text in "Count: 0", "Count: 1", "Launch", "2 1 0":
         tab.get_by_text(text).click()

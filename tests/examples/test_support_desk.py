@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.client.node import write_react_example
 from tests.support.command import FRAMEWORK, ROOT
 from tests.support.postgres import PostgresServer
 from tests.support.programs import require, unavailable
@@ -73,6 +74,7 @@ def server(tmp_path, manage, cli):
     with (web.parent / "model.py").open("a") as model:
         model.write(STALL)
     (web / "src/mistakes.ts").write_text(MISTAKES)
+    write_react_example(web / "src/react-docs")  # so that one run of tsc checks it too
     schema = [*FRAMEWORK, "schema", "support_desk.main:app", "--output", web / "src/live"]
     subprocess.run(schema, cwd=tmp_path, check=True)
     subprocess.run([require("npm"), "run", "build"], cwd=web, check=True)

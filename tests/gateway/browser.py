@@ -18,7 +18,7 @@ import pytest
 from framework.client import CallError, Event
 from framework.javascript import gateway_client
 from tests.support.command import ROOT
-from tests.support.programs import require, unavailable
+from tests.support.programs import CHROMIUM_FLAGS, require, unavailable
 
 RELEASE = "5a998d8"
 
@@ -197,7 +197,7 @@ async def chromium():
     options = {"executable_path": path, "ignore_default_args": ["--disable-back-forward-cache"]}
     async with (
         pytest.importorskip("playwright.async_api").async_playwright() as driver,
-        await driver.chromium.launch(**options) as browser,
+        await driver.chromium.launch(args=CHROMIUM_FLAGS, **options) as browser,
     ):
         runtime = Chromium(await browser.new_page())
         await runtime.page.expose_function("callPython", lambda index: runtime.callbacks[index]())

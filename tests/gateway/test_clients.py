@@ -1,6 +1,6 @@
-"""Each scenario runs with the Python client and with client.js in Chromium.
+"""Each scenario runs with the Python client and with client.js in Node, on the WebSocket of the package `ws`.
 
-Those that depend on how the socket behaves also run in Node, on its own WebSocket and on that of `ws`.
+Those that depend on how the socket behaves also run in Chromium, and on Node's own WebSocket.
 """
 
 import asyncio
@@ -155,7 +155,7 @@ def runtime(runner, tmp_path_factory):
     runner.run(exits.aclose())
 
 
-@pytest.fixture(params=["python", "chromium"])
+@pytest.fixture(params=["python", "ws"])
 def connect(request, relay, runtime, exits):
     make = Client if request.param == "python" else partial(javascript_client, runtime(request.param))
     url, quick = f"ws://127.0.0.1:{relay.port}/live", {"min_delay": 0.01, "max_delay": 0.1}
@@ -170,7 +170,7 @@ def only(*kinds):
 
 
 everywhere = only("python", "chromium", "node", "ws")
-also_released = only("python", "chromium", "released")
+also_released = only("python", "ws", "released")
 
 
 def noise(size):
@@ -551,7 +551,6 @@ async def test_subscriptions_to_one_room_cannot_have_different_args(connect):
         await live.subscribe("gated", args={"ticket": 2})
 
 
-@everywhere
 async def test_args_may_be_a_function_which_is_called_for_each_attempt(connect, relay, seen):
     live, tickets = await connect(), iter(range(9))
     await live.subscribe("gated", args=lambda: {"ticket": next(tickets)})
@@ -743,7 +742,7 @@ async def test_followed_jobs_leave_places_for_calls_and_end_with_the_client(job,
 # Values
 
 
-@everywhere
+@only("python", "chromium")
 async def test_large_integers_and_bytes_survive_the_trip(connect):
     id, text = 1234567890123456701, '\\":1234567890123456701,"\\'
     ann, bob = await connect(auth={"name": str(id)}), await connect(auth={"name": str(id + 1)})

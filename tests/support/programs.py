@@ -8,6 +8,14 @@ import pytest
 
 from benchmarks.harness.processes import free_port as free_port
 
+# Chromium would otherwise load two pages for the address bar of every window, start a spare renderer, and
+# emulate a GPU. It reads only one --disable-features, so the last three repeat what Playwright asks for.
+CHROMIUM_FLAGS = [
+    "--disable-gpu",
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess,"
+    "HttpsUpgrades,PaintHolding,DestroyProfileOnBrowserClose",
+]
+
 
 def require(*names):
     """The path of the first of these programs that is installed. Without one: skip, or in CI, fail."""
@@ -29,6 +37,6 @@ def chromium():
     playwright = pytest.importorskip("playwright.sync_api")
     with (
         playwright.sync_playwright() as driver,
-        closing(driver.chromium.launch(executable_path=path)) as browser,
+        closing(driver.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS)) as browser,
     ):
         yield browser
