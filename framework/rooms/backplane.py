@@ -75,14 +75,15 @@ class Tagged(Struct, tag=True, array_like=True, gc=False):
 # A member is JSON text. So is its meta, which is empty if the member has none.
 
 
-class Message(Tagged):
-    """A message that has its place in the room's order."""
+Message = tuple[str, bytes, str]  # its kind, its data, and the tag of a subscriber that is not to get it
+
+
+class Messages(Tagged):
+    """The messages that follow `start` in the room's order. A busy room's come several at a time."""
 
     room: str
-    cursor: Cursor
-    kind: str
-    data: bytes = b""
-    exclude: str = ""  # the tag of a subscriber that is not to get it
+    start: Cursor
+    messages: list[Message]
 
 
 class Ephemeral(Tagged):
@@ -141,14 +142,14 @@ class SubscribeFailed(Tagged):
     room: str
 
 
-Push = Message | Ephemeral | Presence | Removal | Refresh | Ended | Snapshot | SubscribeFailed
+Push = Messages | Ephemeral | Presence | Removal | Refresh | Ended | Snapshot | SubscribeFailed
 
 
 class Page(Tagged):
     """Messages that follow `start`. If that is not the cursor asked for, history does not reach so far."""
 
     start: Cursor
-    messages: list[tuple[str, bytes, str]]  # each has the `kind`, `data` and `exclude` of a `Message`
+    messages: list[Message]
 
 
 class Receiver(Protocol):

@@ -23,7 +23,7 @@ from contextvars import Context
 from urllib.parse import parse_qsl
 
 from framework.rooms import backplane as pushes
-from framework.rooms.backplane import NOWHERE, Backplane, BackplaneUnavailable, Cursor, Message, Push
+from framework.rooms.backplane import NOWHERE, Backplane, BackplaneUnavailable, Cursor, Messages, Push
 from framework.rooms.events import RoomEvent, cursor_event
 from framework.rooms.options import RoomOptions
 from framework.rooms.presence import Announcer, Change, LocalPresence, Roster
@@ -233,7 +233,7 @@ class Feed:
 
     def receive(self, push: Push) -> None:
         match push:
-            case Message():
+            case Messages():
                 self.broadcast(push)
             case pushes.Snapshot(token=self._token):  # any other answers an earlier subscription
                 self._catch_up_with(push)
@@ -281,24 +281,35 @@ class Feed:
         self._set_ended(snapshot.ended)
         self._wake()
 
-    def broadcast(self, message: Message) -> None:
-        cursor, position = message.cursor, self.position
-        if not position.epoch:  # the first snapshot has yet to come, and covers it
+    def broadcast(self, push: Messages) -> None:
+        if not self.position.epoch:  # the first snapshot has yet to come, and covers them
             return
-        if cursor.number != position.number + 1 or cursor.epoch != position.epoch:
-            self._move_to(Cursor(cursor.epoch, cursor.number - 1))
+        if push.start != self.position:
+            self._move_to(push.start)
         if not self.in_sync:
             self._hold_back_all()
         if self._announcer and self._announcer.pending:
             self._announcer.send_some()  # so that a member is seen to join before it speaks
-        event = RoomEvent("message", self.name, cursor, message.kind, message.data, message.exclude)
-        excluded = self._by_tag.get(message.exclude)
+        events: list[RoomEvent] = []
+        for number, (kind, data, exclude) in enumerate(push.messages, push.start.number + 1):
+            event = RoomEvent("message", self.name, Cursor(push.start.epoch, number), kind, data, exclude)
+            if exclude in self._by_tag:  # it goes by itself, after those that came before it
+                self._deliver(events)
+                self._deliver([event], self._by_tag.get(exclude))
+                events = []
+            else:
+                events.append(event)
+        self._deliver(events)
+
+    def _deliver(self, events: list[RoomEvent], excluded: Subscriber | None = None) -> None:
+        if not (events and (cursor := events[-1].position)):
+            return
         self.position, self._ended = cursor, False
-        self._live.deliver(event, excluded)
+        self._live.deliver(events, excluded)
         if excluded and excluded in self._live.all:
             excluded.deliver(cursor_event(self.name, cursor))
         if self._behind or self._waiting:
-            self._open_replay().remember(event)
+            self._open_replay().remember(events)
             self._wake()
         else:
             self._replay = None

@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 from framework.rooms.access import RecentRemovals, Rechecks
-from framework.rooms.backplane import Backplane, BackplaneUnavailable, Ephemeral, Message, Push, Removal
+from framework.rooms.backplane import Backplane, BackplaneUnavailable, Ephemeral, Messages, Push, Removal
 from framework.rooms.feed import Feed
 from framework.rooms.limits import MAX_IN_FLIGHT, MAX_IN_FLIGHT_SIZE
 from framework.rooms.options import RoomOptions, RoomRules
@@ -90,7 +90,7 @@ class LoopRooms:
 
     def receive(self, push: Push) -> None:
         feed = self.feeds.get(push.room)
-        if feed and type(push) is Message:  # by far the most common, so it takes the shortest way
+        if feed and type(push) is Messages:  # by far the most common, so it takes the shortest way
             feed.broadcast(push)
             return
         if type(push) is Removal:

@@ -28,10 +28,10 @@ class Replay:
         self._fetches: dict[Cursor, asyncio.Task[_EventPage]] = {}
         self._pages: WeakValueDictionary[Cursor, _EventPage] = WeakValueDictionary()
 
-    def remember(self, event: RoomEvent) -> None:
-        self._recent.append(event)
-        self._recent_size += event.size
-        while self._recent_size - event.size > _RECENT_LIMIT:
+    def remember(self, events: list[RoomEvent]) -> None:
+        self._recent += events
+        self._recent_size += (size := sum(event.size for event in events))
+        while self._recent_size - size > _RECENT_LIMIT:
             self._recent_size -= self._recent.popleft().size
 
     def forget_recent(self) -> None:

@@ -82,11 +82,14 @@ class LiveSubscribers:
             else:
                 del self._others[subscriber]
 
-    def deliver(self, event: RoomEvent, exclude: Subscriber | None) -> None:
+    def deliver(self, events: list[RoomEvent], exclude: Subscriber | None) -> None:
         excluded = exclude.connection if exclude else None
         for envelope, group in self._groups.items():
-            group.broadcast(event.envelope if envelope else event.bare, excluded)
+            group.broadcast([event.envelope if envelope else event.bare for event in events], excluded)
         if self._others:
-            for subscriber in list(self._others):  # a copy, as a subscriber may leave as it is delivered to
-                if subscriber is not exclude:
-                    subscriber.deliver(event)
+            for subscriber in list(self._others):
+                for event in events:
+                    if (
+                        subscriber is not exclude and subscriber in self._others
+                    ):  # it may leave or fall behind
+                        subscriber.deliver(event)

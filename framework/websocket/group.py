@@ -49,28 +49,33 @@ class SocketGroup:
                 self._plain.pop(channel, None)
                 self._compressing.pop(channel, None)
 
-    def broadcast(self, message: Broadcast, exclude: WebSocketConnection | None = None) -> None:
-        """Send `message` to every socket. This never waits: a socket that is too far behind is closed."""
+    def broadcast(self, messages: list[Broadcast], exclude: WebSocketConnection | None = None) -> None:
+        """Send `messages` to every socket. This never waits: a socket that is too far behind is closed.
+
+        Their frames are joined, so a socket costs the same for several messages as for one.
+        """
         if not (connections := self._connections):
             return
         now, excluded = next(iter(connections)).loop.now, exclude.channel if exclude else None
         rest = [each for each in self._via_pipeline if each is not excluded] if self._via_pipeline else []
         if self._plain:
-            rest += write_encoded(self._plain, plain_frame(message), now, excluded)
+            rest += write_encoded(self._plain, b"".join(map(plain_frame, messages)), now, excluded)
         if self._compressing:
-            if len(message.data) < MIN_SIZE:
-                frame = plain_frame(message)
-            else:
-                frame = compressed_frame(message)
+            frames = [
+                (plain_frame if len(each.data) < MIN_SIZE else compressed_frame)(each) for each in messages
+            ]
+            if any(len(each.data) >= MIN_SIZE for each in messages):
                 for codec in self._compressing.values():
                     if deflate := codec.deflate:
                         deflate.reset_context()
-            rest += write_encoded(self._compressing, frame, now, excluded)
+            rest += write_encoded(self._compressing, b"".join(frames), now, excluded)
         if counters.wanted:  # the rest are counted on their way through the pipeline
-            counters.count("messages", "sent", by=len(connections) - len(rest) - (excluded in connections))
+            sockets = len(connections) - len(rest) - (excluded in connections)
+            counters.count("messages", "sent", by=sockets * len(messages))
         for channel in rest:
-            if connection := connections.get(channel):  # an earlier push may have closed it
-                connection.push(message)
+            for message in messages:
+                if connection := connections.get(channel):  # an earlier push may have closed it
+                    connection.push(message)
 
 
 class Burst(Broadcast):

@@ -12,7 +12,7 @@ from websockets.sync.client import connect
 
 from framework import App, BackplaneUnavailable, RoomEnded, RoomOptions, WebSocket
 from framework.rooms import access
-from framework.rooms.backplane import TEXT, Cursor, Message, Page, Refresh, Snapshot
+from framework.rooms.backplane import TEXT, Cursor, Messages, Page, Refresh, Snapshot
 from framework.rooms.loop_rooms import LoopRooms
 from framework.rooms.membership import PeerMembership
 from framework.rooms.options import RoomRules
@@ -181,7 +181,7 @@ class Simulation:
         action = self.rng.random()
         if action < 0.3:
             self.count += 1
-            self.pushes.append(Message("r", Cursor("e", self.count), TEXT))
+            self.pushes.append(Messages("r", Cursor("e", self.count - 1), [(TEXT, b"", "")]))
         elif action < 0.4:
             victim = self.rng.choice(self.members)
             if victim is not self.members[0] and victim.revoked_at is None and self.rng.random() < 0.3:
@@ -192,7 +192,9 @@ class Simulation:
             self.pushes.clear()
             self.rooms.interrupted()
             self.count += 1
-            self.pushes.append(Message("r", Cursor("e", self.count), TEXT))  # which overtakes the snapshot
+            self.pushes.append(
+                Messages("r", Cursor("e", self.count - 1), [(TEXT, b"", "")])
+            )  # which overtakes the snapshot
             self.send_snapshot()
         elif action < 0.45:
             self.add_member()

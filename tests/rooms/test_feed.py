@@ -7,7 +7,7 @@ from collections import deque
 import pytest
 
 from framework import BackplaneUnavailable, RoomOptions
-from framework.rooms.backplane import TEXT, Cursor, Message, Snapshot
+from framework.rooms.backplane import TEXT, Cursor, Messages, Snapshot
 from framework.rooms.backplanes.hub.history import History, Log
 from framework.rooms.feed import Feed
 from framework.rooms.subscriber import Subscriber
@@ -33,10 +33,12 @@ class UnreliableBackplane:
         self.pushes.append(Snapshot("r", self.token, self.log.cursor, []))
 
     def publish(self):
-        data = str(len(self.published))
-        self.store.append(self.log, self.options.history, 1, TEXT, data.encode())
-        self.published[self.log.cursor] = data
-        self.pushes.append(Message("r", self.log.cursor, TEXT, data.encode()))
+        self.pushes.append(push := Messages("r", self.log.cursor, []))
+        for _ in range(self.rng.choice([1, 1, 3])):
+            data = str(len(self.published))
+            push.messages.append((TEXT, data.encode(), ""))
+            self.store.append(self.log, self.options.history, 1, push.messages[-1])
+            self.published[self.log.cursor] = data
 
     def lose_pushes(self):
         self.pushes.clear()

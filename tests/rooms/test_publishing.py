@@ -1,11 +1,14 @@
 """`key=`, `exclude=`, `history=False`, `end` and the limits, on every backplane."""
 
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
+from framework import App, WebSocket
 from framework.rooms.limits import MAX_SIZE
 from tests.support.waiting import wait_for
 
@@ -57,6 +60,25 @@ def test_an_excluded_socket_gets_only_the_cursor_and_resumes_without_a_gap(clust
     ann = cluster.join(room, since=cursor)
     cluster.publish(room, "next")
     assert ann.messages(1) == ["next"]
+
+
+def test_messages_that_come_together_keep_their_order_around_exclusions(serve, stack):
+    app = App()
+
+    @app.websocket("/")
+    async def member(ws: WebSocket):
+        await (room := app.room("r")).join(ws)
+        async for _ in ws:
+            texts = [f"{n} " + "x" * 2000 * (n % 4 == 0) for n in range(12)]
+            await asyncio.gather(*(room.publish(t, exclude=ws if t[0] in "347" else None) for t in texts))
+
+    url = serve(app).url.replace("http", "ws")
+    sender, *others = (stack.enter_context(connect(url, compression=c)) for c in ("deflate", "deflate", None))
+    for _ in range(2):
+        sender.send("go")
+        for ws, skipped in (sender, (3, 4, 7)), *((each, ()) for each in others):
+            expected = [n for n in range(12) if n not in skipped]
+            assert [int(ws.recv(10).split()[0]) for _ in expected] == expected
 
 
 def test_an_excluded_socket_without_envelopes_gets_nothing(cluster):

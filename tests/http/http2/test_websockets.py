@@ -106,7 +106,7 @@ def test_a_broadcast_reaches_streams_and_drops_the_one_that_falls_behind(connect
     async def member(ws: WebSocket):
         group.add(await open_connection(ws))
         async for text in ws:
-            group.broadcast(Broadcast(text))
+            group.broadcast([Broadcast(text)])
 
     peer = connect(window=0, ws_max_backlog=100_000)
     for _ in range(2):

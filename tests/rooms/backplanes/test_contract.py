@@ -6,7 +6,7 @@ import time
 import pytest
 
 from framework import RoomEnded, RoomOptions
-from framework.rooms.backplane import Cursor, Message, Refresh, Removal, Snapshot
+from framework.rooms.backplane import Cursor, Messages, Refresh, Removal, Snapshot
 from tests.support.waiting import until
 
 
@@ -19,7 +19,9 @@ async def test_a_batch_keeps_its_order_and_each_publish_has_its_own_result(conne
         *(worker.publish(*each) for each in messages), return_exceptions=True
     )
     assert (a.number, type(b), c, d.number, e.number) == (1, RoomEnded, a, 2, 1)
-    assert [(each.cursor, each.data) for each in await worker.received(Message)] == [(a, b"a"), (d, b"")]
+    assert await worker.received(Messages) == [
+        Messages("kept:1", Cursor(a.epoch, 0), [("t", b"a", ""), ("t", b"", "")])
+    ]
 
 
 async def test_refreshes_are_counted_in_order_with_messages(connect):
@@ -29,10 +31,20 @@ async def test_refreshes_are_counted_in_order_with_messages(connect):
     await caller.backplane.refresh("lobby")
     await caller.publish("lobby")
     await caller.backplane.refresh("lobby")
-    first, entry, second = await early.received(Refresh | Message)
-    assert (first, type(entry), second) == (Refresh("lobby", 1), Message, Refresh("lobby", 2))
+    first, entry, second = await early.received(Refresh | Messages)
+    assert (first, type(entry), second) == (Refresh("lobby", 1), Messages, Refresh("lobby", 2))
     await late.subscribe("lobby")
     assert [each.refreshes for each in await late.received(Snapshot)] == [2]
+
+
+async def test_a_message_does_not_join_earlier_ones_across_a_refresh_or_a_removal(connect):
+    worker = await connect()
+    await worker.subscribe("lobby")
+    publish, backplane = worker.publish, worker.backplane
+    steps = publish("lobby"), backplane.refresh("lobby"), publish("lobby"), backplane.remove("lobby", "7")
+    await asyncio.gather(*steps, publish("lobby"))
+    kinds = [type(each) for each in await worker.received(object)]
+    assert kinds == [Snapshot, Messages, Refresh, Messages, Removal, Messages]
 
 
 async def test_a_removal_reaches_a_worker_that_has_not_subscribed(connect):
@@ -50,7 +62,7 @@ async def test_an_operation_that_two_workers_relay_happens_once(connect):
         await worker.backplane.remove("kept:1", "7", b"3")
         await worker.backplane.end("kept:1", RoomOptions(), b"4")
     kinds = [type(each).__name__ for each in await workers[0].received(object)]
-    assert kinds == ["Snapshot", "Message", "Refresh", "Removal", "Ended"]
+    assert kinds == ["Snapshot", "Messages", "Refresh", "Removal", "Ended"]
 
 
 async def test_values_last_until_their_member_is_removed_or_their_room_is_forgotten(connect):

@@ -18,7 +18,7 @@ def test_history_is_always_a_bounded_suffix_of_what_was_published(seed):
     published = {name: [] for name in logs}
     for now in range(500):
         name, data = rng.choice("aaabbcd"), rng.randbytes(rng.choice([0, 10, 900, 900, 6000]))
-        history.append(logs[name], 6, now + 40, TEXT, data)
+        history.append(logs[name], 6, now + 40, (TEXT, data, ""))
         published[name].append((now, data))
         size = 0
         for name, log in logs.items():

@@ -86,7 +86,7 @@ class HubBackplane:
         # The hub delays the reply while the room's workers lag, so awaiting it is what paces a publisher.
         request = hub.Publish(
             self._next_id(), room, once, options.history, options.ttl, options.pattern,
-            kind, data, key, exclude, retry_age,
+            (kind, data, exclude), key, retry_age,
         )  # fmt: skip
         return (await self._ask(request, len(data))).cursor or NOWHERE
 

@@ -5,11 +5,11 @@ import secrets
 import sys
 from collections import defaultdict
 
-from framework.rooms.backplane import NOWHERE, PAGE_SIZE, Cursor, Page
+from framework.rooms.backplane import NOWHERE, PAGE_SIZE, Cursor, Message, Page
 from framework.rooms.backplanes.bounds import EVICTION_STEP, MESSAGE_OVERHEAD, ROOM_OVERHEAD
 from framework.rooms.backplanes.hub.shares import Shares
 
-_DROPPED = 0.0, "", b"", ""
+_DROPPED = 0.0, ("", b"", "")
 
 
 class Log:
@@ -24,9 +24,9 @@ class Log:
         self.ttl = 0.0
         self.length = 0
         self.dropped_at = -math.inf  # when the newest message that is gone had been published
-        # Each is (expiry, kind, data, exclude), and only the last `length` count. It is a list, as a deque is
+        # Each is with its expiry, and only the last `length` count. It is a list, as a deque is
         # large when empty and slow in the middle.
-        self._messages: list[tuple[float, str, bytes, str]] = []
+        self._messages: list[tuple[float, Message]] = []
 
     @property
     def overhead(self) -> int:
@@ -42,9 +42,9 @@ class Log:
         start = after.number if after.epoch == epoch and oldest <= after.number <= last else oldest
         index = len(self._messages) - (last - start)
         messages, size = [], 0
-        for _, kind, data, exclude in self._messages[index : index + count]:
-            messages.append((kind, data, exclude))
-            if (size := size + len(data)) >= PAGE_SIZE:
+        for _, message in self._messages[index : index + count]:
+            messages.append(message)
+            if (size := size + len(message[1])) >= PAGE_SIZE:
                 break
         return Page(Cursor(epoch, start), messages)
 
@@ -56,16 +56,16 @@ class Log:
             return NOWHERE
         return Cursor(self.cursor.epoch, self.cursor.number - count)
 
-    def store(self, expiry: float, kind: str, data: bytes, exclude: str) -> int:
+    def store(self, expiry: float, message: Message) -> int:
         """Returns the bytes that this adds."""
-        self._messages.append((expiry, kind, data, exclude))
+        self._messages.append((expiry, message))
         self.length += 1
-        return len(data) + MESSAGE_OVERHEAD + (self.overhead if self.length == 1 else 0)
+        return len(message[1]) + MESSAGE_OVERHEAD + (self.overhead if self.length == 1 else 0)
 
     def drop_oldest(self) -> int:
         """Returns the bytes that this frees."""
         messages = self._messages
-        (expiry, _, data, _), messages[-self.length] = messages[-self.length], _DROPPED
+        (expiry, (_, data, _)), messages[-self.length] = messages[-self.length], _DROPPED
         self.dropped_at = expiry - self.ttl
         self.length -= 1
         if len(messages) >= 2 * self.length:
@@ -89,14 +89,12 @@ class History:
     def size(self) -> int:
         return self._patterns.total
 
-    def append(
-        self, log: Log, keep: int, expiry: float, kind: str, data: bytes, exclude: str = "", pattern: str = ""
-    ) -> list[Log]:
+    def append(self, log: Log, keep: int, expiry: float, message: Message, pattern: str = "") -> list[Log]:
         """Number a message, and store it among the last `keep`. Returns the logs emptied to make space."""
         log.cursor = Cursor(log.cursor.epoch, log.cursor.number + 1)
         if not log.length:
             log.pattern = pattern
-        change = log.store(expiry, kind, data, exclude) if keep else 0
+        change = log.store(expiry, message) if keep else 0
         while log.length > keep:
             change -= log.drop_oldest()
         if change:

@@ -10,7 +10,7 @@ from asyncio import TimerHandle
 from functools import partial
 
 from framework.loop import EventLoop
-from framework.rooms.backplane import BINARY, Ended, Ephemeral, Message, Refresh, Removal, Snapshot
+from framework.rooms.backplane import BINARY, Ended, Ephemeral, Refresh, Removal, Snapshot
 from framework.rooms.backplanes import bounds
 from framework.rooms.backplanes.hub import messages as ask
 from framework.rooms.backplanes.hub.history import History
@@ -123,9 +123,10 @@ class Hub:
     def _announce(self, name: str, data: bytes) -> None:
         """Publish a change of a job. It is not stored, since followers that miss it read the job instead."""
         if room := self.rooms.get(name):
-            self.history.append(room, 0, 0.0, BINARY, data)
+            start, message = room.cursor, (BINARY, data, "")
+            self.history.append(room, 0, 0.0, message)
             for worker in room.subscribers:
-                worker.push(Message(name, room.cursor, BINARY, data), len(data))
+                worker.push_message(name, start, message)
 
     def _lost(self, worker: Worker) -> None:
         """The worker has exited or crashed."""
@@ -136,43 +137,42 @@ class Hub:
             self._members.exit(worker, self.rooms[name], member, grace)
         self._leases.release_all(worker)
 
-    def _publish(self, publisher: Worker, message: ask.Publish) -> None:
-        room, now = self._open(message.room), self.loop.time()
-        if reply := self._reply_without_publishing(room, message, now):
+    def _publish(self, publisher: Worker, request: ask.Publish) -> None:
+        room, now = self._open(request.room), self.loop.time()
+        if reply := self._reply_without_publishing(room, request, now):
             publisher.send(reply)
             self._clean_up(room)
             return
         if publisher.serial >= room.options_from:  # in a reload, an old worker's options no longer count
-            room.keep, room.ttl, room.options_from = message.history, message.ttl, publisher.serial
-        kind, data, exclude = message.kind, message.data, message.exclude
-        emptied = self.history.append(room, room.keep, now + room.ttl, kind, data, exclude, message.pattern)
-        if message.key:
-            self._keys.add(room.bucket, message.key, room.cursor, now)
+            room.keep, room.ttl, room.options_from = request.history, request.ttl, publisher.serial
+        start, slowest = room.cursor, None
+        emptied = self.history.append(room, room.keep, now + room.ttl, request.message, request.pattern)
+        if request.key:
+            self._keys.add(room.bucket, request.key, room.cursor, now)
             if not self._sweep_timer:
                 self._sweep_later()
-        push, size, slowest = Message(room.name, room.cursor, kind, data, exclude), len(data), None
         for worker in room.subscribers:
-            worker.push(push, size)
+            worker.push_message(room.name, start, request.message)
             if worker.is_lagging and (not slowest or worker.backlog > slowest.backlog):
                 slowest = worker
         if slowest:
-            slowest.delay(publisher, Reply(message.id, room.cursor))
+            slowest.delay(publisher, Reply(request.id, room.cursor))
         else:
-            publisher.send(Reply(message.id, room.cursor))
+            publisher.send(Reply(request.id, room.cursor))
         if not (room.length and room.timer):
             self._clean_up(room)
         for other in emptied:
             if other is not room:
                 self._clean_up(self.rooms[other.name])
 
-    def _reply_without_publishing(self, room: HubRoom, message: ask.Publish, now: float) -> Reply | None:
-        if message.key:
-            if first := self._keys.get(room.bucket, message.key, now):
-                return Reply(message.id, first)
-            age = message.retry_age
+    def _reply_without_publishing(self, room: HubRoom, request: ask.Publish, now: float) -> Reply | None:
+        if request.key:
+            if first := self._keys.get(room.bucket, request.key, now):
+                return Reply(request.id, first)
+            age = request.retry_age
             if age is not None and self._keys.may_have_forgotten(room.bucket, age, now):
-                return Reply(message.id, error="unknown")
-        return Reply(message.id, error="ended") if room.ended_until > now else None
+                return Reply(request.id, error="unknown")
+        return Reply(request.id, error="ended") if room.ended_until > now else None
 
     def _remember(self, room: HubRoom, key: str, value: str, replace: bool) -> str:
         stored = self._values.pop(room, key)

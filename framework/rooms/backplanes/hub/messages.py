@@ -10,9 +10,10 @@ from typing import Any, Literal
 
 from framework.channel.link import open_link
 from framework.loop import EventLoop
-from framework.rooms.backplane import Cursor, Ephemeral, Page, Push, Tagged
+from framework.rooms.backplane import Cursor, Ephemeral, Message, Messages, Page, Push, Tagged
 
 _BATCH_COUNT, _BATCH_SIZE = 64, 32 * 1024
+_MESSAGE_SIZE = 64  # what a room's message counts for in a batch, besides its data
 
 
 # From a worker. Each stands for a method of `Backplane`, which explains its fields.
@@ -69,10 +70,8 @@ class Publish(Change):
     history: int
     ttl: float
     pattern: str
-    kind: str
-    data: bytes
+    message: Message
     key: bytes
-    exclude: str
     retry_age: float | None
 
 
@@ -166,11 +165,18 @@ class BatchLink:
         self._receive = receive
         self._batch: list[object] = []
         self._size = 0
+        self._growing: dict[
+            str, Messages
+        ] = {}  # by room, the pushes in the batch that may take more messages
         self._flush_due = False
         self.channel = open_link(loop, sock, list[inbound], self._receive_batch, closed)
 
     def send(self, message: object, size: int = 0) -> None:
         """`size` is that of any data in the message, so that the channel soon knows how much is waiting."""
+        if type(message) is Messages:
+            self._growing[message.room] = message
+        elif self._growing and type(message) is not Reply:  # a later message must not overtake this
+            self._growing.clear()
         self._batch.append(message)
         self._size += size
         if len(self._batch) == _BATCH_COUNT or self._size > _BATCH_SIZE:
@@ -179,6 +185,15 @@ class BatchLink:
             self._flush_due = True
             self.channel.loop.after_turn(self._flush)
 
+    def send_in_room(self, room: str, start: Cursor, message: Message) -> None:
+        """Send the message that follows `start`, together with the room's earlier ones if they still wait."""
+        size = len(message[1]) + _MESSAGE_SIZE
+        if (push := self._growing.get(room)) and self._size + size <= _BATCH_SIZE:
+            push.messages.append(message)
+            self._size += size
+        else:
+            self.send(Messages(room, start, [message]), size)
+
     def close(self) -> None:
         self._write()
         self.channel.close()
@@ -186,6 +201,7 @@ class BatchLink:
     def _write(self) -> None:
         if self._batch:
             batch, self._batch, self._size = self._batch, [], 0
+            self._growing.clear()
             self.channel.write(batch)
 
     def _flush(self) -> None:

@@ -9,7 +9,7 @@ from functools import partial
 
 from framework.channel import ChannelHandler, ChannelHandlerContext
 from framework.loop import EventLoop
-from framework.rooms.backplane import Ephemeral, Presence, Push
+from framework.rooms.backplane import Cursor, Ephemeral, Message, Presence, Push
 from framework.rooms.backplanes.bounds import EPHEMERAL_BACKLOG
 from framework.rooms.backplanes.hub.messages import BatchLink, Reply, ToHub
 
@@ -47,7 +47,7 @@ class Worker(ChannelHandler):
         self._hung = False
         self.is_lagging = False  # whether it is behind with its reading, and not hung
         link = BatchLink(loop, sock, ToHub, partial(receive, self), self._closed)
-        self.send, self._channel = link.send, link.channel
+        self.send, self._send_in_room, self._channel = link.send, link.send_in_room, link.channel
         self._channel.pipeline.add_last("flow", self)
 
     @property
@@ -55,10 +55,17 @@ class Worker(ChannelHandler):
         return self._channel.pending_bytes
 
     def push(self, push: Push, size: int = 0) -> None:
-        if push.room in self._missed or (self._hung and self.backlog > BACKLOG_LIMIT):
-            self._missed.add(push.room)
-        else:
+        if not self._misses(push.room):
             self.send(push, size)
+
+    def push_message(self, room: str, start: Cursor, message: Message) -> None:
+        if not (self._missed or self._hung) or not self._misses(room):
+            self._send_in_room(room, start, message)
+
+    def _misses(self, room: str) -> bool:
+        if self._hung and self.backlog > BACKLOG_LIMIT:
+            self._missed.add(room)
+        return room in self._missed
 
     def push_presence(self, presence: Presence, only_meta: bool) -> None:
         """While the worker is behind, a change of meta is held, and a later one replaces it."""

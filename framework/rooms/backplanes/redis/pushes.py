@@ -13,9 +13,9 @@ from contextlib import suppress
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import OutOfMemoryError
 
-from framework.rooms.backplane import BackplaneUnavailable, Cursor, Message, Push
+from framework.rooms.backplane import BackplaneUnavailable, Push
 from framework.rooms.backplanes.redis.calls import abort, send
-from framework.rooms.backplanes.redis.script import Messages, NumberedRemoval, decode_push
+from framework.rooms.backplanes.redis.script import NumberedRemoval, decode_push
 
 _CHANGES_PER_ROUND = 500
 _TIME_SLICE = 0.02  # seconds for which pushes are handled before other tasks get to run
@@ -110,11 +110,8 @@ class PushConnection:
                 spent = 0.0
                 await asyncio.sleep(0)  # reading from the buffer never suspends this task
 
-    def _handle(self, push: Push | Messages | NumberedRemoval) -> None:
-        if isinstance(push, Messages):
-            for number, message in enumerate(push.messages, push.number + 1):
-                self._receive(Message(push.room, Cursor(push.epoch, number), *message))
-        elif isinstance(push, NumberedRemoval):
+    def _handle(self, push: Push | NumberedRemoval) -> None:
+        if isinstance(push, NumberedRemoval):
             self.last_removal = push.number
             self._receive(push.removal)
         else:

@@ -8,7 +8,7 @@ from importlib.resources import files
 import msgspec
 
 from framework.rooms import backplane
-from framework.rooms.backplane import Cursor, OutcomeUnknown, Push, Removal, RoomEnded, Tagged
+from framework.rooms.backplane import Cursor, Message, OutcomeUnknown, Push, Removal, RoomEnded, Tagged
 from framework.rooms.backplanes import bounds, rates
 
 # A worker gives up its leases before the others presume it dead, so a lease never has two holders.
@@ -33,17 +33,8 @@ class NumberedRemoval(Tagged):
     removal: Removal
 
 
-class Messages(Tagged):
-    """The messages of one batch for one room. They follow the message that has `number`."""
-
-    room: str
-    epoch: str
-    number: int
-    messages: list[tuple[str, bytes, str]]
-
-
-decode_push = msgspec.msgpack.Decoder(Push | Messages | NumberedRemoval).decode
-decode_message = msgspec.msgpack.Decoder(tuple[str, bytes, str]).decode
+decode_push = msgspec.msgpack.Decoder(Push | NumberedRemoval).decode
+decode_message = msgspec.msgpack.Decoder(Message).decode
 
 
 def milliseconds(seconds: float) -> int:

@@ -137,9 +137,9 @@ local function shrink_history(max_size)
   end
 end
 
--- Pushes a room's latest messages, each already packed. \149 and \221 are MessagePack's heads of arrays.
+-- Pushes a room's latest messages, each already packed. \148 and \221 are MessagePack's heads of arrays.
 local function push_messages(room, messages)
-  local head = '\149' .. cmsgpack.pack('Messages', room.name, room.epoch, room.number - #messages)
+  local head = '\148' .. cmsgpack.pack('Messages', room.name, {room.epoch, room.number - #messages})
   return push('room:' .. room.name, head .. '\221' .. struct.pack('>I4', #messages) .. table.concat(messages))
 end
 
