@@ -56,6 +56,7 @@ SWEEP_INTERVAL = 0.6  # so that an idle worker makes fewer than two queries a se
 _TIMER_INTERVAL = 0.01  # after a pass that found a timer, since the next may be due at any moment
 _POSTPONED = "postponed"  # in place of a failure, for a job that has to wait before it can start
 _POSTPONE_TIME = timedelta(seconds=0.5)
+_DELETE_DELAY = 0.03  # so that one statement deletes the rows of many commits
 _PRUNE_INTERVAL = 60.0
 _MEASURE_INTERVAL = 1.0
 _QUERY_TIMEOUT = 15.0  # a connection that has gone silent is replaced after this
@@ -241,6 +242,7 @@ class Relay:
         prune_at, is_last = 0.0, False
         while not is_last:
             await _wait(self._has_handled, prune_at - time.monotonic())
+            await asyncio.sleep(_DELETE_DELAY)
             handled, is_last = dict(self._handled), relaying.done()
             try:
                 async with asyncio.timeout(_QUERY_TIMEOUT), self._engine.begin() as connection:

@@ -120,6 +120,7 @@ class Run:
             self.postgres.start()
         else:
             with self.engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA busy_timeout = 60000")  # the writers leave few openings
                 connection.exec_driver_sql("BEGIN EXCLUSIVE")
                 time.sleep(0.5)
 
