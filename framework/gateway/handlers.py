@@ -21,6 +21,8 @@ from framework.http.responses import Response
 from framework.rooms.room import Room
 from framework.runner import Work
 from framework.typed import Adapter, encode_json
+from framework.typed.models import config_of, is_model, uses_pydantic
+from framework.typed.shapes import Kind, Shape
 from framework.web.binding.markers import Body, Dependency, Overridable
 from framework.web.binding.parameters import head_readers
 from framework.web.binding.signatures import GIVEN, REQUIRED, Parameter, Signature, naming
@@ -137,6 +139,20 @@ def _arguments_of(graph: Graph) -> dict[str, Parameter]:
     return {each.key: each for each in every} | {each.key: each for each in every if each.default is REQUIRED}
 
 
+def _check_bytes(root: Shape) -> None:
+    """Clients send bytes as base64. Pydantic would take that text itself for the value of a plain `bytes`."""
+    for owner in filter(uses_pydantic, root.walk()):
+        if owner.kind is not Kind.RECORD and owner is not root:
+            continue
+        parts = [field.shape for field in owner.fields] or [owner]
+        shapes = [each for part in parts for each in part.walk(stop=lambda each: is_model(each.cls))]
+        is_plain = (
+            each.cls is bytes and not any(hasattr(n, "encoder") for n in each.notes) for each in shapes
+        )
+        if any(is_plain) and config_of(owner.cls).get("val_json_bytes") != "base64":
+            raise TypeError(f"Pydantic would not decode the bytes in {owner.name}. Use pydantic.Base64Bytes")
+
+
 class _Binder:
     """One function's own arguments."""
 
@@ -157,6 +173,7 @@ class _Binder:
                 self._parts.append(parameter_field(each))
         for each in signature.at("body"):
             with naming(each.name):
+                _check_bytes(each.adapter.shape)
                 self._sent.append((each.name, each.key, each.adapter.read_json, each.default is REQUIRED))
 
     def read(self, source: Input) -> dict[str, Any]:

@@ -434,3 +434,29 @@ async def test_an_id_that_is_too_long_is_refused(live, connect):
         peer.identify(name)
 
     assert "400: A user's id may have up to 8,192 bytes" in await refusal(connect(auth={"name": "x" * 9000}))
+
+
+def model_with(annotation, **config):
+    return pydantic.create_model("Upload", data=(annotation, ...), __config__=config)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "is_decoded"),
+    [
+        (list[bytes], True),
+        (model_with(pydantic.Base64Bytes), True),
+        (model_with(list[pydantic.Base64Bytes] | None), True),
+        (list[model_with(bytes, val_json_bytes="base64")], True),
+        (model_with(bytes), False),
+        (list[model_with(model_with(bytes | None))], False),
+        (Annotated[bytes, pydantic.Field(max_length=3)], False),
+    ],
+)
+def test_bytes_that_pydantic_would_leave_as_base64_are_refused_at_registration(live, annotation, is_decoded):
+    async def upload(file: annotation) -> None: ...
+
+    if is_decoded:
+        assert live.call(upload) is upload
+    else:
+        with pytest.raises(TypeError, match="Base64Bytes"):
+            live.call(upload)
