@@ -19,10 +19,10 @@ class PostgresServer:
     """`settings` are the server's. By default it never waits for the disk, which keeps tests quick."""
 
     def __init__(self, **settings):
-        pytest.importorskip("asyncpg")
-        self._psycopg = pytest.importorskip("psycopg")
         # Debian keeps the server's programs off the path.
         initdb = require(*sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb"), reverse=True), "initdb")
+        pytest.importorskip("asyncpg")
+        self._psycopg = pytest.importorskip("psycopg", exc_type=ImportError)  # it also needs libpq
         self._user = _unprivileged_user()
         self._folder = Path(tempfile.mkdtemp(prefix="framework-postgres-"))
         if self._user:
