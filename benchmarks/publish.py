@@ -110,7 +110,7 @@ def costs(checkout: Path, on_redis: bool, warm_up: int, publishes: int) -> list[
     "--warm-up", 120_000, "Publishes that fill history and keys, so that each later one drops both."
 )
 def main(baseline: Path, rounds: int, publishes: int, warm_up: int, output: Path) -> None:
-    """Measure the CPU of a keyed publish, with a subscriber on each worker. A round takes two minutes."""
+    """Measure the CPU of a keyed publish, with a subscriber on each worker. A round takes about 3 minutes."""
     samples: dict[str, list[list[float]]] = defaultdict(list)
     spenders = {"Redis": True, "the server, on the hub": False}
     for _ in range(rounds):
