@@ -40,9 +40,11 @@ class Adapter:
         return json_writer(self.shape)
 
 
-_adapter = lru_cache(maxsize=1024)(Adapter)
+@lru_cache(maxsize=1024)
+def _adapter(kind: Any, spelling: str) -> Adapter:
+    return Adapter(kind)  # `A | B` equals `B | A`, so only the spelling keeps them apart in the cache
 
 
 def decode_json(data: bytes | str, kind: Any = Any) -> Any:
     """`Adapter(kind).read_json(data)`, for callers that learn the annotation only with the data."""
-    return _adapter(kind).read_json(data)
+    return _adapter(kind, "" if isinstance(kind, type) else repr(kind)).read_json(data)

@@ -18,7 +18,7 @@ from msgspec.structs import force_setattr
 from framework.typed.models import has_pydantic_rules, type_adapter
 from framework.typed.shapes import Shape
 
-_SCALARS = frozenset([str, int, float, bool, type(None), datetime, date, Decimal, msgspec.Raw])
+SCALARS = frozenset([str, int, float, bool, type(None), datetime, date, Decimal, msgspec.Raw])
 _SERIES = (list, tuple, set, frozenset)
 
 
@@ -83,7 +83,7 @@ def _with_pydantic_rules(value: Any) -> Any:
     cls: type = type(value)
     pairs: Iterable[tuple[Any, Any]]
     if isinstance(value, dict):
-        if _SCALARS.issuperset(map(type, value.values())):  # as in a row, for which this is much faster
+        if SCALARS.issuperset(map(type, value.values())):  # as in a row, for which this is much faster
             return value
         pairs = value.items()
     elif isinstance(value, _SERIES):
@@ -95,7 +95,7 @@ def _with_pydantic_rules(value: Any) -> Any:
         pairs = [(name, getattr(value, name, None)) for name in names]
     changed = value
     for key, each in pairs:
-        if type(each) not in _SCALARS and (written := _with_pydantic_rules(each)) is not each:
+        if type(each) not in SCALARS and (written := _with_pydantic_rules(each)) is not each:
             if changed is value:
                 changed = list(value) if isinstance(value, _SERIES) else copy(value)
             assign: Any = force_setattr if isinstance(value, msgspec.Struct) else object.__setattr__

@@ -1,20 +1,15 @@
-"""Pydantic: which shapes it reads and writes, and its errors as msgspec's.
+"""Pydantic: which shapes it reads and writes, and what their configuration says.
 
 Pydantic is imported only once one of its types has been seen, so the program has imported it already.
 """
 
-import inspect
 import sys
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Mapping
 from typing import Any, NamedTuple, is_typeddict
 
 import msgspec
 
 from framework.typed.shapes import Field, File, Shape
-
-_MOST_PROBLEMS_NAMED = 10
-_MOST_PROBLEMS_LISTED = 1000  # Pydantic can only list all of its problems, at about 1 KB each
 
 
 class Problem(NamedTuple):
@@ -23,7 +18,8 @@ class Problem(NamedTuple):
     is_missing: bool = False
 
     def __str__(self) -> str:
-        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step:.80}" for step in self.path)
+        steps = [step for step in self.path if step != ""]
+        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step:.80}" for step in steps)
         return f"{self.message} - at `${path}`" if path else self.message
 
 
@@ -38,6 +34,10 @@ class ModelError(msgspec.ValidationError):
 def is_model(cls: Any) -> bool:
     """Whether it is a model or a Pydantic dataclass."""
     return hasattr(cls, "__pydantic_validator__")
+
+
+def has_computed_fields(cls: Any) -> bool:
+    return is_model(cls) and bool(cls.__pydantic_decorators__.computed_fields)
 
 
 def is_root_model(shape: Shape) -> bool:
@@ -67,6 +67,9 @@ def input_paths(record: Shape, field: Field) -> list[list[Any]]:
     """Where in an object a field is looked for. A path has more than one step only for an `AliasPath`."""
     config = config_of(record.cls)
     aliases = [info.validation_alias for info in field_infos(field) if info.validation_alias]
+    if not aliases and (generator := config.get("alias_generator")):  # a plain class has no `FieldInfo`
+        generate = generator if callable(generator) else generator.validation_alias or generator.alias
+        aliases = [generate(field.name)] if generate else []
     if not aliases or config.get("validate_by_alias") is False:
         return [[field.key]]
     paths = [getattr(each, "path", [each]) for each in getattr(aliases[-1], "choices", aliases[-1:])]
@@ -111,55 +114,6 @@ def type_adapter(annotation: Any) -> Any:
     return adapter
 
 
-def validator(shape: Shape, method: str, **options: Any) -> Callable[[Any], Any]:
-    """Pydantic's `validate_json` or `validate_python` for a shape, raising msgspec's errors."""
-    if any(isinstance(note, msgspec.Meta) for each in shape.walk() for note in each.notes):
-        raise TypeError("Pydantic would ignore these constraints. Give them in a pydantic.Field()")
-    # Otherwise Pydantic records an error for every missing field of every item of a collection, and a long
-    # list of `{}` takes hundreds of times its size in memory.
-    fail_fast = {kind: {"fail_fast": True} for kind in ("list", "tuple", "set", "frozenset", "dict")}
-    adapter = type_adapter(shape.annotation)
-    validate = cache(lambda: getattr(changed_validator(adapter, fail_fast), method))  # it is slow to build
-    from pydantic import ValidationError
-
-    def checked(value: Any) -> Any:
-        try:
-            return validate()(value, **options)
-        except ValidationError as error:
-            raise _translated(error) from None
-
-    return checked
-
-
-def changed_validator(adapter: Any, changes: dict[str, dict[str, Any]]) -> Any:
-    """A validator like the adapter's own. `changes` has new settings for its core schemas, by their type."""
-    from pydantic_core import SchemaValidator
-
-    def changed(schema: Any) -> Any:
-        if type(schema) in (list, tuple):
-            return type(schema)(map(changed, schema))
-        if type(schema) is not dict:
-            return schema
-        kind = schema.get("type")
-        copy = {key: each if kind == key == "default" else changed(each) for key, each in schema.items()}
-        return copy | changes.get(kind, {}) if isinstance(kind, str) else copy
-
-    # By default a model brings along the validator that it was built with, which lacks the changes.
-    can_rebuild = "_use_prebuilt" in inspect.signature(SchemaValidator).parameters
-    options: dict[str, Any] = {"_use_prebuilt": False} if can_rebuild else {}
-    return SchemaValidator(changed(adapter.core_schema), **options)
-
-
-def _translated(error: Any) -> msgspec.DecodeError:
-    """The input is left out of the message, since it may be a secret."""
-    if error.error_count() > _MOST_PROBLEMS_LISTED:
-        return ModelError([Problem((), f"{error.error_count()} values are missing, unknown or wrong")])
-    found = error.errors(include_url=False, include_input=False, include_context=False)[:_MOST_PROBLEMS_NAMED]
-    if found[0]["type"] == "json_invalid" and not found[0]["loc"]:
-        return msgspec.DecodeError(found[0]["msg"])
-    return ModelError([Problem(each["loc"], each["msg"], each["type"] == "missing") for each in found])
-
-
 def _is_rule(note: Any) -> bool:
     """Whether `Annotated` metadata is a constraint, a validator or the like, which only Pydantic applies."""
     if type(note).__name__ in ("Unit", "Doc", "DocInfo"):  # annotated_types has these only as documentation
@@ -173,6 +127,6 @@ def _needs_msgspec(shape: Shape) -> bool:
         shape.is_a(msgspec.Struct)
         or any(isinstance(note, msgspec.Meta) for note in shape.notes)
         or (sys.version_info < (3, 12) and is_typeddict(shape.cls))  # Pydantic refuses typing's own there
-        # Pydantic tries every member of a union, and so would take a bad `Refund` for a good `Cancel`.
+        # Each class in a union keeps its own library, so a model does not change how the others are read.
         or (len(shape.records) > 1 and not any(map(is_root_model, shape.records)))
     )

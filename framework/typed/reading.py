@@ -21,9 +21,10 @@ from msgspec import NODEFAULT, UNSET, DecodeError, ValidationError
 from msgspec.structs import astuple
 
 from framework.typed import scalars
-from framework.typed.models import has_pydantic_rules, uses_pydantic, validator
+from framework.typed.models import has_pydantic_rules, uses_pydantic
 from framework.typed.shapes import File, Kind, Shape, annotated, union
-from framework.typed.unions import Member, members_for_input
+from framework.typed.unions import Member, in_order, members_for_input
+from framework.typed.validation import validator
 
 Read = Callable[[Any], Any]
 
@@ -84,7 +85,7 @@ def text_converter(shape: Shape) -> Read:
 
 
 class _Hook(type):
-    """The class of hooks. msgspec checks that a hook's result is an instance of it, so everything is."""
+    """The metaclass of hooks. msgspec requires a result to be an instance of its hook, so all are."""
 
     read: Read
 
@@ -95,9 +96,8 @@ class _Hook(type):
 def _call_hook(hook: type, value: Any) -> Any:
     try:
         return hook.read(value) if isinstance(hook, _Hook) else value  # msgspec also asks about `object`
-    except (
-        DecodeError
-    ) as error:  # msgspec adds the hook's location to a ValueError, but not to its own errors
+    except DecodeError as error:
+        # msgspec adds the hook's location to a ValueError, but not to its own errors.
         problems = getattr(error, "problems", [error])
         raise ValueError(problems[0]) from None
 
@@ -108,8 +108,7 @@ class _Hooks:
     def __init__(self, root: Shape, lenient: bool = True, from_text: bool = False) -> None:
         self._root, self._lenient, self._from_text = root, lenient, from_text
         self._hooks: dict[Shape, _Hook] = {}
-        # A Decimal must get every digit of a JSON number, so hooks are then given Decimals in place of
-        # floats.
+        # A Decimal must get every digit of a JSON number, so hooks then get Decimals in place of floats.
         self._keeps_digits = not from_text and any(each.cls is Decimal for each in root.walk())
         self._needs_hook = cache(self._is_beyond_msgspec)
 
@@ -140,9 +139,10 @@ class _Hooks:
         if has_pydantic_rules(shape) or shape.is_made_from_text or shape.is_a(File):
             return True
         if shape.kind is Kind.UNION:
-            return len(shape.records) > 1 and not all(each.struct_tag for each in shape.records)
+            objects = [each for each in shape.options if each.kind in (Kind.RECORD, Kind.MAPPING)]
+            return bool(shape.records) and len(objects) > 1 and not all(each.struct_tag for each in objects)
         if shape.kind is Kind.RECORD:
-            return shape.has_computed_fields  # msgspec would let a client set them
+            return shape.has_server_fields  # msgspec would let a client set them
         if shape.kind is Kind.ANY:
             return self._keeps_digits
         if not scalars.is_known_to_msgspec(shape):
@@ -165,7 +165,10 @@ class _Hooks:
             return partial(msgspec.convert, type=shape.cls)
         if shape.kind is Kind.UNION and scalars.constraints(shape):
             raise TypeError("a union takes no constraints. Put them on its members")
-        return self._union_reader(shape) if shape.records else self._plain_reader(shape.options)
+        read = self._union_reader(shape) if shape.records else self._plain_reader(shape.options)
+        if shape.annotation is int:  # the commonest hook, which one `3.0` brings to every item of a list
+            return lambda value: value if type(value) is int else read(value)
+        return read
 
     def _record_reader(self, record: Shape) -> Read:
         """msgspec reads the fields that a client may set into a Struct, and the class is called with them."""
@@ -196,27 +199,25 @@ class _Hooks:
 
     def _union_reader(self, shape: Shape) -> Read:
         readers = {Member(each): _converter(self.annotation(each)) for each in shape.records}
-        arrays = [each for each in readers if each.record.struct_options["array_like"]]
-        objects = [each for each in readers if each not in arrays]
+        objects = [each for each in readers if not each.record.struct_options["array_like"]]
+        arrays = in_order([each for each in readers if each not in objects])
         others = [each for each in shape.options if each.kind is not Kind.RECORD]
         takes_dicts = any(each.kind in (Kind.MAPPING, Kind.ANY) for each in others)
         takes_only_null = all(each.cls is NoneType for each in others)
         read_first = next(iter(readers.values()))
         read_other = self._plain_reader(others) if others else read_first
-        # Trying a second member after one that holds itself would double the work at every level of nesting.
-        recursive = {each for each in readers if each.record.is_recursive}
 
         def read_union(value: Any) -> Any:
             members = members_for_input(objects, value) if type(value) is dict else []
             members = arrays if type(value) is list else members
-            if not members or (takes_dicts and type(value) is dict and members[0].keys.isdisjoint(value)):
+            if not members or (takes_dicts and type(value) is dict and not members[0].claims(value)):
                 return read_first(value) if takes_only_null and value is not None else read_other(value)
             problems = []
             for member in members:
                 try:
                     return readers[member](value)
                 except ValidationError as error:
-                    if len(members) == 1 or member in recursive:
+                    if len(members) == 1:
                         raise
                     problems.append(f"as {member.record.name}: {_with_one_location(error)}")
             raise ValidationError("; ".join(problems))
@@ -225,7 +226,10 @@ class _Hooks:
 
 
 def _setting_defaults(root: Shape, read: Read) -> Read:
-    """msgspec leaves a dataclass's default off the instance, and then omits it if the instance is sent on."""
+    """Stores a dataclass's defaults in each instance, in case the handler returns it.
+
+    msgspec does not put them in the `__dict__` of what it decodes, and it encodes only what is there.
+    """
     defaults: dict[type, dict[str, Any]] = {}
     inner: dict[type, set[str]] = {}  # the fields in which there may be another dataclass
     for record in root.walk(stop=uses_pydantic):

@@ -5,8 +5,10 @@ function that cannot normalize its value returns it unchanged, for msgspec to re
 is no substitute: it takes `"null"` for `None`, and still needs the seconds of a time.
 """
 
+import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -83,10 +85,11 @@ def reader(options: list[Shape], convert: Callable[[Any], Any]) -> Callable[[Any
 
 
 def parse_decimal(number: str) -> Decimal:
-    try:
-        return Decimal(number)
-    except ArithmeticError:
-        raise ValidationError("Number out of range") from None
+    """The number may be bound for a `float` field, where one that is too large would become infinity."""
+    with suppress(ArithmeticError):
+        if math.isfinite(float(number)):
+            return Decimal(number)
+    raise ValidationError("Number out of range")
 
 
 def whole_number(value: Any) -> Any:

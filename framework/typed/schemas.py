@@ -84,7 +84,7 @@ class Schemas:
 
     def _reference(self, record: Shape, mode: Mode) -> Schema:
         """A class has one component for both modes, unless they may differ."""
-        differs = any(has_pydantic_rules(each) or each.has_computed_fields for each in record.walk())
+        differs = any(has_pydantic_rules(each) or each.has_server_fields for each in record.walk())
         identity = record.bare, differs and mode
         if not (name := next((name for each, name in self._names if each == identity), None)):
             stem = re.sub(r"[^a-zA-Z0-9.\-_]", "_", _title(record.bare))

@@ -4,12 +4,12 @@ This is the only module that takes annotations apart. Reading, writing and schem
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping
 from enum import Enum, auto
 from functools import cached_property
 from pathlib import PurePath
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ForwardRef, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import NODEFAULT
@@ -49,6 +49,7 @@ class Field:
     key: str  # its name in JSON, unless Pydantic gives it an alias
     shape: "Shape"
     required: bool
+    # It is `UNSET` for an optional field that is left out when missing, and a Pydantic class's `FieldInfo`.
     default: Any = NODEFAULT
     factory: Any = NODEFAULT
     init: bool = True  # False for a field that only the server may set
@@ -99,8 +100,10 @@ class Shape:
         return any(each.kind is Kind.RECORD for each in self.walk())
 
     @property
-    def has_computed_fields(self) -> bool:
-        return not all(field.init for field in self.fields)
+    def has_server_fields(self) -> bool:
+        """Whether it has a field that no client may set: an `init=False` one, or a private one of attrs."""
+        is_private = (each.name.startswith("_") for each in getattr(self.cls, "__attrs_attrs__", ()))
+        return any(is_private) or not all(field.init for field in self.fields)
 
     @property
     def is_recursive(self) -> bool:
@@ -126,12 +129,15 @@ class Shape:
     def records(self) -> list["Shape"]:
         return [each for each in self.options if each.kind is Kind.RECORD]
 
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        """The annotations of its parts, or the type arguments of a generic class."""
+        given = get_args(self.bare) if self.kind is Kind.RECORD else _arguments(self.bare)
+        return (*given, Any, Any)[: {Kind.ARRAY: 1, Kind.MAPPING: 2}.get(self.kind, len(given))]
+
     @cached_property
     def parts(self) -> list["Shape"]:
-        # `class Users(list[User])` has its arguments on its base.
-        arguments = get_args(self.bare) or get_args(getattr(self.cls, "__orig_bases__", [None])[0])
-        count = {Kind.ARRAY: 1, Kind.MAPPING: 2, Kind.TUPLE: len(arguments), Kind.UNION: len(arguments)}
-        return [self.related(each) for each in (*arguments, Any, Any)[: count.get(self.kind, 0)]]
+        return [] if self.kind in (Kind.SCALAR, Kind.RECORD) else list(map(self.related, self.arguments))
 
     @cached_property
     def fields(self) -> list[Field]:
@@ -163,6 +169,8 @@ class Shape:
     def unsupported(self) -> TypeError:
         if isinstance(self.cls, NameError):
             return TypeError(f"{self.cls}. Define or import it at the top level of the module")
+        if isinstance(self.cls, str | ForwardRef):
+            return TypeError(f"{self.cls!r} is only a name. Give the type itself, without quotes")
         return TypeError(f"{self.name} is not a dataclass, Struct, TypedDict or Pydantic model")
 
     def _kind(self) -> Kind:
@@ -178,15 +186,18 @@ class Shape:
             return Kind.RECORD
         if self.is_a((str, bytes, bytearray, memoryview, Enum)) or self.is_made_from_text:
             return Kind.SCALAR
-        if self.is_a(Mapping):
+        if self.is_a((Mapping, ItemsView)):
             return Kind.MAPPING
         if cls is tuple and get_args(self.bare) and ... not in get_args(self.bare):
             return Kind.TUPLE
+        # A NumPy array is iterable, but it is converted whole, so it counts as a scalar.
         return Kind.ARRAY if self.is_a(Iterable) and not hasattr(cls, "tolist") else Kind.SCALAR
 
     def _read_fields(self) -> Iterator[Field]:
         cls = self.cls
         if hasattr(cls, "__pydantic_fields__"):
+            if not getattr(cls, "__pydantic_complete__", True) and hasattr(cls, "model_rebuild"):
+                cls.model_rebuild(raise_errors=False)  # it names a class that was defined after it
             for name, info in cls.__pydantic_fields__.items():
                 shape = self.related(annotated(info.annotation, info.metadata))
                 yield Field(name, name, shape, info.is_required(), default=info)
@@ -221,7 +232,7 @@ class Shape:
                     yield field(attribute.name, attribute.name, default, init=attribute.init)
         else:
             for name in cls.__annotations__:
-                # A TypedDict's own record of its required keys misses a qualifier that is in a string.
+                # `__required_keys__` does not see `Required` or `NotRequired` in a quoted annotation.
                 qualifier = getattr(get_origin(hints.get(name)), "_name", None)
                 required = qualifier == "Required" or (
                     qualifier != "NotRequired" and name in cls.__required_keys__
@@ -256,6 +267,16 @@ def _unwrap(annotation: Any) -> tuple[Any, list[Any]]:
             annotation = annotation.__supertype__
         else:
             return NoneType if annotation is None else annotation, notes
+
+
+def _arguments(container: Any) -> tuple[Any, ...]:
+    """The types of what a container holds. `class Users(list[User])` has them on its base."""
+    cls, arguments = get_origin(container) or container, get_args(container)
+    for base in getattr(cls, "__orig_bases__", ()):
+        if Shape(base).kind in (Kind.ARRAY, Kind.MAPPING):
+            variables = getattr(cls, "__parameters__", _variables(base))
+            return _arguments(_substitute(base, variables, arguments)) or arguments
+    return arguments
 
 
 def _hints(record: Any) -> dict[str, Any]:

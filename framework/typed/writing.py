@@ -6,22 +6,21 @@ are not validated and none of the user's classes is instantiated, so no `__post_
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
-from typing import Any, get_args
+from functools import cache, lru_cache
+from types import NoneType
+from typing import Any, ForwardRef, TypeVar
 
 import msgspec
 from msgspec import NODEFAULT, UNSET
 
 from framework.typed import models
-from framework.typed.encoding import encode, encode_json, simplifier
+from framework.typed.encoding import SCALARS, encode, encode_json, simplifier
 from framework.typed.scalars import is_known_to_msgspec
 from framework.typed.shapes import Field, Kind, Shape, union
 from framework.typed.unions import Member, find, members_for_result, names_of
+from framework.typed.validation import changed_validator
 
 Limiter = Callable[[Any], Any]
-
-# A result brings its own values for the fields that a dataclass would otherwise compute.
-_AS_GIVEN = {"dataclass-field": {"init": True}, "dataclass": {"post_init": False}}
 
 
 def json_writer(shape: Shape) -> Callable[[Any], bytes]:
@@ -33,6 +32,19 @@ def json_writer(shape: Shape) -> Callable[[Any], bytes]:
 
 def _unlimited(value: Any) -> Any:
     return value
+
+
+def _scalar(value: Any) -> Any:
+    """A related object in the place of a `str` would be sent with all of its fields."""
+    cls: type = type(value)
+    if cls in SCALARS or _is_scalar(cls):
+        return value
+    raise TypeError(f"The result has a {cls.__name__} where its annotation declares a single value.")
+
+
+@lru_cache(maxsize=1024)
+def _is_scalar(cls: type) -> bool:
+    return Shape(cls).kind is Kind.SCALAR
 
 
 class _Limiters:
@@ -52,24 +64,38 @@ class _Limiters:
         is_class = shape.kind is Kind.RECORD or models.is_pydantic_class(shape.cls)
         if has_serializer or (is_class and models.uses_pydantic(shape)):
             return _pydantic_limiter(shape)
-        if shape.kind is Kind.SCALAR and not _can_be_sent(shape):
-            raise TypeError(f"its result cannot be limited to declared fields, since {shape.unsupported()}")
+        if shape.kind is Kind.SCALAR:
+            if not _can_be_sent(shape):
+                raise TypeError(
+                    f"its result cannot be limited to declared fields, since {shape.unsupported()}"
+                )
+            return _unlimited if shape.cls is NoneType else _scalar
+        is_quoted = any(isinstance(each.cls, ForwardRef) for each in shape.walk())
+        if is_quoted and len(shape.values) > 1 and not shape.holds_records:
+            return _unlimited  # an alias such as `Json = int | list["Json"]` keeps its own name in quotes
         return self._by_kind(shape)
 
     def _by_kind(self, shape: Shape) -> Limiter:
         if shape.kind is Kind.RECORD:
             return self._record(shape)
         limits = list(map(self.of, shape.parts))
-        if all(each is _unlimited for each in limits):
+        if all(each is _unlimited for each in (limits[1:] if shape.kind is Kind.MAPPING else limits)):
             return _unlimited
         if shape.kind is Kind.UNION:
-            return self._union(shape)
-        limit = limits[-1]
-        if shape.kind is Kind.MAPPING:
-            return lambda value: None if value is None else {key: limit(each) for key, each in value.items()}
-        if shape.kind is Kind.TUPLE:
-            return lambda value: value and [limit(each) for limit, each in zip(limits, value, strict=True)]
-        return lambda value: None if value is None else list(map(limit, value))
+            return _scalar if all(self.of(each) is _scalar for each in shape.values) else self._union(shape)
+        limit, is_mapping, is_tuple = limits[-1], shape.kind is Kind.MAPPING, shape.kind is Kind.TUPLE
+
+        def limit_items(value: Any) -> Any:
+            if type(value) in SCALARS:
+                return value
+            if is_tuple:
+                return [limit(each) for limit, each in zip(limits, value, strict=True)]
+            items = (value := dict(value)).values() if is_mapping else (value := list(value))
+            if limit is _scalar and SCALARS.issuperset(map(type, items)):  # much faster than a call for each
+                return value
+            return dict(zip(value, map(limit, items), strict=True)) if is_mapping else list(map(limit, items))
+
+        return limit_items
 
     def _record(self, record: Shape) -> Limiter:
         cls, options = record.cls, record.struct_options
@@ -77,7 +103,10 @@ class _Limiters:
         tag, is_array = record.struct_tag, options["array_like"]
         omits_defaults = options.get("omit_defaults") and not is_array
         # msgspec can write such an instance as it is. It would leave out an `init=False` field's default.
-        is_flat = all(limit is _unlimited and field.init for field, _, limit in plan)
+        inner = (each for field in record.fields for each in field.shape.walk())
+        is_flat = not record.has_server_fields and not any(
+            each.kind is Kind.RECORD or models.has_pydantic_rules(each) for each in inner
+        )
 
         def limit_record(value: Any) -> Any:
             if (is_flat and type(value) is cls) or value is None:
@@ -88,6 +117,8 @@ class _Limiters:
                     found = _default(record, field, value)
                 if found is not UNSET and not (omits_defaults and _is_default(field, found)):
                     sent[field.key] = limit(found)
+                elif is_array:
+                    raise TypeError(f"A {record.name} is an array, so {field.name!r} cannot be unset.")
             return list(sent.values()) if is_array else sent
 
         return limit_record
@@ -95,10 +126,10 @@ class _Limiters:
     def _union(self, shape: Shape) -> Limiter:
         """A value is limited by the member of its own class, or else by the one member that it fits."""
         options = _merged(shape)
-        by_class = {each.cls: self.of(each) for each in options if each.kind is not Kind.ANY}
+        by_class = {each.cls: self.of(each) for each in options if each.kind in (Kind.RECORD, Kind.SCALAR)}
         members = [Member(each) for each in options if each.kind is Kind.RECORD]
-        arrays = [each for each in options if each.kind in (Kind.ARRAY, Kind.TUPLE)]
-        mappings = [each for each in options if each.kind is Kind.MAPPING]
+        limit_array = next((self.of(each) for each in options if each.kind in (Kind.ARRAY, Kind.TUPLE)), None)
+        limit_mapping = next((self.of(each) for each in options if each.kind is Kind.MAPPING), None)
         takes_anything = any(each.kind is Kind.ANY for each in options)
         takes_scalars = any(each.kind is Kind.SCALAR for each in shape.values)
 
@@ -109,19 +140,22 @@ class _Limiters:
             if value is None or isinstance(value, str | bytes | int | float):
                 return value
             if len(members) == len(shape.values) == 1:
-                return by_class[members[0].record.cls](value)  # `User | None`, which can say what is missing
+                return by_class[members[0].record.cls](value)  # its error names the field that is missing
             is_mapping = isinstance(value, Mapping)
-            is_array = isinstance(value, Iterable) and not is_mapping and not hasattr(value, "_fields")
-            if arrays and is_array and not models.is_model(type(value)):
-                return by_class[arrays[0].cls](value)
-            if fitting := members_for_result(members, value):
+            is_array = isinstance(value, Iterable) and not is_mapping and not models.is_model(type(value))
+            if limit_array and is_array and not (members and hasattr(value, "_fields")):
+                return limit_array(value)
+            candidates = members
+            if limit_mapping and is_mapping:  # a class whose fields are all optional would fit any dict
+                candidates = [each for each in members if each.declares_any(value)]
+            if fitting := members_for_result(candidates, value):
                 for member in fitting[:-1]:
                     with suppress(ValueError):  # models may differ only in the types of their fields
                         return by_class[member.record.cls](value)
                 return by_class[fitting[-1].record.cls](value)
-            if mappings and is_mapping:
-                return by_class[mappings[0].cls](value)
-            if takes_anything or (takes_scalars and Shape(type(value)).kind is Kind.SCALAR):
+            if limit_mapping and (is_mapping or (not members and hasattr(value, "keys"))):
+                return limit_mapping(value)
+            if takes_anything or (takes_scalars and _is_scalar(value.__class__)):
                 return value
             raise TypeError(f"This {type(value).__name__} fits no member of {shape.bare}.")
 
@@ -129,7 +163,13 @@ class _Limiters:
 
 
 class _Checkers(_Limiters):
-    """Limiters that only raise `TypeError`, unless there is an instance wherever a class is declared."""
+    """These change nothing. They raise `TypeError` if the place of a class holds anything but an instance."""
+
+    def __init__(self, root: Shape) -> None:
+        super().__init__()
+        # Pydantic writes a type variable as `Any`, whatever its bound, so a subclass would not be limited.
+        variables = (each for each in root.walk() if isinstance(each.annotation, TypeVar))
+        self._is_exact = any(each.holds_records for each in variables)
 
     def _make(self, shape: Shape) -> Limiter:
         if not shape.holds_records:
@@ -156,6 +196,8 @@ class _Checkers(_Limiters):
                 return
             if not isinstance(value, cls) or (cls is dict and not required <= value.keys()):
                 raise TypeError
+            if self._is_exact and (type(value) is not cls or cls is dict):
+                raise TypeError
             for name, check_field in plan:
                 check_field(value.get(name) if cls is dict else getattr(value, name, None))
 
@@ -163,11 +205,14 @@ class _Checkers(_Limiters):
 
 
 class _Gatherers(_Limiters):
-    """Limiters that copy the declared fields into dicts, by their Python names, for Pydantic to validate."""
+    """Limiters that copy the declared fields into dicts, by their Python names, for Pydantic to validate.
 
-    def __init__(self, is_predictable: bool, is_retry: bool) -> None:
+    `is_retry` is true after Pydantic has failed to write the value once.
+    """
+
+    def __init__(self, checkers: _Checkers, is_predictable: bool, is_retry: bool) -> None:
         super().__init__()
-        self._is_predictable, self._is_retry = is_predictable, is_retry
+        self._checkers, self._is_predictable, self._is_retry = checkers, is_predictable, is_retry
 
     def _make(self, shape: Shape) -> Limiter:
         gather = self._by_kind(shape)
@@ -180,13 +225,13 @@ class _Gatherers(_Limiters):
         return gather_once if self._is_retry else gather
 
     def _record(self, record: Shape) -> Limiter:
-        cls, check = record.cls, _Checkers().of(record)
-        is_kept = self._is_predictable and models.is_model(cls)
+        cls, check = record.cls, self._checkers.of(record)
+        keeps_instances = self._is_predictable and models.is_model(cls)
         plan = [(field, names_of(record, field), self.of(field.shape)) for field in record.fields]
 
         def gather(value: Any) -> Any:
             with suppress(TypeError):
-                if value is None or (is_kept and check(value) is None):
+                if value is None or (keeps_instances and check(value) is None):
                     return value  # so that its validators do not run a second time
             if models.is_root_model(record):
                 return plan[0][2](value.root if isinstance(value, cls) else value)
@@ -211,11 +256,14 @@ def _pydantic_limiter(shape: Shape) -> Limiter:
     adapter, cls = models.type_adapter(shape.annotation), shape.cls
     # In a union, even a subclass's instance may fit no member. Pydantic would warn, and then send all of it.
     is_predictable = all(map(_is_predictable, shape.walk()))
-    warnings = True if is_predictable else "error"
-    check, to_json = _Checkers().of(shape), adapter.serializer.to_json
+    # What a computed field gives cannot be checked beforehand, so there too a warning must stop the result.
+    computes = any(models.has_computed_fields(each.cls) for each in shape.walk())
+    warnings = True if is_predictable and not computes else "error"
+    checkers = _Checkers(shape)
+    check, to_json = checkers.of(shape), adapter.serializer.to_json
     # Many routes never need these, so they are made at first use.
-    gatherer = cache(lambda is_retry: _Gatherers(is_predictable, is_retry).of(shape))
-    validator = cache(lambda: models.changed_validator(adapter, _AS_GIVEN))
+    gatherer = cache(lambda is_retry: _Gatherers(checkers, is_predictable, is_retry).of(shape))
+    validator = cache(lambda: changed_validator(adapter, _as_given))
     reads_rows = hasattr(cls, "model_fields")
     revalidates = models.config_of(cls).get("revalidate_instances") == "always"
 
@@ -225,7 +273,8 @@ def _pydantic_limiter(shape: Shape) -> Limiter:
     def limit(value: Any) -> Any:
         try:
             if reads_rows and value is not None and (revalidates or not isinstance(value, cls)):
-                value = validate(value)  # a model can read a row itself, unless there is a dataclass in it
+                # Pydantic reads a row into a model. It raises at a dataclass in the model, which is retried.
+                value = validate(value)
             try:
                 check(value)
             except TypeError:
@@ -238,6 +287,12 @@ def _pydantic_limiter(shape: Shape) -> Limiter:
     return limit
 
 
+def _as_given(schema: dict[str, Any], config: object) -> dict[str, Any]:
+    """A result brings its own values for the fields that a dataclass would otherwise compute."""
+    changes = {"dataclass-field": {"init": True}, "dataclass": {"post_init": False}}
+    return schema | changes.get(schema["type"], {})
+
+
 def _is_predictable(shape: Shape) -> bool:
     """Whether Pydantic is sure to limit a value of this shape that has passed its checker."""
     if shape.kind is Kind.RECORD or not shape.holds_records:
@@ -247,7 +302,7 @@ def _is_predictable(shape: Shape) -> bool:
 
 def _can_be_sent(scalar: Shape) -> bool:
     if not isinstance(scalar.cls, type):  # a `Literal`, `Never` or the like, or a name that is not defined
-        return not isinstance(scalar.cls, NameError)
+        return not isinstance(scalar.cls, NameError | str | ForwardRef)
     return bool(simplifier(scalar.cls)) or is_known_to_msgspec(scalar)
 
 
@@ -270,14 +325,19 @@ def _is_default(field: Field, value: Any) -> bool:
 
 
 def _merged(shape: Shape) -> list[Shape]:
-    """The options, with `list[A] | list[B]` as `list[A | B]`, since a list does not say which it is."""
+    """The options, with `list[A] | set[B]` as `list[A | B]`, since a result need not show which it is."""
     merged: dict[Any, Shape] = {}
     for option in shape.options:
-        if (other := merged.get(option.cls)) and option.kind is not Kind.SCALAR:
-            ours, theirs = get_args(other.bare), get_args(option.bare)
-            if len(ours) != len(theirs) or (... in ours) != (... in theirs):
+        group = {Kind.ARRAY: list, Kind.TUPLE: list, Kind.MAPPING: dict}.get(option.kind, option.cls)
+        if (other := merged.get(group)) and option.kind is not Kind.SCALAR:
+            ours, theirs = other.arguments, option.arguments
+            is_alike = option.kind is other.kind and len(ours) == len(theirs)
+            if is_alike and ours:
+                cls: Any = tuple if option.kind is Kind.TUPLE else group
+                option = shape.related(cls[tuple(map(union, zip(ours, theirs, strict=True)))])
+            elif group is list:
+                option = shape.related(group[union([*ours, *theirs])])
+            elif not is_alike:
                 raise TypeError(f"a result cannot show whether it is a {other.bare} or a {option.bare}")
-            arguments = tuple(a if a == b else union([a, b]) for a, b in zip(ours, theirs, strict=True))
-            option = shape.related(option.cls[arguments]) if arguments else other
-        merged[option.cls] = option
+        merged[group] = option
     return list(merged.values())

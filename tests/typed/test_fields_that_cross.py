@@ -202,3 +202,30 @@ def test_only_the_server_sets_a_field_that_init_does_not_take(client_for, kind):
     assert sent(kind, Row(**given)) == given
     schemas = Schemas()
     assert [list(each["properties"]) for each in schemas.alternatives(schemas.of(kind))] == [["name"]]
+
+
+class Secret(Card):
+    number: str = "4111"
+
+
+Bounded = TypeVar("Bounded", bound=Card)
+
+
+class Wallet(pydantic.BaseModel, Generic[Bounded]):
+    cards: list[Bounded]
+
+
+class Computing(pydantic.BaseModel):
+    @pydantic.computed_field
+    def card(self) -> Card:
+        return {"kind": "card", "number": "4111"}
+
+
+def test_a_type_variables_bound_limits_a_model():
+    assert sent(Wallet, Wallet(cards=[Secret(kind="card")])) == {"cards": [{"kind": "card"}]}
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+def test_a_computed_field_that_is_not_its_declared_class_is_not_sent():
+    with pytest.raises(ValueError, match="Expected `Card`"):
+        sent(Computing, Computing())

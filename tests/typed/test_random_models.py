@@ -1,7 +1,7 @@
 """Random annotations, served for real, and compared with the JSON that their generator knows to be right.
 
 Every result carries `SECRET` in fields that its annotation leaves out. Every body tries to set the
-`init=False` fields to `FORGED`.
+`init=False` fields to `FORGED`. Each is also spoiled in one place, and must then be refused.
 """
 
 import dataclasses
@@ -9,6 +9,7 @@ import json
 import random
 import typing
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date
 from decimal import Decimal
 from itertools import count
@@ -20,6 +21,7 @@ import pytest
 
 from framework import App
 from framework.testing import TestClient
+from framework.typed import Adapter
 
 pydantic = pytest.importorskip("pydantic")
 jsonschema = pytest.importorskip("jsonschema")
@@ -89,15 +91,30 @@ class Generator:
         return Type(annotation, sample)
 
     def union(self, depth, in_pydantic):
-        first, second = (self.record(depth, in_pydantic, tag) for tag in "ab")
-        return Type(first.annotation | second.annotation, lambda: self.rng.choice([first, second]).sample())
+        """Its classes have tags, or the second differs from the first only by one more field."""
+        style = self.rng.choice(["tags", "one tag", "keys", "dict"])
+        if style == "tags":
+            first, second = (self.record(depth, in_pydantic, tag) for tag in "ab")
+            return Type(
+                first.annotation | second.annotation, lambda: self.rng.choice([first, second]).sample()
+            )
+        shared = {"id": self.any_type(0, in_pydantic)}
+        more = shared | {"amount": self.any_type(0, in_pydantic)}
+        if style == "dict":
+            record = self.record(depth, in_pydantic, fields=shared, kind="dataclass")
+            return Type(record.annotation | dict[str, list[int]], record.sample)
+        small = self.record(depth, in_pydantic, fields=shared, kind="dataclass")
+        tag = "b" if style == "one tag" else None
+        kind = self.rng.choice(["dataclass", "model"])
+        large = self.record(depth, in_pydantic, tag, more, kind, is_instance=True)
+        return Type(small.annotation | large.annotation, large.sample)
 
-    def record(self, depth, in_pydantic, tag=None):
+    def record(self, depth, in_pydantic, tag=None, fields=None, kind=None, is_instance=False):
         kinds = ["dataclass", "dataclass with rules", "model", "TypedDict"]
-        kind = self.rng.choice(kinds if in_pydantic else [*kinds, "Struct", "typing's TypedDict"])
+        kind = kind or self.rng.choice(kinds if in_pydantic else [*kinds, "Struct", "typing's TypedDict"])
         in_pydantic |= kind in ("model", "dataclass with rules")
         names = self.rng.sample("wxyz", self.rng.randint(1, 3))
-        fields = {name: self.any_type(max(depth - 1, 0), in_pydantic) for name in names}
+        fields = fields or {name: self.any_type(max(depth - 1, 0), in_pydantic) for name in names}
         if tag:
             fields["kind"] = Type(Literal[tag], lambda: Sample(tag, tag, tag))
         cls, subclass = self._classes(kind, {name: each.annotation for name, each in fields.items()})
@@ -107,7 +124,7 @@ class Generator:
             values, sent, body = ({name: each[index] for name, each in parts.items()} for index in range(3))
             if kind.startswith("dataclass"):
                 sent["role"], body["role"] = "user", FORGED
-            make = self.rng.choice([cls, subclass, dict, Row, SimpleNamespace])
+            make = self.rng.choice([cls, subclass] + ([] if is_instance else [dict, Row, SimpleNamespace]))
             secrets = {"password": SECRET} if make is not cls else {}
             if kind == "dataclass with rules":
                 secrets["token"] = SECRET
@@ -133,6 +150,16 @@ class Generator:
             fields.append(("token", Annotated[str, pydantic.Field(exclude=True)], ""))
         cls = dataclasses.make_dataclass(name, fields, kw_only=True)
         return cls, dataclasses.make_dataclass("Private", password, bases=(cls,), kw_only=True)
+
+
+def spoiled(body, rng):
+    """The body with an object in the place of one single value, which no member of any union accepts."""
+    if type(body) is list:
+        return [spoiled(body[0], rng), *body[1:]]
+    if type(body) is not dict:
+        return {"spoiled": True}
+    key = rng.choice(sorted(body.keys() - {"role", "password", "kind"}))
+    return body | {key: spoiled(body[key], rng)}
 
 
 def add_routes(app, path, annotation, samples):
@@ -169,8 +196,20 @@ def check_seed(seed, types=12):
                     assert SECRET not in response.text
                     assert FORGED not in response.text
                     assert response.json() == sample.sent
+                assert client.post(path, json=spoiled(sample.body, generator.rng)).status_code == 422
                 check_schema(api, operation["responses"]["200"], sample.sent)
                 check_schema(api, operation["requestBody"], sample.body)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_object_in_the_place_of_a_single_value_is_not_sent(seed):
+    generator, sent = Generator(seed), []
+    for _ in range(20):
+        chosen = generator.record(2, False)
+        result = spoiled(chosen.sample().sent, generator.rng)
+        with suppress(TypeError, ValueError):
+            sent.append(Adapter(chosen.annotation).write_json(result))
+    assert not [each for each in sent if b"spoiled" in each]
 
 
 @pytest.mark.parametrize("seed", range(5))

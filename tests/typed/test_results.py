@@ -1,6 +1,6 @@
 import json
 import sys
-from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, ItemsView, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from types import SimpleNamespace
@@ -43,6 +43,10 @@ class UserPage(Page[User]):
 class Tree:
     owner: User | None
     children: list["Tree"] = field(default_factory=list)
+
+
+class ById(dict[int, Item], Generic[Item]):
+    pass
 
 
 class Pair(NamedTuple):
@@ -91,11 +95,31 @@ def sent(annotation, value):
         (User | list[User], (ANN,), [PUBLIC]),
         (list[User] | list[Tree], [Tree(ANN)], [{"owner": PUBLIC, "children": []}]),
         (list[str] | list[User], [ANN], [PUBLIC]),
+        (User | dict[str, str], {"name": "Ann", "password": "x"}, PUBLIC),
+        (dict[str, User] | Tree, {"owner": None}, {"owner": None, "children": []}),
+        (list[str] | Sequence[User], [ANN], [PUBLIC]),
+        (list[str] | tuple[User, ...], [ANN], [PUBLIC]),
+        (ById[User], {1: ANN}, {"1": PUBLIC}),
+        (ItemsView[str, User], {"a": ANN}.items(), {"a": PUBLIC}),
         (User | dict[str, str], {"error": "none"}, {"error": "none"}),
     ],
 )
 def test_only_declared_fields_are_sent(annotation, value, expected):
     assert sent(annotation, value) == expected
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "message"),
+    [
+        (list["User"], [ANN], "without quotes"),
+        (list[str], [ANN], "single value"),
+        (User, SimpleNamespace(name=ANN), "single value"),
+        (msgspec.defstruct("Row", [("a", int, msgspec.UNSET), ("b", int, 2)], array_like=True), {}, "unset"),
+    ],
+)
+def test_what_cannot_be_limited_is_an_error(annotation, value, message):
+    with pytest.raises(TypeError, match=message):
+        sent(annotation, value)
 
 
 def test_an_iterator_is_limited_like_a_list():

@@ -8,8 +8,9 @@ from typing import Any
 from framework.http.bodies import read_json_body
 from framework.http.errors import HTTPException
 from framework.http.request import Request
-from framework.typed.models import ModelError, validator
+from framework.typed.models import ModelError
 from framework.typed.shapes import Shape
+from framework.typed.validation import validator
 from framework.web.binding.signatures import REQUIRED, Parameter, Signature, naming
 from framework.web.binding.sources import ParameterSource, Read, bearer_reader, model_refusal
 
