@@ -12,7 +12,7 @@ from framework.channel.proxy_protocol import parse_header
 from framework.http.conditions import is_unchanged, wanted_range
 from framework.http.cookies import parse_cookies
 from framework.http.errors import HTTPException
-from framework.http.forwarded import Source, TrustedProxies
+from framework.http.forwarded import RequestSource, TrustedProxies
 from framework.http.mappings import Headers, encode_field
 from framework.http.url import URL, Address, parse_query
 from framework.rooms.backplane import Cursor
@@ -126,7 +126,7 @@ def query(data: bytes) -> None:
 def forwarded(data: bytes) -> None:
     headers = headers_of(data, b"x-forwarded-for", b"x-forwarded-proto", b"x-forwarded-host")
     source = TrustedProxies("10.0.0.0/8", "x-forwarded-host").resolve(
-        Source(Address("10.0.0.2", 1), False, "a"), headers
+        RequestSource(Address("10.0.0.2", 1), False, "a"), headers
     )
     host = source.client.host
     assert host == "unknown" or str(ipaddress.ip_address(host)) == host

@@ -8,7 +8,7 @@ from framework.asgi.response import ResponseSender, stems_from_disconnect
 from framework.asgi.types import AsgiApp, Message
 from framework.asgi.writers import Pipe
 from framework.http.errors import HTTPException
-from framework.http.exchange import OVER, Body, Outlet
+from framework.http.exchange import OVER, Body, ResponseWriter
 from framework.http.request import Request
 from framework.http.responder import Delegate
 from framework.http.responses import Response
@@ -21,8 +21,8 @@ class HttpCall(ResponseSender):
 
     __slots__ = ("_request", "_body", "_more_body", "_body_failed", "_read_lock")
 
-    def __init__(self, request: Request, outlet: Outlet, flushes: bool = True) -> None:
-        ResponseSender.__init__(self, request.exchange, outlet, flushes)
+    def __init__(self, request: Request, writer: ResponseWriter, flushes: bool = True) -> None:
+        ResponseSender.__init__(self, request.exchange, writer, flushes)
         self._request = request
         self._body: Body | None = None
         self._more_body, self._body_failed = True, False
@@ -40,22 +40,22 @@ class HttpCall(ResponseSender):
         return _ANSWERED
 
     async def receive(self) -> Message:
-        if self._more_body and self.outlet.stage is not OVER:
+        if self._more_body and self.writer.stage is not OVER:
             try:
                 piece = await self._read() if self._request.head.length else self._no_body()
                 if piece is not None:
                     return {"type": "http.request", "body": piece, "more_body": self._more_body}
             except HTTPException as error:  # too large, too slow or cut off
                 self._body_failed = True
-                self.outlet.refuse(error)
+                self.writer.refuse(error)
             except RuntimeError:
                 # After the response, this only means that the body is gone.
                 if self._exchange.stage is not OVER:
                     raise
         if not self._body_failed:
-            await (outlet := self.outlet).wait_over()
-            if self.outlet is not outlet:  # it has been replaced by a `Sink` meanwhile
-                await self.outlet.wait_over()
+            await (writer := self.writer).wait_over()
+            if self.writer is not writer:  # it has been replaced by a `Sink` meanwhile
+                await self.writer.wait_over()
         return {"type": "http.disconnect"}
 
     def _no_body(self) -> bytes:

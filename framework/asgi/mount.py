@@ -46,9 +46,9 @@ class Mount:
     def __call__(self, request: Request, root_path: str = "", piped: bool = False) -> Awaitable[Response]:
         """With `piped`, the response is returned for middleware. Otherwise it goes straight to the client."""
         exchange, head, runner = request.exchange, request.head, request.work.runner
-        fields, service, client = head.fields, exchange.service, exchange.channel.remote_address
-        if type(client) is tuple and not (service.proxies and service.proxies.has_headers(fields)):
-            client, secure, prefix = client[:2], service.secure, service.root_path  # `source`, but cheaper
+        fields, config, client = head.fields, exchange.config, exchange.channel.remote_address
+        if type(client) is tuple and not (config.proxies and config.proxies.has_headers(fields)):
+            client, secure, prefix = client[:2], config.secure, config.root_path  # `source`, but cheaper
         else:
             address, secure, _, prefix = exchange.source
             client = tuple(address) if address.host else None

@@ -1,4 +1,4 @@
-"""The HTTP response that an ASGI application sends, on its way to an `Outlet`."""
+"""The HTTP response that an ASGI application sends, on its way to a `ResponseWriter`."""
 
 import asyncio
 from functools import lru_cache
@@ -6,7 +6,7 @@ from typing import Any
 
 from framework.asgi.types import Message
 from framework.asgi.writers import Sink
-from framework.http.exchange import OVER, PENDING, Exchange, Outlet
+from framework.http.exchange import OVER, PENDING, Exchange, ResponseWriter
 from framework.http.mappings import Headers, checked_fields
 from framework.http.responses import BODILESS, Response, StreamingResponse, content_type, to_bytes
 
@@ -22,11 +22,11 @@ class ResponseSender:
     Otherwise it is sent at the end of the loop's iteration, which is cheaper and is what uvloop does.
     """
 
-    __slots__ = ("outlet", "complete", "_exchange", "_head", "_length", "_flushes")
+    __slots__ = ("writer", "complete", "_exchange", "_head", "_length", "_flushes")
 
-    def __init__(self, exchange: Exchange, outlet: Outlet, flushes: bool = True) -> None:
+    def __init__(self, exchange: Exchange, writer: ResponseWriter, flushes: bool = True) -> None:
         self._flushes = flushes
-        self.outlet = outlet
+        self.writer = writer
         self.complete = False  # whether the application has sent all of its response
         self._exchange = exchange
         self._head: Response | None = None
@@ -46,28 +46,28 @@ class ResponseSender:
         self.complete = not more
         if head.own_headers is None and (more or not body):  # a stream, or the answer to HEAD
             head.headers.raw += checked_fields([(b"content-length", self._length)])
-        if self.outlet.stage is OVER:
+        if self.writer.stage is OVER:
             await asyncio.sleep(0)  # an application that listens for the disconnect hears of it first
             if more:  # the last piece is let through, so that background work still runs
                 raise Disconnected("The response is no longer wanted.")
         elif more:
             self._start_stream(head)
-            self.outlet.write(body)
+            self.writer.write(body)
             await asyncio.sleep(0)  # lets the loop send the piece and serve other connections
-            await self.outlet.wait_writable()
+            await self.writer.wait_writable()
         else:
-            if self.outlet.stage is PENDING:
+            if self.writer.stage is PENDING:
                 if self._length and int(self._length) != len(body) and self._exchange.has_body(head):
                     self.complete = False
                     raise RuntimeError("The ASGI application's body does not have its Content-Length.")
                 head.body = body
-                self.outlet.respond(head)
+                self.writer.respond(head)
             else:
-                self.outlet.write(body)
-                self.outlet.end()
+                self.writer.write(body)
+                self.writer.end()
             if self._flushes:
-                self.outlet.flush()
-            if self.outlet is not self._exchange:  # middleware may still be at work on the response
+                self.writer.flush()
+            if self.writer is not self._exchange:  # middleware may still be at work on the response
                 await self._exchange.wait_over()
 
     def _start(self, status: int, fields: Any) -> None:
@@ -90,19 +90,19 @@ class ResponseSender:
             self._length = values[b"content-length"]
 
     def check_complete(self) -> None:
-        if not self.complete and self.outlet.stage is not OVER:
+        if not self.complete and self.writer.stage is not OVER:
             raise RuntimeError("The ASGI application returned without finishing its response.")
 
     def _start_stream(self, head: Response) -> None:
-        if self.outlet.stage is not PENDING:
+        if self.writer.stage is not PENDING:
             return
         response = StreamingResponse((), head.status_code)
         response.own_headers = head.headers
-        response.endless = head.headers.get("content-type", "").startswith("text/event-stream")
-        self.outlet.respond(response)
+        response.cut_on_drain = head.headers.get("content-type", "").startswith("text/event-stream")
+        self.writer.respond(response)
         if not self._exchange.has_body(response):
-            self.outlet.end()
-            self.outlet = Sink(response)
+            self.writer.end()
+            self.writer = Sink(response)
 
 
 @lru_cache(maxsize=64)

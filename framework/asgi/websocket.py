@@ -44,7 +44,7 @@ class WebSocketCall:
                 raise
         finally:
             if self._denial and not self._work.undecided:
-                self._denial.outlet.abort()
+                self._denial.writer.abort()
 
     async def receive(self) -> Message:
         if not self._connect_sent:

@@ -5,14 +5,14 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from framework.http.errors import ClientDisconnect, HTTPException
-from framework.http.exchange import OVER, PENDING, Exchange, Outlet
+from framework.http.exchange import OVER, PENDING, Exchange, ResponseWriter
 from framework.http.responder import Delegate
 from framework.http.responses import Response, StreamingResponse
 
 _SINK_TIME = 5.0
 
 
-class Pipe(Outlet):
+class Pipe(ResponseWriter):
     """Turns the application's messages into a `Response` for middleware.
 
     An ASGI application pushes its body, while a `StreamingResponse` is pulled. The pieces pass through a
@@ -66,7 +66,7 @@ class Pipe(Outlet):
             self._taken.set()
 
 
-class Sink(Outlet):
+class Sink(ResponseWriter):
     """Drops the body of an answer to HEAD, so that the application reaches its end and cleans up there.
 
     A body may be endless, so after a while the application is told that its client has gone.

@@ -27,9 +27,9 @@ from framework.rooms.room import Room
 from framework.typed import Adapter, encode_json
 from framework.web.app import App
 from framework.web.binding.markers import Dependency, Overridable
+from framework.web.functions import is_async, name_of
 from framework.web.route import WEBSOCKET, Endpoint, Route, placeholders
 from framework.web.router import as_guards
-from framework.web.threads import is_async, name_of
 from framework.websocket.handshake import check_handshake
 from framework.websocket.websocket import WebSocket, open_connection, serve_websocket
 

@@ -30,7 +30,7 @@ from framework.web.binding.sources import invalid, missing, parameter_field, rea
 from framework.web.dependencies.graph import Graph, Overrides, following_overrides
 from framework.web.dependencies.invoker import Invoker
 from framework.web.endpoints import encoding_result
-from framework.web.threads import name_of
+from framework.web.functions import name_of
 from framework.websocket.websocket import WebSocket
 
 

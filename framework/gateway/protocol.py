@@ -22,8 +22,8 @@ import msgspec
 
 from framework.channel import ChannelHandler, ChannelHandlerContext
 from framework.gateway import wire
+from framework.http.config import GoAway
 from framework.http.errors import HTTPException
-from framework.http.service import GoAway
 from framework.websocket.connection import WebSocketConnection
 from framework.websocket.messages import POLICY_VIOLATION, RESTARTING, TRY_AGAIN_LATER
 

@@ -153,7 +153,7 @@ class Session(Peer):
 
     @property
     def _limits(self) -> Limits:
-        return self.request.exchange.service.limits
+        return self.request.exchange.config.limits
 
     @property
     def _loop(self) -> asyncio.AbstractEventLoop:

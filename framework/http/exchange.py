@@ -21,11 +21,11 @@ from typing import Protocol
 
 from framework.channel import Channel, ChannelPipeline
 from framework.channel.stream import FileRegion
+from framework.http.config import ConnectionConfig
 from framework.http.errors import HTTPException
-from framework.http.forwarded import Source
+from framework.http.forwarded import RequestSource
 from framework.http.head import Head
 from framework.http.responses import BODILESS, Response, error_response
-from framework.http.service import Service
 from framework.http.url import Address
 
 logger = logging.getLogger("framework.http")
@@ -52,7 +52,7 @@ class Body(Protocol):
         """
 
 
-class Outlet(ABC):
+class ResponseWriter(ABC):
     """Writes one response, and tracks its stage. A subclass sends, without checking the stage."""
 
     __slots__ = ("stage", "status", "watched", "_callbacks")
@@ -146,33 +146,33 @@ class Outlet(ABC):
     def _cut_short(self) -> None: ...
 
 
-class Exchange(Outlet):
+class Exchange(ResponseWriter):
     """A request and the writer of its response. Each version of HTTP has a subclass."""
 
-    __slots__ = ("head", "body", "channel", "service", "started")
+    __slots__ = ("head", "body", "channel", "config", "started")
 
-    def __init__(self, head: Head, body: Body | None, channel: Channel, service: Service) -> None:
-        # Every request comes here, so what `Outlet.__init__` would do is done without the call.
+    def __init__(self, head: Head, body: Body | None, channel: Channel, config: ConnectionConfig) -> None:
+        # Every request comes here, so what `ResponseWriter.__init__` would do is done without the call.
         self.stage, self.status, self.watched = PENDING, 0, False
         self._callbacks = ()
         self.head = head
         self.body = body
         self.channel = channel
-        self.service = service
+        self.config = config
         self.started = channel.last_read
 
     @property
-    def source(self) -> Source:
+    def source(self) -> RequestSource:
         """The client's address, and the scheme and host that it asked for. A trusted proxy may give them."""
-        address, service = self.channel.remote_address, self.service
+        address, config = self.channel.remote_address, self.config
         client = Address(*address[:2]) if isinstance(address, tuple) else Address("", 0)
-        direct = Source(client, service.secure, self.head.host, service.root_path)
-        return service.proxies.resolve(direct, self.head.headers) if service.proxies else direct
+        direct = RequestSource(client, config.secure, self.head.host, config.root_path)
+        return config.proxies.resolve(direct, self.head.headers) if config.proxies else direct
 
     @property
     def client_host(self) -> str:
         """The same as `source.client.host`, but several times faster when no proxy has added a header."""
-        address, proxies = self.channel.remote_address, self.service.proxies
+        address, proxies = self.channel.remote_address, self.config.proxies
         if not isinstance(address, tuple) or (proxies and proxies.has_headers(self.head.fields)):
             return self.source.client.host
         return address[0]  # type: ignore[no-any-return]

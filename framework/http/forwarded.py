@@ -21,7 +21,7 @@ _SECURE = {"http": False, "ws": False, "https": True, "wss": True}
 _IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
-class Source(NamedTuple):
+class RequestSource(NamedTuple):
     """Who sent a request, and the scheme, host and prefix at which they addressed the server."""
 
     client: Address
@@ -68,7 +68,7 @@ class TrustedProxies:
         """Whether a request has any header that would count if its peer were trusted."""
         return not self._header_names.isdisjoint(dict(fields))
 
-    def resolve(self, direct: Source, headers: Headers) -> Source:
+    def resolve(self, direct: RequestSource, headers: Headers) -> RequestSource:
         """`direct` describes the connection itself, and is returned unless a trusted proxy corrects it."""
         if not self.has_headers(headers.raw):
             return direct
@@ -79,7 +79,7 @@ class TrustedProxies:
             Headers([field for field in headers.raw if field[0] in self._header_names]), direct
         )
 
-    def _apply(self, headers: Headers, direct: Source) -> Source:
+    def _apply(self, headers: Headers, direct: RequestSource) -> RequestSource:
         """Each proxy appends to a header, after whatever the client wrote. So lists are read from the right.
 
         The client is the first address that is not itself a trusted proxy. In the other headers, no more
@@ -102,7 +102,7 @@ class TrustedProxies:
                 host = check_host(hosts[0].encode())
         if not root_path and (prefixes := headers.split(_PREFIX)[believed]):
             root_path = as_root_path(prefixes[0]) or ""
-        return Source(client, secure, host, root_path)
+        return RequestSource(client, secure, host, root_path)
 
     def _trusts(self, address: _IpAddress | None) -> bool:
         return address is not None and any(address in network for network in self._networks)

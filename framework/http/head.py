@@ -68,7 +68,7 @@ class Head:
             return b"\n%b: %b\r" % (name, value) in self._header_text.lower()
         return (name, value) in self._fields
 
-    def shrink(self) -> None:
+    def compact(self) -> None:
         """Store the fields as text, in a quarter of the memory. A WebSocket keeps its head for hours."""
         self._header_text = b"\n%b\r\n\r\n" % b"\r\n".join(map(b":".join, self.fields))
         self._fields, self.method = _NO_FIELDS, sys.intern(self.method)

@@ -139,7 +139,7 @@ class Request:
     @property
     def body_limit(self) -> int:
         own: int | None = self.route and self.route.max_body_size
-        return self.exchange.service.limits.max_body_size if own is None else own
+        return self.exchange.config.limits.max_body_size if own is None else own
 
     def claim_body(self) -> Body | None:
         """The body, for one reader. It can be claimed again only if `body()` has read and kept it."""

@@ -156,7 +156,7 @@ class StreamingResponse(Response):
 
     streamed = True
     # If this is true and the request is a GET, a draining worker cuts the stream instead of waiting for it.
-    endless = False
+    cut_on_drain = False
 
     def __init__(
         self,

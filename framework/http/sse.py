@@ -57,7 +57,7 @@ class EventSourceResponse(StreamingResponse):
     """
 
     media_type = "text/event-stream"
-    endless = True
+    cut_on_drain = True
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class EventSourceResponse(StreamingResponse):
         self.headers.setdefault("cache-control", "no-store")
         self.headers.setdefault("x-accel-buffering", "no")  # otherwise nginx buffers the events
         self._keep_alive = keep_alive
-        self.endless = self.endless and not finish
+        self.cut_on_drain = self.cut_on_drain and not finish
 
     def pieces(self, zero_copy: bool) -> AsyncGenerator[bytes | FileRegion, None]:
         events = super().pieces(zero_copy)

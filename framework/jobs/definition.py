@@ -18,7 +18,7 @@ from framework.web.binding.signatures import GIVEN, REQUIRED, Signature, naming
 from framework.web.binding.sources import invalid, missing
 from framework.web.dependencies.graph import Graph, Overrides, following_overrides
 from framework.web.dependencies.invoker import Invoker
-from framework.web.threads import is_async, name_of
+from framework.web.functions import is_async, name_of
 
 Arguments = dict[str, Raw]
 

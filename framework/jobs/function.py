@@ -22,7 +22,7 @@ from framework.rooms.loop_rooms import LoopRooms
 from framework.rooms.registry import RoomRegistry
 from framework.runner import Runner
 from framework.web.binding.markers import Dependency, Overridable
-from framework.web.threads import name_of
+from framework.web.functions import name_of
 
 _RETRY_PAUSE = 0.25
 _LONGEST_KEEP = 10**9  # seconds

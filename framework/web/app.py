@@ -24,6 +24,7 @@ from framework.runner import Observer, Runner
 from framework.web.background import BackgroundTask, running_in_background
 from framework.web.binding.markers import Dependency, Overridable
 from framework.web.endpoints import http_endpoint
+from framework.web.functions import name_of
 from framework.web.middleware.layers import Layers, check_arguments, check_observer
 from framework.web.openapi.routes import add_docs
 from framework.web.origins import OriginPolicy
@@ -31,7 +32,6 @@ from framework.web.readiness import ReadinessCheck
 from framework.web.route import ANY, WEBSOCKET, Endpoint, Middleware, Route, is_rest_value
 from framework.web.route_table import RouteTable
 from framework.web.router import Handler, Router, as_guards, as_prefix, check_body_size
-from framework.web.threads import name_of
 
 if TYPE_CHECKING:
     from framework.asgi.mount import Mount

@@ -10,7 +10,7 @@ from functools import partial
 from framework.http.request import State
 from framework.rooms.registry import RoomRegistry
 from framework.runner import BackgroundWork, Runner
-from framework.web.threads import name_of, takes_state
+from framework.web.functions import name_of, takes_state
 
 logger = logging.getLogger("framework.background")
 

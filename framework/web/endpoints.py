@@ -12,9 +12,9 @@ from framework.typed import Adapter
 from framework.web.binding.markers import Overridable
 from framework.web.binding.parameters import Arguments
 from framework.web.binding.signatures import Signature, check_protocol
+from framework.web.functions import in_handler_thread, is_async, name_of, waiting_work
 from framework.web.route import WEBSOCKET, Endpoint, Route, naming_route
 from framework.web.tasks import BackgroundTasks
-from framework.web.threads import in_handler_thread, is_async, name_of, waiting_work
 from framework.websocket.handshake import check_handshake
 from framework.websocket.websocket import WebSocket, serve_websocket
 

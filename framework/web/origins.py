@@ -39,7 +39,7 @@ class OriginPolicy:
         return "*" in self._allowed or _normalise(origin) in self._allowed
 
     def check(self, request: Request) -> None:
-        allow_loopback = request.exchange.service.allow_loopback_origins
+        allow_loopback = request.exchange.config.allow_loopback_origins
         for origin in request.headers.getlist("origin"):
             # A proxy may have ended TLS, so our own scheme is taken to be the origin's.
             own = _normalise(origin) == _normalise(f"{origin.partition(':')[0]}://{request.url.netloc}")

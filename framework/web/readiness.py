@@ -6,7 +6,7 @@ from typing import Any
 from framework.http.request import State
 from framework.runner import Runner
 from framework.threads import ThreadLimit, default_limit
-from framework.web.threads import call_any, takes_state
+from framework.web.functions import call_any, takes_state
 
 
 class ReadinessCheck:

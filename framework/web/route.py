@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote, urlencode
 from framework.http.request import Request
 from framework.http.responses import Response
 from framework.web.binding.markers import Dependency, Overridable
-from framework.web.threads import name_of
+from framework.web.functions import name_of
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 Middleware = Callable[[Request, Endpoint], Awaitable[Response]]

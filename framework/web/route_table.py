@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from framework.http.url import path_value
+from framework.web.functions import name_of
 from framework.web.route import ANY, PLACEHOLDER, Route, is_rest_value, is_segment_value
-from framework.web.threads import name_of
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import ParamSpec
 
 from framework.runner import BackgroundWork, Runner, Work, is_cancellation
-from framework.web.threads import call_any, name_of
+from framework.web.functions import call_any, name_of
 
 logger = logging.getLogger("framework.background")
 

@@ -17,8 +17,8 @@ from typing import Any
 
 from framework.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext
 from framework.counters import count
+from framework.http.config import GoAway
 from framework.http.limits import Limits
-from framework.http.service import GoAway
 from framework.websocket.messages import (
     DROPPED,
     GOING_AWAY,

@@ -27,8 +27,8 @@ def acceptance(
     Once it has been written, the pipeline's HTTP stages are replaced, and `opened` is called with the
     new `handler` stage.
     """
-    service, headers = request.exchange.service, {}
-    limits = service.limits
+    config, headers = request.exchange.config, {}
+    limits = config.limits
     if subprotocol is not None:
         headers["sec-websocket-protocol"] = subprotocol
     if deflate := negotiate(
@@ -45,7 +45,7 @@ def acceptance(
             pipeline.add_before("codec", "idle", IdleHandler(limits.ping_interval, count_writes=False))
         # This comes last. Replacing the HTTP codec passes on any frames that arrived behind the handshake,
         # and the other stages must be ready for them.
-        pipeline.replace("codec", frame_codec(service.codecs)(limits.ws_max_size, deflate))
+        pipeline.replace("codec", frame_codec(config.codecs)(limits.ws_max_size, deflate))
 
     return request.exchange.acceptance(headers, switch)
 

@@ -201,7 +201,7 @@ class WebSocket:
     def _handshake_over(self) -> None:
         if self._state is not _State.SWITCHED:
             self._state = _State.REFUSED
-        self.request.head.shrink()
+        self.request.head.compact()
 
     def _is_closed(self) -> bool:
         return not self._connection or bool(self._outcome)

@@ -9,8 +9,8 @@ from framework import HTTPException
 from framework.channel import EmbeddedChannel
 from framework.gateway import wire
 from framework.gateway.protocol import HELLO_TIMEOUT, GatewayProtocol
+from framework.http.config import GoAway
 from framework.http.limits import Limits
-from framework.http.service import GoAway
 from framework.websocket.connection import WebSocketConnection
 from framework.websocket.messages import Close
 

@@ -7,10 +7,10 @@ import pytest
 
 from framework import App, GZipMiddleware, Request, Response, StreamingResponse
 from framework.channel import EmbeddedChannel
+from framework.http.config import ConnectionConfig
 from framework.http.exchange import OVER, Exchange
 from framework.http.head import Head
 from framework.http.responder import Responder
-from framework.http.service import Service
 from framework.runner import Runner
 from framework.testing import TestClient
 
@@ -29,7 +29,7 @@ class Upload:
 class Recording(Exchange):
     def __init__(self, channel, method, target, body):
         head = Head(method, target, "2", "example.test", [], len(body))
-        super().__init__(head, Upload(body), channel, Service())
+        super().__init__(head, Upload(body), channel, ConnectionConfig())
         self.sent = []
 
     def _send(self, response):

@@ -1,10 +1,10 @@
 """Feeding one stream to both codecs of a slot, for the property tests and the fuzzer."""
 
 from framework.channel import ChannelHandler, EmbeddedChannel
+from framework.http.config import ConnectionConfig
 from framework.http.errors import HTTPException
 from framework.http.limits import Limits
 from framework.http.responses import Response
-from framework.http.service import Service
 from framework.http.wire.messages import END_OF_BODY, RequestHead
 from framework.server.worker.codecs import load_codecs
 from framework.websocket.codecs.deflate import negotiate
@@ -61,7 +61,7 @@ class _Messages(_Recorder):
 
 
 def read_requests(pair, pieces):
-    return _Requests().run(pair.http(Service(limits=Limits(max_head_size=2000))), pieces)
+    return _Requests().run(pair.http(ConnectionConfig(limits=Limits(max_head_size=2000))), pieces)
 
 
 def read_messages(pair, pieces, compression):

@@ -14,7 +14,7 @@ from wsproto import events
 from wsproto.extensions import PerMessageDeflate
 
 from framework.channel import EmbeddedChannel
-from framework.http.service import GoAway
+from framework.http.config import GoAway
 from framework.runner import Runner
 from framework.server.hooks import Hooks
 from framework.server.settings import Settings

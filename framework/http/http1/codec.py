@@ -15,12 +15,12 @@ from urllib.parse import quote_from_bytes
 
 from framework.channel import ChannelHandlerContext, Decoder
 from framework.channel.decoder import CONTINUE
+from framework.http.config import ConnectionConfig
 from framework.http.errors import HTTPException
 from framework.http.http1.chunked import ChunkedReader
 from framework.http.http1.encoder import is_unframed, start_stream, write_whole
 from framework.http.limits import MAX_HEADERS
 from framework.http.responses import Response
-from framework.http.service import Service
 from framework.http.wire.messages import CHUNKED, END_OF_BODY, BodyChunk, RequestHead
 from framework.http.wire.writer import BodyWriter
 
@@ -36,13 +36,13 @@ _ASCII = bytes(range(128))
 
 class HttpCodec(Decoder):
     __slots__ = (
-        "_service", "_limits", "_channel", "_request", "_in_body", "_remaining", "_chunks",
+        "_config", "_limits", "_channel", "_request", "_in_body", "_remaining", "_chunks",
         "_searched", "_blank_lines", "_head_timer", "_stream",
     )  # fmt: skip
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, config: ConnectionConfig) -> None:
         super().__init__()
-        self._service, self._limits = service, service.limits
+        self._config, self._limits = config, config.limits
         self._request: RequestHead | None = None  # the one whose response is still to be written
         self._in_body = False
         self._remaining = self._searched = self._blank_lines = 0
@@ -194,7 +194,7 @@ class HttpCodec(Decoder):
                 self._channel.linger = self._in_body or not self._channel.reading
         elif (
             self.input_ended
-            or not self._service.keep_alive
+            or not self._config.keep_alive
             or (response.own_headers is not None and response.headers.has_token("connection", "close"))
             or (request.version == "1.0" and is_unframed(response))
             # A streamed response may still read the body. This method is called again when it ends.

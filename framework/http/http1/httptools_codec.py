@@ -12,9 +12,9 @@ import re
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
+from framework.http.config import ConnectionConfig
 from framework.http.errors import HTTPException
 from framework.http.http1.h11_codec import H11Codec
-from framework.http.service import Service
 from framework.http.wire.messages import CONNECTION_HEADERS, RequestHead
 
 _MAX_DUMMY_BODY = 16 * 1024
@@ -34,8 +34,8 @@ def _head_parser() -> HttpRequestParser:
 class HttptoolsCodec(H11Codec):
     __slots__ = ("_parser",)
 
-    def __init__(self, service: Service) -> None:
-        super().__init__(service)
+    def __init__(self, config: ConnectionConfig) -> None:
+        super().__init__(config)
         self._parser: HttpRequestParser | None = None
 
     def parse_head(self, head: bytes) -> RequestHead:

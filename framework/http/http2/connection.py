@@ -21,6 +21,7 @@ from hyperframe.frame import GoAwayFrame
 
 from framework.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext, ChannelPipeline
 from framework.channel.channel import Initializer
+from framework.http.config import ConnectionConfig, GoAway
 from framework.http.exchange import Exchange
 from framework.http.http2.codec import StreamCodec, StreamHandler
 from framework.http.http2.frames import DATA, GOAWAY, Violation, too_much
@@ -28,7 +29,6 @@ from framework.http.http2.protocol import Protocol
 from framework.http.http2.sender import Sender
 from framework.http.http2.stream import Http2Stream
 from framework.http.mappings import Fields
-from framework.http.service import GoAway, Service
 from framework.runner import Work
 
 logger = logging.getLogger("framework.http")
@@ -54,14 +54,14 @@ class _State(Enum):
 
 class Http2Connection(ChannelHandler):
     __slots__ = (
-        "_service", "_serve", "_hooks", "_ctx", "_h2", "_sender", "_state", "_streams",
+        "_config", "_serve", "_hooks", "_ctx", "_h2", "_sender", "_state", "_streams",
         "_last_stream", "_go_away", "_timer", "_knows_limit", "_resets_left", "_last_reset",
         "_unread_answers",
     )  # fmt: skip
 
-    def __init__(self, service: Service, serve: Serve, hooks: Sequence[Initializer]) -> None:
-        self._service, self._serve, self._hooks = service, serve, hooks
-        self._h2 = Protocol(service.limits)
+    def __init__(self, config: ConnectionConfig, serve: Serve, hooks: Sequence[Initializer]) -> None:
+        self._config, self._serve, self._hooks = config, serve, hooks
+        self._h2 = Protocol(config.limits)
         self._state = _State.OPEN
         self._streams: dict[int, Http2Stream] = {}
         self._last_stream = 0  # the id of the last stream that was given to the application
@@ -147,7 +147,7 @@ class Http2Connection(ChannelHandler):
     # Streams
 
     def _open_stream(self, stream_id: int, fields: Fields, has_body: bool) -> None:
-        limit = self._service.limits.http2_max_streams
+        limit = self._config.limits.http2_max_streams
         if len(self._streams) >= limit and self._knows_limit:
             raise Violation(ErrorCodes.PROTOCOL_ERROR, f"More than {limit} streams are open.")
         # The client may not have heard yet of the limit or the drain, so it loses only this stream.
@@ -161,13 +161,13 @@ class Http2Connection(ChannelHandler):
         stream.attach(self._ctx.loop)
         if self._go_away:
             stream.pipeline.head.fire_user_event(self._go_away)
-        elif not self._service.keep_alive:
+        elif not self._config.keep_alive:
             self._warn()
 
     def _build(self, stream_id: int, fields: Fields, pipeline: ChannelPipeline) -> None:
-        stream, service = self._streams[stream_id], self._service
-        codec = StreamCodec(stream, fields, service.limits.max_head_size)
-        pipeline.fill(idle=_NO_TIMER, codec=codec, handler=StreamHandler(service, self._serve))
+        stream, config = self._streams[stream_id], self._config
+        codec = StreamCodec(stream, fields, config.limits.max_head_size)
+        pipeline.fill(idle=_NO_TIMER, codec=codec, handler=StreamHandler(config, self._serve))
         for hook in self._hooks:
             hook(pipeline)
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from framework.channel import ChannelHandlerContext, Decoder, TlsHandler
 from framework.channel.channel import Initializer
+from framework.http.config import ConnectionConfig, GoAway
 from framework.http.http2.connection import Http2Connection, Serve
 from framework.http.http2.frames import PREFACE, FrameDecoder
-from framework.http.service import GoAway, Service
 
 # No HTTP/1 request starts with this part of the preface. The frame decoder checks the rest.
 _PREFACE_START = PREFACE[: PREFACE.index(b"\r")]
@@ -15,11 +15,11 @@ _PREFACE_START = PREFACE[: PREFACE.index(b"\r")]
 class Negotiator(Decoder):
     """Stands before an HTTP/1 `codec` until the version is known. For HTTP/2 it changes the later stages."""
 
-    __slots__ = ("_service", "_serve", "_hooks", "_go_away")
+    __slots__ = ("_config", "_serve", "_hooks", "_go_away")
 
-    def __init__(self, service: Service, serve: Serve, hooks: Sequence[Initializer]) -> None:
+    def __init__(self, config: ConnectionConfig, serve: Serve, hooks: Sequence[Initializer]) -> None:
         super().__init__()
-        self._service, self._serve, self._hooks = service, serve, hooks
+        self._config, self._serve, self._hooks = config, serve, hooks
         self._go_away: GoAway | None = None
 
     def channel_active(self, ctx: ChannelHandlerContext) -> None:
@@ -40,8 +40,8 @@ class Negotiator(Decoder):
         pipeline = ctx.pipeline
         if http2:
             pipeline.remove("handler")
-            pipeline.replace("codec", FrameDecoder(self._service.limits))
-            pipeline.add_after("codec", "streams", Http2Connection(self._service, self._serve, self._hooks))
+            pipeline.replace("codec", FrameDecoder(self._config.limits))
+            pipeline.add_after("codec", "streams", Http2Connection(self._config, self._serve, self._hooks))
             if self._go_away:
                 ctx.fire_user_event(self._go_away)
         pipeline.remove(ctx.name)

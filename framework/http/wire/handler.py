@@ -15,10 +15,10 @@ from typing import Any, ClassVar
 
 from framework.channel import ChannelEvent, ChannelHandler, ChannelHandlerContext, IdleHandler
 from framework.channel.stream import FileRegion
+from framework.http.config import ConnectionConfig, GoAway
 from framework.http.errors import ClientDisconnect, HTTPException
 from framework.http.exchange import OVER, PENDING, STREAMING, Exchange
 from framework.http.responses import Response, StreamingResponse, SwitchingProtocols, error_response
-from framework.http.service import GoAway, Service
 from framework.http.wire.body import RequestBody
 from framework.http.wire.messages import END_OF_BODY, BodyChunk, RequestHead
 from framework.runner import Work
@@ -43,12 +43,12 @@ _FRESH, _SERVING, _SKIPPING, _IDLE = _State
 
 
 class HttpHandler(ChannelHandler):
-    __slots__ = ("service", "ctx", "input_ended", "go_away", "_serve", "_exchange", "_work", "_body")
+    __slots__ = ("config", "ctx", "input_ended", "go_away", "_serve", "_exchange", "_work", "_body")
 
     exchange_class: ClassVar[type[PipelineExchange]]  # each version of HTTP has its own
 
-    def __init__(self, service: Service, serve: Callable[[Exchange], Work | None]) -> None:
-        self.service = service
+    def __init__(self, config: ConnectionConfig, serve: Callable[[Exchange], Work | None]) -> None:
+        self.config = config
         self.input_ended = False
         self.go_away: GoAway | None = None
         self._serve = serve
@@ -65,8 +65,8 @@ class HttpHandler(ChannelHandler):
     def channel_read(self, ctx: ChannelHandlerContext, message: Any) -> None:
         if type(message) is RequestHead:
             if message.length:
-                self._body = RequestBody(ctx, message, self.service.limits.body_timeout)
-            self._exchange = exchange = self.exchange_class(message, self._body, ctx.channel, self.service)
+                self._body = RequestBody(ctx, message, self.config.limits.body_timeout)
+            self._exchange = exchange = self.exchange_class(message, self._body, ctx.channel, self.config)
             exchange.connection = self
             if self._body is not None:
                 exchange.when_over(self._body.drop)
@@ -153,11 +153,11 @@ class HttpHandler(ChannelHandler):
 class PipelineExchange(Exchange):
     """Writes its response to the `codec` stage. A subclass says how a WebSocket is accepted."""
 
-    __slots__ = ("connection", "_endless")
+    __slots__ = ("connection", "_cut_on_drain")
 
     body: RequestBody | None
     connection: HttpHandler
-    _endless: bool  # whether this is an event stream that a drain may cut; set when it starts to stream
+    _cut_on_drain: bool  # whether this is an event stream that a drain may cut; set when it starts to stream
 
     @property
     def input_ended(self) -> bool:
@@ -174,7 +174,7 @@ class PipelineExchange(Exchange):
     def check_client(self) -> None:
         """Cut the response if the client has left, or if it is an event stream and the worker is leaving."""
         if self.stage is STREAMING:
-            if self.channel.closing or (self._endless and self.connection.go_away):
+            if self.channel.closing or (self._cut_on_drain and self.connection.go_away):
                 self.abort()
         elif self.stage is PENDING and self.watched:
             if self.channel.closing:
@@ -188,8 +188,8 @@ class PipelineExchange(Exchange):
 
     def _send(self, response: Response) -> None:
         if response.streamed:
-            endless = isinstance(response, StreamingResponse) and response.endless
-            self._endless = endless and self.head.method == "GET"  # a browser repeats only a GET
+            cut = isinstance(response, StreamingResponse) and response.cut_on_drain
+            self._cut_on_drain = cut and self.head.method == "GET"  # a browser repeats only a GET
             if self.head.version == "1.0":  # it has no chunks, so only a reset shows that a body was cut
                 self.channel.reset_on_close(True)
             if self.body is not None:  # the stream may yet read it, so send any 100 Continue now

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from framework.channel import Channel
-from framework.http.service import GoAway
+from framework.http.config import GoAway
 from framework.runner import Runner
 from framework.server.hooks import Hooks
 from framework.server.logs import logger

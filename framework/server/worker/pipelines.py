@@ -8,13 +8,13 @@ from collections.abc import Callable
 from framework.application import Application
 from framework.channel import ChannelHandler, ChannelPipeline, IdleHandler, ProxyProtocolDecoder, TlsHandler
 from framework.counters import count
+from framework.http.config import ConnectionConfig
 from framework.http.errors import HTTPException
 from framework.http.forwarded import as_root_path
 from framework.http.http1.connection import HttpConnection
 from framework.http.request import Request
 from framework.http.responder import Responder
 from framework.http.responses import Response
-from framework.http.service import Service
 from framework.loop.event_loop import running_loop
 from framework.runner import Runner
 from framework.server.errors import StartupError
@@ -36,7 +36,7 @@ class PipelineFactory:
         if self._tls and settings.http2:
             self._tls.set_alpn_protocols(["h2", "http/1.1"])
         self._pipeline_hooks = (*hooks.on_connection, *app.pipeline_hooks)
-        self._service = Service(
+        self._config = ConnectionConfig(
             limits=settings,
             codecs=self._codecs.name,
             secure=hooks.secure or self._tls is not None,
@@ -51,28 +51,28 @@ class PipelineFactory:
         responder = Responder(
             runner, app.respond, hooks.on_crash, on_response, hooks.head_delay, settings.max_in_flight
         )
-        self._serving = self._service, responder.serve
+        self._serving = self._config, responder.serve
         self._refusing = (
-            dataclasses.replace(self._service, keep_alive=False),
+            dataclasses.replace(self._config, keep_alive=False),
             dataclasses.replace(responder, respond=_refuse, max_in_flight=None).serve,
         )
 
     def build(self, pipeline: ChannelPipeline, refuse: bool = False) -> None:
         """With `refuse`, the connection's first request gets a 503 and is its last."""
         settings = self._settings
-        service, serve = self._refusing if refuse else self._serving
+        config, serve = self._refusing if refuse else self._serving
         pipeline.channel.write_timeout = settings.write_timeout
         stages: dict[str, ChannelHandler] = {}
         if settings.proxy_protocol:
             stages["proxy"] = ProxyProtocolDecoder()
         if self._tls:
             stages["tls"] = TlsHandler(self._tls, settings.header_timeout)
-        idle, codec = IdleHandler(settings.keep_alive_timeout), self._codecs.http(service)
-        pipeline.fill(**stages, idle=idle, codec=codec, handler=HttpConnection(service, serve))
+        idle, codec = IdleHandler(settings.keep_alive_timeout), self._codecs.http(config)
+        pipeline.fill(**stages, idle=idle, codec=codec, handler=HttpConnection(config, serve))
         for hook in self._pipeline_hooks:
             hook(pipeline)
         if self._negotiator:  # added last, so that it sees the same bytes as the codec, after users' stages
-            pipeline.add_before("codec", "version", self._negotiator(service, serve, self._pipeline_hooks))
+            pipeline.add_before("codec", "version", self._negotiator(config, serve, self._pipeline_hooks))
 
     def begin_drain(self) -> None:
         self.end_keep_alive()
@@ -80,7 +80,7 @@ class PipelineFactory:
 
     def end_keep_alive(self) -> None:
         """From now on, each response is the last on its connection."""
-        self._service.keep_alive = False
+        self._config.keep_alive = False
 
 
 async def _refuse(request: Request) -> Response:

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanag
 from typing import Any
 
 from framework.threads import CLEANUPS, run_in_thread
-from framework.web.threads import layers_of, name_of
+from framework.web.functions import layers_of, name_of
 
 Enter = Callable[[dict[str, Any], AsyncExitStack], Awaitable[Any]]
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from framework.web.binding.markers import Dependency, Overridable
 from framework.web.binding.signatures import Signature
-from framework.web.threads import name_of
+from framework.web.functions import name_of
 
 Call = Callable[..., Any]
 Overrides = Mapping[Call, Call]

@@ -25,8 +25,8 @@ from framework.web.binding.parameters import model_factory
 from framework.web.binding.signatures import Signature
 from framework.web.dependencies.generators import Enter, entering
 from framework.web.dependencies.graph import Graph, Node, naming_dependency
+from framework.web.functions import in_handler_thread, is_async, layers_of, waiting_work
 from framework.web.tasks import BackgroundTasks, run_after
-from framework.web.threads import in_handler_thread, is_async, layers_of, waiting_work
 
 Incoming = TypeVar("Incoming", contravariant=True)
 Result = TypeVar("Result")

@@ -48,7 +48,7 @@ class GZipMiddleware:
             response.body = await _apply(lambda body: zlib.compress(body, self._level, _GZIP), response.body)
             return response
         stream = StreamingResponse(self._compress(response), response.status_code)
-        stream.own_headers, stream.endless = headers, response.endless
+        stream.own_headers, stream.cut_on_drain = headers, response.cut_on_drain
         return stream
 
     def _is_worthwhile(self, response: Response) -> bool:

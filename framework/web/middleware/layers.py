@@ -8,8 +8,8 @@ from typing import Any
 from framework.http.errors import ClientDisconnect, HTTPException
 from framework.http.request import Request
 from framework.http.responses import JSONResponse, Response, StreamingResponse, error_response
+from framework.web.functions import awaitable, is_async, name_of
 from framework.web.route import Endpoint, Middleware
-from framework.web.threads import awaitable, is_async, name_of
 
 
 class Layers:

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from framework.http.config import ConnectionConfig
 from framework.http.errors import HTTPException
-from framework.http.service import Service
 from tests.support.differential import PAIRS, REFUSED, cut, read_requests
 from tests.support.wire import chunks, request
 
@@ -99,4 +99,4 @@ def test_what_only_llhttp_refuses_is_served_by_both(data):
 def test_what_only_h11_refuses_is_refused_by_both(data):
     for pair in PAIRS:
         with pytest.raises(HTTPException, match="Malformed request"):
-            pair.http(Service()).parse_head(data)
+            pair.http(ConnectionConfig()).parse_head(data)

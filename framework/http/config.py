@@ -7,7 +7,7 @@ from framework.http.limits import Limits
 
 
 @dataclass(kw_only=True, slots=True)
-class Service:
+class ConnectionConfig:
     limits: Limits = field(default_factory=Limits)
     codecs: str = "standard"
     secure: bool = False
