@@ -29,7 +29,8 @@ EXPORTS = {
         EmbeddedChannel IdleHandler LineDecoder LineTooLong ListeningChannel ProxyProtocolDecoder
         ServerBootstrap ServerBootstrapAcceptor StreamChannel TlsHandler
     """,
-    "framework.client": "CallError Client Event Subscription",
+    "framework.client": "CallError Client Event FollowedJob Subscription",
+    "framework.sql": "Database metadata",
     "framework.http": "END_OF_BODY BodyChunk RequestHead",
     "framework.websocket": "Broadcast Close Ping Pong",
     "framework.rooms": "CLIENT_DIRECTORY",
@@ -75,6 +76,7 @@ SIGNATURES = {
     "Room.members": "",
     "Room.presence": "",
     "Room.publish": "data key exclude history",
+    "Room.refresh": "",
     "Room.publish_threadsafe": "data key exclude history",
     "Room.remove": "member",
     "Room.subscribe": "since",

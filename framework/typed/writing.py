@@ -47,6 +47,18 @@ def _is_scalar(cls: type) -> bool:
     return Shape(cls).kind is Kind.SCALAR
 
 
+def _holds_only_scalars(instance: Any, attributes: list[str]) -> bool:
+    """Whether each attribute is a single value or a list of those, so that there is nothing to leave out."""
+    for name in attributes:
+        value: Any = getattr(instance, name, UNSET)
+        cls: type = type(value)
+        if cls not in SCALARS and not (
+            SCALARS.issuperset(map(type, value)) if cls is list else _is_scalar(cls)
+        ):
+            return False
+    return True
+
+
 class _Limiters:
     """Makes the limiters of one tree of shapes."""
 
@@ -102,14 +114,12 @@ class _Limiters:
         plan = [(field, [field.name, field.key], self.of(field.shape)) for field in record.fields]
         tag, is_array = record.struct_tag, options["array_like"]
         omits_defaults = options.get("omit_defaults") and not is_array
-        # msgspec can write such an instance as it is. It would leave out an `init=False` field's default.
-        inner = (each for field in record.fields for each in field.shape.walk())
-        is_flat = not record.has_server_fields and not any(
-            each.kind is Kind.RECORD or models.has_pydantic_rules(each) for each in inner
-        )
+        # msgspec would leave out the default of an `init=False` field, so such a class is always copied.
+        exact_class = None if record.has_server_fields else cls
+        attributes = [field.name for field in record.fields]
 
         def limit_record(value: Any) -> Any:
-            if (is_flat and type(value) is cls) or value is None:
+            if value is None or (type(value) is exact_class and _holds_only_scalars(value, attributes)):
                 return value
             sent = tag.copy()
             for field, names, limit in plan:

@@ -114,6 +114,7 @@ def test_only_declared_fields_are_sent(annotation, value, expected):
         (list["User"], [ANN], "without quotes"),
         (list[str], [ANN], "single value"),
         (User, SimpleNamespace(name=ANN), "single value"),
+        (User, User(ANN), "single value"),
         (msgspec.defstruct("Row", [("a", int, msgspec.UNSET), ("b", int, 2)], array_like=True), {}, "unset"),
     ],
 )
