@@ -26,7 +26,8 @@ async def test_a_worker_that_is_killed_around_the_commit_changes_nothing(postgre
         subscription, answers = await ann.subscribe("log"), []
         for when in ("before_commit", "after_commit", "after_relay"):
             answers.append(await ann.call("add_and_die", {"when": when, "marker": str(tmp_path / when)}))
-            server.expect("replacing it", count=len(answers))
+            # The loop has to keep running, so that the client learns of the kill before its next call.
+            await asyncio.to_thread(server.expect, "replacing it", count=len(answers))
             await until(lambda: not read(postgres_url, select(outbox.c.id)))  # the last kill is at a delete
         await ann.call("announce", {"text": "the end"})
         heard = await messages_before(subscription, {"text": "the end"})

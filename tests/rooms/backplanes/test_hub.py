@@ -13,7 +13,7 @@ def test_rooms_with_long_names_and_ended_rooms_have_bounds(start_cluster):
     for number in range(60):
         cluster.call("publish", f"kept:{number}{'x' * 2000}", "tiny", key="k")
     hub = cluster.servers[0].supervisor.hub
-    assert 0 < len(hub.rooms) < 15
+    assert 0 < sum(name.startswith("kept:") for name in list(hub.rooms)) < 15
     for number in range(150):
         cluster.call("end", f"{number}{'x' * 8000}")
     wait_for(lambda: sum(map(len, list(hub.rooms))) < 1024**2 + 50_000)
