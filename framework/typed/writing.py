@@ -6,9 +6,11 @@ are not validated and none of the user's classes is instantiated, so no `__post_
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from enum import Enum
 from functools import cache, lru_cache
 from types import NoneType
 from typing import Any, ForwardRef, TypeVar
+from uuid import UUID
 
 import msgspec
 from msgspec import NODEFAULT, UNSET
@@ -51,10 +53,10 @@ def _holds_only_scalars(instance: Any, attributes: list[str]) -> bool:
     """Whether each attribute is a single value or a list of those, so that there is nothing to leave out."""
     for name in attributes:
         value: Any = getattr(instance, name, UNSET)
-        cls: type = type(value)
-        if cls not in SCALARS and not (
-            SCALARS.issuperset(map(type, value)) if cls is list else _is_scalar(cls)
-        ):
+        if type(value) is list:
+            if not SCALARS.issuperset(map(type, value)):
+                return False
+        elif type(value) not in SCALARS and not isinstance(value, Enum | UUID):
             return False
     return True
 

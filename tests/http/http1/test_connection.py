@@ -49,7 +49,7 @@ async def stream(count: int = 3, size: int = 1, wait: float = 0, crash: bool = F
             seen.append("finally")
 
     response = StreamingResponse(generate())
-    response.endless = endless
+    response.cut_on_drain = endless
     return response
 
 
