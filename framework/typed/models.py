@@ -104,8 +104,8 @@ def type_adapter(annotation: Any) -> Any:
         import pydantic
     except ImportError:
         raise TypeError("only Pydantic applies the rules of annotated_types. Install it") from None
-    if tuple(map(int, pydantic.VERSION.split(".")[:2])) < (2, 11):
-        raise TypeError(f"Pydantic {pydantic.VERSION} is too old. Install 2.11 or later")
+    if tuple(map(int, pydantic.VERSION.split(".")[:2])) < (2, 13):
+        raise TypeError(f"Pydantic {pydantic.VERSION} is too old. Install 2.13 or later")
     try:
         adapter = pydantic.TypeAdapter(annotation)
         adapter.rebuild()  # so that an undefined name is an error now, and not at the first request

@@ -4,7 +4,6 @@ A validator is built from a *core schema*, which is a tree of dicts. Ours are bu
 the user's classes stay as they are.
 """
 
-import inspect
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -73,9 +72,7 @@ def changed_validator(adapter: Any, change: Callable[[Schema, Schema], Schema]) 
         return change({key: changed(schema[key], config) for key in schema.keys() - kept}, config) | kept
 
     # By default a model brings along the validator that it was built with, which lacks the changes.
-    can_rebuild = "_use_prebuilt" in inspect.signature(SchemaValidator).parameters
-    options: dict[str, Any] = {"_use_prebuilt": False} if can_rebuild else {}
-    return SchemaValidator(changed(adapter.core_schema, {}), **options)
+    return SchemaValidator(changed(adapter.core_schema, {}), _use_prebuilt=False)
 
 
 def _for_input(definitions: list[Schema], is_json: bool, schema: Schema, config: Schema) -> Schema:
