@@ -164,8 +164,8 @@ def test_what_a_model_refuses_as_a_dependency_is_a_422(client_for):
 def test_a_pydantic_that_is_too_old_is_refused_at_registration(monkeypatch):
     async def show() -> User: ...
 
-    monkeypatch.setattr(pydantic, "VERSION", "2.10.6")
-    with pytest.raises(TypeError, match=r"2\.11 or later"):
+    monkeypatch.setattr(pydantic, "VERSION", "2.12.5")
+    with pytest.raises(TypeError, match=r"2\.13 or later"):
         App().get("/")(show)
 
 
