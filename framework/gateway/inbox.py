@@ -40,9 +40,13 @@ def session_digest(session: object) -> str | None:
 class Inbox(Subscriber):
     """One socket's subscription to its user's room.
 
-    The connect handler may admit a user just before a ban, and the inbox opens only after that handler. So it
-    goes back to the moment at which the handler began, and the socket may do nothing until it has caught up.
-    `on_gap` is told whether a gap reaches past that moment, in which case it may hide a disconnect.
+    The app bans a user with the gateway's `disconnect`, which publishes an order to that room. The order may
+    come just after the connect handler has checked the user, and the inbox opens only when that handler has
+    returned. So the inbox reads the room from the moment at which the handler began, and none of the socket's
+    requests runs until it has caught up. A client that resumes reads from its own cursor instead.
+
+    `on_gap` is called when messages have been lost. Its argument says whether any of them may be from after
+    that moment, in which case an order to disconnect may be among them.
     """
 
     __slots__ = ("_feed", "_protocol", "_session", "_on_gap", "_admitted_at", "_caught_up")
@@ -96,6 +100,7 @@ class Inbox(Subscriber):
             elif message.session in (None, self._session):
                 self._protocol.goodbye(HTTPException(403, message.disconnect))
             else:
+                # The order is for another of the user's log-ins, so this client only moves its cursor on.
                 self._push(wire.Skipped(str(cursor)))
         self._stop_waiting_if_done()
 

@@ -1,4 +1,8 @@
-"""The operations that a client's requests start. Each runs a handler in a task of its own."""
+"""The operations that a client's requests start. Each runs a handler in a task of its own.
+
+`Operation`, in protocol.py, explains `start`, `allow`, `cancel` and `resumable`. A `concurrent` operation may
+run beside the socket's others. The rest are *ordered*: they run one at a time, in the order of the requests.
+"""
 
 import asyncio
 import secrets
@@ -38,6 +42,7 @@ def prepare(session: Session, request: wire.ClientRequest) -> Operation:
     """The operation for a request, not yet started. Raises `HTTPException` to refuse the request."""
     if type(request) is wire.CallRequest:
         route = session.handlers.find_call(request.name)
+        # Only a request for a stream has `credit`, the number of items that the client is ready to receive.
         if route.handler.is_stream != (request.credit is not None):
             right = "stream" if route.handler.is_stream else "call"
             raise HTTPException(400, f"{request.name!r} is a {right}. Ask for it with {right}().")
@@ -48,6 +53,7 @@ def prepare(session: Session, request: wire.ClientRequest) -> Operation:
         try:
             return _SubscribeWork(session, request)
         except HTTPException as error:
+            # No handler's pattern matches the room, so "unmatched" stands for the handler in the metrics.
             session.recorder.refused("unmatched", request.room, error, ())
             raise
     if type(request) is wire.Hello:
@@ -57,7 +63,11 @@ def prepare(session: Session, request: wire.ClientRequest) -> Operation:
 
 
 async def _run_again(subscription: PeerSubscription) -> None:
-    """Run a room's handler again, and wait for it. `Rechecks` paces this, so it skips the runner's queue."""
+    """Run a room's handler again, and wait for it.
+
+    The caller, `framework.rooms.access.Rechecks`, already limits how many of these run at once. So the work
+    starts directly, and not through the queue in which new requests wait while the loop is busy.
+    """
     session = subscription.holder
     assert isinstance(session, Session)
     work = _RecheckWork(session, subscription)
@@ -85,7 +95,11 @@ class _HandlerWork(Work):
         pass
 
     def cancel(self) -> None:
-        """A handler that outlives its socket runs on. It is counted, so reconnecting cannot pile them up."""
+        """Let the handler run on, since it may be half way through a change.
+
+        If its socket has closed, the runner counts it against a limit on abandoned work. Otherwise a client
+        could pile up running handlers by reconnecting.
+        """
         if self._session.protocol.connection.outcome:
             self.runner.abandon(self)
 
@@ -96,6 +110,7 @@ class _HandlerWork(Work):
         return overloaded(reason)
 
     async def perform(self) -> None:
+        """Serve the request. `translate` lets the app's exception handlers turn an error into a refusal."""
         try:
             await self._serve()
         except Exception as error:
@@ -181,7 +196,7 @@ class _CallWork(_HandlerWork):
         self.has_begun = True
         try:
             result = await self._call()
-        except AlreadyAnswered as earlier:
+        except AlreadyAnswered as earlier:  # the call is a repeat, and a dependency has its first result
             result = earlier.result
         self._answer(Raw(result))
         count_event("calls", self._handler.name, "ok")
@@ -224,7 +239,9 @@ class _StreamWork(_CallWork):
 
     async def _call(self) -> bytes:
         try:
-            async with AsyncExitStack() as dependencies:  # they are shown whatever the sending raises
+            # The handler's dependencies stay open on this stack while the items are sent. An exception from
+            # the sending is thrown into them, so that a transaction rolls back.
+            async with AsyncExitStack() as dependencies:
                 items = await self._handler.run(self, self._arguments, keep_open=lambda _: dependencies)
                 await self._send_items(items)
         except ClientDisconnect:

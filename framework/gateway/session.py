@@ -32,12 +32,21 @@ from framework.websocket.connection import WebSocketConnection
 from framework.websocket.messages import GOING_AWAY
 from framework.websocket.websocket import WebSocket
 
-_MILLISECONDS = 1e12  # as seconds, 30,000 years away
-_LOG_IN_TIME = 0.05  # allowed for each client that is sent to log in again, before the next is
+# A Unix time above this would be 30,000 years away, so it was almost certainly given in milliseconds.
+_MILLISECONDS = 1e12
+# When many clients must log in again, each task that tells them so waits this many seconds between two.
+_LOG_IN_TIME = 0.05
 
 
 class Session(Peer):
-    """`prepare` makes the operation for a request."""
+    """The server's side of one client's socket, which handlers are given as their `Peer`.
+
+    A client's first request is a *hello*, which carries its credentials. The app's connect handler accepts or
+    refuses those, and that is what *logging in* means here.
+
+    `prepare` is given this session and one of the client's requests. It returns the `Operation` that will
+    answer that request, such as a run of a call's handler.
+    """
 
     __slots__ = (
         "socket", "handlers", "protocol", "subscriptions", "recorder", "expired", "is_logging_in",
@@ -57,6 +66,7 @@ class Session(Peer):
         self.protocol = GatewayProtocol(connection, MethodType(prepare, self), handlers.max_calls)
         self.recorder = Recorder(current_inspector.get(), socket.request.client.host)
         self.subscriptions = Subscriptions(self.protocol, self.recorder, handlers)
+        # Once the client has been told to log in again, for any reason, this is the error for its streams.
         self.expired: HTTPException | None = None
         self.is_logging_in = True  # until the connect handler has returned
         self._expires: float | None = None
@@ -136,7 +146,12 @@ class Session(Peer):
         self.protocol.leave()
 
     def _inbox_gap(self, may_hide_disconnect: bool) -> None:
-        """The connect handler may have to decide anew. That is paced, as Redis may have lost every inbox."""
+        """Deal with a loss of messages that were sent to this user.
+
+        If one of them may have been an order to disconnect, the client must log in again, so that the connect
+        handler decides anew. A failover of Redis does this to every client at once, so they are told through
+        the `rechecks` queue, a few at a time.
+        """
         why = HTTPException(503, "The stream was cut, because the client has to log in again.")
 
         async def send_and_pause() -> None:
@@ -181,7 +196,10 @@ class Session(Peer):
         return self.protocol.request_count
 
     def sent(self) -> list[str]:
-        """The places where the client may have put a credential as it connected."""
+        """Return the texts in which the client may have put a credential as it connected.
+
+        The recorder hides their words if a handler quotes them in a refusal.
+        """
         harmless = HARMLESS_HEADERS | {"sec-websocket-extensions"}
         sent = [value for name, value in self.request.headers.items() if name not in harmless]
         sent.append(self.request.head.target.partition("?")[2])
@@ -196,7 +214,8 @@ class Session(Peer):
 
     def describe(self) -> PeerInfo:
         channel, subscriptions = self.protocol.connection.channel, self.subscriptions.by_room
-        # A slow client's subscriptions are pending too, but they wait for that client and not for a handler.
+        # A subscription is pending while its events wait for the room's handler to run. That handler is not
+        # run again for a client that is slow to read, so the report says "slow" for it and lists none.
         pending = [name for name, each in subscriptions.items() if each.is_pending and channel.writable]
         info = PeerInfo(
             id=None if self.id is None else clip(str(self.id), MAX_SIZE),

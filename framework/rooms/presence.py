@@ -11,15 +11,19 @@ from framework.rooms.backplane import Backplane, Cursor
 from framework.rooms.events import Announcements, EventType, RoomEvent
 from framework.rooms.subscriber import Subscriber
 
-_CROWD = 32  # with more subscribers than this on one loop, announcements go in paced rounds
+# An announcement is the event that tells a subscriber of a join, a leave or a change of a member's meta.
+_CROWD = 32  # with more subscribers than this on one loop, announcements go in batches with pauses between
 _ROUND_SIZE = 24 * 1024  # the most bytes of announcements that a crowd is sent at once
 _ENVELOPE_SIZE = 80  # roughly the bytes that an envelope adds to its data
-_MIN_PAUSE, _PAUSE_PER_SUBSCRIBER = 0.02, 0.000_075  # seconds; a write takes about 25e-6
+# The pause after a round, in seconds. A write to one subscriber takes about 25 microseconds, so the pause is
+# at least three times as long as the round's writes.
+_MIN_PAUSE, _PAUSE_PER_SUBSCRIBER = 0.02, 0.000_075
 _MAX_PENDING = 50_000
 
 _serials = itertools.count()
 
-Change = tuple[EventType, str, str]  # the member that it concerns, and the event's data, both as JSON
+# A change is the event's type, the member that it concerns and the event's data. The last two are JSON text.
+Change = tuple[EventType, str, str]
 
 
 class Roster:
@@ -73,6 +77,7 @@ class LocalPresence:
     """This loop's subscribers for each member, such as a user's tabs.
 
     The backplane is told only of a member's first and last subscriber, and of changes to its meta.
+    `grace` is the number of seconds for which a member stays present after its last subscriber has gone.
     """
 
     __slots__ = ("_room", "_backplane", "_grace", "_by_member")
@@ -123,10 +128,11 @@ class Announcer:
     __slots__ = ("pending", "_room", "_places")
 
     def __init__(self, room: str, places: Callable[[], Collection[tuple[Subscriber, Cursor]]]) -> None:
-        # Only between rounds. An update's key is its member, and any other change has a serial number.
+        # These changes wait for the next round. It is `None` unless a round or the pause after one is under
+        # way. An update's key is its member, so a later update replaces it. Other changes get serial numbers.
         self.pending: OrderedDict[str | int, Change] | None = None
         self._room = room
-        self._places = places
+        self._places = places  # lists each subscriber with the cursor that it has reached in the room
 
     def add(self, changes: list[Change]) -> None:
         if not changes:

@@ -36,8 +36,10 @@ Socket = WebSocket | SocketOwner
 class Room:
     """A named group that spans every worker. `app.room(name)` makes one; it holds no state of its own.
 
-    `since` is the cursor of the last event that a client saw, or "start" for all that history holds.
-    With "start" or "now", the first event is a `join` with no data, which gives the client a cursor.
+    A cursor is a string that marks a place in the room's order of messages. `join` and `subscribe` take
+    `since`, which is the cursor of the last event that a client saw, "start" for all that history holds, or
+    "now" for new messages only. With "start" or "now", the first event has the type `join` and no data. It is
+    there to give the client a cursor before any message has come.
 
     While a handler has a dependency open that yields, such as a transaction, `publish`, `refresh`, `remove`
     and `end` are held until that has closed, and never happen if it fails. `now=True` acts at once.
@@ -68,11 +70,12 @@ class Room:
     ) -> None:
         """Send `ws` the room's messages until it leaves or closes. Joining again changes nothing.
 
-        `member`, any JSON value, puts the socket's user in `members()`, and `meta` is its state. With
-        `envelope`, the socket gets JSON events with cursors instead of bare data.
+        `member` is any JSON value that names the socket's user, and `members()` lists it. `meta` is a JSON
+        value that describes that member for now, such as whether they are typing, and `presence()` lists it.
+        With `envelope`, the socket gets JSON events with cursors instead of bare data.
         """
         identity = None if member is None else canonical_json("A member", member)
-        if not isinstance(ws, SocketOwner):
+        if not isinstance(ws, SocketOwner):  # a gateway's `Peer` is a `SocketOwner`, and a `WebSocket` is not
             join = partial(self._join_socket, ws, identity, _encode_meta(meta), since, envelope)
         elif since is None:
             join = partial(self._join_peer, ws, identity, _encode_meta(meta))
@@ -116,6 +119,8 @@ class Room:
         try:
             return await effect.apply()
         except BaseException:
+            # Within one call of a gateway, each use of `key=call.id` in a room is numbered. Take this use
+            # back, so that a retry gets the same number and is recognised as a repeat.
             give_back_key(self.name, key)
             raise
 
@@ -129,7 +134,9 @@ class Room:
         now: bool = False,
         repeat: bool = False,
     ) -> Future[Any]:
-        """`publish` from any thread. It blocks a thread that is far ahead; the future gives the cursor.
+        """`publish` from any thread. The future gives the cursor.
+
+        While too many of these publishes are unfinished, it blocks, unless its thread runs an event loop.
 
         A failure is logged, as well as being set on the future, since few callers read that.
         """
@@ -159,8 +166,9 @@ class Room:
     async def refresh(self, *, now: bool = False) -> None:
         """Run the room's handler again for each of a gateway's subscribers, on every worker.
 
-        A subscriber is sent its state if that has changed. One that the handler refuses is unsubscribed, and
-        hears nothing that is published after this returns. It does not wait for the handlers.
+        The handler's result is the room's state, and a subscriber is sent it if it has changed. A subscriber
+        that the handler refuses is unsubscribed, and hears nothing that is published after this returns.
+        This method does not wait for the handlers.
         """
         await _cause(self.causing("refresh"), now)
 
@@ -172,7 +180,10 @@ class Room:
         await _cause(self.causing("remove", member), now)
 
     async def end(self, *, now: bool = False) -> None:
-        """Each subscriber gets an `end` event after the last message, and leaves. So do late ones."""
+        """End the room. Each subscriber gets an `end` event after the last message, and leaves.
+
+        Until the room's `ttl` has passed, the same happens to anyone who subscribes afterwards.
+        """
         await _cause(self.causing("end"), now)
 
     def subscribe(self, since: str | None = None) -> RoomReader:
@@ -182,7 +193,11 @@ class Room:
     def publishing(
         self, data: Any, key: str | None = None, exclude: Socket | None = None, repeat: bool = False
     ) -> RoomEffect:
-        """A publish that has yet to happen, with its message encoded and limited by the room's `events`."""
+        """Encode a message, and return its publish as an effect that can be applied later.
+
+        If the room's handler declares the type of its messages with `events=`, the message keeps only the
+        fields of that type.
+        """
         options, write_event = self._registry.look_up(self.name)
         kind, payload = self._encode_limited(data, write_event) if write_event else encode_data(data)
         effect = RoomEffect(self._registry, "publish", self.name, options, kind, payload)
@@ -191,11 +206,16 @@ class Room:
             effect.exclude = membership.exclusion_tag() if membership else ""
         if key is not None:
             effect.key = publish_key(self.name, key)
+            # On a retry, tell the backplane how many seconds ago the first attempt may have been. From that
+            # it can tell whether it may have forgotten the key since.
             effect.retry_age = RETRY_TIME if repeat or is_repeated_call() else None
         return effect
 
     def causing(self, action: Action, member: Any = None) -> RoomEffect:
-        """A refresh, a removal or an end that has yet to happen."""
+        """Return a refresh, a removal or an end as an effect that can be applied later.
+
+        The first two can take someone's access away, which the effect's `revokes` records.
+        """
         if action == "remove" and member is None:
             raise TypeError("None is no member, and the id of no user. Use room.leave to take out a socket.")
         data = id_json(member).encode() if action == "remove" else b""
@@ -251,6 +271,7 @@ class Room:
             await SocketMembership(rooms, self.name, self.options, ws, since).join(ws, member, meta, envelope)
 
     async def _join_peer(self, peer: SocketOwner, member: str | None, meta: str, rooms: LoopRooms) -> None:
+        # While a room's handler runs, `deciding` holds the membership that it is to admit or refuse.
         if (membership := deciding.get()) and membership.holder is peer and membership.feed.name == self.name:
             await membership.admit(member, meta)
         elif not self._membership(peer, rooms):

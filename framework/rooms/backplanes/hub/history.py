@@ -9,23 +9,30 @@ from framework.rooms.backplane import NOWHERE, PAGE_SIZE, Cursor, Message, Page
 from framework.rooms.backplanes.bounds import EVICTION_STEP, MESSAGE_OVERHEAD, ROOM_OVERHEAD
 from framework.rooms.backplanes.hub.shares import Shares
 
+# This takes a dropped message's place in the list, so that its data is freed before the list is shortened.
 _DROPPED = 0.0, ("", b"", "")
 
 
 class Log:
-    """One room's position, and the stored messages that lead up to it."""
+    """One room's stored messages, and the cursor of its latest message.
+
+    A cursor is an epoch and a message's number. The epoch is random, and a room that is forgotten and made
+    again gets a new one, so an old cursor is never mistaken for a place among the new messages.
+    """
 
     __slots__ = ("name", "cursor", "pattern", "ttl", "length", "dropped_at", "_messages")
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.cursor = Cursor(secrets.token_hex(6), 0)
-        self.pattern = ""  # the pattern whose share of the history these messages count against
+        # This is the pattern of names, such as "chat:*", that gave the room its options. `History` adds up
+        # the sizes of all the rooms that have the same pattern.
+        self.pattern = ""
         self.ttl = 0.0
         self.length = 0
         self.dropped_at = -math.inf  # when the newest message that is gone had been published
-        # Each is with its expiry, and only the last `length` count. It is a list, as a deque is
-        # large when empty and slow in the middle.
+        # Each entry is a time of expiry and a message. Only the last `length` entries are stored messages,
+        # and any before them are `_DROPPED`. A deque would be large when empty, and slow to index.
         self._messages: list[tuple[float, Message]] = []
 
     @property
@@ -49,6 +56,10 @@ class Log:
         return Page(Cursor(epoch, start), messages)
 
     def cursor_at(self, moment: float) -> Cursor:
+        """Return the cursor from which to read all that was published since `moment`.
+
+        If some of that may have been dropped, return `NOWHERE`, a cursor that gives its reader a `gap` event.
+        """
         count = 0
         while count < self.length and self._messages[-1 - count][0] >= moment + self.ttl:
             count += 1
@@ -102,6 +113,7 @@ class History:
         emptied = []
         while self._patterns.total > self._max_size:
             log = self._logs[self._patterns.largest()].largest()
+            # Finding the largest log costs more than dropping a message, so a long log loses several at once.
             self._resize(log, -sum(log.drop_oldest() for _ in range(1 + log.length // EVICTION_STEP)))
             if not log.length:
                 emptied.append(log)

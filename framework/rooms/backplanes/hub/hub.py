@@ -1,6 +1,9 @@
 """The hub, on the boss loop. It orders every room's messages, and holds history, presence, rates and leases.
 
 It lives as long as the boss, so all of that outlasts a worker's crash and a reload.
+
+Each message from a worker stands for a method of `framework.rooms.backplane.Backplane`, which explains its
+fields. What the hub sends unasked to the workers that subscribe to a room is called a *push*.
 """
 
 import itertools
@@ -24,7 +27,9 @@ from framework.rooms.backplanes.rates import RateCounters
 
 _MIN_EXPIRY_INTERVAL = 1.0  # between two looks at one room's messages
 _SWEEP_INTERVAL = 5.0  # between two looks at all keys and rates
-_MIN_EXPIRING_SIZE = 1024**2  # so that `leave_grace` and `end` work even with a tiny --room-history-size
+# The least space, in bytes, for members who have just left and for empty or ended rooms, which are all kept
+# for a while. With it, `leave_grace` and `room.end()` work even with a tiny --room-history-size.
+_MIN_EXPIRING_SIZE = 1024**2
 
 
 class Hub:
@@ -34,7 +39,10 @@ class Hub:
         self.history = History(history_size)
         self._dropped_at = -math.inf  # the latest `dropped_at` of the rooms that have been forgotten
         self._keys = Keys(bounds.max_keys(history_size))
+        # The outbox may send an operation twice. Each has a digest, `once`, by which a repeat is found here.
         self._operations = RecentOperations()
+        # These are the values that workers store with a room through `Backplane.remember`: a member's updated
+        # meta, and the place at which a user was first admitted.
         self._values: FairStore[HubRoom, str, str] = FairStore(
             bounds.max_values_size(history_size), _size_of_value
         )
@@ -55,7 +63,10 @@ class Hub:
         return theirs
 
     def send_snapshot(self, worker: Worker, name: str) -> None:
-        worker.push_held_metas()  # they are older, so they must not follow it
+        """Send the room's present state, as a subscription opens or after its pushes have been dropped."""
+        # Changes of meta are held back while a worker is slow to read. They are older than the snapshot, so
+        # they must go first, or they would overwrite it.
+        worker.push_held_metas()
         room = self.rooms[name]
         token, ended = worker.subscriptions[name], room.ended_until > self.loop.now
         worker.send(Snapshot(name, token, room.cursor, room.roster(), ended, room.refreshes))
@@ -156,6 +167,7 @@ class Hub:
             if worker.is_lagging and (not slowest or worker.backlog > slowest.backlog):
                 slowest = worker
         if slowest:
+            # The publisher gets its reply only when that worker has caught up or hung, which slows it down.
             slowest.delay(publisher, Reply(request.id, room.cursor))
         else:
             publisher.send(Reply(request.id, room.cursor))
@@ -184,7 +196,9 @@ class Hub:
 
     def _remove(self, name: str, member: str) -> None:
         for worker in self._workers:
-            worker.send(Removal(name, member))  # unlike a push it is never dropped: no snapshot replaces it
+            # `worker.push` may drop what a hung worker is sent, and make up for it later with a snapshot. A
+            # snapshot does not say who was removed, so this uses `send`, which drops nothing.
+            worker.send(Removal(name, member))
         if room := self.rooms.get(name):
             self._values.pop(room, member)
             self._members.remove(room, member)
@@ -204,6 +218,7 @@ class Hub:
         self.send_snapshot(worker, room.name)
 
     def _unsubscribe(self, worker: Worker, room: HubRoom, resumable: bool) -> None:
+        """`resumable` means that a client may come back with a cursor, so an empty room is kept a while."""
         del worker.subscriptions[room.name]
         room.subscribers.remove(worker)
         if resumable and room.has_history:
@@ -250,6 +265,7 @@ class Hub:
         self._values.clear(room)
 
     def _note_use(self) -> None:
+        """Let `_expiring` grow to fit every present subscription and member, as all may leave at once."""
         self._expiring.allow_for(sum(len(each.subscriptions) + len(each.entered) for each in self._workers))
 
     def _sweep_later(self) -> None:
@@ -288,7 +304,11 @@ class Leases:
 
 
 def _owner_when_empty(room: HubRoom) -> tuple[str, bool]:
-    """Whose share an empty room counts against. Ended rooms have their own, apart from those just left."""
+    """The group in which `ExpiringStore` counts an empty room. A full store evicts from its largest group.
+
+    Rooms are grouped by pattern. Within a pattern, ended rooms form one group and rooms that were merely left
+    form another, so that a flood of one kind does not push out the other.
+    """
     return room.pattern, room.ended_until > 0
 
 

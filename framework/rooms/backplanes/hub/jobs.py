@@ -21,12 +21,12 @@ class _Job:
     name: bytes
     arguments: bytes
     attempts: int
-    keep: int
+    keep: int  # the milliseconds for which the job is kept once it has finished
     status: bytes = _RUNNING
     error: bytes = b""
     attempt: int = 0
     owner: bytes = b""
-    is_sealed: bool = False
+    is_sealed: bool = False  # true once its attempt is about to commit, after which a cancel comes too late
     items: bytearray = field(default_factory=bytearray)
 
     @property
@@ -47,9 +47,11 @@ class HubJobs:
         self._latest: dict[bytes, _Job] = {}  # by room
         self._keys: OrderedDict[bytes, float] = OrderedDict()  # each with its expiry
         self._owned: dict[bytes, dict[bytes, _Job]] = {}  # by owner and id
-        self._leases: dict[bytes, float] = {}  # by owner, when its lease ends on the clock of leases
-        self._waiting: dict[bytes, float] = {}  # by id, since when on that clock it has had no owner
+        self._leases: dict[bytes, float] = {}  # by owner, when its lease ends, as a time on `_clock`
+        self._waiting: dict[bytes, float] = {}  # by id, the time on `_clock` since which a job has no owner
         self._finished: list[tuple[float, bytes]] = []  # a heap of expiry and id
+        # Leases are timed by this clock, in seconds. It advances only when a worker renews its lease with
+        # `beat`, and by a limited step, so an outage in which no worker can renew costs nobody a job.
         self._clock, self._last_beat = 0.0, 0.0
 
     def check(self, room: bytes, key: bytes, once: bytes, size: int) -> bytes:
@@ -66,7 +68,7 @@ class HubJobs:
         if (verdict := self.check(room, key, once, len(arguments))) != b"ok":
             return verdict
         if once:
-            self._operations.is_repeat(once)
+            self._operations.is_repeat(once)  # this records the digest, so that a repeat starts no second job
         job = self._jobs[id] = self._latest[room] = _Job(id, room, name, arguments, attempts, keep)
         if key:
             self._keys[key] = time.monotonic() + KEY_LIFE
@@ -87,6 +89,7 @@ class HubJobs:
             self._finish(job, b"cancelled")
 
     def write(self, owner: bytes, *writes: bytes | int) -> list[bytes]:
+        """`writes` holds the six fields of each `framework.jobs.store.Write`, one write after another."""
         return [self._write(owner, *writes[at : at + 6]) for at in range(0, len(writes), 6)]  # type: ignore[arg-type]
 
     def read(self, room: bytes, id: bytes, offset: int) -> list[bytes | int]:
@@ -101,6 +104,10 @@ class HubJobs:
         return [job.name, job.arguments, bytes(job.items)] if job else []
 
     def beat(self, owner: bytes, space: int, *names: bytes) -> bytes:
+        """Renew a worker's lease, and give it up to `space` waiting jobs whose names are among `names`.
+
+        This also deals with whatever has expired. It returns "ID.ATTEMPT" for each job that the worker owns.
+        """
         now = time.monotonic()
         self._clock += min(now - self._last_beat, bounds.JOB_CLOCK_STEP)
         self._last_beat = now

@@ -32,11 +32,19 @@ _RECONNECT_DELAY = 0.1, 0.4
 class RedisBackplane:
     """Keeps a session with Redis open, and starts another when one fails. `Backplane` explains the methods.
 
-    If the first session fails, `connect` raises `ConnectionError`, unless this is a worker that is `serving`.
-    A worker that is started while Redis is down must still serve everything else.
+    A *session* is one unbroken period of being connected. It begins with a *hello*, the operation of the Lua
+    script that registers this worker in Redis.
+
+    A *lineage* names a period in which Redis's data is known to be continuous, so a restart or a failover
+    begins a new one. An *era* changes whenever messages may have been lost, as with each new lineage. In a
+    new era, every reader of a room gets a `gap` event. lua/failover.lua detects both changes.
+
+    `serving` is true in a server's worker, and false elsewhere, as for `app.connect_rooms`. If the first
+    session fails, `connect` raises `ConnectionError` unless `serving` is true. A worker that is started while
+    Redis is down must still serve everything that needs no rooms.
     """
 
-    _retention: Retention  # from `connect` on
+    _retention: Retention  # `connect` sets it. It works out how much history a publish is to leave in a room.
 
     def __init__(self, url: str, history_size: int, serving: bool = False) -> None:
         self._address = parse_address(url)
@@ -52,7 +60,7 @@ class RedisBackplane:
         self._worker = ""  # this worker's name in it
         self._lineage = b""  # see lua/failover.lua
         self._published = 0.0  # when it last published
-        self._last_removal = 0
+        self._last_removal = 0  # Redis numbers each `room.remove`, and this is the last that the session saw
 
     @property
     def available(self) -> bool:
@@ -72,11 +80,14 @@ class RedisBackplane:
             self._leaving = True
             try:
                 with suppress(BackplaneUnavailable):
+                    # Each goodbye takes some of this worker's members out, and returns 1 when none is left.
                     while not await self._session.calls.call("goodbye", self._worker):
                         pass
             finally:
                 self._closed = True
-                while not task.done():  # a cancellation is swallowed if something fails in the same turn
+                # If the session fails in the same turn of the loop as the cancel, the task sees only that
+                # failure, and goes on. So cancel it until it has ended.
+                while not task.done():
                     task.cancel()
                     await asyncio.wait([task], timeout=HEARTBEAT)
 
@@ -215,6 +226,7 @@ class RedisBackplane:
 
     async def _say_hello(self, session: RedisSession) -> bytes:
         """Register as a worker, apply the removals that were missed, and subscribe again. Returns the era."""
+        # Convert any rooms that are stored in an older format. Each call does a part of that work.
         while not script.is_upgraded(await session.calls.call("upgrade", urgent=True)):
             pass
         lineage = await session.read_lineage()
@@ -226,9 +238,9 @@ class RedisBackplane:
         )
         self._worker, self._lineage = session.worker, status[0]
         self._clock_offsets.clear()
-        # A later removal may already have been pushed, on the other connection.
+        # Removals arrive on the session's pub/sub connection, which may already have had a later one.
         session.pushes.last_removal = max(session.pushes.last_removal, last_removal)
-        if missed is None:
+        if missed is None:  # more members were removed meanwhile than Redis keeps a record of
             self._receiver.removals_lost()
         for room, member in missed or ():
             self._receiver.receive(Removal(room.decode(), member.decode()))
@@ -251,7 +263,7 @@ class RedisBackplane:
                 continue
             current_era = self._read_status(status)
             self._extend_leases(until=sent + LEASE_LIFE)
-            self._registrations.retry_refused()
+            self._registrations.retry_refused()  # ask again for subscriptions that a full Redis has refused
             if current_era != era:  # even a quiet room's listeners must hear of the gap
                 era = current_era
                 self._registrations.resync(session)
@@ -262,7 +274,7 @@ class RedisBackplane:
         if lineage != self._lineage:
             raise ConnectionError("It has been given other data.")
         self._clock_offsets.append(redis_time - time.monotonic() * 1000)
-        self._retention.learn(policies)
+        self._retention.learn(policies)  # a policy is one server's room options and --room-history-size
         return bytes(era)
 
     def _extend_leases(self, until: float) -> None:

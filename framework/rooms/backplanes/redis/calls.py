@@ -58,6 +58,8 @@ class CommandConnection:
 
     async def open(self, database: int) -> None:
         script.check_server(await self._ask("INFO"))
+        # The Lua script is loaded in two versions. A Redis that is out of memory refuses the one for
+        # publishing. It still runs the other, which has to work then, because it is how messages expire.
         self._sha = await self._ask("SCRIPT", "LOAD", script.source(database, for_publishing=False))
         self._publish_sha = await self._ask("SCRIPT", "LOAD", script.source(database, for_publishing=True))
 
