@@ -19,7 +19,8 @@ class ResponseSender:
     """Turns `http.response.start` and `http.response.body` messages into a response.
 
     With `flushes`, a finished response is sent at once, in case the application goes on to block the loop.
-    Otherwise it is sent at the end of the loop's iteration, which is cheaper and is what uvloop does.
+    Otherwise it is sent at the end of the loop's turn. That is cheaper, and an application that is served by
+    uvicorn with uvloop sees the same delay.
     """
 
     __slots__ = ("writer", "complete", "_exchange", "_head", "_length", "_flushes")
@@ -44,11 +45,15 @@ class ResponseSender:
         if type(body) is not bytes:
             body = to_bytes(body)
         self.complete = not more
-        if head.own_headers is None and (more or not body):  # a stream, or the answer to HEAD
+        # `own_headers` is `None` if `_start` kept only the media type, leaving the length to the encoder. The
+        # encoder cannot measure a stream or the answer to HEAD, so those get the declared length back.
+        if head.own_headers is None and (more or not body):
             head.headers.raw += checked_fields([(b"content-length", self._length)])
         if self.writer.stage is OVER:
             await asyncio.sleep(0)  # an application that listens for the disconnect hears of it first
-            if more:  # the last piece is let through, so that background work still runs
+            # The last piece is dropped without an error, so that the application goes on to whatever it does
+            # after its response, such as Starlette's background tasks.
+            if more:
                 raise Disconnected("The response is no longer wanted.")
         elif more:
             self._start_stream(head)
@@ -102,6 +107,7 @@ class ResponseSender:
         self.writer.respond(response)
         if not self._exchange.has_body(response):
             self.writer.end()
+            # The response can have no body, as for HEAD, so the pieces that are still to come are discarded.
             self.writer = Sink(response)
 
 

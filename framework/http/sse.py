@@ -81,7 +81,7 @@ class EventSourceResponse(StreamingResponse):
         return _with_comments(events, self._keep_alive) if self._keep_alive else events
 
     def _split(self, content: Iterable[Any]) -> Iterable[Any]:
-        return content  # each line of a file is an event
+        return content  # the base class reads a file in blocks, but here each line must become an event
 
     def _encode(self, piece: Any) -> bytes:
         if convert := getattr(piece, "server_sent_event", None):

@@ -194,7 +194,7 @@ class EventLoop(AsyncioBase):
         if not self.is_closed():
             super().close()
             self.refuse_work()
-            self._checking = True
+            self._checking = True  # scheduling now runs asyncio's checks, which refuse a closed loop
             self._calls.cancel_all()
             self._last_calls.clear()
             self._timers = Timers()

@@ -52,7 +52,11 @@ class Server:
     def __init__(
         self, app: str | Application | AsgiApp, settings: Settings, hooks: Hooks | None = None
     ) -> None:
-        """`hooks` apply only to thread workers. A process gets its hooks from its `Program`'s module."""
+        """`hooks` apply only to thread workers.
+
+        A worker process runs the `main()` of the module that its `Program` names, and that function supplies
+        its hooks.
+        """
         self.settings = settings
         self.started: Future[None] = Future()
         self._app = app
@@ -155,6 +159,7 @@ class Server:
     def _thread_handle(
         self, number: int, loop: EventLoop, make_app: Callable[[], Application], hooks: Hooks
     ) -> ThreadHandle:
+        # `links` are the worker's two sockets: one to the boss for control messages, and one to the hub.
         return ThreadHandle(number, loop, lambda *links: Worker(make_app, self.settings, hooks, *links).run())
 
     async def _serve(self, new_handle: Callable[[int], WorkerHandle]) -> None:
@@ -169,7 +174,9 @@ class Server:
                 self.started.cancel()
                 return
             start.result()
-            if supervisor.dispatcher.workers:  # the app may have a default of its own
+            # The app may have its own default for --uds-mode. The boss does not import the app, so it learns
+            # that value from a worker.
+            if supervisor.dispatcher.workers:
                 self._set_uds_mode(supervisor.dispatcher.workers[0].ready.uds_mode)
             self.started.set_result(None)
             await stop

@@ -50,7 +50,8 @@ class App(Router):
     `allow_origins` lists the other sites whose pages may open WebSockets here.
     `rooms` gives options to the rooms whose names match, as in `{"chat:*": RoomOptions(history=100)}`.
     `title` and `version` head `/openapi.json`. `docs=True` adds `/docs`, and `False` removes both.
-    `dependencies` are called first for all that the app serves, also those two and mounted applications.
+    `dependencies` are called before the handler of everything that the app serves, which includes
+    `/openapi.json`, `/docs` and mounted applications.
     """
 
     def __init__(
@@ -72,13 +73,15 @@ class App(Router):
         self.rooms = RoomRegistry(rooms or {})
         self.gateways: list[Gateway] = []
         self.jobs: Jobs | None = None
-        self.job_timers: list[Callable[[Any], Awaitable[None]]] = []  # each `Database` adds its own
+        # Each `Database` adds a function that stores or deletes the timer of a job that is to start later.
+        self.job_timers: list[Callable[[Any], Awaitable[None]]] = []
         self._background: list[BackgroundTask] = []
         self._checks: list[ReadinessCheck] = []
         self._observers: list[Observer] = []
         # Parts such as a `Database`, which each worker starts before the lifespan and stops after it.
         self.services: list[Callable[[Runner], AbstractAsyncContextManager[object]]] = []
         self.pipeline_hooks: list[PipelineHook] = []
+        # The server uses these values for settings that the user has not given. An `App` changes no default.
         self.setting_defaults: Mapping[str, object] = {}
         if lifespan and (inspect.iscoroutinefunction(lifespan) or inspect.isgeneratorfunction(lifespan)):
             raise TypeError(f"The lifespan {name_of(lifespan)} must be an async def with a yield in it.")
@@ -131,6 +134,8 @@ class App(Router):
         check_body_size(path, max_body_size)
         mount = self._mounts.setdefault(id(asgi_app), Mount(asgi_app))
 
+        # With `piped`, the application's answer comes back as a `Response`, which dependencies and middleware
+        # need. Without it, the answer is written straight to the client.
         async def guarded(request: Request) -> Response:
             return await mount(request, root, piped=True)
 
@@ -222,7 +227,8 @@ class App(Router):
         """Make a job of an async function or generator: work that belongs to a room, and to no socket.
 
         With `resume`, a job whose worker is lost goes on at another, in up to `attempts` runs in all.
-        Its items may have `max_size` bytes, and are kept for `keep` seconds after its end.
+        The items that it yields may add up to `max_size` bytes of JSON, and are kept for `keep` seconds
+        after its end.
         """
         from framework.jobs.function import Jobs
 
@@ -283,6 +289,7 @@ class App(Router):
                 runner.add_gauge(
                     "rooms",
                     "Rooms that have a subscriber on the worker.",
+                    # The gateway keeps each user's inbox in a room with a reserved name. Those are left out.
                     lambda: sum(not name.startswith(RESERVED) for name in feeds),
                 )
                 runner.add_gauge(
@@ -301,7 +308,9 @@ class App(Router):
             for mount in self._mounts.values():
                 await stack.enter_async_context(mount.running())
             runner.begin(state or {})
-            if self.jobs and backplane:  # it is left after the background tasks, so singletons need not wait
+            # At shutdown the background tasks are stopped first, and only then are the jobs waited for. So a
+            # singleton task can move to another worker while this one is still finishing its jobs.
+            if self.jobs and backplane:
                 await stack.enter_async_context(self.jobs.running(runner))
             async with running_in_background(self._background, self.rooms, runner):
                 yield runner.state
@@ -318,6 +327,8 @@ class App(Router):
             request.path_params = {}
             return self._fallback(request)
         route, request.path_params = found
+        # A `{name:path}` parameter gives its handler `a/b` for `a%2Fb` too. So the request is routed again as
+        # `a/b`, which may have a more specific route with dependencies of its own.
         if "%2F" in path and (restored := route.restore_slashes(path)) != path:
             request.path = restored
             return self.respond(request)
@@ -366,6 +377,7 @@ class App(Router):
         # A browser would take a location that starts with `//` or `/\` for another host.
         if self._table.methods(decode_path(other)) and not other.startswith(("//", "/\\")):
             return RedirectResponse(request.root_path + other + mark + query, 308)
+        # Not even a `{name:path}` parameter matches such a path, so the 404 says what is wrong with it.
         if not is_rest_value(path[1:]):
             raise HTTPException(
                 404, "The path has a '.', '..' or empty segment, a control character, or invalid UTF-8."

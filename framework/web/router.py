@@ -188,7 +188,7 @@ class Router:
     ) -> None:
         """Serve the routes of `router` under `prefix`, including those that it gets later."""
         if not isinstance(router, Router):
-            refuse_foreign([router])
+            refuse_foreign([router])  # a router from FastAPI or Starlette gets a more specific error
             raise TypeError(
                 f"include_router takes a Router, not {router!r}. For an ASGI application, use mount."
             )
@@ -215,6 +215,7 @@ class Router:
 
 
 def as_guards(dependencies: Iterable[Dependency]) -> tuple[Dependency, ...]:
+    """Checks a `dependencies=` list. Its entries are called guards, since no handler gets their results."""
     guards = tuple(dependencies) if isinstance(dependencies, Iterable) else (dependencies,)
     refuse_foreign(guards)
     if not all(isinstance(each, Dependency) and each.dependency for each in guards):

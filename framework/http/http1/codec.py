@@ -1,7 +1,7 @@
 """The `codec` stage of an HTTP/1 connection. A subclass supplies the parser of request heads.
 
 One request is let through at a time: the next is not parsed until the response to the last has been
-written and the client is taking it. That keeps pipelined responses in order and bounds their memory.
+written and the channel is writable. That keeps pipelined responses in order and bounds their memory.
 A bad request is raised as an `HTTPException`, for the `handler` stage to answer.
 
 Whether a connection stays open after a response is decided only here, in `_decide_keep_alive`.
@@ -191,6 +191,8 @@ class HttpCodec(Decoder):
     def _decide_keep_alive(self, request: RequestHead, response: Response) -> None:
         if not request.keep_alive:
             if request is self._request:  # the client has said that no other request will come
+                # A channel that lingers discards input for a while before it closes, because unread input
+                # would cause a reset that could lose the response. That is needed only if input may remain.
                 self._channel.linger = self._in_body or not self._channel.reading
         elif (
             self.input_ended

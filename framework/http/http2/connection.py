@@ -1,7 +1,12 @@
 """The `streams` stage of an HTTP/2 connection: it gives frames to h2, and each stream a child channel.
 
-    OPEN --GOAWAY for no stream in particular, and a PING--> WARNED --its answer, or 1 s--> DRAINING
-    DRAINING, entered with a GOAWAY that names the last stream --that and all before it end--> CLOSED
+A graceful shutdown takes the connection from OPEN through three more states:
+
+1. WARNED. We send a GOAWAY with the highest possible stream id, which tells the client to open no more
+   streams but refuses none. We also send a PING.
+2. DRAINING, once the PING is answered or 1 s has passed. A second GOAWAY names the last stream that we
+   accepted, and later streams are refused.
+3. CLOSED, once every accepted stream has ended.
 
 The answer to the PING comes after every request that the client sent before it heard the warning, so none
 is refused (RFC 9113 section 6.8). A `Violation` or a lost connection leads from any state to CLOSED.
@@ -35,14 +40,18 @@ logger = logging.getLogger("framework.http")
 
 Serve = Callable[[Exchange], Work | None]
 
-MAX_RESETS = 1000  # at once; a refused stream counts as one too
+# A client may reset `MAX_RESETS` unanswered streams in a burst, and that allowance refills at
+# `RESETS_PER_SECOND`. A stream that we refuse counts as a reset too.
+MAX_RESETS = 1000
 RESETS_PER_SECOND = 100
 MAX_UNREAD_ANSWERS = 1000  # to PING, SETTINGS and the like, while the client takes nothing
 
 _ANY_STREAM = 2**31 - 1
 _LEAVING = b"leaving."
 _WARNING_TIME = 1.0  # some clients read nothing, and so answer no PING, until their next request
-_NO_TIMER = ChannelHandler()  # holds a stream's `idle` slot, which only a WebSocket uses
+# This is the `idle` stage of a stream's pipeline, and it does nothing. If the stream becomes a WebSocket, the
+# timer for its pings takes that stage's place.
+_NO_TIMER = ChannelHandler()
 
 
 class _State(Enum):
@@ -89,6 +98,7 @@ class Http2Connection(ChannelHandler):
         if message[3] == DATA:
             self._h2.reopen_connection_window()
         self._sender.schedule()
+        # `write` passes on what h2 has queued, such as the answer to a PING, and says if there was anything.
         if not ctx.channel.writable and self._sender.write():
             self._unread_answers += 1
             if self._unread_answers > MAX_UNREAD_ANSWERS:
@@ -104,11 +114,14 @@ class Http2Connection(ChannelHandler):
         if event is ChannelEvent.IDLE:
             if not self._streams:
                 self._close(ErrorCodes.NO_ERROR)
-        elif event is ChannelEvent.INPUT_SHUTDOWN:  # it could open no more windows, so it has left
+        elif event is ChannelEvent.INPUT_SHUTDOWN:
+            # A client that has stopped sending cannot send WINDOW_UPDATE frames, so we treat it as gone.
             self._close(ErrorCodes.NO_ERROR)
         elif isinstance(event, GoAway):
             self._go_away = event
-            self._warn()  # first, so that a stream that is sent away comes back on another connection
+            # The event closes WebSockets and event streams. Their client must get the GOAWAY first, so that
+            # it opens them again on another connection.
+            self._warn()
             for stream in list(self._streams.values()):
                 stream.pipeline.head.fire_user_event(event)
         else:

@@ -1,4 +1,10 @@
-"""What the signature of a handler or a dependency asks for, and from which part of the request."""
+"""What the signature of a handler or a dependency asks for, and from which part of the request.
+
+A `Shape` is an annotation that has been taken apart. Its *options* are the members of its union, and its
+*notes* are its `Annotated` metadata. A note is either a *marker*, such as `Query()`, which says where the
+value comes from, or a *rule*, such as `Field(gt=0)`, which constrains it. A *record* is a class with fields,
+such as a dataclass. `refuse_foreign` raises `TypeError` for a marker or a class from FastAPI or Starlette.
+"""
 
 import inspect
 from collections.abc import Callable, Collection, Iterator
@@ -20,7 +26,7 @@ from framework.web.tasks import BackgroundTasks
 from framework.websocket.websocket import WebSocket
 
 REQUIRED: Any = inspect.Parameter.empty
-# The classes whose instances are handed over as they are.
+# A parameter annotated with one of these classes is given the framework's own object, and nothing is parsed.
 GIVEN = (Request, Response, WebSocket, BackgroundTasks)
 
 
@@ -39,7 +45,11 @@ class Parameter:
 
     @property
     def records(self) -> list[Shape]:
-        """Its classes, if their fields are pieces of text, as in `Annotated[Search, Query()]`."""
+        """The classes whose fields are each read from a query parameter, form field, header or cookie.
+
+        For `Annotated[Search, Query()]` that is `Search`, and a union may give several. The list is empty for
+        a parameter that is read as one value.
+        """
         options = [each for each in value_options(self.adapter.shape) if each.cls is not NoneType]
         if self.marker.source not in ("query", "form", "header", "cookie"):
             return []
@@ -75,7 +85,7 @@ class Signature:
             raise TypeError("it has no signature to read. Call it from a function of your own") from None
         for name, each in declared.items():
             if each.kind is each.VAR_KEYWORD and isinstance(self.function, type):
-                continue  # as of a model that allows extra fields
+                continue  # a class may take `**kwargs`, as a Pydantic model that allows extra fields does
             if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
                 raise TypeError(f"it is called by keyword, so it cannot take {each}")
             if name not in bound:  # what a partial has fixed is not for clients to change
@@ -84,7 +94,11 @@ class Signature:
 
     @property
     def result(self) -> Shape:
-        """Read on demand, since a dependency's may name what is imported only for type checkers."""
+        """The shape of the return annotation.
+
+        It is evaluated only on demand, because a dependency's return annotation may use a name that is
+        imported only for type checkers.
+        """
         return Shape(_hint(self.function, "return", Any))
 
     @property
@@ -211,6 +225,7 @@ def _notes_inside(shape: Shape) -> Iterator[Any]:
     for each in shape.walk():
         yield from each.notes
         defaults = [field.default for field in each.fields]
+        # For a Pydantic model, `field.default` is a `FieldInfo`, which holds the actual default.
         yield from (default.default if is_model(each.cls) else default for default in defaults)
 
 

@@ -51,7 +51,7 @@ class Layers:
             handler, catch_all = self._handler_for(error)
             # A handler that has failed is not given its own error by each layer further out.
             if handler and handler not in request.failed_handlers:
-                if catch_all:  # it changes the page, but must not hide the crash
+                if catch_all:  # a handler for `Exception` or 500 answers a crash, which is still reported
                     request.work.report(error)
                 return await _handle(handler, request, error)
             if isinstance(error, HTTPException):
@@ -101,7 +101,11 @@ async def _handle(handler: Callable[..., Any], request: Request, error: Exceptio
 
 
 async def _finish(result: object, function: Callable[..., Any], request: Request) -> Response:
-    """Checks a response and copies it. A handler may return one to everybody, and middleware adds cookies."""
+    """Checks that `result` is a response, and returns a copy that is ready for middleware to change.
+
+    A handler may return the same object for every request. Without the copy, a cookie that middleware set for
+    one user would be sent to the others.
+    """
     if not isinstance(result, Response):
         what = "a coroutine: an await is missing" if inspect.iscoroutine(result) else f"{result!r:.60}"
         raise TypeError(f"{name_of(function)} must return a Response, not {what}.")
