@@ -38,7 +38,12 @@ class Invocation:
     and is the same for each repeat of it. `result` is the call's JSON, once its handler has returned.
     """
 
-    __slots__ = ("holding", "call_id", "repeat", "idempotency_key", "result", "key_uses", "held", "_size")
+    __slots__ = (
+        "holding", "call_id", "repeat", "idempotency_key", "result", "key_uses", "failed_keys", "held",
+        "_size",
+    )  # fmt: skip
+
+    failed_keys: dict[str, list[bytes]]  # by room, the keys of the publishes in `key_uses` that have failed
 
     def __init__(self, call_id: str = "", repeat: bool = False, idempotency_key: str = "") -> None:
         self.holding = False

@@ -43,13 +43,13 @@ class Inbox(Subscriber):
     The app bans a user with the gateway's `disconnect`, which publishes an order to that room. The order may
     come just after the connect handler has checked the user, and the inbox opens only when that handler has
     returned. So the inbox reads the room from the moment at which the handler began, and none of the socket's
-    requests runs until it has caught up. A client that resumes reads from its own cursor instead.
+    requests runs until it has caught up. A client that resumes reads from its own cursor, if that is earlier.
 
     `on_gap` is called when messages have been lost. Its argument says whether any of them may be from after
     that moment, in which case an order to disconnect may be among them.
     """
 
-    __slots__ = ("_feed", "_protocol", "_session", "_on_gap", "_admitted_at", "_caught_up")
+    __slots__ = ("_feed", "_protocol", "_session", "_on_gap", "_admitted_at", "_already_seen", "_caught_up")
 
     def __init__(
         self, feed: Feed, protocol: GatewayProtocol, session: object, on_gap: Callable[[bool], object]
@@ -59,6 +59,7 @@ class Inbox(Subscriber):
         self._session = session_digest(session)
         self._on_gap = on_gap
         self._admitted_at = NOWHERE  # where the room stood when the connect handler began
+        self._already_seen = NOWHERE  # the client's cursor, if it is later than that
         self._caught_up: asyncio.Future[None] | None = None  # while `start` waits
 
     async def open(self, since: str | None, handler_began: float) -> Cursor:
@@ -70,7 +71,11 @@ class Inbox(Subscriber):
         if feed.position.number and self in feed:
             self._admitted_at = await feed.backplane.cursor_at(feed.name, handler_began)
         cursor = Cursor.parse(since) if since else self._admitted_at
-        feed.place(self, cursor)
+        if cursor.epoch == self._admitted_at.epoch and cursor.number > self._admitted_at.number:
+            self._already_seen = cursor  # a client must not be able to step over an order with its cursor
+            feed.place(self, self._admitted_at)
+        else:
+            feed.place(self, cursor)
         return cursor
 
     async def start(self) -> None:
@@ -95,10 +100,12 @@ class Inbox(Subscriber):
             self._on_gap(cursor.epoch != self._admitted_at.epoch or cursor.number > self._admitted_at.number)
         elif event.type == "message":
             message = _decode(event.bare.data)
-            if message.disconnect is None:
-                self._push(wire.Direct(str(cursor), message.data))
-            elif message.session in (None, self._session):
+            if message.disconnect is not None and message.session in (None, self._session):
                 self._protocol.goodbye(HTTPException(403, message.disconnect))
+            elif cursor.epoch == self._already_seen.epoch and cursor.number <= self._already_seen.number:
+                pass
+            elif message.disconnect is None:
+                self._push(wire.Direct(str(cursor), message.data))
             else:
                 # The order is for another of the user's log-ins, so this client only moves its cursor on.
                 self._push(wire.Skipped(str(cursor)))

@@ -107,14 +107,17 @@ def publish_key(room: str, key: str | None) -> bytes:
     key is numbered, and a repeat of the call arrives at the same numbers.
     """
     if key and (invocation := current_invocation.get()) and key == invocation.call_id:
-        uses = invocation.key_uses = invocation.key_uses or {}
-        uses[room] = uses.get(room, 0) + 1
-        if uses[room] > 1:
-            key = f"{key}#{uses[room]}"
+        if invocation.key_uses is None:
+            invocation.key_uses, invocation.failed_keys = {}, {}
+        if failed := invocation.failed_keys.get(room):
+            return failed.pop(0)
+        uses = invocation.key_uses[room] = invocation.key_uses.get(room, 0) + 1
+        if uses > 1:
+            key = f"{key}#{uses}"
     return digest_key(room, key)
 
 
-def give_back_key(room: str, key: str | None) -> None:
+def keep_key_for_retry(effect: RoomEffect, key: str | None) -> None:
     """The publish failed, and may or may not have happened. A retry must have the number that it had."""
     if (invocation := current_invocation.get()) and invocation.key_uses and key == invocation.call_id:
-        invocation.key_uses[room] -= 1
+        invocation.failed_keys.setdefault(effect.room, []).append(effect.key)

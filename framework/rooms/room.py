@@ -14,8 +14,8 @@ from framework.rooms.backplane import JSON, RETRY_TIME, Ephemeral
 from framework.rooms.effects import (
     Action,
     RoomEffect,
-    give_back_key,
     is_repeated_call,
+    keep_key_for_retry,
     publish_key,
 )
 from framework.rooms.events import encode_data
@@ -119,9 +119,7 @@ class Room:
         try:
             return await effect.apply()
         except BaseException:
-            # Within one call of a gateway, each use of `key=call.id` in a room is numbered. Take this use
-            # back, so that a retry gets the same number and is recognised as a repeat.
-            give_back_key(self.name, key)
+            keep_key_for_retry(effect, key)
             raise
 
     def publish_threadsafe(
@@ -141,13 +139,21 @@ class Room:
         A failure is logged, as well as being set on the future, since few callers read that.
         """
         rooms = self._registry.anywhere()
+
+        async def apply() -> str | None:
+            try:
+                return await effect.apply_to(rooms)
+            except BaseException:
+                keep_key_for_retry(effect, key)
+                raise
+
         if history:
             effect = self.publishing(data, key, exclude, repeat)
             if not now and hold(effect):
                 held = Future[None]()
                 held.set_result(None)
                 return held
-        publishing = effect.apply_to(rooms) if history else self._ephemeral(data, key, exclude)(rooms)
+        publishing = apply() if history else self._ephemeral(data, key, exclude)(rooms)
         has_slot = rooms.threadsafe_publishes.acquire(blocking=not _in_a_loop())
         future = asyncio.run_coroutine_threadsafe(publishing, rooms.loop)
         if has_slot:
@@ -198,6 +204,8 @@ class Room:
         If the room's handler declares the type of its messages with `events=`, the message keeps only the
         fields of that type.
         """
+        if repeat and key is None:
+            raise ValueError("A repeat is recognised by its key, so repeat=True needs key=.")
         options, write_event = self._registry.look_up(self.name)
         kind, payload = self._encode_limited(data, write_event) if write_event else encode_data(data)
         effect = RoomEffect(self._registry, "publish", self.name, options, kind, payload)

@@ -241,6 +241,40 @@ async def test_too_many_held_effects_fail_the_request(app, tx, log, start, monke
     assert "pass now=True" in caplog.text
 
 
+@pytest.mark.parametrize("threadsafe", [False, True])
+async def test_a_retry_has_the_key_of_the_publish_that_failed(live, start, monkeypatch, threadsafe):
+    publish, unanswered = LoopRooms.publish, [b"first"]
+
+    async def lose_the_first_answer(rooms, room, options, kind, data, *rest):
+        cursor = await publish(rooms, room, options, kind, data, *rest)
+        if data in unanswered:
+            unanswered.clear()
+            raise BackplaneUnavailable("The answer was lost.")
+        return cursor
+
+    @live.call(idempotent=True)
+    async def close(peer: Peer, call: Call):
+        def send(text):
+            room = peer.room("news")
+            if threadsafe:
+                return asyncio.wrap_future(room.publish_threadsafe(text, key=call.id))
+            return room.publish(text, key=call.id)
+
+        await asyncio.gather(send("first"), send("second"), return_exceptions=True)
+        await send("first")
+        await send("third")
+
+    client, _, heard = await start()
+    monkeypatch.setattr(LoopRooms, "publish", lose_the_first_answer)
+    async with client.websocket_connect("/live", "framework.v1") as ws:
+        call = {"type": "call", "name": "close", "key": "k" * 16}
+        for id, request in enumerate([{"type": "hello"}, {"type": "subscribe", "room": "news"}, call], 1):
+            await ws.send_json({"id": id} | request)
+        while (answer := await ws.receive_json()).get("id") != 3:
+            pass
+    assert (answer["type"], unanswered, await heard()) == ("result", [], ["first", "second", "third"])
+
+
 @pytest.mark.parametrize("held", [False, True])
 async def test_a_call_may_use_its_id_as_the_key_of_two_messages(live, tx, start, held):
     @live.call(idempotent=True, dependencies=tx if held else [])

@@ -84,6 +84,24 @@ async def test_no_number_of_messages_hides_a_ban_from_a_socket_that_is_logging_i
     assert runs == []
 
 
+async def test_a_later_cursor_does_not_step_over_a_ban(app, live):
+    @live.connect
+    async def log_in(peer: Peer, ban: bool):
+        if ban:
+            await live.disconnect("ann", "Banned")
+        peer.identify("ann")
+
+    hello = {"type": "hello", "id": 1, "user": "ann"}
+    async with AsyncTestClient(app) as client, client.websocket_connect("/live", "framework.v1") as first:
+        await first.send_json(hello | {"auth": {"ban": False}})
+        start, _, number = (await first.receive_json())["data"]["cursor"].rpartition(".")
+        async with client.websocket_connect("/live", "framework.v1") as second:
+            await second.send_json(hello | {"auth": {"ban": True}, "since": f"{start}.{int(number) + 1}"})
+            while (message := await second.receive_json())["type"] != "goodbye":
+                pass
+    assert message["detail"] == "Banned"
+
+
 @pytest.mark.parametrize("start", ["redis"], indirect=True)
 async def test_a_disconnect_that_redis_has_lost_still_keeps_a_banned_user_out(live, start, redis):
     banned = set()
