@@ -43,13 +43,12 @@ class Invocation:
         "_size",
     )  # fmt: skip
 
-    failed_keys: dict[str, list[bytes]]  # by room, the keys of the publishes in `key_uses` that have failed
-
     def __init__(self, call_id: str = "", repeat: bool = False, idempotency_key: str = "") -> None:
         self.holding = False
         self.call_id, self.repeat, self.idempotency_key = call_id, repeat, idempotency_key
         self.result: bytes | None = None
-        self.key_uses: dict[str, int] | None = None  # by room, how many publishes had `call_id` as key
+        self.key_uses: dict[str, int] = {}  # by room, how many publishes had `call_id` as key
+        self.failed_keys: dict[str, list[bytes]] = {}  # by room, the keys of those that have failed
         self.held: list[Effect] = []
         self._size = 0
 

@@ -107,8 +107,6 @@ def publish_key(room: str, key: str | None) -> bytes:
     key is numbered, and a repeat of the call arrives at the same numbers.
     """
     if key and (invocation := current_invocation.get()) and key == invocation.call_id:
-        if invocation.key_uses is None:
-            invocation.key_uses, invocation.failed_keys = {}, {}
         if failed := invocation.failed_keys.get(room):
             return failed.pop(0)
         uses = invocation.key_uses[room] = invocation.key_uses.get(room, 0) + 1
