@@ -58,9 +58,10 @@ _SET_UP = """async (url) => {
     return live;
   };
   globalThis.subscribe = async (live, name, options) => {
-    const room = await live.subscribe(name, options).ready;
+    // The last release's client misses what arrives with the answer, unless its listeners are added first.
+    const room = live.subscribe(name, options);
     queue(room, ["message", "join", "leave", "update", "gap"], (end) => room.on("end", end));
-    return room;
+    return room.ready;
   };
 }"""
 
