@@ -21,7 +21,7 @@ from framework.inspector.asking import list_all
 from framework.inspector.report import DEFAULT_LIMIT, Listing, PeerInfo, Query
 from framework.javascript import gateway_client
 from framework.rooms.backplane import KEY_LIFE
-from framework.rooms.limits import RESERVED
+from framework.rooms.limits import INTERNAL_PREFIX
 from framework.rooms.options import HandlerRule, RoomOptions
 from framework.rooms.room import Room
 from framework.typed import Adapter, encode_json
@@ -69,7 +69,7 @@ class Gateway:
             connect=Handler(_admit_anyone, "connect", (), app),
             follow=CallRoute(Handler(follow, FOLLOW, (), app), False, True, None, resumable=True),
         )
-        app.rooms.rules.patterns = {f"{RESERVED}*": _INBOX_OPTIONS} | app.rooms.rules.patterns
+        app.rooms.rules.patterns = {f"{INTERNAL_PREFIX}*": _INBOX_OPTIONS} | app.rooms.rules.patterns
         app.add_route(
             Route(path, (WEBSOCKET,), self._serve, self._endpoint, "gateway", include_in_schema=False)
         )
@@ -196,7 +196,7 @@ class Gateway:
         The clients get a 403 with `reason`, and do not reconnect.
         """
         message = DirectMessage(1, disconnect=str(reason), session=session_digest(session))
-        effect = self._inbox(user_id).publishing(message)
+        effect = self._inbox(user_id).prepare_publish(message)
         effect.revokes = True
         if now or not hold(effect):
             await effect.apply()

@@ -8,7 +8,7 @@ from framework.gateway.handlers import Handler
 from framework.gateway.patterns import RoomPattern
 from framework.http.errors import HTTPException
 from framework.http.request import Request
-from framework.rooms.limits import RESERVED, check_name
+from framework.rooms.limits import INTERNAL_PREFIX, check_name
 from framework.web.app import App
 
 if TYPE_CHECKING:
@@ -52,11 +52,11 @@ class HandlerRegistry:
         raise HTTPException(404, f"There is no call {name!r:.80}.")
 
     def find_room(self, name: str) -> tuple[RoomRoute, dict[str, str]]:
-        for route in self.rooms if not check_name(name).startswith(RESERVED) else ():
+        for route in self.rooms if not check_name(name).startswith(INTERNAL_PREFIX) else ():
             if (parts := route.pattern.match(name)) is not None:
                 return route, parts
         raise HTTPException(404, f"There is no room {name!r:.80}.")
 
     def inbox_name(self, user: object) -> str:
         """The room that carries what is sent to one user."""
-        return check_name(f"{RESERVED}{self.path} {user}", "A user's id")
+        return check_name(f"{INTERNAL_PREFIX}{self.path} {user}", "A user's id")

@@ -9,7 +9,9 @@ import msgspec
 from framework.http.errors import HTTPException
 from framework.typed import encode_json
 
-RESERVED = "$gateway:"  # begins the names of users' inboxes, which no client may subscribe to
+# It begins the names of the framework's own rooms, such as users' inboxes. Apps and clients cannot use those.
+INTERNAL_PREFIX = "$gateway:"
+RESERVED = INTERNAL_PREFIX
 MAX_SIZE = 8192  # bytes in a room's name, a member, its meta or a key
 MAX_IN_FLIGHT, MAX_IN_FLIGHT_SIZE = 100_000, 256 * 1024**2  # publishes on one loop that are under way
 
@@ -33,8 +35,8 @@ def check_name(name: str, what: str = "A room's name") -> str:
 
 
 def check_public_name(name: str) -> str:
-    if check_name(name).startswith(RESERVED):
-        raise Unacceptable(f"Names that begin with {RESERVED!r} are the gateway's own.")
+    if check_name(name).startswith(INTERNAL_PREFIX):
+        raise Unacceptable(f"Names that begin with {INTERNAL_PREFIX!r} are the gateway's own.")
     return name
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from msgspec import UNSET, Struct, UnsetType
 
-from framework.rooms.limits import RESERVED
+from framework.rooms.limits import INTERNAL_PREFIX
 
 _LONGEST = 10**9  # seconds
 _RESUME_HISTORY = 1000  # messages that a gateway's room keeps by default, so that a reconnect is no gap
@@ -76,7 +76,7 @@ class RoomRules(Struct, dict=True):
 
     def handler_for(self, name: str) -> HandlerRule | None:
         for rule in self.handlers:
-            if re.fullmatch(rule.regex, name) and not name.startswith(RESERVED):
+            if re.fullmatch(rule.regex, name) and not name.startswith(INTERNAL_PREFIX):
                 return rule
         return None
 

@@ -113,7 +113,7 @@ class Room:
         if not history:
             await self._registry.run(self._ephemeral(data, key, exclude))
             return None
-        effect = self.publishing(data, key, exclude, repeat)
+        effect = self.prepare_publish(data, key, exclude, repeat)
         if not now and hold(effect):
             return None
         try:
@@ -148,7 +148,7 @@ class Room:
                 raise
 
         if history:
-            effect = self.publishing(data, key, exclude, repeat)
+            effect = self.prepare_publish(data, key, exclude, repeat)
             if not now and hold(effect):
                 held = Future[None]()
                 held.set_result(None)
@@ -176,27 +176,27 @@ class Room:
         that the handler refuses is unsubscribed, and hears nothing that is published after this returns.
         This method does not wait for the handlers.
         """
-        await _cause(self.causing("refresh"), now)
+        await _cause(self.prepare_change("refresh"), now)
 
     async def remove(self, member: Any, *, now: bool = False) -> None:
         """Take out the sockets that have this member or this `peer.id`, on every worker. They stay open.
 
         They hear nothing that is published after this returns.
         """
-        await _cause(self.causing("remove", member), now)
+        await _cause(self.prepare_change("remove", member), now)
 
     async def end(self, *, now: bool = False) -> None:
         """End the room. Each subscriber gets an `end` event after the last message, and leaves.
 
         Until the room's `ttl` has passed, the same happens to anyone who subscribes afterwards.
         """
-        await _cause(self.causing("end"), now)
+        await _cause(self.prepare_change("end"), now)
 
     def subscribe(self, since: str | None = None) -> RoomReader:
         """`async with room.subscribe() as events: async for event in events: ...`"""
         return RoomReader(lambda: self._registry.here().open_feed(self.name, self.options), since)
 
-    def publishing(
+    def prepare_publish(
         self, data: Any, key: str | None = None, exclude: Socket | None = None, repeat: bool = False
     ) -> RoomEffect:
         """Encode a message, and return its publish as an effect that can be applied later.
@@ -219,7 +219,7 @@ class Room:
             effect.retry_age = RETRY_TIME if repeat or is_repeated_call() else None
         return effect
 
-    def causing(self, action: Action, member: Any = None) -> RoomEffect:
+    def prepare_change(self, action: Action, member: Any = None) -> RoomEffect:
         """Return a refresh, a removal or an end as an effect that can be applied later.
 
         The first two can take someone's access away, which the effect's `revokes` records.
@@ -228,6 +228,8 @@ class Room:
             raise TypeError("None is no member, and the id of no user. Use room.leave to take out a socket.")
         data = id_json(member).encode() if action == "remove" else b""
         return RoomEffect(self._registry, action, self.name, self.options, data=data, revokes=action != "end")
+
+    publishing, causing = prepare_publish, prepare_change
 
     def _encode_limited(self, data: Any, write_event: WriteJSON) -> tuple[str, bytes]:
         try:
@@ -245,7 +247,7 @@ class Room:
             raise ValueError(
                 "A message with history=False has no cursor for a key to return. Drop one of them."
             )
-        effect = self.publishing(data, None, exclude)
+        effect = self.prepare_publish(data, None, exclude)
         return lambda rooms: rooms.send_ephemeral(
             Ephemeral(self.name, effect.kind, effect.data, effect.exclude)
         )

@@ -35,8 +35,7 @@ class Subscriber(ABC):
     def deliver(self, event: RoomEvent) -> None:
         """Take the next event. One without a cursor has `history=False`, and may be dropped."""
 
-    @abstractmethod
-    async def wait_until_ready(self) -> None:
+    async def wait_until_ready(self) -> None:  # noqa: B027
         """Wait until the subscriber has dealt with most of what it was given."""
 
     def announce(self, announcements: Announcements) -> None:  # noqa: B027

@@ -422,7 +422,7 @@ def test_events_limits_what_is_published_on_every_path(single):
 
 def test_a_message_that_does_not_fit_events_is_refused(desk):
     with pytest.raises(TypeError, match="does not fit the events= of 'users'"):
-        desk.app.room("users").publishing({"password": "secret"})
+        desk.app.room("users").prepare_publish({"password": "secret"})
 
 
 @pytest.mark.parametrize("meta", ["away", None])

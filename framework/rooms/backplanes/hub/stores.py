@@ -85,14 +85,18 @@ class RecentOperations:
     def __contains__(self, digest: bytes) -> bool:
         return digest in self._digests
 
-    def is_repeat(self, digest: bytes) -> bool:
-        """Whether `digest` has been seen before. From now on, it has."""
+    def add(self, digest: bytes) -> bool:
+        """Record an operation, and return whether it is new. One with an empty digest is always new."""
         if digest in self._digests:
-            return True
-        self._digests[digest] = None
+            return False
+        if digest:
+            self._digests[digest] = None
         if len(self._digests) > bounds.MAX_ONCE:
             self._digests.popitem(last=False)
-        return False
+        return True
+
+    def is_repeat(self, digest: bytes) -> bool:
+        return not self.add(digest)
 
 
 class _Expiring(NamedTuple):
