@@ -155,6 +155,9 @@ class PendingRequests:
 
     def resume(self, connection: Connection, user: str | None) -> None:
         """The server has accepted this connection, for this user."""
+        if user != self._user:
+            for room in self._rooms.values():
+                room.reset()
         self._connection, self._user = connection, user
         self._withdraw(_is_resume)
         # Calls that were made before an unsubscribe must run while the client is still in that room.

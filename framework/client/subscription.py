@@ -18,7 +18,7 @@ Arguments = Raw | Callable[[], Any]  # for a room's handler: their JSON, or a fu
 
 
 class Event(NamedTuple):
-    """`type` is "message", "join", "leave", "update", "gap" or "state"."""
+    """`type` is "message", "join", "leave", "update", "gap", "state" or "reset"."""
 
     type: str
     data: Any = None
@@ -112,7 +112,7 @@ class Subscription(Events):
         except asyncio.CancelledError:
             self._room.remove(self)
             raise
-        if not self._room.has_begun:
+        if not self._room.has_state:
             raise self.error or CallError(410, "The subscription has ended.")
 
 
@@ -129,11 +129,12 @@ class FollowedRoom:
         self.present: dict[bytes, tuple[Any, Any]] = {}  # member and meta, by the member's JSON
         self.error: CallError | None = None
         self.has_begun = False  # whether its first state has come
+        self.has_state = False  # whether one has come for the present user
         self.connection: Connection | None = None  # on which the server has confirmed it
         self.is_resumable = False  # after the server's first answer, each new connection subscribes again
         self.retry_timer: asyncio.TimerHandle | None = None
         self._subscriptions: dict[Subscription, Arguments] = {}
-        self.settled = asyncio.Event()  # set when its first state has come, or it has ended
+        self.settled = asyncio.Event()  # set while it has a state, and once it has ended
         self._next_state: Mapping[str, Any] | None = None  # it waits for the events that are older than it
         self._on_unused = on_unused
 
@@ -165,6 +166,13 @@ class FollowedRoom:
             if error and subscription.on_error:
                 subscription.on_error(error)
 
+    def reset(self) -> None:
+        """Another user has logged in, who must not see what the room's handler gave the last one."""
+        self.state, self.has_state, self._next_state, self.present = None, False, None, {}
+        if self.has_begun:
+            self._put(Event("reset", None, self.cursor))
+        self.settled.clear()
+
     def receive(self, message: Mapping[str, Any]) -> None:
         kind, data = message["type"], message["data"]
         if kind == "state":
@@ -192,13 +200,17 @@ class FollowedRoom:
             self._next_state = message
             self._take_state_if_due()
         else:
-            self.state, self.has_begun = message["data"], True
-            self.settled.set()
+            self._take_state(message)
 
     def _take_state_if_due(self) -> None:
         if self._next_state and self._next_state["at"] == self.cursor:
-            self.state, self._next_state = self._next_state["data"], None
+            self._take_state(self._next_state)
             self._put(Event("state", self.state, self.cursor))
+
+    def _take_state(self, message: Mapping[str, Any]) -> None:
+        self.state, self._next_state = message["data"], None
+        self.has_begun = self.has_state = True
+        self.settled.set()
 
     def _change_presence(self, kind: str, data: Any) -> bool:
         """Returns whether anything changed. The last state may have included this change already."""

@@ -23,6 +23,7 @@ function define(version) {
       since,
       onMessage: (data) => heard.push(`${label} ${data}`),
       onGap: () => heard.push(`${label} gap`),
+      onReset: () => heard.push(`${label} reset`),
     });
     return show(id, { ...room, name, version });
   }

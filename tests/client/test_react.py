@@ -38,6 +38,7 @@ def make_app():
         if user == "eve":
             raise HTTPException(401)
         seen.logins.append(user)
+        seen.connection = peer.protocol.connection
         peer.identify(user)
         return f"Hello, {user}"
 
@@ -199,6 +200,25 @@ def test_taking_the_auth_function_away_logs_out_and_giving_it_logs_in(tab):
         tab.shows("a", state="a 0 one")
         tab.render(rooms={"a": {"name": "r:a"}}, user=None)
         tab.shows("a", status="ended", state=None, error=422)
+
+
+def test_after_a_reconnect_as_another_user_nothing_of_the_last_one_is_shown(tab, app, run):
+    shown = {"rooms": {"a": {"name": "r:a"}}, "jobs": {"job": "r:a"}, "hasAuthFunction": True}
+    app.seen.words = 1
+    tab.render(**shown)
+    tab.shows("a", state="a 0 one")
+    run(app.write.start("r:a", {"words": ["one", "two"]}))
+    tab.shows("job", items=["one"])
+    tab.render(**shown, user="bob")
+    app.seen.refusal = 503
+    app.seen.connection.channel.loop.call_soon_threadsafe(app.seen.connection.send_close, 1012, "")
+    tab.shows("status", welcome="Hello, bob")
+    tab.shows("a", status="loading", state=None, members=[])
+    tab.shows("job", status="loading", id=None, items=[])
+    assert tab.heard(1) == ["a reset"]
+    app.seen.refusal, app.seen.words = None, 2
+    tab.shows("a", status="ready", state="a 0 one")
+    tab.shows("job", status="done", items=["one", "two"])
 
 
 def test_closing_the_client_takes_the_state_off_the_page(tab):

@@ -60,7 +60,7 @@ _SET_UP = """async (url) => {
   globalThis.subscribe = async (live, name, options) => {
     // The last release's client misses what arrives with the answer, unless its listeners are added first.
     const room = live.subscribe(name, options);
-    queue(room, ["message", "join", "leave", "update", "gap"], (end) => room.on("end", end));
+    queue(room, ["message", "join", "leave", "update", "gap", "reset"], (end) => room.on("end", end));
     return room.ready;
   };
 }"""

@@ -62,6 +62,12 @@ def seen(app):
         seen.tickets.append(ticket)
         await room.join(peer)
 
+    @live.room("own")
+    async def own(peer: Peer, room: Room) -> str:
+        await until(lambda: peer.id == "ann" or seen.go.is_set())
+        await room.join(peer, member=peer.id)
+        return f"for {peer.id}"
+
     @live.room("large")
     async def large(peer: Peer, room: Room, size: int) -> str:
         await room.join(peer)
@@ -461,6 +467,20 @@ async def test_a_call_that_was_made_for_one_user_never_runs_as_another(connect, 
     assert await live.call("whoami") == "bob"
     assert seen.runs == ["ann", "bob"]
     seen.go.set()
+
+
+async def test_another_user_never_has_the_state_of_the_last_one(connect, relay, seen):
+    auth = {"name": "ann"}
+    live = await connect(auth=lambda: auth)
+    room = await live.subscribe("own")
+    auth = {"name": "bob"}
+    relay.cut()
+    while (await anext(room)).type != "reset":
+        pass
+    assert (await read(room, "state"), await read(room, "members")) == (None, [])
+    late = await begun(live, live.subscribe("own"))
+    seen.go.set()
+    assert await read(await late, "state") == await read(room, "state") == "for bob"
 
 
 async def test_credentials_that_have_just_expired_are_asked_for_again(connect, relay, seen):

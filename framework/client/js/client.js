@@ -18,7 +18,10 @@ const STREAM_WINDOW = 32; // items that a stream may be ahead of its reader
 const STALE_AUTH_GRACE = 10_000; // ms for which `auth` may go on giving credentials that have just expired
 const MESSAGE_TOO_BIG = 1009;
 
-/** Events: "state", "message" for what the server sends to this user, and "gap" if some of that is lost. */
+/**
+ * Events: "state", "message" for what the server sends to this user, "gap" if some of that is lost, and "reset"
+ * when a reconnect has logged in as another user.
+ */
 export class Client extends Emitter {
   /** "connecting", "open", "reconnecting" or "closed". */
   state = "connecting";
@@ -194,12 +197,17 @@ export class Client extends Emitter {
   }
 
   #welcomed(connection, auth, { user, cursor, data, ...limits }) {
+    const isAnotherUser = this.state !== "connecting" && user !== this.#inbox.user;
     connection.limits = limits;
     this.#inbox = { user, since: cursor };
     [this.#acceptedAuth, this.#refusedSince] = [auth, null];
     this.welcome = data;
     this.#reconnector.connected();
     this.#pending.resume(connection, user ?? null);
+    if (isAnotherUser) {
+      this.#pending.resetRooms();
+      this.emit("reset");
+    }
     this.#setState("open", null);
   }
 
@@ -296,6 +304,7 @@ export class Client extends Emitter {
   }
 
   #setState(state, error) {
+    if (this.state === "closed") return; // a listener has just closed it
     if (state === this.state && error?.message === this.error?.message) return;
     [this.state, this.error] = [state, error];
     this.emit("state", state, error);

@@ -5,6 +5,9 @@ import { Emitter } from "./emitter.js";
 import { CallError, errorOf, isWorthRetrying, retryDelay } from "./errors.js";
 import { FOLLOW } from "./pending.js";
 
+/** The fields of a job of which nothing is known. */
+const noJob = () => ({ id: null, name: null, items: [], error: null });
+
 /** What `watch` gives: a room's latest job. Its one event is "change", after any of its fields has changed. */
 export class LatestJob extends Emitter {
   id = null;
@@ -17,6 +20,7 @@ export class LatestJob extends Emitter {
   /** Why the job did not end as done, or why it is no longer watched. */
   error = null;
 
+  #isWatching = !(this instanceof FollowedJob); // whether it goes on with the room's later jobs
   #cursor = null;
   #subscription;
   #stop = new AbortController();
@@ -24,8 +28,8 @@ export class LatestJob extends Emitter {
   constructor(live, room, args, maxDelay) {
     super("close");
     this.#follow(live, room, args, maxDelay).catch((error) => {
-      this.endWith(error);
-      this.emit("change");
+      // A page shows what it watches, and its user may have lost access to that.
+      this.#change(this.#isWatching ? { ...noJob(), status: "ended", error } : { error });
     });
   }
 
@@ -35,18 +39,9 @@ export class LatestJob extends Emitter {
     this.#subscription?.unsubscribe(); // at once, so that the room can be subscribed to with other args
   }
 
-  /** Whether to go on with the room's later jobs. */
-  get includesLaterJobs() {
-    return true;
-  }
-
-  /** Record why it is no longer watched. The items are cleared, as the user may have lost access to them. */
-  endWith(error) {
-    Object.assign(this, { id: null, name: null, status: "ended", items: [], error });
-  }
-
   async #follow(live, room, args, maxDelay) {
     const { signal } = this.#stop;
+    const stopListening = live.on("reset", () => this.#isWatching && this.#startAfresh());
     try {
       while (true) {
         signal.throwIfAborted();
@@ -56,10 +51,11 @@ export class LatestJob extends Emitter {
         this.#subscription.on("end", (error) => error && this.#stop.abort(error));
         previous?.unsubscribe();
         try {
-          const fields = { room, since: this.#cursor, watch: this.includesLaterJobs };
+          const fields = { room, since: this.#cursor, watch: this.#isWatching };
           for await (const update of live.stream(FOLLOW, fields, { signal })) {
+            if (fields.since && !this.#cursor) break; // it has started afresh since this stream was asked for
             this.#update(update);
-            if (this.status !== "running" && !this.includesLaterJobs) return;
+            if (this.status !== "running" && !this.#isWatching) return;
           }
         } catch (error) {
           if (signal.aborted || live.state === "closed" || !isWorthRetrying(error, this.id)) throw error;
@@ -67,29 +63,33 @@ export class LatestJob extends Emitter {
         }
       }
     } finally {
+      stopListening();
       this.#subscription?.unsubscribe();
     }
+  }
+
+  /** Another user has logged in, and sees the job only once the room's handler has allowed that. */
+  #startAfresh() {
+    this.#cursor = null;
+    this.#change({ ...noJob(), status: "loading" });
   }
 
   #update({ id, job, cursor, items, status, error }) {
     if (id !== this.id) Object.assign(this, { id, name: job, items: [] });
     else if (id && this.status !== "running") return; // a repeat of its end, or word that it is no longer kept
     for (const item of items) this.items.push(item);
-    [this.#cursor, this.status, this.error] = [cursor, status ?? "idle", error ? errorOf(error) : null];
+    this.#cursor = cursor;
+    this.#change({ status: status ?? "idle", error: error ? errorOf(error) : null });
+  }
+
+  #change(fields) {
+    Object.assign(this, fields);
     this.emit("change");
   }
 }
 
 /** What `follow` gives. It stays with one job, whose items can be iterated. */
 export class FollowedJob extends LatestJob {
-  get includesLaterJobs() {
-    return false;
-  }
-
-  endWith(error) {
-    this.error = error;
-  }
-
   /** Every item from the first. It throws unless the job ends as done. */
   async *[Symbol.asyncIterator]() {
     let index = 0;

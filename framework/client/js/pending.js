@@ -184,6 +184,13 @@ export class PendingRequests {
     return subscription;
   }
 
+  /** Clear what the rooms' handlers gave the last user, in all rooms before any listener can look at them. */
+  resetRooms() {
+    const rooms = [...this.#rooms.values()];
+    for (const room of rooms) room.reset();
+    for (const room of rooms) room.emit("reset");
+  }
+
   /** Act on a message about a room. One for an earlier subscription to that room is ignored. */
   deliver(connection, message) {
     const room = this.#rooms.get(message.room);

@@ -28,7 +28,7 @@ export function useStatus(live) {
   return { state: useField("state", "connecting"), error: useField("error", null), welcome: useField("welcome", null) };
 }
 
-/** A room's state and presence. The options are `args` and `since`, and the listeners `onMessage` and `onGap`. */
+/** A room's state and presence. The options are `args` and `since`, and listeners such as `onMessage`. */
 export function useRoom(live, name, options = {}) {
   return useStore([live, name, keyOf(options.args)], LOADING_ROOM, options, (store) => {
     if (!live || !name) return;
@@ -44,6 +44,10 @@ export function useRoom(live, name, options = {}) {
     room.on("state", () => show("ready"));
     room.on("presence", () => show());
     room.on("error", () => show());
+    room.on("reset", () => {
+      show("loading");
+      store.options.onReset?.();
+    });
     room.on("end", () => show("ended"));
     room.on("message", (data, event) => store.options.onMessage?.(data, event));
     room.on("gap", () => store.options.onGap?.());

@@ -8,7 +8,7 @@ const LISTENER_GRACE = 5000; // ms after `ready` within which a first listener s
 
 /**
  * What `subscribe` returns.
- * Events: "message", "join", "leave", "update", "presence", "state", "gap", "error" and "end".
+ * Events: "message", "join", "leave", "update", "presence", "state", "gap", "reset", "error" and "end".
  */
 class Subscription extends Emitter {
   name;
@@ -56,6 +56,7 @@ class Subscription extends Emitter {
       this.#settle.resolve(this);
     }
     if (type === "end") this.#settle.reject(values[0] ?? new CallError(410, "The subscription has ended."));
+    if (type === "reset") this.#unheard = [];
     if (super.emit(type, ...values)) return;
     if (Date.now() > (this.#keepUntil ?? Infinity)) this.#unheard = [];
     else if (type === "message" || type === "gap") this.#unheard.push([type, ...values]);
@@ -80,7 +81,7 @@ export class FollowedRoom {
   #subscriptions = new Map(); // each with the `args` that it was given, oldest first
   #joining = new Map(); // the same for late ones, until they have been given the current state
   #lastArgs;
-  #state;
+  #state; // undefined until it has come for the present user
   #nextState; // a state message that waits for the events which are older than it
   #present = new Map(); // [member, meta], by the member's JSON
   #onUnused;
@@ -103,7 +104,7 @@ export class FollowedRoom {
     const subscription = new Subscription(this);
     const hasMissed = since !== "now" && since !== this.cursor;
     this.#lastArgs = args;
-    (this.hasBegun ? this.#joining : this.#subscriptions).set(subscription, args);
+    (this.#state === undefined ? this.#subscriptions : this.#joining).set(subscription, args);
     // Its caller has yet to add the listeners.
     queueMicrotask(() => {
       if (this.#joining.delete(subscription)) {
@@ -132,14 +133,20 @@ export class FollowedRoom {
   /** An attempt to subscribe has failed, and will be made again. */
   fail(error) {
     this.#assign({ error });
-    this.#emit("error", error);
+    this.emit("error", error);
+  }
+
+  reset() {
+    this.#state = this.#nextState = undefined;
+    this.#present.clear();
+    this.#assign({ state: undefined, error: null, ...this.#presenceFields() });
   }
 
   receive(event) {
     const { type, data } = event;
     if (type === "state") return this.#receiveState(event);
     this.#assign({ cursor: (this.cursor = event.cursor ?? this.cursor) });
-    if (type === "message" || type === "gap") this.#emit(type, dataOf(event), event);
+    if (type === "message" || type === "gap") this.emit(type, dataOf(event), event);
     else if (data !== null) this.#changePresence(event); // a join without a member only brings a cursor
     if (this.#nextState?.at === this.cursor) this.#takeState(this.#nextState);
   }
@@ -149,7 +156,7 @@ export class FollowedRoom {
     for (const subscription of this.#subscriptions.keys()) Object.assign(subscription, fields);
   }
 
-  #emit(type, ...values) {
+  emit(type, ...values) {
     for (const subscription of this.#subscriptions.keys()) subscription.emit(type, ...values);
   }
 
@@ -160,14 +167,14 @@ export class FollowedRoom {
     this.#assign({ ...fields, cursor: this.cursor, error: null });
     if (this.hasBegun && this.cursor !== event.at) this.#nextState = event;
     else this.#takeState(event);
-    this.#emit("presence", fields.presence);
+    this.emit("presence", fields.presence);
   }
 
   #takeState({ data }) {
     this.#nextState = undefined;
     this.hasBegun = true;
     this.#assign({ state: (this.#state = data) });
-    this.#emit("state", data);
+    this.emit("state", data);
   }
 
   #changePresence(event) {
@@ -180,8 +187,8 @@ export class FollowedRoom {
     else this.#present.set(key, [member, type === "update" ? data.meta : null]);
     const fields = this.#presenceFields();
     this.#assign(fields);
-    this.#emit(type, data, event);
-    this.#emit("presence", fields.presence);
+    this.emit(type, data, event);
+    this.emit("presence", fields.presence);
   }
 
   #presenceFields() {

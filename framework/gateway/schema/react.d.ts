@@ -9,6 +9,8 @@ export interface RoomOptions<Event> {
   onMessage?: (data: Event, event: RoomEvent) => void;
   /** Messages may be missing here. `state` is brought up to date. */
   onGap?: () => void;
+  /** Another user has logged in. Drop whatever was kept from `onMessage`. */
+  onReset?: () => void;
 }
 
 export type RoomView<State> = {
