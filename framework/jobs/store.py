@@ -16,12 +16,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from framework.rooms.backplane import Backplane
-from framework.rooms.limits import RESERVED
+from framework.rooms.limits import INTERNAL_PREFIX
 
 
 def channel_of(room: str) -> str:
     """The reserved room in which the jobs of `room` are announced. The backplane files them under it too."""
-    return f"{RESERVED}jobs {hashlib.blake2b(room.encode(), digest_size=16).hexdigest()}"
+    return f"{INTERNAL_PREFIX}jobs {hashlib.blake2b(room.encode(), digest_size=16).hexdigest()}"
 
 
 class Write(NamedTuple):

@@ -92,19 +92,19 @@ class Database:
 
     def publish(self, session: AnySession, room: str, data: Any, *, key: str | None = None) -> None:
         """Publish `data` if and when `session` commits. It works in any process, and needs no backplane."""
-        self._add(session, self._app.room(room).publishing(data, key))
+        self._add(session, self._app.room(room).prepare_publish(data, key))
 
     def refresh(self, session: AnySession, room: str) -> None:
         """As `publish`, for `room.refresh()`."""
-        self._add(session, self._app.room(room).causing("refresh"))
+        self._add(session, self._app.room(room).prepare_change("refresh"))
 
     def remove(self, session: AnySession, room: str, member: Any) -> None:
         """As `publish`, for `room.remove(member)`."""
-        self._add(session, self._app.room(room).causing("remove", member))
+        self._add(session, self._app.room(room).prepare_change("remove", member))
 
     def end(self, session: AnySession, room: str) -> None:
         """As `publish`, for `room.end()`."""
-        self._add(session, self._app.room(room).causing("end"))
+        self._add(session, self._app.room(room).prepare_change("end"))
 
     def _add(self, session: AnySession, effect: RoomEffect) -> None:
         if isinstance(session, scoped_session | async_scoped_session):

@@ -106,8 +106,8 @@ def _prepare(room: Room, row: Publish | Remove | Refresh | End) -> RoomEffect:
     """The room checks and encodes it, as for a handler."""
     match row:
         case Publish():
-            return room.publishing(row.data, row.key)
+            return room.prepare_publish(row.data, row.key)
         case Remove():
-            return room.causing("remove", row.member)
+            return room.prepare_change("remove", row.member)
         case _:
-            return room.causing("refresh" if isinstance(row, Refresh) else "end")
+            return room.prepare_change("refresh" if isinstance(row, Refresh) else "end")

@@ -134,7 +134,7 @@ async def test_a_job_that_no_worker_knows_ends_and_is_then_forgotten(
     assert await site.outcome(known) == ([], "interrupted", 503)
     await until(lambda: redis.run("KEYS", "*:job:*") == [])
     assert await site.outcome(known) == ([], None, 404)
-    assert int(redis.run("HGET", "framework:1:jobs", "size")) == 0
+    assert redis.run("HMGET", "framework:1:jobs", "size", "finished_size") == [b"0", b"0"]
 
 
 @pytest.mark.timeout(120)

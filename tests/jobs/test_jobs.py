@@ -255,6 +255,32 @@ async def test_finished_jobs_make_space_and_running_ones_lose_nothing(site):
     assert await site.outcome(fill, "running") == (["x" * 100_000], "done", None)
 
 
+async def test_finished_jobs_are_not_forgotten_for_what_is_never_stored(site):
+    gate = threading.Event()
+
+    @site.job()
+    async def fill(size: int, waits: bool = False, padding: str = "") -> AsyncIterator[str]:
+        yield "x" * size
+        if waits:
+            await opened(gate)
+
+    @site.app.post("/undone", dependencies=with_transaction([]))
+    async def undone():
+        await fill.start("undone", {"size": 0, "padding": "x" * 400_000})
+        raise HTTPException(400)
+
+    site.serve(room_history_size=1024**2)
+    await site.start(fill, "running", size=500_000, waits=True)
+    await site.start(fill, "kept", size=300_000)
+    await site.first(fill, "running"), await site.outcome(fill, "kept")
+    assert (await site.http.post("/undone")).status_code == 400
+    assert await site.start(fill, "large", size=0, padding="x" * 600_000) == 503
+    await site.start(fill, "large", size=600_000)
+    assert await site.outcome(fill, "large") == ([], "failed", 507)
+    assert await site.outcome(fill, "kept") == (["x" * 300_000], "done", None)
+    gate.set()
+
+
 def test_what_cannot_be_a_job_is_refused_when_it_is_added():
     app = App()
 

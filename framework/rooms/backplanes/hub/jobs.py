@@ -21,7 +21,7 @@ class _Job:
     name: bytes
     arguments: bytes
     attempts: int
-    keep: int  # the milliseconds for which the job is kept once it has finished
+    retention_ms: int  # for how long the job is kept once it has finished
     status: bytes = _RUNNING
     error: bytes = b""
     attempt: int = 0
@@ -41,6 +41,7 @@ class HubJobs:
         self, max_size: int, operations: RecentOperations, announce: Callable[[str, bytes], None]
     ) -> None:
         self._max_size, self._size = max_size, 0
+        self._finished_size = 0  # the part of `_size` that forgetting the finished jobs would free
         self._operations = operations
         self._publish = announce
         self._jobs: dict[bytes, _Job] = {}
@@ -59,21 +60,20 @@ class HubJobs:
             return b"repeat"
         if room in self._latest and self._latest[room].status == _RUNNING:
             return b"busy " + self._latest[room].name
-        return b"ok" if self._make_space(bounds.JOB_OVERHEAD + size) else b"full"
+        return b"ok" if self._would_fit(bounds.JOB_OVERHEAD + size) else b"full"
 
     def start(
         self, room: bytes, key: bytes, once: bytes, id: bytes, name: bytes, arguments: bytes,
-        attempts: int, keep: int, owner: bytes,
+        attempts: int, retention_ms: int, owner: bytes,
     ) -> bytes:  # fmt: skip
         if (verdict := self.check(room, key, once, len(arguments))) != b"ok":
             return verdict
-        if once:
-            self._operations.is_repeat(once)  # this records the digest, so that a repeat starts no second job
-        job = self._jobs[id] = self._latest[room] = _Job(id, room, name, arguments, attempts, keep)
+        self._operations.add(once)
+        job = self._jobs[id] = self._latest[room] = _Job(id, room, name, arguments, attempts, retention_ms)
         if key:
             self._keys[key] = time.monotonic() + KEY_LIFE
             self._size += bounds.JOB_OVERHEAD
-        self._size += job.size
+        self._grow(job.size)
         if owner:
             self._give(job, owner)
         else:
@@ -82,7 +82,7 @@ class HubJobs:
         return verdict
 
     def cancel(self, room: bytes, name: bytes, once: bytes) -> None:
-        if once and self._operations.is_repeat(once):
+        if not self._operations.add(once):
             return
         job = self._latest.get(room)
         if job and job.name == name and job.status == _RUNNING and not job.is_sealed:
@@ -141,11 +141,11 @@ class HubJobs:
         if not (job := self._held(owner, id, attempt)):
             return self._jobs[id].status if id in self._jobs else b"interrupted"
         if data := data[len(job.items) - offset :]:  # without what an earlier try has stored
-            if not self._make_space(len(data)):
+            if not self._would_fit(len(data)):
                 self._finish(job, b"failed")
                 return b"full"
             job.items += data
-            self._size += len(data)
+            self._grow(len(data))
             self._announce(job, data if len(data) <= bounds.JOB_ANNOUNCED_SIZE else b"")
         if step == b"seal":
             job.is_sealed = True
@@ -179,20 +179,25 @@ class HubJobs:
         self._waiting.pop(job.id, None)
         self._size += len(error) - len(job.arguments)
         job.status, job.error, job.arguments = status, error, b""
-        heapq.heappush(self._finished, (time.monotonic() + job.keep / 1000, job.id))
+        self._finished_size += job.size
+        heapq.heappush(self._finished, (time.monotonic() + job.retention_ms / 1000, job.id))
         self._announce(job)
 
     def _announce(self, job: _Job, data: bytes = b"") -> None:
         self._publish(job.room.decode(), b"%b %d %b" % (job.id, len(job.items), data))
 
-    def _make_space(self, size: int) -> bool:
+    def _would_fit(self, size: int) -> bool:
         """Only finished jobs are forgotten early, so a running job never loses an item."""
-        while self._size + size > self._max_size and self._finished and size <= self._max_size:
+        return self._size - self._finished_size + size <= self._max_size
+
+    def _grow(self, size: int) -> None:
+        self._size += size
+        while self._size > self._max_size and self._finished:
             self._forget_next()
-        return self._size + size <= self._max_size
 
     def _forget_next(self) -> None:
         job = self._jobs.pop(heapq.heappop(self._finished)[1])
         self._size -= job.size
+        self._finished_size -= job.size
         if self._latest.get(job.room) is job:
             del self._latest[job.room]

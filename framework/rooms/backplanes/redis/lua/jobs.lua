@@ -1,6 +1,7 @@
 -- The record of jobs. framework/jobs/store.py explains each operation; hub/jobs.py is the same for the hub.
 --
---   jobs              hash: `size`, the bytes of all jobs; `clock`, the clock of leases; and `last_beat`
+--   jobs              hash: `size` and `finished_size`, the bytes of all jobs and of those that have finished;
+--                     `clock`, the clock of leases; and `last_beat`
 --   job:ID            hash: the fields that `load_job` reads, with `arguments` and `error`
 --   job_items:ID      its items, as lines of JSON
 --   latest_jobs       hash: room -> id
@@ -14,17 +15,18 @@ local JOBS = key('jobs')
 
 local function load_job(id)
   local fields = id and call('HMGET', key('job', id),
-    'room', 'name', 'attempts', 'keep', 'status', 'attempt', 'owner', 'sealed', 'era')
+    'room', 'name', 'attempts', 'retention_ms', 'status', 'attempt', 'owner', 'sealed', 'era')
   return fields and fields[1] and {
-    id = id, room = fields[1], name = fields[2], attempts = tonumber(fields[3]), keep = tonumber(fields[4]),
-    status = fields[5], attempt = fields[6], owner = fields[7], sealed = fields[8], era = fields[9],
-    length = call('STRLEN', key('job_items', id)),
+    id = id, room = fields[1], name = fields[2], attempts = tonumber(fields[3]),
+    retention_ms = tonumber(fields[4]), status = fields[5], attempt = fields[6], owner = fields[7],
+    sealed = fields[8], era = fields[9], length = call('STRLEN', key('job_items', id)),
   }
 end
 
 local function latest_job(room) return load_job(call('HGET', key('latest_jobs'), room)) end
 local function lease_clock() return tonumber(call('HGET', JOBS, 'clock') or 0) end
-local function charge_jobs(change) if change ~= 0 then call('HINCRBY', JOBS, 'size', change) end end
+local function charge_jobs(field, change) if change ~= 0 then call('HINCRBY', JOBS, field, change) end end
+local function finished_size(job) return JOB_OVERHEAD + job.length + call('HSTRLEN', key('job', job.id), 'error') end
 
 -- While the room exists, a follower that is out of reach must find later that its number has moved on.
 local function announce_job(job, data)
@@ -46,9 +48,10 @@ end
 local function finish_job(job, status, error)
   take_back_job(job)
   call('ZREM', key('jobs_waiting'), job.id)
-  charge_jobs(#(error or '') - call('HSTRLEN', key('job', job.id), 'arguments'))
+  charge_jobs('size', #(error or '') - call('HSTRLEN', key('job', job.id), 'arguments'))
   call('HSET', key('job', job.id), 'status', status, 'error', error or '', 'arguments', '')
-  call('ZADD', key('jobs_finished'), now + job.keep, job.id)
+  charge_jobs('finished_size', finished_size(job))
+  call('ZADD', key('jobs_finished'), now + job.retention_ms, job.id)
   announce_job(job, '')
 end
 
@@ -62,38 +65,44 @@ local function forget_job(id)
   local job = load_job(id)
   call('ZREM', key('jobs_finished'), id)
   if not job then return end
-  charge_jobs(-JOB_OVERHEAD - job.length - call('HSTRLEN', key('job', id), 'error'))
+  charge_jobs('size', -finished_size(job))
+  charge_jobs('finished_size', -finished_size(job))
   call('UNLINK', key('job', id), key('job_items', id))
   if call('HGET', key('latest_jobs'), job.room) == id then call('HDEL', key('latest_jobs'), job.room) end
 end
 
+local function jobs_size() return (call('HGET', JOBS, 'size') or 0) + call('ZCARD', key('job_keys')) * JOB_OVERHEAD end
+
 -- Only finished jobs are forgotten early, so a running job never loses an item.
-local function make_job_space(max_size, size)
-  max_size, size = tonumber(max_size), tonumber(size)
-  while (call('HGET', JOBS, 'size') or 0) + call('ZCARD', key('job_keys')) * JOB_OVERHEAD + size > max_size do
-    local oldest = size <= max_size and call('ZRANGE', key('jobs_finished'), 0, 0)[1]
-    if not oldest then return false end
+local function job_would_fit(max_size, size)
+  return jobs_size() - (call('HGET', JOBS, 'finished_size') or 0) + size <= tonumber(max_size)
+end
+
+local function grow_jobs(max_size, size)
+  charge_jobs('size', size)
+  while jobs_size() > tonumber(max_size) do
+    local oldest = call('ZRANGE', key('jobs_finished'), 0, 0)[1]
+    if not oldest then return end
     forget_job(oldest)
   end
-  return true
 end
 
 function operations.job_check(max_size, room, digest, once, size)
   if call('ZSCORE', key('job_keys'), digest) or call('ZSCORE', key('operations'), once) then return 'repeat' end
   local latest = latest_job(room)
   if latest and latest.status == 'running' then return 'busy ' .. latest.name end
-  return make_job_space(max_size, JOB_OVERHEAD + size) and 'ok' or 'full'
+  return job_would_fit(max_size, JOB_OVERHEAD + size) and 'ok' or 'full'
 end
 
-function operations.job_start(max_size, room, digest, once, id, name, arguments, attempts, keep, owner)
+function operations.job_start(max_size, room, digest, once, id, name, arguments, attempts, retention_ms, owner)
   local verdict = operations.job_check(max_size, room, digest, once, #arguments)
   if verdict ~= 'ok' then return verdict end
   is_repeat(once)
-  call('HSET', key('job', id), 'room', room, 'name', name, 'attempts', attempts, 'keep', keep,
+  call('HSET', key('job', id), 'room', room, 'name', name, 'attempts', attempts, 'retention_ms', retention_ms,
     'status', 'running', 'attempt', 0, 'owner', '', 'sealed', '', 'era', current_era(), 'arguments', arguments, 'error', '')
   call('HSET', key('latest_jobs'), room, id)
   if digest ~= '' then call('ZADD', key('job_keys'), now + KEY_LIFE, digest) end
-  charge_jobs(JOB_OVERHEAD + #arguments)
+  grow_jobs(max_size, JOB_OVERHEAD + #arguments)
   local job = load_job(id)
   if owner ~= '' then give_job(job, owner) else call('ZADD', key('jobs_waiting'), lease_clock(), id) end
   announce_job(job, '')
@@ -116,12 +125,12 @@ local function write_job(max_size, owner, id, attempt, offset, data, step, error
   end
   data = data:sub(job.length - offset + 1)  -- without what an earlier try has stored
   if data ~= '' then
-    if not make_job_space(max_size, #data) then
+    if not job_would_fit(max_size, #data) then
       finish_job(job, 'failed')
       return 'full'
     end
     job.length = call('APPEND', key('job_items', id), data)
-    charge_jobs(#data)
+    grow_jobs(max_size, #data)
     announce_job(job, #data <= JOB_ANNOUNCED_SIZE and data or '')
   end
   if step == 'seal' then
