@@ -55,7 +55,7 @@ class Reader:
 class World:
     """Two workers: of one server, or of two that share Redis."""
 
-    def __init__(self, stack, backplane, app="tests.rooms.chat_app:app", env=None):
+    def __init__(self, stack, backplane, app="tests.rooms.chat_app:app", env=None, drain_timeout=2):
         def own(process):
             return stack.enter_context(closing(process))
 
@@ -63,7 +63,7 @@ class World:
             return Path(stack.enter_context(TemporaryDirectory()))
 
         command = [*FRAMEWORK, "run", app, "--port", 0, "--no-access-log"]
-        command += ["--drain-timeout", 2]
+        command += ["--drain-timeout", drain_timeout]
         self.redis = self.sentinel = None
         if backplane == "hub":
             self.servers = [own(Command([*command, "--workers", 2], env=env))]
