@@ -3,39 +3,58 @@
 import operator
 import re
 import sys
-from collections import UserString
-from collections.abc import Awaitable, Collection, ItemsView, Iterable, Iterator
+from collections import UserString, deque
+from collections.abc import Awaitable, Callable, Collection, ItemsView, Iterable, Iterator
 from copy import copy
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
 from io import IOBase
 from typing import Any
+from uuid import UUID
 
 import msgspec
 from msgspec.structs import force_setattr
 
-from framework.typed.models import has_pydantic_rules, type_adapter
+from framework.typed.core_schemas import Rebuilt, for_results
+from framework.typed.models import has_pydantic_rules, is_model
 from framework.typed.shapes import Shape
 
-SCALARS = frozenset([str, int, float, bool, type(None), datetime, date, Decimal, msgspec.Raw])
-_SERIES = (list, tuple, set, frozenset)
+SCALARS = frozenset([str, int, float, bool, type(None), datetime, date, Decimal, UUID, msgspec.Raw])
+_SERIES = (list, tuple, set, frozenset, deque)
 
 
 def encode_json(value: Any) -> bytes:
     """Raises `TypeError` for an object whose class does not declare its fields, such as a database row."""
-    return encode(_with_pydantic_rules(value) if "pydantic" in sys.modules else value)
+    return encode(_with_rules(value, _as_json) if "pydantic" in sys.modules else value)
+
+
+def pydantic_writer(shape: Shape) -> Rebuilt:
+    """Where it meets `Any`, it applies the same rules as `encode_json` does."""
+    return Rebuilt(shape, partial(for_results, lambda value: _with_rules(value, _as_builtins)))
+
+
+@lru_cache(maxsize=1024)
+def _serializer(cls: type) -> Any:
+    """Pydantic's serializer for a class that has its rules, or else `None`."""
+    shape = Shape(cls)
+    return pydantic_writer(shape).serializer if has_pydantic_rules(shape) else None
+
+
+def _as_json(serializer: Any, value: Any) -> Any:
+    return msgspec.Raw(serializer.to_json(value, by_alias=True))
+
+
+def _as_builtins(serializer: Any, value: Any) -> Any:
+    return serializer.to_python(value, mode="json", by_alias=True)
 
 
 @lru_cache(maxsize=1024)
 def simplifier(cls: type) -> Any:
     """For a class that msgspec does not know, a function that makes an instance into a value that it does."""
     shape = Shape(cls)
-    if hasattr(cls, "__pydantic_serializer__") or has_pydantic_rules(shape):
-        serializer = type_adapter(cls).serializer
-        if shape.fields:
-            return lambda value: msgspec.Raw(serializer.to_json(value, by_alias=True))
-        return lambda value: serializer.to_python(value, mode="json")  # it may be the key of a dict
+    if serializer := _serializer(cls):  # a type such as `AnyUrl` may be the key of a dict, where JSON may not
+        return partial(_as_json if shape.fields else _as_builtins, serializer)
     if shape.is_made_from_text or (cls.__module__.startswith("pydantic_core") and hasattr(cls, "scheme")):
         return str
     if hasattr(cls, "keys"):  # a mapping, or a row of a database driver
@@ -54,7 +73,7 @@ def _simplify(value: Any) -> Any:
     if cls in (tuple, frozenset):
         raise TypeError(f"A {cls.__name__} cannot be a key in JSON. Make a str of it.")
     if simplify := simplifier(cls):
-        return _with_pydantic_rules(simplify(value)) if "pydantic" in sys.modules else simplify(value)
+        return _with_rules(simplify(value), _as_json) if "pydantic" in sys.modules else simplify(value)
     raise TypeError(f"This {cls.__name__} cannot be sent as JSON. {_advice(value)}")
 
 
@@ -74,28 +93,28 @@ def _advice(value: Any) -> str:
     )
 
 
-def _with_pydantic_rules(value: Any) -> Any:
-    """Lets Pydantic write the dataclasses that have its rules, such as `Field(exclude=True)`.
+def _with_rules(value: Any, write: Callable[[Any, Any], Any]) -> Any:
+    """Replaces each model, and each dataclass that has a rule such as `Field(exclude=True)`, using `write`.
 
-    msgspec writes any dataclass itself without asking, so they must be found first. A container that holds
-    none is returned as it is.
+    Where no annotation describes a dataclass, both msgspec and Pydantic send all of its fields without
+    asking. So these must be found first. A container that holds none is returned as it is.
     """
     cls: type = type(value)
     pairs: Iterable[tuple[Any, Any]]
     if isinstance(value, dict):
-        if SCALARS.issuperset(map(type, value.values())):  # as in a row, for which this is much faster
-            return value
         pairs = value.items()
     elif isinstance(value, _SERIES):
         pairs = enumerate(value)
-    elif hasattr(cls, "__dataclass_fields__") and (simplify := simplifier(cls)):
-        return simplify(value)
+    elif isinstance(value, Iterator) and not isinstance(value, IOBase):
+        pairs = enumerate(value := list(value))
+    elif (is_model(cls) or hasattr(cls, "__dataclass_fields__")) and (serializer := _serializer(cls)):
+        return write(serializer, value)
     else:
         names = getattr(cls, "__dataclass_fields__", None) or getattr(cls, "__struct_fields__", ())
         pairs = [(name, getattr(value, name, None)) for name in names]
     changed = value
     for key, each in pairs:
-        if type(each) not in SCALARS and (written := _with_pydantic_rules(each)) is not each:
+        if type(each) not in SCALARS and (written := _with_rules(each, write)) is not each:
             if changed is value:
                 changed = list(value) if isinstance(value, _SERIES) else copy(value)
             assign: Any = force_setattr if isinstance(value, msgspec.Struct) else object.__setattr__

@@ -5,30 +5,11 @@ Pydantic is imported only once one of its types has been seen, so the program ha
 
 import sys
 from collections.abc import Mapping
-from typing import Any, NamedTuple, is_typeddict
+from typing import Any, is_typeddict
 
 import msgspec
 
 from framework.typed.shapes import Field, File, Shape
-
-
-class Problem(NamedTuple):
-    path: tuple[int | str, ...]
-    message: str
-    is_missing: bool = False
-
-    def __str__(self) -> str:
-        steps = [step for step in self.path if step != ""]
-        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step:.80}" for step in steps)
-        return f"{self.message} - at `${path}`" if path else self.message
-
-
-class ModelError(msgspec.ValidationError):
-    """What Pydantic found wrong, worded as msgspec words its own errors."""
-
-    def __init__(self, problems: list[Problem]) -> None:
-        super().__init__("; ".join(map(str, problems)))
-        self.problems = problems
 
 
 def is_model(cls: Any) -> bool:
@@ -75,6 +56,11 @@ def input_paths(record: Shape, field: Field) -> list[list[Any]]:
     paths = [getattr(each, "path", [each]) for each in getattr(aliases[-1], "choices", aliases[-1:])]
     by_name = config.get("validate_by_name") or config.get("populate_by_name")
     return [*paths, [field.key]] if by_name else paths
+
+
+def names_of(record: Shape, field: Field) -> list[str]:
+    """A field's own name, and then the keys under which a client may send it."""
+    return [field.name, *(path[0] for path in input_paths(record, field))]
 
 
 def has_pydantic_rules(shape: Shape) -> bool:
@@ -125,7 +111,7 @@ def _is_rule(note: Any) -> bool:
 def _needs_msgspec(shape: Shape) -> bool:
     return (
         shape.is_a(msgspec.Struct)
-        or any(isinstance(note, msgspec.Meta) for note in shape.notes)
+        or bool(shape.metas)
         or (sys.version_info < (3, 12) and is_typeddict(shape.cls))  # Pydantic refuses typing's own there
         # Each class in a union keeps its own library, so a model does not change how the others are read.
         or (len(shape.records) > 1 and not any(map(is_root_model, shape.records)))

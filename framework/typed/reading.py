@@ -21,10 +21,10 @@ from msgspec import NODEFAULT, UNSET, DecodeError, ValidationError
 from msgspec.structs import astuple
 
 from framework.typed import scalars
+from framework.typed.core_schemas import validator
 from framework.typed.models import has_pydantic_rules, uses_pydantic
 from framework.typed.shapes import File, Kind, Shape, annotated, union
-from framework.typed.unions import Member, in_order, members_for_input
-from framework.typed.validation import validator
+from framework.typed.unions import Member, members_for_input
 
 Read = Callable[[Any], Any]
 
@@ -42,7 +42,7 @@ def json_reader(shape: Shape) -> Callable[[bytes | str], Any]:
     them.
     """
     by_pydantic = uses_pydantic(shape)
-    read = validator(shape, "validate_json") if by_pydantic else _Hooks(shape, lenient=False).reader()
+    read = validator(shape, is_json=True) if by_pydantic else _Hooks(shape, lenient=False).reader()
     has_spellings = not by_pydantic and any(map(scalars.normalizer, shape.walk(stop=uses_pydantic)))
     lenient_reader = cache(lambda: _Hooks(shape).reader())
 
@@ -67,12 +67,9 @@ def json_reader(shape: Shape) -> Callable[[bytes | str], Any]:
 
 
 def text_converter(shape: Shape) -> Read:
-    """A function that checks values which came as text, and builds the shape's value from them.
-
-    A strict Pydantic type is not held to its strictness, because text is the only way to send it a number.
-    """
+    """A function that checks values which came as text, and builds the shape's value from them."""
     if uses_pydantic(shape):
-        return validator(shape, "validate_python", strict=False)
+        return validator(shape, is_json=False)
     convert = _Hooks(shape, from_text=True).reader()
 
     def convert_text(value: Any) -> Any:
@@ -145,7 +142,7 @@ class _Hooks:
             return shape.has_server_fields  # msgspec would let a client set them
         if shape.kind is Kind.ANY:
             return self._keeps_digits
-        if not scalars.is_known_to_msgspec(shape):
+        if not shape.is_known_to_msgspec:
             raise shape.unsupported()
         return scalars.has_own_check(shape) or (self._lenient and scalars.normalizer(shape) is not None)
 
@@ -153,7 +150,7 @@ class _Hooks:
         if uses_pydantic(shape):
             if self._from_text:
                 return text_converter(shape)
-            validate = validator(shape, "validate_json")  # a strict model takes a date as text only from JSON
+            validate = validator(shape, is_json=True)  # a strict model takes a date as text only from JSON
             return lambda value: validate(_encode(value))
         if shape.kind is Kind.ANY:
             return lambda value: msgspec.json.decode(_encode(value))  # with its Decimals as floats again
@@ -193,14 +190,14 @@ class _Hooks:
     def _plain_reader(self, options: list[Shape]) -> Read:
         """For a scalar, or for a union that has no class with fields. msgspec tells its members apart."""
         plain = [each for each in options if each.kind is Kind.SCALAR and not has_pydantic_rules(each)]
-        known = list(filter(scalars.is_known_to_msgspec, plain))
+        known = [each for each in plain if each.is_known_to_msgspec]
         members = (scalars.annotation(each) if each in known else self.annotation(each) for each in options)
         return scalars.reader(known, _converter(union(members)))
 
     def _union_reader(self, shape: Shape) -> Read:
         readers = {Member(each): _converter(self.annotation(each)) for each in shape.records}
         objects = [each for each in readers if not each.record.struct_options["array_like"]]
-        arrays = in_order([each for each in readers if each not in objects])
+        arrays = [each for each in readers if each not in objects]
         others = [each for each in shape.options if each.kind is not Kind.RECORD]
         takes_dicts = any(each.kind in (Kind.MAPPING, Kind.ANY) for each in others)
         takes_only_null = all(each.cls is NoneType for each in others)
@@ -208,8 +205,8 @@ class _Hooks:
         read_other = self._plain_reader(others) if others else read_first
 
         def read_union(value: Any) -> Any:
-            members = members_for_input(objects, value) if type(value) is dict else []
-            members = arrays if type(value) is list else members
+            candidates = objects if type(value) is dict else arrays if type(value) is list else []
+            members = members_for_input(candidates, value)
             if not members or (takes_dicts and type(value) is dict and not members[0].claims(value)):
                 return read_first(value) if takes_only_null and value is not None else read_other(value)
             problems = []

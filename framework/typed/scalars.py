@@ -16,9 +16,8 @@ from typing import Any
 
 import msgspec
 from msgspec import Meta, ValidationError
-from msgspec.inspect import CustomType, type_info
 
-from framework.typed.shapes import Kind, Shape, annotated
+from framework.typed.shapes import Shape, annotated
 
 Normalize = Callable[[Any], Any]
 
@@ -30,13 +29,6 @@ _WEEKS = re.compile(r"(-?)P([0-9]{1,9})W")
 # Escapes and character classes are matched too, so that only an anchor is left for the group.
 _END_ANCHOR = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|(\$)", re.DOTALL)
 _CONSTRAINTS = ("gt", "ge", "lt", "le", "multiple_of", "pattern", "min_length", "max_length", "tz")
-
-
-def is_known_to_msgspec(shape: Shape) -> bool:
-    bare = shape.bare if shape.kind is Kind.SCALAR else shape.cls
-    if isinstance(bare, NameError):
-        return False
-    return bare is msgspec.UnsetType or not isinstance(type_info(bare), CustomType)
 
 
 def normalizer(shape: Shape) -> Normalize | None:
@@ -134,10 +126,8 @@ def _parse(cls: type[datetime | time], form: re.Pattern[str], value: Any) -> Any
 
 
 def constraints(shape: Shape) -> dict[str, Any]:
-    metas = [note for note in shape.notes if isinstance(note, Meta)]
-    return {
-        name: value for meta in metas for name in _CONSTRAINTS if (value := getattr(meta, name)) is not None
-    }
+    given = ((name, getattr(meta, name)) for meta in shape.metas for name in _CONSTRAINTS)
+    return {name: value for name, value in given if value is not None}
 
 
 def _step(shape: Shape) -> float | None:

@@ -148,8 +148,7 @@ def _array(items: list[Schema], required: int) -> Schema:
 
 def _notes(shape: Shape, stand_in: Any) -> Schema:
     """msgspec's schema of the constraints and descriptions on a shape, as if they were on `stand_in`."""
-    metas = [each for each in shape.notes if isinstance(each, msgspec.Meta)]
-    return msgspec.json.schema(annotated(stand_in, metas))
+    return msgspec.json.schema(annotated(stand_in, shape.metas))
 
 
 def _by_msgspec(scalar: Shape, mode: Mode, suffix: str) -> tuple[Schema, dict[str, Schema]]:

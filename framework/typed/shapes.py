@@ -13,6 +13,7 @@ from typing import Annotated, Any, ForwardRef, Literal, TypeVar, Union, get_args
 
 import msgspec
 from msgspec import NODEFAULT
+from msgspec.inspect import CustomType, type_info
 
 # Each of these stands for its last argument. `Mapped` is SQLAlchemy's, in rows that are dataclasses.
 _WRAPPERS = ("Final", "Required", "NotRequired", "ReadOnly", "Mapped", "Awaitable", "Coroutine")
@@ -82,6 +83,18 @@ class Shape:
         return self.is_a(PurePath) or getattr(self.cls, "__module__", "") == "ipaddress"
 
     @property
+    def is_known_to_msgspec(self) -> bool:
+        """For a scalar or a container, leaving aside its parts."""
+        bare = self.bare if self.kind is Kind.SCALAR else self.cls
+        if isinstance(bare, NameError):
+            return False
+        return bare is msgspec.UnsetType or not isinstance(type_info(bare), CustomType)
+
+    @property
+    def metas(self) -> list[msgspec.Meta]:
+        return [note for note in self.notes if isinstance(note, msgspec.Meta)]
+
+    @property
     def struct_options(self) -> dict[str, Any]:
         """The options of a Struct that decide how it looks in JSON. A NamedTuple is `array_like` too."""
         if not self.is_a(msgspec.Struct):
@@ -104,10 +117,6 @@ class Shape:
         """Whether it has a field that no client may set: an `init=False` one, or a private one of attrs."""
         is_private = (each.name.startswith("_") for each in getattr(self.cls, "__attrs_attrs__", ()))
         return any(is_private) or not all(field.init for field in self.fields)
-
-    @property
-    def is_recursive(self) -> bool:
-        return any(part.bare == self.bare for field in self.fields for part in field.shape.walk())
 
     @property
     def choices(self) -> list[Any]:

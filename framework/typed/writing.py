@@ -6,21 +6,19 @@ are not validated and none of the user's classes is instantiated, so no `__post_
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from enum import Enum
 from functools import cache, lru_cache
+from operator import is_
 from types import NoneType
 from typing import Any, ForwardRef, TypeVar
-from uuid import UUID
 
 import msgspec
 from msgspec import NODEFAULT, UNSET
 
 from framework.typed import models
-from framework.typed.encoding import SCALARS, encode, encode_json, simplifier
-from framework.typed.scalars import is_known_to_msgspec
+from framework.typed.core_schemas import Rebuilt
+from framework.typed.encoding import SCALARS, encode, encode_json, pydantic_writer, simplifier
 from framework.typed.shapes import Field, Kind, Shape, union
-from framework.typed.unions import Member, find, members_for_result, names_of
-from framework.typed.validation import changed_validator
+from framework.typed.unions import Member, find, members_for_result
 
 Limiter = Callable[[Any], Any]
 
@@ -28,7 +26,8 @@ Limiter = Callable[[Any], Any]
 def json_writer(shape: Shape) -> Callable[[Any], bytes]:
     """Raises `TypeError` if the shape has a class in it whose fields cannot be known."""
     limit = _Limiters().of(shape)
-    write = encode_json if any(each.kind is Kind.ANY for each in shape.walk()) else encode
+    is_open = any(each.kind is Kind.ANY or isinstance(each.cls, ForwardRef) for each in shape.walk())
+    write = encode_json if is_open else encode
     return write if limit is _unlimited else lambda value: write(limit(value))
 
 
@@ -47,18 +46,6 @@ def _scalar(value: Any) -> Any:
 @lru_cache(maxsize=1024)
 def _is_scalar(cls: type) -> bool:
     return Shape(cls).kind is Kind.SCALAR
-
-
-def _holds_only_scalars(instance: Any, attributes: list[str]) -> bool:
-    """Whether each attribute is a single value or a list of those, so that there is nothing to leave out."""
-    for name in attributes:
-        value: Any = getattr(instance, name, UNSET)
-        if type(value) is list:
-            if not SCALARS.issuperset(map(type, value)):
-                return False
-        elif type(value) not in SCALARS and not isinstance(value, Enum | UUID):
-            return False
-    return True
 
 
 class _Limiters:
@@ -112,17 +99,27 @@ class _Limiters:
         return limit_items
 
     def _record(self, record: Shape) -> Limiter:
-        cls, options = record.cls, record.struct_options
         plan = [(field, [field.name, field.key], self.of(field.shape)) for field in record.fields]
-        tag, is_array = record.struct_tag, options["array_like"]
-        omits_defaults = options.get("omit_defaults") and not is_array
+        tag, is_array = record.struct_tag, record.struct_options["array_like"]
+        omits_defaults = record.struct_options.get("omit_defaults") and not is_array
         # msgspec would leave out the default of an `init=False` field, so such a class is always copied.
-        exact_class = None if record.has_server_fields else cls
+        exact_class = None if record.has_server_fields else record.cls
         attributes = [field.name for field in record.fields]
+        declared = (each for field in record.fields for each in field.shape.options)
+        scalars = SCALARS | {each.cls for each in declared if self.of(each) is _scalar}
 
         def limit_record(value: Any) -> Any:
-            if value is None or (type(value) is exact_class and _holds_only_scalars(value, attributes)):
-                return value
+            if type(value) is exact_class:
+                # An instance that holds only single values, or lists of them, has nothing to leave out.
+                for name in attributes:
+                    if type(found := getattr(value, name, UNSET)) not in scalars and not (
+                        type(found) is list and scalars.issuperset(map(type, found))
+                    ):
+                        break
+                else:
+                    return value
+            if value is None:
+                return None
             sent = tag.copy()
             for field, names, limit in plan:
                 if (found := find(value, names)) is UNSET:
@@ -140,10 +137,12 @@ class _Limiters:
         options = _merged(shape)
         by_class = {each.cls: self.of(each) for each in options if each.kind in (Kind.RECORD, Kind.SCALAR)}
         members = [Member(each) for each in options if each.kind is Kind.RECORD]
-        limit_array = next((self.of(each) for each in options if each.kind in (Kind.ARRAY, Kind.TUPLE)), None)
-        limit_mapping = next((self.of(each) for each in options if each.kind is Kind.MAPPING), None)
-        takes_anything = any(each.kind is Kind.ANY for each in options)
-        takes_scalars = any(each.kind is Kind.SCALAR for each in shape.values)
+        by_kind = {each.kind: self.of(each) for each in options if each.cls is not NoneType}
+        limit_array, limit_mapping = (
+            by_kind.get(Kind.ARRAY, by_kind.get(Kind.TUPLE)),
+            by_kind.get(Kind.MAPPING),
+        )
+        is_one_class = len(members) == len(shape.values) == 1
 
         def limit_union(value: Any) -> Any:
             for cls in type(value).__mro__:
@@ -151,15 +150,16 @@ class _Limiters:
                     return by_class[cls](value)
             if value is None or isinstance(value, str | bytes | int | float):
                 return value
-            if len(members) == len(shape.values) == 1:
-                return by_class[members[0].record.cls](value)  # its error names the field that is missing
+            if is_one_class:
+                return by_kind[Kind.RECORD](value)  # its error names the field that is missing
             is_mapping = isinstance(value, Mapping)
             is_array = isinstance(value, Iterable) and not is_mapping and not models.is_model(type(value))
             if limit_array and is_array and not (members and hasattr(value, "_fields")):
                 return limit_array(value)
-            candidates = members
-            if limit_mapping and is_mapping:  # a class whose fields are all optional would fit any dict
-                candidates = [each for each in members if each.declares_any(value)]
+            # A class whose fields are all optional would fit any dict.
+            candidates = [
+                each for each in members if not (limit_mapping and is_mapping) or each.claims(value)
+            ]
             if fitting := members_for_result(candidates, value):
                 for member in fitting[:-1]:
                     with suppress(ValueError):  # models may differ only in the types of their fields
@@ -167,93 +167,86 @@ class _Limiters:
                 return by_class[fitting[-1].record.cls](value)
             if limit_mapping and (is_mapping or (not members and hasattr(value, "keys"))):
                 return limit_mapping(value)
-            if takes_anything or (takes_scalars and _is_scalar(value.__class__)):
+            if Kind.ANY in by_kind or (Kind.SCALAR in by_kind and _is_scalar(value.__class__)):
                 return value
             raise TypeError(f"This {type(value).__name__} fits no member of {shape.bare}.")
 
         return limit_union
 
 
-class _Checkers(_Limiters):
-    """These change nothing. They raise `TypeError` if the place of a class holds anything but an instance."""
-
-    def __init__(self, root: Shape) -> None:
-        super().__init__()
-        # Pydantic writes a type variable as `Any`, whatever its bound, so a subclass would not be limited.
-        variables = (each for each in root.walk() if isinstance(each.annotation, TypeVar))
-        self._is_exact = any(each.holds_records for each in variables)
-
-    def _make(self, shape: Shape) -> Limiter:
-        if not shape.holds_records:
-            return _unlimited
-        check_parts = self._by_kind(shape)
-        if shape.kind in (Kind.UNION, Kind.RECORD):
-            return check_parts
-
-        def check(value: Any) -> None:
-            if value is not None and not isinstance(value, shape.cls):
-                raise TypeError
-            if not isinstance(value, Iterator):  # checking it would use it up
-                check_parts(value)
-
-        return check
-
-    def _record(self, record: Shape) -> Limiter:
-        cls = dict if record.is_a(dict) else record.cls
-        required = {field.name for field in record.fields if field.required}
-        plan = [(field.name, self.of(field.shape)) for field in record.fields if field.shape.holds_records]
-
-        def check(value: Any) -> None:
-            if value is None:
-                return
-            if not isinstance(value, cls) or (cls is dict and not required <= value.keys()):
-                raise TypeError
-            if self._is_exact and (type(value) is not cls or cls is dict):
-                raise TypeError
-            for name, check_field in plan:
-                check_field(value.get(name) if cls is dict else getattr(value, name, None))
-
-        return check
-
-
 class _Gatherers(_Limiters):
-    """Limiters that copy the declared fields into dicts, by their Python names, for Pydantic to validate.
+    """The limiters inside a type of Pydantic's. They return the same object if Pydantic can write it safely.
 
+    Otherwise they copy the declared fields into dicts, by their Python names, for Pydantic to validate.
     `is_retry` is true after Pydantic has failed to write the value once.
     """
 
-    def __init__(self, checkers: _Checkers, is_predictable: bool, is_retry: bool) -> None:
+    def __init__(self, root: Shape, is_retry: bool) -> None:
         super().__init__()
-        self._checkers, self._is_predictable, self._is_retry = checkers, is_predictable, is_retry
+        self._is_retry, self._is_predictable = is_retry, all(map(_is_predictable, root.walk()))
+        # Pydantic writes a type variable as `Any`, whatever its bound, so a subclass would not be limited.
+        self._is_exact = any(
+            isinstance(each.annotation, TypeVar) and each.holds_records for each in root.walk()
+        )
 
     def _make(self, shape: Shape) -> Limiter:
-        gather = self._by_kind(shape)
+        if not (shape.holds_records or self._is_retry):
+            return _unlimited
+        gather, is_container = self._by_kind(shape), shape.kind in (Kind.ARRAY, Kind.TUPLE, Kind.MAPPING)
 
-        def gather_once(value: Any) -> Any:
-            if isinstance(value, Iterator):  # the first attempt may have used it up, and it would look empty
+        def gather_items(value: Any) -> Any:
+            if self._is_retry and isinstance(value, Iterator):  # the first attempt may have used it up
                 raise TypeError(f"Make a list of the {type(value).__name__} in this result.")
-            return gather(value)
+            if not (is_container and isinstance(value, shape.cls)):
+                return gather(value)
+            if not hasattr(value, "__len__"):  # an iterator, which would be used up if we looked into it
+                return value
+            gathered = gather(value)
+            items = (gathered.values(), value.values()) if type(gathered) is dict else (gathered, value)
+            return value if all(map(is_, *items)) else gathered
 
-        return gather_once if self._is_retry else gather
+        return gather_items if is_container or self._is_retry else gather
 
     def _record(self, record: Shape) -> Limiter:
-        cls, check = record.cls, self._checkers.of(record)
-        keeps_instances = self._is_predictable and models.is_model(cls)
-        plan = [(field, names_of(record, field), self.of(field.shape)) for field in record.fields]
+        cls: Any = dict if record.is_a(dict) else record.cls
+        plan = [(field, models.names_of(record, field), self.of(field.shape)) for field in record.fields]
+        nested = [(names, gather) for _, names, gather in plan if gather is not _unlimited]
+        required = {field.name for field in record.fields if field.required}
+        root_model = pydantic_writer(record) if models.is_root_model(record) else None
+        # An instance is kept if it can be, so that its validators do not run a second time.
+        keeps_instances = (self._is_predictable or not self._is_retry) and not (
+            self._is_exact and cls is dict
+        )
 
         def gather(value: Any) -> Any:
-            with suppress(TypeError):
-                if value is None or (keeps_instances and check(value) is None):
-                    return value  # so that its validators do not run a second time
-            if models.is_root_model(record):
-                return plan[0][2](value.root if isinstance(value, cls) else value)
+            if value is None:
+                return None
+            is_instance = type(value) is cls or (not self._is_exact and isinstance(value, cls))
+            if root_model:
+                gathered = plan[0][2](root := value.root if isinstance(value, cls) else value)
+                is_kept = keeps_instances and is_instance and gathered is root
+                return value if is_kept else _validated(root_model, gathered)
+            changed = {}
+            for names, gather_field in nested:
+                found = (
+                    getattr(value, names[0], UNSET) if is_instance and cls is not dict else find(value, names)
+                )
+                if found is not UNSET and (new := gather_field(found)) is not found:
+                    changed[names[0]] = new
+            if (
+                keeps_instances
+                and is_instance
+                and not changed
+                and (cls is not dict or required <= value.keys())
+            ):
+                return value
             gathered = dict(getattr(value, "__pydantic_extra__", None) or {})
-            for field, names, gather_field in plan:
+            for field, names, _ in plan:
                 found = find(value, names)
                 # Pydantic does not validate a default, which may be one that its own type refuses.
                 is_default = self._is_predictable and found is getattr(field.default, "default", UNSET)
                 if found is not UNSET and not is_default:
-                    gathered[field.name] = gather_field(found)
+                    gathered[field.name] = changed.get(field.name, found)
             return gathered
 
         return gather
@@ -265,57 +258,51 @@ def _pydantic_limiter(shape: Shape) -> Limiter:
     It cannot be trusted with anything else in the place of a class: it would send all of a dict, and only the
     loaded columns of a row. So from such a value the declared fields are gathered and validated first.
     """
-    adapter, cls = models.type_adapter(shape.annotation), shape.cls
+    rebuilt, cls, inside = pydantic_writer(shape), shape.cls, list(shape.walk())
     # In a union, even a subclass's instance may fit no member. Pydantic would warn, and then send all of it.
-    is_predictable = all(map(_is_predictable, shape.walk()))
     # What a computed field gives cannot be checked beforehand, so there too a warning must stop the result.
-    computes = any(models.has_computed_fields(each.cls) for each in shape.walk())
-    warnings = True if is_predictable and not computes else "error"
-    checkers = _Checkers(shape)
-    check, to_json = checkers.of(shape), adapter.serializer.to_json
-    # Many routes never need these, so they are made at first use.
-    gatherer = cache(lambda is_retry: _Gatherers(checkers, is_predictable, is_retry).of(shape))
-    validator = cache(lambda: changed_validator(adapter, _as_given))
-    reads_rows = hasattr(cls, "model_fields")
+    is_safe = all(_is_predictable(each) and not models.has_computed_fields(each.cls) for each in inside)
+    warnings = is_safe or "error"
+    gather = _Gatherers(shape, is_retry=False).of(shape)
+    gather_again = cache(lambda: _Gatherers(shape, is_retry=True).of(shape))  # most routes never need it
+    # A model reads a row itself, with its aliases and validators, unless it would have to guess in a union.
+    reads_rows = hasattr(cls, "model_fields") and not any(map(_is_untagged_union, inside))
     revalidates = models.config_of(cls).get("revalidate_instances") == "always"
-
-    def validate(value: Any) -> Any:
-        return validator().validate_python(value, from_attributes=True, by_name=True)
 
     def limit(value: Any) -> Any:
         try:
             if reads_rows and value is not None and (revalidates or not isinstance(value, cls)):
-                # Pydantic reads a row into a model. It raises at a dataclass in the model, which is retried.
-                value = validate(value)
-            try:
-                check(value)
-            except TypeError:
-                value = validate(gatherer(is_retry=False)(value))
-            return msgspec.Raw(to_json(value, by_alias=True, warnings=warnings))
+                value = _validated(rebuilt, value)  # it raises at a row in the place of a dataclass
+            if (gathered := gather(value)) is not value:
+                value = _validated(rebuilt, gathered)
+            return msgspec.Raw(rebuilt.serializer.to_json(value, by_alias=True, warnings=warnings))
         except ValueError:
-            value = validate(gatherer(is_retry=True)(value))
-            return msgspec.Raw(to_json(value, by_alias=True, warnings=warnings))
+            value = _validated(rebuilt, gather_again()(value))
+            return msgspec.Raw(rebuilt.serializer.to_json(value, by_alias=True, warnings=warnings))
 
     return limit
 
 
-def _as_given(schema: dict[str, Any], config: object) -> dict[str, Any]:
-    """A result brings its own values for the fields that a dataclass would otherwise compute."""
-    changes = {"dataclass-field": {"init": True}, "dataclass": {"post_init": False}}
-    return schema | changes.get(schema["type"], {})
+def _validated(rebuilt: Rebuilt, value: Any) -> Any:
+    return rebuilt.validator.validate_python(value, from_attributes=True, by_name=True)
 
 
 def _is_predictable(shape: Shape) -> bool:
-    """Whether Pydantic is sure to limit a value of this shape that has passed its checker."""
+    """Whether Pydantic is sure to limit a value of this shape that has an instance in each class's place."""
     if shape.kind is Kind.RECORD or not shape.holds_records:
         return True
     return len(shape.values) == 1 if shape.kind is Kind.UNION else shape.cls in (list, tuple, dict)
 
 
+def _is_untagged_union(shape: Shape) -> bool:
+    options = [each for each in shape.values if each.kind is not Kind.SCALAR]
+    return len(options) > 1 and shape.holds_records and not all(Member(each).tags for each in options)
+
+
 def _can_be_sent(scalar: Shape) -> bool:
     if not isinstance(scalar.cls, type):  # a `Literal`, `Never` or the like, or a name that is not defined
         return not isinstance(scalar.cls, NameError | str | ForwardRef)
-    return bool(simplifier(scalar.cls)) or is_known_to_msgspec(scalar)
+    return bool(simplifier(scalar.cls)) or scalar.is_known_to_msgspec
 
 
 def _default(record: Shape, field: Field, value: Any) -> Any:

@@ -229,3 +229,51 @@ def test_a_type_variables_bound_limits_a_model():
 def test_a_computed_field_that_is_not_its_declared_class_is_not_sent():
     with pytest.raises(ValueError, match="Expected `Card`"):
         sent(Computing, Computing())
+
+
+class Open(pydantic.BaseModel, Generic[Item], extra="allow", arbitrary_types_allowed=True):
+    """Each field is a place where Pydantic goes by the value's class, and not by an annotation."""
+
+    anything: Any = None
+    bare: dict | None = None
+    variable: Item = None
+    as_any: pydantic.SerializeAsAny[Login | None] = None
+    instance: pydantic.InstanceOf[Page] | None = None
+    unchecked: Annotated[Any, pydantic.PlainValidator(lambda value: value)] = None
+    plain: Annotated[Any, pydantic.PlainSerializer(lambda value: value)] = None
+    wrapped: Annotated[Any, pydantic.WrapSerializer(lambda value, write: write(value))] = None
+
+    @pydantic.computed_field
+    def computed(self) -> Any:
+        return Login(2, "s3cret")
+
+
+@pytest.mark.parametrize("annotation", [Open, list[Open], Any])
+@pytest.mark.parametrize("name", [*Open.model_fields, "extra"])
+def test_a_dataclass_keeps_its_rules_where_a_model_does_not_describe_it(annotation, name):
+    login = Login(1, "s3cret")
+    given = {"bare": {"a": [login]}, "instance": Page([login]), "anything": iter([Open(extra=(login,))])}
+    model = Open(**{name: given.get(name, login)})
+    text = Adapter(annotation).write_json([model] if annotation == list[Open] else model)
+    assert b'{"userId":1}' in text
+    assert b"s3cret" not in text
+
+
+def test_a_model_does_not_guess_which_member_of_a_union_a_row_is():
+    order = pydantic.create_model("Order", change=CancelModel | RefundModel)
+    assert sent(order, Row(change=Row(id=1))) == {"change": {"id": 1}}
+    with pytest.raises(TypeError, match="CancelModel or RefundModel"):
+        sent(order, Row(change=Row(id=1, amount=5)))
+
+
+@pytest.mark.parametrize("wrap", [list, lambda cards: {"cards": cards}])
+def test_a_root_model_limits_what_is_given_in_its_place(wrap):
+    cards = pydantic.RootModel[list[Card]]
+    value = wrap([Secret(kind="card")])
+    annotation = cards if type(value) is list else pydantic.create_model("Hand", cards=cards)
+    assert sent(annotation, value) == wrap([{"kind": "card"}])
+
+
+def test_a_models_own_spellings_hold_for_what_it_does_not_describe():
+    model = pydantic.create_model("Blob", __config__={"ser_json_bytes": "hex"}, data=Any)
+    assert sent(model, model(data=[b"a"])) == sent(Any, model(data=[b"a"])) == {"data": ["61"]}

@@ -8,9 +8,8 @@ from typing import Any
 from framework.http.bodies import read_json_body
 from framework.http.errors import HTTPException
 from framework.http.request import Request
-from framework.typed.models import ModelError
+from framework.typed.core_schemas import ModelError, validator
 from framework.typed.shapes import Shape
-from framework.typed.validation import validator
 from framework.web.binding.signatures import REQUIRED, Parameter, Signature, naming
 from framework.web.binding.sources import ParameterSource, Read, bearer_reader, model_refusal
 
@@ -89,7 +88,7 @@ def _default_reader(parameter: Parameter) -> Read:
 
 def model_factory(signature: Signature) -> Callable[..., Any]:
     """For a Pydantic model that is a dependency. What the model refuses is the client's mistake."""
-    make = validator(Shape(signature.function), "validate_python", strict=False, by_name=True)
+    make = validator(Shape(signature.function), is_json=False, by_name=True)
     names = {each.name: (each.marker.noun, each.key) for each in signature.parameters}
 
     def call(**values: Any) -> Any:

@@ -7,7 +7,8 @@ from framework.http.errors import HTTPException
 from framework.http.mappings import MultiDict
 from framework.http.request import Request
 from framework.http.url import parse_query
-from framework.typed.models import ModelError, config_of, uses_pydantic
+from framework.typed.core_schemas import ModelError
+from framework.typed.models import config_of, uses_pydantic
 from framework.typed.text import TextField, text_fields
 from framework.web.binding.signatures import REQUIRED, Parameter, naming
 
