@@ -3,24 +3,25 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sqlalchemy import URL, MetaData
 from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession, async_scoped_session
 from sqlalchemy.orm import Session, scoped_session
 
 from framework.effects import AlreadyAnswered, Invocation, current_invocation
-from framework.jobs.function import JobEffect
 from framework.redaction import redact_url
 from framework.rooms.effects import RoomEffect
 from framework.runner import Runner
-from framework.sql import rows, tables, timers
+from framework.sql import rows, tables
 from framework.sql.engines import describe_error, make_engine, make_relay_engine, parse_url
 from framework.sql.relay import Relay
 from framework.sql.results import StoredResult
 from framework.sql.sessions import HandlerSession, SessionEffects
 from framework.web.app import App
+
+if TYPE_CHECKING:
+    from framework.jobs.function import JobEffect
 
 AnySession = Session | AsyncSession | scoped_session[Any] | async_scoped_session[Any]
 
@@ -75,10 +76,10 @@ class Database:
         effects.invocation, effects.on_commit = invocation, relay.wake
         try:
             async with session:
-                await session.begin()
+                session.sync_session.begin()  # which sends nothing yet, and so need not be awaited
                 if invocation.idempotency_key:
                     effects.result = StoredResult(invocation.idempotency_key)
-                    await (await session.connection()).run_sync(effects.result.claim)
+                    await session.run_sync(effects.result.claim)
                 yield session
                 await session.commit()
         except AlreadyAnswered:
@@ -117,13 +118,10 @@ class Database:
         effects.on_commit = effects.on_commit or self._wake_any_relay
         effects.add(session, effect)
 
-    def _takes_timers(self) -> bool:
-        return not self._app.jobs or self._app.jobs.has_space
-
-    async def _store_timer(self, effect: JobEffect) -> None:
+    async def _store_timer(self, effect: "JobEffect") -> None:
         """For a start or a cancel that belongs to no transaction of ours."""
         async with self.engine.begin() as connection:
-            await connection.run_sync(timers.store, effect)
+            await connection.run_sync(rows.store_timer, effect)
 
     def _wake_any_relay(self) -> None:
         """In a process with no worker, the rows wait for a worker's next sweep."""
@@ -147,8 +145,7 @@ class Database:
             relay_engine = make_relay_engine(self._url, self._options)
             for each in (engine, relay_engine):
                 stack.push_async_callback(each.dispose)
-            database_id = await self._prepare(engine)
-            relay = Relay(relay_engine, database_id, partial(rows.apply, self._app), self._takes_timers)
+            relay = Relay(self._app, relay_engine, database_id=await self._prepare(engine))
             runner.add_gauge("outbox_backlog", "Committed effects that are delayed.", lambda: relay.backlog)
             runner.add_gauge("outbox_age_seconds", "How long the oldest has waited.", lambda: relay.age)
             self._workers[runner.loop] = _Worker(engine, relay)

@@ -1,8 +1,9 @@
 """Moving committed effects from the outbox to the backplane. Every worker runs one relay.
 
 A pass reads the outbox from its lowest id, and applies the rows one after another. It runs as soon as a
-transaction of this worker has committed, and otherwise at intervals, which picks up the rows of a worker that
-has died and those of other programs. Relays take no lock, so a frozen worker holds up nobody.
+transaction of this worker has committed or a timer is due. Otherwise it runs at intervals, which picks up the
+rows of a worker that has died and those of other programs. Relays take no lock, so a frozen worker holds up
+nobody.
 
 Each effect happens once. Several relays may apply one row, but they give it the same token, and the backplane
 ignores a token that it has seen. A row is deleted only after it has been applied.
@@ -17,10 +18,10 @@ import asyncio
 import hashlib
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
-from itertools import groupby, starmap
+from itertools import groupby
 from typing import Any
 
 from sqlalchemy import (
@@ -38,22 +39,23 @@ from sqlalchemy import (
     extract,
     func,
     select,
+    true,
     update,
 )
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from framework.counters import count
-from framework.jobs.function import CannotStartYet
 from framework.rooms.backplane import BackplaneUnavailable, RoomEnded
-from framework.sql import results
+from framework.sql import results, rows
 from framework.sql.engines import describe_error
 from framework.sql.tables import outbox
 from framework.throttle import ThrottledWarning
+from framework.web.app import App
 
 logger = logging.getLogger("framework.sql")
 
 SWEEP_INTERVAL = 0.6  # so that an idle worker makes fewer than two queries a second
-_TIMER_INTERVAL = 0.01  # after a pass that found a timer, since the next may be due at any moment
+_MIN_INTERVAL = 0.01  # so that timers that are due close together share a pass
 _POSTPONED = "postponed"  # in place of a failure, for a job that has to wait before it can start
 _POSTPONE_TIME = timedelta(seconds=0.5)
 _DELETE_DELAY = 0.03  # so that one statement deletes the rows of many commits
@@ -70,32 +72,23 @@ _BATCH_LIFE = 1.0  # seconds after which rows that were read, but not yet applie
 
 
 class Relay:
-    """`apply(effect, token, is_timer)` makes the effect of one row happen, given its JSON.
+    """`backlog` and `age` are for the metrics. A *timer* is any row that has a `due_at`."""
 
-    A timer is a row with a `due_at`. `takes_timers()` is false while this worker has no space for a job. The
-    queries then get NULL as the time, which no `due_at` matches, so timers stay in the table.
-    """
-
-    def __init__(
-        self,
-        engine: AsyncEngine,
-        database_id: str,
-        apply: Callable[[str, bytes, bool], Awaitable[object]],
-        takes_timers: Callable[[], bool],
-    ) -> None:
+    def __init__(self, app: App, engine: AsyncEngine, database_id: str) -> None:
         self.backlog = 0
         self._oldest = 0.0  # when the backlog's first row was written, by the monotonic clock
         self._measured_at = 0.0
-        self._engine = engine
+        self._app, self._engine = app, engine
         self._statements = _Statements(engine.dialect.name)
         self._database_id = database_id
-        self._apply, self._takes_timers = apply, takes_timers
         self._has_work, self._has_handled = asyncio.Event(), asyncio.Event()
         self._all_deleted = asyncio.Event()
         self._all_deleted.set()
         self._next_pass: asyncio.Future[bool] = asyncio.Future()  # gives whether that pass succeeded
         self._failing = self._stopping = False
-        self._interval = SWEEP_INTERVAL
+        self._next_due: datetime | None = (
+            None  # of the first timer that the last read found to be not yet due
+        )
         # By id, the rows that the table still lists as waiting: None if applied, or else why it could not be.
         self._handled: dict[int, str | None] = {}
         self._warn = ThrottledWarning(logger, "Committed effects are waiting in the outbox: %s.")
@@ -136,7 +129,7 @@ class Relay:
     async def _keep_relaying(self) -> None:
         is_last = False
         while not is_last:
-            await self._wait_for_work()
+            await _wait(self._has_work, self._interval())
             is_last = self._stopping
             this_pass, self._next_pass = self._next_pass, asyncio.Future()
             try:
@@ -150,21 +143,12 @@ class Relay:
                 await asyncio.sleep(SWEEP_INTERVAL)
                 self.wake()
 
-    async def _wait_for_work(self) -> None:
-        """Until this worker commits, a sweep finds a row, or a timer that a sweep has seen is due."""
-        delay, self._interval = self._interval, SWEEP_INTERVAL
-        while not await _wait(self._has_work, delay):
-            try:
-                [(has_rows, next_due)] = await self._query(self._statements.sweep)
-            except Exception:  # the pass will fail too, and report it
-                return
-            if has_rows:
-                return
-            delay = SWEEP_INTERVAL
-            if next_due:  # SQLite gives it without its time zone
-                left = next_due.replace(tzinfo=next_due.tzinfo or UTC) - datetime.now(UTC)
-                delay = min(delay, left.total_seconds())
-            self.backlog = 0
+    def _interval(self) -> float:
+        """The seconds until the next pass, unless a commit comes first."""
+        if not (due := self._next_due):
+            return SWEEP_INTERVAL
+        left = due.replace(tzinfo=due.tzinfo or UTC) - datetime.now(UTC)  # SQLite gives no time zone
+        return min(max(left.total_seconds(), _MIN_INTERVAL), SWEEP_INTERVAL)
 
     async def _relay_all(self) -> None:
         """Apply the rows that are there now. Those that keep coming must not keep a pass from ending."""
@@ -174,51 +158,52 @@ class Relay:
             if len(self._handled) >= _MAX_UNDELETED:
                 await self._all_deleted.wait()
             read_at = time.monotonic()
-            rows = await self._query(self._statements.read)
-            is_full = len(rows) == _BATCH_SIZE
+            found = await self._query(self._statements.read)
+            batch, self._next_due = [row for row in found if row.id is not None], found[0].next_due
+            is_full = len(batch) == _BATCH_SIZE
             if is_full and (last_id is None or read_at > self._measured_at + _MEASURE_INTERVAL):
                 newest = await self._measure()
                 last_id = last_id or newest
-            if not await self._apply_batch(rows, read_at + batch_life):
+            if not await self._apply_batch(batch, read_at + batch_life):
                 batch_life *= 2  # in case it is the read itself that is slow
                 continue
             if not is_full:
                 self.backlog = 0
                 return
-            if last_id is not None and rows[-1].id >= last_id:
+            if last_id is not None and batch[-1].id >= last_id:
                 self.wake()
                 return
 
-    async def _apply_batch(self, rows: Sequence[Any], deadline: float) -> bool:
+    async def _apply_batch(self, batch: Sequence[Any], deadline: float) -> bool:
         """Returns whether it got to the end before the deadline."""
-        for are_timers, run in groupby(rows, lambda row: row.is_timer):
+        for are_timers, run in groupby(batch, lambda row: row.is_timer):
             if are_timers:  # they have no order among themselves, so they need not wait for each other
                 if time.monotonic() > deadline:
                     return False
-                self._interval = _TIMER_INTERVAL
-                outages = await asyncio.gather(*starmap(self._apply_row, run), return_exceptions=True)
+                outages = await asyncio.gather(*map(self._apply_row, run), return_exceptions=True)
                 if outage := next(filter(None, outages), None):
                     raise outage
                 continue
             for row in run:
                 if time.monotonic() > deadline:
                     return False
-                await self._apply_row(*row)
+                await self._apply_row(row)
         return True
 
-    async def _apply_row(self, id: int, created_at: str, effect: str | bytes, is_timer: bool) -> None:
+    async def _apply_row(self, row: Any) -> None:
+        id, created_at, effect, is_timer, _ = row
         # The time is part of the token, since a database that is restored from a backup uses ids again.
         token = hashlib.blake2b(f"{self._database_id} {id} {created_at}".encode(), digest_size=16).digest()
         failure = None
         try:
-            await self._apply(effect if isinstance(effect, str) else effect.decode(), token, is_timer)
+            text = effect if isinstance(effect, str) else effect.decode()
+            if why_not_yet := await rows.apply(self._app, text, token, is_timer):
+                self._warn(why_not_yet.removesuffix("."))
+                failure = _POSTPONED
         except BackplaneUnavailable:
             raise
         except RoomEnded:
             self._warn_ended()
-        except CannotStartYet as refusal:
-            self._warn(refusal.detail.removesuffix("."))
-            failure = _POSTPONED
         except Exception as error:
             failure = f"{type(error).__name__}: {error}"
         self._handled[id] = failure
@@ -233,7 +218,10 @@ class Relay:
         return int(last_id or 0)
 
     async def _query(self, statement: Executable) -> Sequence[Any]:
-        values = {"now": datetime.now(UTC) if self._takes_timers() else None, "handled": list(self._handled)}
+        # While this worker has no space for a job, the time is NULL. No `due_at` matches that, so it sees no
+        # timer, and leaves them all to other workers.
+        takes_timers = not self._app.jobs or self._app.jobs.has_space
+        values = {"now": datetime.now(UTC) if takes_timers else None, "handled": list(self._handled)}
         async with asyncio.timeout(_QUERY_TIMEOUT), self._engine.connect() as connection:
             return (await connection.execute(statement, values)).all()
 
@@ -289,9 +277,11 @@ class _Statements:
         waiting = unhandled, row.error.is_(None), row.due_at.is_(None) | (row.due_at <= bindparam("now"))
         created_at = cast(extract("epoch", row.created_at), Text)
         columns = row.id, created_at, effect, row.due_at.is_not(None).label("is_timer")
-        self.read = select(*columns).where(*waiting).order_by(row.id).limit(_BATCH_SIZE)
-        later = select(func.min(row.due_at)).where(row.error.is_(None), row.due_at > bindparam("now"))
-        self.sweep = select(select(row.id).where(*waiting).exists(), later.scalar_subquery())
+        batch = select(*columns).where(*waiting).order_by(row.id).limit(_BATCH_SIZE).subquery()
+        is_later = row.error.is_(None), row.due_at > bindparam("now")
+        timer = select(func.min(row.due_at).label("next_due")).where(*is_later).subquery()
+        # Each row of the batch comes with `next_due`. If the batch is empty, one row has only that.
+        self.read = select(batch, timer).select_from(timer.outerjoin(batch, true())).order_by(batch.c.id)
         oldest = func.min(func.coalesce(row.due_at, row.created_at))
         age = extract("epoch", func.current_timestamp()) - extract("epoch", oldest)
         self.measure = select(func.count(), age, func.max(row.id)).where(*waiting)
@@ -300,11 +290,9 @@ class _Statements:
         self.delete = delete(outbox).where(row.id.in_(locked))
 
 
-async def _wait(event: asyncio.Event, timeout: float) -> bool:
-    """Returns whether the event was set, and clears it."""
+async def _wait(event: asyncio.Event, timeout: float) -> None:
+    """Until the event is set or the time is up. The event is then cleared."""
     with suppress(TimeoutError):
         async with asyncio.timeout(timeout):
             await event.wait()
-    was_set = event.is_set()
     event.clear()
-    return was_set

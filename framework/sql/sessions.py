@@ -5,18 +5,13 @@ memory, and a rollback drops those that belong to the transaction or savepoint t
 """
 
 from collections.abc import Callable
-from itertools import groupby
 
-from sqlalchemy import event, insert
+from sqlalchemy import event
 from sqlalchemy.orm import Session, SessionTransaction
 
 from framework.effects import Effect, Invocation
-from framework.jobs.function import JobEffect
-from framework.sql import rows, timers
+from framework.sql import rows
 from framework.sql.results import StoredResult
-from framework.sql.tables import outbox
-
-_INSERT = insert(outbox).inline()  # without returning the ids
 
 
 class SessionEffects:
@@ -44,7 +39,7 @@ class SessionEffects:
             session.begin()  # as `session.add` does, so that a rollback has something to undo
         self.invocation.hold(effect)
         if self._is_sealed:  # the caller is an event listener of the app's own, which runs during the commit
-            self._insert(session)
+            self._store(session)
 
     def transaction_began(self, transaction: SessionTransaction) -> None:
         if transaction.nested:
@@ -81,24 +76,17 @@ class SessionEffects:
     def _seal(self, session: Session) -> None:
         if self.invocation.held:
             session.flush()  # the commit would do this next, but the app's rows must be written first
-        if self.result:
-            self.result.write(session.connection(), self.invocation.result)
-        self._insert(session)
+        self._store(session)
         self._is_sealed = True
 
-    def _insert(self, session: Session) -> None:
-        if not (effects := self.invocation.take_held()):
-            return
-        connection = session.connection({"clause": _INSERT})
-        for is_timer, group in groupby(effects, lambda each: isinstance(each, JobEffect) and bool(each.at)):
-            run = list(group)  # each is inserted in its turn, so that ids keep the order of the effects
-            for effect in run:
-                if isinstance(effect, JobEffect) and (is_timer or effect.action == "cancel"):
-                    timers.store(connection, effect)
-            if not is_timer:
-                connection.execute(_INSERT, [{"effect": rows.encode(effect)} for effect in run])
-        self.has_stored = True
+    def _store(self, session: Session) -> None:
+        effects = self.invocation.take_held()
+        self.has_stored |= bool(effects)
         self.has_revoked |= any(effect.revokes for effect in effects)
+        if self.result:
+            self.result.write(session.connection(), self.invocation.result, effects)
+        elif effects:
+            rows.store(session.connection({"clause": rows.INSERT}), effects)
 
 
 class HandlerSession(Session):

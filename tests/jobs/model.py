@@ -146,7 +146,7 @@ def simulate(backplane, seed, count, failures, lease=5):
     with ExitStack() as stack:
         last_call = Path(stack.enter_context(TemporaryDirectory()), "last_call")
         env = {"LAST_CALL": str(last_call), "JOB_LEASE": str(lease)}
-        world = World(stack, backplane, "tests.jobs.model_app:app", env)
+        world = World(stack, backplane, "tests.jobs.model_app:app", env, drain_timeout=10)
         run = Run(world, seed, last_call, lease)
         broken = asyncio.run(run.play(count, failures))
         logs = "".join(server.output for server in world.servers)

@@ -70,6 +70,13 @@ async def test_a_timer_is_moved_or_cancelled_outlasts_a_restart_and_starts_once(
     assert desk.waiting() == 1
 
 
+async def test_a_timer_does_not_wait_for_the_next_sweep(desk, monkeypatch):
+    monkeypatch.setattr(relay, "SWEEP_INTERVAL", 600)
+    async with desk.serving() as client:
+        await client.call("in_tx", {"room": "a", "text": "soon", "at": time.time() + 0.1})
+        await until(lambda: desk.runs)
+
+
 async def test_a_rollback_undoes_a_start_and_a_cancel_undoes_the_job(desk):
     desk.gate.clear()
     async with desk.serving() as client:

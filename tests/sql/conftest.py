@@ -1,6 +1,8 @@
 """Tests here may be `async def`, and those that take `url` run on SQLite and on PostgreSQL."""
 
+import os
 from contextlib import closing
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -16,8 +18,10 @@ def postgres():
 
 
 @pytest.fixture
-def sqlite_url(tmp_path):
-    return f"sqlite+aiosqlite:///{tmp_path}/app.db"
+def sqlite_url(stack):
+    """It is in memory if a folder offers that, or each commit would wait for a disk that may be busy."""
+    folder = stack.enter_context(TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None))
+    return f"sqlite+aiosqlite:///{folder}/app.db"
 
 
 @pytest.fixture

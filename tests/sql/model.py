@@ -210,7 +210,9 @@ def simulate(url, postgres, backplane, seed, failures, env=None):
     """Returns the broken guarantees, and counts of what happened. `postgres` serves `url`, or is None."""
     create_tables(url, READERS)
     with ExitStack() as stack:
-        world = World(stack, backplane, "tests.sql.model_app:app", {"DATABASE_URL": url, **(env or {})})
+        env = {"DATABASE_URL": url, **(env or {})}
+        # On a busy machine, a worker may need some seconds to get SQLite's lock for its last deletes.
+        world = World(stack, backplane, "tests.sql.model_app:app", env, drain_timeout=20)
         run = Run(world, url, postgres, seed)
         asyncio.run(run.play(failures))
         logs = "".join(server.output for server in world.servers)

@@ -1,5 +1,6 @@
 """What a `Database` checks and creates when a worker starts."""
 
+import subprocess
 import sys
 import traceback
 
@@ -13,6 +14,7 @@ from framework.sql import Database, metadata
 from framework.sql.tables import format_table
 from framework.testing import TestClient
 from tests.sql.desk import Base, Note, read
+from tests.support.command import ROOT
 from tests.support.programs import free_port
 
 
@@ -44,18 +46,21 @@ def test_a_wrong_url_is_refused_without_its_password(url, advice):
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
+def test_an_app_without_jobs_does_not_load_them():
+    script = "import sys, framework.sql; sys.exit('framework.jobs' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
+
+
 def test_a_missing_driver_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "asyncpg", None)
     with pytest.raises(ImportError, match="pip install asyncpg"):
         Database(App(), "postgresql+asyncpg://127.0.0.1/app")
 
 
-def test_a_database_that_is_out_of_reach_stops_the_start(cli):
-    url = f"postgresql+asyncpg://ann:hunter2@127.0.0.1:{free_port()}/app"
-    server = cli("run", "tests.sql.model_app:app", "--port", 0, env={"DATABASE_URL": url})
-    assert server.wait() != 0
-    assert "The database at postgresql+asyncpg://REDACTED@127.0.0.1" in server.output
-    assert "hunter2" not in server.output
+def test_a_database_that_is_out_of_reach_stops_the_start(caplog):
+    with pytest.raises(RuntimeError, match=r"database at postgresql\+asyncpg://REDACTED@127.0.0.1") as caught:
+        start(f"postgresql+asyncpg://ann:hunter2@127.0.0.1:{free_port()}/app")
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value)) + caplog.text
 
 
 def test_tables_of_a_newer_format_are_refused_and_left_alone(url, engine):

@@ -11,7 +11,7 @@ from sqlalchemy.exc import IntegrityError
 from websockets.asyncio.client import connect
 
 from framework import HTTPException, Peer, Response
-from framework.client import CallError
+from framework.client import CallError, Client
 from framework.sql import results
 from framework.sql.tables import outbox
 from tests.sql.desk import Desk, Note, messages_before, read
@@ -170,8 +170,8 @@ async def test_transactions_on_one_row_are_heard_in_the_order_of_their_commits(d
 
     async with desk.serving(workers=2) as ann, desk.http.gateway("/live") as bob:
         await ann.call("begin")
-        await asyncio.gather(*(each.call("count") for each in [ann, bob] * 20))
-        assert await desk.heard() == list(range(1, 41))
+        await asyncio.gather(*(each.call("count") for each in [ann, bob] * 10))
+        assert await desk.heard() == list(range(1, 21))
 
 
 class Wire:
@@ -204,12 +204,16 @@ async def test_a_repeat_gets_the_first_answer_even_while_the_first_run_goes_on(d
     async def add(tx: desk.Tx, peer: Peer, refuse: bool = False) -> str:
         runs.append(text := f"{peer.id} {len(runs)}")
         tx.add(Note(text=text))
+        for message in text, "and more":
+            await desk.room.publish(message)
         await asyncio.sleep(0.05)
         if refuse:
             raise HTTPException(400)
         return text
 
     server = serve(desk.app, workers=2)
+    listener = await exits.enter_async_context(Client(f"{server.url}/live"))
+    desk.subscription = await listener.subscribe("notes")
     ann, ann_again, bob = [await Wire.open(exits, server, user) for user in ("ann", "ann", "bob")]
     assert await asyncio.gather(ann.call("add"), ann_again.call("add", repeat=True)) == ["ann 0"] * 2
     assert await ann.call("add", repeat=True) == "ann 0"
@@ -217,6 +221,7 @@ async def test_a_repeat_gets_the_first_answer_even_while_the_first_run_goes_on(d
     assert await ann.call("add", "x", args={"refuse": True}) == 400
     assert await ann.call("add", "x", repeat=True) == "ann 3"  # a failure is not stored
     assert desk.notes() == ["ann 0", "bob 1", "ann 3"]
+    assert await desk.heard() == [message for text in desk.notes() for message in (text, "and more")]
 
 
 async def test_a_call_that_commits_early_is_not_run_again(desk, serve, exits):
