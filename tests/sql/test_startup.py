@@ -58,8 +58,9 @@ def test_a_missing_driver_is_named(monkeypatch):
 
 
 def test_a_database_that_is_out_of_reach_stops_the_start(caplog):
+    url = f"postgresql+asyncpg://ann:hunter2@127.0.0.1:{free_port()}/app"
     with pytest.raises(RuntimeError, match=r"database at postgresql\+asyncpg://REDACTED@127.0.0.1") as caught:
-        start(f"postgresql+asyncpg://ann:hunter2@127.0.0.1:{free_port()}/app")
+        start(url)
     assert "hunter2" not in "".join(traceback.format_exception(caught.value)) + caplog.text
 
 
