@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from msgspec import UNSET, Raw, UnsetType
 
-from framework.effects import hold
 from framework.gateway import operations
 from framework.gateway.following import follow
 from framework.gateway.handlers import Handler
-from framework.gateway.inbox import DirectMessage, session_digest
+from framework.gateway.inbox import DirectMessage, digest_secret
 from framework.gateway.patterns import RoomPattern
 from framework.gateway.registry import CallRoute, HandlerRegistry, RoomRoute
 from framework.gateway.session import Session
@@ -195,11 +194,10 @@ class Gateway:
 
         The clients get a 403 with `reason`, and do not reconnect.
         """
-        message = DirectMessage(1, disconnect=str(reason), session=session_digest(session))
+        message = DirectMessage(1, disconnect=str(reason), session=digest_secret(session))
         effect = self._inbox(user_id).prepare_publish(message)
         effect.revokes = True
-        if now or not hold(effect):
-            await effect.apply()
+        await effect.hold_or_apply(now)
 
     async def peers(self, user: Any = None, *, limit: int = DEFAULT_LIMIT) -> Listing[PeerInfo]:
         """This gateway's open sockets on every worker and host, or only those of one user.

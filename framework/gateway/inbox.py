@@ -32,9 +32,9 @@ class DirectMessage(Struct, omit_defaults=True):
 _decode = msgspec.json.Decoder(DirectMessage).decode
 
 
-def session_digest(session: object) -> str | None:
-    """A session's id is often a secret, so it is not stored as it is."""
-    return None if session is None else hashlib.blake2b(str(session).encode(), digest_size=16).hexdigest()
+def digest_secret(secret: object) -> str | None:
+    """The id of a session or of a client is not stored as it is."""
+    return None if secret is None else hashlib.blake2b(str(secret).encode(), digest_size=16).hexdigest()
 
 
 class Inbox(Subscriber):
@@ -56,7 +56,7 @@ class Inbox(Subscriber):
     ) -> None:
         self._feed = feed
         self._protocol = protocol
-        self._session = session_digest(session)
+        self._session = digest_secret(session)
         self._on_gap = on_gap
         self._admitted_at = NOWHERE  # where the room stood when the connect handler began
         self._already_seen = NOWHERE  # the client's cursor, if it is later than that

@@ -1,8 +1,4 @@
-"""The operations that a client's requests start. Each runs a handler in a task of its own.
-
-`Operation`, in protocol.py, explains `start`, `allow`, `cancel` and `resumable`. A `concurrent` operation may
-run beside the socket's others. The rest are *ordered*: they run one at a time, in the order of the requests.
-"""
+"""The operations that a client's requests start. Each runs a handler in a task of its own."""
 
 import asyncio
 import secrets
@@ -24,12 +20,11 @@ from framework.gateway.protocol import Operation
 from framework.gateway.recorder import text_of
 from framework.gateway.registry import CallRoute
 from framework.gateway.session import Session
-from framework.gateway.subscriptions import PeerSubscription
+from framework.gateway.subscriptions import Subscription
 from framework.http.errors import ClientDisconnect, HTTPException
 from framework.http.responder import overloaded
 from framework.overload import Reason
 from framework.rooms.room import Room
-from framework.runner import Work
 from framework.typed import encode_json
 from framework.websocket.messages import GOING_AWAY
 
@@ -59,10 +54,10 @@ def prepare(session: Session, request: wire.ClientRequest) -> Operation:
     if type(request) is wire.Hello:
         return _ConnectWork(session, request)
     assert type(request) is wire.Unsubscribe
-    return _Unsubscribe(session, request)
+    return _Unsubscribe(session, request.room)
 
 
-async def _run_again(subscription: PeerSubscription) -> None:
+async def _run_again(subscription: Subscription) -> None:
     """Run a room's handler again, and wait for it.
 
     The caller, `framework.rooms.access.Rechecks`, already limits how many of these run at once. So the work
@@ -74,25 +69,18 @@ async def _run_again(subscription: PeerSubscription) -> None:
     await asyncio.wait([work.runner.start(work)])
 
 
-class _HandlerWork(Work):
-    """One run of a handler, which answers request `id` with its result or its error."""
+class _HandlerWork(Operation):
+    """One run of a handler, which answers its request with the result or the error."""
 
-    __slots__ = ("_session", "_id", "_handler", "_answered")
+    __slots__ = ("_session", "_handler", "_answered")
 
     kind = "call"
-    concurrent = resumable = False
+    room_name: str | None = None
 
-    def __init__(self, session: Session, id: int, handler: Handler, key: str = "", repeat: bool = False):
+    def __init__(self, session: Session, handler: Handler, key: str = "", repeat: bool = False) -> None:
         super().__init__(session.request.work.runner)
         self.subject = Call(session, handler.name, key or secrets.token_hex(16), repeat)
-        self._session, self._id, self._handler = session, id, handler
-        self._answered = False
-
-    def start(self) -> None:
-        self.runner.submit(self)
-
-    def allow(self, count: int) -> None:
-        pass
+        self._session, self._handler, self._answered = session, handler, False
 
     def cancel(self) -> None:
         """Let the handler run on, since it may be half way through a change.
@@ -142,11 +130,7 @@ class _HandlerWork(Work):
         error.add_note(f"Raised by the gateway's handler for {self._handler.name!r}")
         session = self._session
         session.request.work.log(error)
-        session.recorder.crashed(self._handler.name, self._room_name, error, session.is_logging_in)
-
-    @property
-    def _room_name(self) -> str | None:
-        return None
+        session.recorder.crashed(self._handler.name, self.room_name, error, session.is_logging_in)
 
     @abstractmethod
     def _record_refusal(self, error: HTTPException) -> None: ...
@@ -155,17 +139,17 @@ class _HandlerWork(Work):
     async def _serve(self) -> None: ...
 
     def _answer(self, data: object) -> None:
-        self._session.protocol.answer(self._id, wire.encode(wire.Result(self._id, data)))
+        self._session.protocol.answer(self.id, wire.encode(wire.Result(self.id, data)))
 
     def _refuse(self, error: HTTPException) -> None:
-        self._session.protocol.answer(self._id, wire.encode(wire.Error.of(self._id, error)))
+        self._session.protocol.answer(self.id, wire.encode(wire.Error.of(self.id, error)))
 
 
 class _ConnectWork(_HandlerWork):
     __slots__ = ("_hello",)
 
     def __init__(self, session: Session, hello: wire.Hello) -> None:
-        super().__init__(session, hello.id, session.handlers.connect)
+        super().__init__(session, session.handlers.connect)
         self._hello = hello
 
     async def _serve(self) -> None:
@@ -174,7 +158,7 @@ class _ConnectWork(_HandlerWork):
         await self._session.welcome(self._hello, await self._handler.run(self, self._hello.auth), began)
 
     def _record_refusal(self, error: HTTPException) -> None:
-        sent = [*self._session.sent(), text_of(self._hello.auth)]
+        sent = [*self._session.possible_secrets(), text_of(self._hello.auth)]
         self._session.recorder.refused("connect", None, error, sent)
 
     def _refuse(self, error: HTTPException) -> None:
@@ -185,7 +169,7 @@ class _CallWork(_HandlerWork):
     __slots__ = ("concurrent", "has_begun", "_arguments", "_rate")
 
     def __init__(self, session: Session, call: wire.CallRequest, route: CallRoute) -> None:
-        super().__init__(session, call.id, route.handler, call.key, call.repeat)
+        super().__init__(session, route.handler, call.key, call.repeat)
         self.concurrent = route.concurrent
         self.has_begun = False  # until it has left the runner's queue and passed its rate
         self._arguments, self._rate = call.args, route.rate
@@ -247,8 +231,8 @@ class _StreamWork(_CallWork):
         except ClientDisconnect:
             if not self._unwanted:
                 raise
-            if self._session.expired and not self.resumable:
-                raise copy(self._session.expired) from None
+            if self._session.log_in_again and not self.resumable:
+                raise copy(self._session.log_in_again) from None
         return b"null"
 
     async def _send_items(self, items: AsyncGenerator[Any]) -> None:
@@ -273,7 +257,7 @@ class _StreamWork(_CallWork):
         async for item in items:
             if self._unwanted:
                 return
-            protocol.send(wire.encode(wire.Item(self._id, Raw(write_json(item)))))
+            protocol.send(wire.encode(wire.Item(self.id, Raw(write_json(item)))))
             self._credit, count = self._credit - 1, count + 1
             while self._credit <= 0:
                 self._allowed.clear()
@@ -284,29 +268,24 @@ class _StreamWork(_CallWork):
 
 
 class _SubscribeWork(_HandlerWork):
-    __slots__ = ("_request", "_parts", "_subscription")
+    __slots__ = ("_request", "_parts", "_subscription", "room_name")
 
     def __init__(self, session: Session, request: wire.Subscribe) -> None:
         route, self._parts = session.handlers.find_room(request.room)
-        super().__init__(session, request.id, route.handler)
-        self._request = request
-        self._subscription: PeerSubscription | None = None
+        super().__init__(session, route.handler)
+        self._request, self.room_name = request, request.room
+        self._subscription: Subscription | None = None
 
     async def _serve(self) -> None:
-        self._subscription = subscription = self._session.subscriptions.add(
-            self._session, self._request, _run_again
-        )
+        session = self._session
+        self._subscription = subscription = session.subscriptions.add(session, self._request, _run_again)
         state = await subscription.check(self._run_handler)
         self._answer(None)
-        subscription.send_state(state)
-
-    @property
-    def _room_name(self) -> str:
-        return self._request.room
+        subscription.resume(state)
 
     def _record_refusal(self, error: HTTPException) -> None:
-        sent = [*self._session.sent(), text_of(self._request.args)]
-        self._session.recorder.refused(self._handler.name, self._room_name, error, sent)
+        sent = [*self._session.possible_secrets(), text_of(self._request.args)]
+        self._session.recorder.refused(self._handler.name, self.room_name, error, sent)
 
     def _run_handler(self, room: Room) -> Awaitable[bytes]:
         return self._handler.run(self, self._request.args, room, self._parts)
@@ -324,45 +303,38 @@ class _RecheckWork(_SubscribeWork):
 
     __slots__ = ()
 
-    _subscription: PeerSubscription
+    _subscription: Subscription
 
-    def __init__(self, session: Session, subscription: PeerSubscription) -> None:
+    def __init__(self, session: Session, subscription: Subscription) -> None:
         super().__init__(session, subscription.request)
         self._subscription = subscription
 
     async def _serve(self) -> None:
-        self._subscription.send_state(await self._subscription.check(self._run_handler))
+        self._subscription.resume(await self._subscription.check(self._run_handler))
 
     def _refuse(self, error: HTTPException) -> None:
         self._session.subscriptions.end(self._subscription, error)
 
 
-class _Unsubscribe:
+class _Unsubscribe(Operation):
     """Calls that were sent before an unsubscribe must still find their room.
 
     So it is an ordered request, and it also waits until the concurrent calls before it have begun.
     """
 
-    concurrent = resumable = False
-
-    def __init__(self, session: Session, request: wire.Unsubscribe) -> None:
-        self._session, self._request = session, request
+    def __init__(self, session: Session, room: str) -> None:
+        super().__init__(session.request.work.runner)
+        self._session, self._room = session, room
 
     def start(self) -> None:
-        self._earlier = [each for each in self._session.protocol.running() if isinstance(each, _CallWork)]
-        asyncio.get_running_loop().call_soon(self._leave)
+        """It runs none of the app's code, so it waits in no queue, and observers do not see it."""
+        self.task = self.runner.loop.create_task(self.perform())
 
-    def _leave(self) -> None:
-        session, id = self._session, self._request.id
-        running = session.protocol.running()
-        if any(not call.has_begun and call in running for call in self._earlier):
-            asyncio.get_running_loop().call_later(_UNSUBSCRIBE_POLL, self._leave)
-        else:
-            session.subscriptions.cancel(self._request.room)
-            session.protocol.answer(id, wire.encode(wire.Result(id, None)))
-
-    def allow(self, count: int) -> None:
-        pass
-
-    def cancel(self) -> None:
-        pass
+    async def perform(self) -> None:
+        protocol = self._session.protocol
+        earlier = [each for each in protocol.running() if isinstance(each, _CallWork) and each.id < self.id]
+        await asyncio.sleep(0)  # an eager task factory would answer this in the middle of `start`
+        while any(not call.has_begun and call in protocol.running() for call in earlier):
+            await asyncio.sleep(_UNSUBSCRIBE_POLL)
+        self._session.subscriptions.cancel(self._room)
+        protocol.answer(self.id, wire.encode(wire.Result(self.id, None)))

@@ -14,9 +14,8 @@ A goodbye or a lost connection leads from any state to CLOSED.
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 
@@ -24,6 +23,7 @@ from framework.channel import ChannelHandler, ChannelHandlerContext
 from framework.gateway import wire
 from framework.http.config import GoAway
 from framework.http.errors import HTTPException
+from framework.runner import Work
 from framework.websocket.connection import WebSocketConnection
 from framework.websocket.messages import POLICY_VIOLATION, RESTARTING, TRY_AGAIN_LATER
 
@@ -34,32 +34,30 @@ _LARGE = 64 * 1024  # characters
 _PONG = wire.encode(wire.Pong())
 
 
-class Operation(Protocol):
-    """What a request asks for. Once started, it ends by calling `GatewayProtocol.answer`."""
+class Operation(Work):
+    """What a client's request asks for. Once started, it ends by calling `GatewayProtocol.answer`.
 
-    @property
-    def concurrent(self) -> bool: ...
+    A `concurrent` one may run beside the socket's others. The rest are *ordered*: they run one at a time, in
+    the order of the requests. The client can go on with a `resumable` one on another connection, so `leave`
+    need not wait for that.
+    """
 
-    @property
-    def resumable(self) -> bool:
-        """Whether the client can go on with it on another connection, so `leave` need not wait for it."""
+    __slots__ = ("id", "waiting_size")
 
-    def start(self) -> None: ...
+    concurrent = resumable = False
+
+    # The protocol sets these.
+    id: int
+    waiting_size: int  # the characters in its request until it starts, and then 0
+
+    def start(self) -> None:
+        self.runner.submit(self)
 
     def allow(self, count: int) -> None:
         """A stream may send this many more items."""
 
     def cancel(self) -> None:
         """Stop a stream. Any other operation runs on, as it may be half way through a change."""
-
-
-@dataclass(slots=True)
-class _OpenRequest:
-    id: int
-    operation: Operation
-    size: int
-    started: bool = False
-    dependents: tuple["_OpenRequest", ...] = ()  # concurrent ones that wait for this one's answer
 
 
 class _State(Enum):
@@ -76,7 +74,7 @@ class GatewayProtocol(ChannelHandler):
     __slots__ = (
         "connection", "_ctx", "_prepare", "_max_open", "_state", "_last_id", "_open", "_waiting",
         "_waiting_size", "_current", "_prerequisite", "_heartbeat", "_hello_timer", "_hello_id",
-        "request_count", "goodbye_reason",
+        "_blocked", "request_count", "goodbye_reason",
     )  # fmt: skip
 
     def __init__(
@@ -91,10 +89,11 @@ class GatewayProtocol(ChannelHandler):
         self.goodbye_reason = ""
         self._state = _State.NEW
         self._last_id = self._hello_id = self._waiting_size = self.request_count = 0
-        self._open: dict[int, _OpenRequest] = {}  # not yet answered
-        self._waiting: list[_OpenRequest] = []  # ordered requests that have not started
-        self._current: _OpenRequest | None = None  # the ordered request that is running
-        self._prerequisite: _OpenRequest | None = None  # the latest unanswered hello or subscribe
+        self._open: dict[int, Operation] = {}  # not yet answered
+        self._waiting: list[Operation] = []  # ordered requests that have not started
+        self._current: Operation | None = None  # the ordered request that is running
+        self._prerequisite = 0  # the id of the latest hello or subscribe
+        self._blocked: dict[int, list[Operation]] = {}  # concurrent requests, by the id that they wait for
         self._heartbeat: asyncio.TimerHandle | None = None  # while the socket is not read
         self._hello_timer: asyncio.TimerHandle | None = None
 
@@ -115,15 +114,11 @@ class GatewayProtocol(ChannelHandler):
 
     def finish(self, id: int) -> None:
         """That request has had its answer, and those that wait for it may start."""
-        if not (request := self._open.pop(id, None)):
-            return
-        if request is self._current:
+        if self._open.pop(id, None) is self._current:
             self._current = None
-        if request is self._prerequisite:
-            self._prerequisite = None
-        if self._state is _State.OPEN:
-            for dependent in request.dependents:
-                self._start(dependent)
+        if self._blocked:
+            for operation in self._blocked.pop(id, ()):
+                self._start(operation)
         if self._waiting or self._heartbeat or self._state is not _State.OPEN:
             self._advance()
 
@@ -151,7 +146,7 @@ class GatewayProtocol(ChannelHandler):
         return self._state in (_State.FINISHING, _State.LEFT)
 
     def running(self) -> list[Operation]:
-        return [request.operation for request in self._open.values() if request.started]
+        return [operation for operation in self._open.values() if not operation.waiting_size]
 
     # For the pipeline
 
@@ -200,12 +195,12 @@ class GatewayProtocol(ChannelHandler):
                     self.send(wire.encode(wire.Error.of(message.id, error)))
         elif isinstance(message, wire.Ping):
             self.send(_PONG)
-        elif not (request := self._open.get(message.id)):
+        elif not (operation := self._open.get(message.id)):
             pass  # its stream ended while this credit or cancel was on its way
         elif isinstance(message, wire.Credit):
-            request.operation.allow(message.count)
+            operation.allow(message.count)
         else:
-            request.operation.cancel()
+            operation.cancel()
 
     def _refuse_invalid(self, id: int | None, error: HTTPException) -> None:
         if id is None or id <= self._last_id or self._state is _State.NEW:
@@ -233,26 +228,27 @@ class GatewayProtocol(ChannelHandler):
             self._stop_hello_timer()
         assert self._prepare
         self.request_count += 1
-        request = self._open[message.id] = _OpenRequest(message.id, self._prepare(message), size)
+        operation = self._open[message.id] = self._prepare(message)
+        operation.id, operation.waiting_size = message.id, size
         self._waiting_size += size
-        if request.operation.concurrent:
-            if self._prerequisite:
-                self._prerequisite.dependents += (request,)
+        if operation.concurrent:
+            if self._prerequisite in self._open:
+                self._blocked.setdefault(self._prerequisite, []).append(operation)
             else:
-                self._start(request)
+                self._start(operation)
             return
         if is_hello or type(message) is wire.Subscribe:
-            self._prerequisite = request
+            self._prerequisite = message.id
         if self._current or self._waiting or not self.connection.channel.writable:
-            self._waiting.append(request)
+            self._waiting.append(operation)
         else:
-            self._current = request
-            self._start(request)
+            self._current = operation
+            self._start(operation)
 
-    def _start(self, request: _OpenRequest) -> None:
-        request.started = True
-        self._waiting_size -= request.size
-        request.operation.start()
+    def _start(self, operation: Operation) -> None:
+        self._waiting_size -= operation.waiting_size
+        operation.waiting_size = 0
+        operation.start()
 
     def _advance(self) -> None:
         if self._current is None:
@@ -285,8 +281,9 @@ class GatewayProtocol(ChannelHandler):
             self.send(_PONG)
 
     def _forget_waiting(self) -> None:
-        self._open = {id: request for id, request in self._open.items() if request.started}
+        self._open = {operation.id: operation for operation in self.running()}
         self._waiting.clear()
+        self._blocked.clear()
         self._waiting_size = 0
 
     def _stop_hello_timer(self) -> None:
@@ -303,4 +300,4 @@ class GatewayProtocol(ChannelHandler):
             operation.cancel()
         # These all refer back to this object, and a cycle would wait for the garbage collector.
         self._open.clear()
-        self._prepare = self._current = self._prerequisite = None
+        self._prepare = self._current = None

@@ -9,6 +9,7 @@ import msgspec
 
 from framework.http.errors import HTTPException
 from framework.rooms.backplane import Backplane, BackplaneUnavailable
+from framework.rooms.backplanes.bounds import MAX_RATE_COUNTERS
 from framework.rooms.backplanes.rates import RateWindow
 from framework.throttle import ThrottledWarning
 
@@ -38,7 +39,11 @@ class RateLimiter:
         if not wait and user is not None:
             counter = hashlib.blake2b(msgspec.msgpack.encode((user, name, rate)), digest_size=16).digest()
             try:
-                wait = await backplane.count_call(counter, calls, seconds)
+                if (shared_wait := await backplane.count_call(counter, calls, seconds)) is None:
+                    raise BackplaneUnavailable(
+                        f"The backplane is full, at {MAX_RATE_COUNTERS:,} rate counters."
+                    )
+                wait = shared_wait
             except BackplaneUnavailable as error:
                 _warn(error.detail)
                 wait = window.wait(time.monotonic(), calls)  # others may have been counted meanwhile

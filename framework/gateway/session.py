@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from msgspec import Raw
 
 from framework.gateway import wire
-from framework.gateway.inbox import Inbox
+from framework.gateway.inbox import Inbox, digest_secret
 from framework.gateway.peer import Peer
 from framework.gateway.protocol import GatewayProtocol, Operation
 from framework.gateway.rates import RateLimiter
@@ -33,9 +33,9 @@ from framework.websocket.messages import GOING_AWAY
 from framework.websocket.websocket import WebSocket
 
 # A Unix time above this would be 30,000 years away, so it was almost certainly given in milliseconds.
-_MILLISECONDS = 1e12
+_LATEST_EXPIRY = 1e12
 # When many clients must log in again, each task that tells them so waits this many seconds between two.
-_LOG_IN_TIME = 0.05
+_PAUSE_BETWEEN_LOG_INS = 0.05
 
 
 class Session(Peer):
@@ -49,7 +49,7 @@ class Session(Peer):
     """
 
     __slots__ = (
-        "socket", "handlers", "protocol", "subscriptions", "recorder", "expired", "is_logging_in",
+        "socket", "handlers", "protocol", "subscriptions", "recorder", "log_in_again", "is_logging_in",
         "_expires", "_connected", "_timer", "_inbox", "_rates",
     )  # fmt: skip
 
@@ -67,7 +67,7 @@ class Session(Peer):
         self.recorder = Recorder(current_inspector.get(), socket.request.client.host)
         self.subscriptions = Subscriptions(self.protocol, self.recorder, handlers)
         # Once the client has been told to log in again, for any reason, this is the error for its streams.
-        self.expired: HTTPException | None = None
+        self.log_in_again: HTTPException | None = None
         self.is_logging_in = True  # until the connect handler has returned
         self._expires: float | None = None
         self._connected = time.time()
@@ -84,7 +84,7 @@ class Session(Peer):
     ) -> None:
         if not self.is_logging_in:
             raise RuntimeError("A peer is identified in the connect handler, which runs on every connection.")
-        if isinstance(expires, int | float) and _MILLISECONDS < expires < math.inf:
+        if isinstance(expires, int | float) and _LATEST_EXPIRY < expires < math.inf:
             raise ValueError(f"expires is a Unix time in seconds, and {expires} looks like milliseconds.")
         self.id, self.user, self.session = id, user, session
         self.recorder.user = id
@@ -95,7 +95,7 @@ class Session(Peer):
     async def welcome(self, hello: wire.Hello, data: bytes, handler_began: float) -> None:
         """Answer a hello that the connect handler has accepted, with that handler's result as `data`."""
         self.is_logging_in = False
-        self.subscriptions.set_client(hello.client)
+        self.subscriptions.client = digest_secret(hello.client) or ""
         welcome: dict[str, object] = {
             "max_calls": self.handlers.max_calls,
             "max_size": self._limits.ws_max_size,
@@ -118,7 +118,7 @@ class Session(Peer):
         self._stop_inbox_and_timer()
         self.subscriptions.close()
         self.recorder.inspector.peers.discard(self)
-        if not self.expired:
+        if not self.log_in_again:
             self.recorder.closed(connection, self.protocol.goodbye_reason)
 
     def _stop_inbox_and_timer(self) -> None:
@@ -133,9 +133,9 @@ class Session(Peer):
 
     def _send_to_log_in(self, why: HTTPException) -> None:
         """The client has to log in again, on a new connection. Its streams end with `why`."""
-        if self.expired or self.protocol.connection.outcome:
+        if self.log_in_again or self.protocol.connection.outcome:
             return
-        self.expired = why
+        self.log_in_again = why
         self.recorder.sent_to_log_in(has_expired=why.status_code == 401)
         self._stop_inbox_and_timer()
         self.subscriptions.suspend()
@@ -156,7 +156,7 @@ class Session(Peer):
 
         async def send_and_pause() -> None:
             self._send_to_log_in(why)
-            await asyncio.sleep(_LOG_IN_TIME)
+            await asyncio.sleep(_PAUSE_BETWEEN_LOG_INS)
 
         self.recorder.add("gap", "It missed some of what live.send sent to its user.")
         if not may_hide_disconnect:
@@ -195,7 +195,7 @@ class Session(Peer):
     def request_count(self) -> int:
         return self.protocol.request_count
 
-    def sent(self) -> list[str]:
+    def possible_secrets(self) -> list[str]:
         """Return the texts in which the client may have put a credential as it connected.
 
         The recorder hides their words if a handler quotes them in a refusal.
@@ -216,7 +216,7 @@ class Session(Peer):
         channel, subscriptions = self.protocol.connection.channel, self.subscriptions.by_room
         # A subscription is pending while its events wait for the room's handler to run. That handler is not
         # run again for a client that is slow to read, so the report says "slow" for it and lists none.
-        pending = [name for name, each in subscriptions.items() if each.is_pending and channel.writable]
+        pending = [name for name, each in subscriptions.items() if each.paused_at and channel.writable]
         info = PeerInfo(
             id=None if self.id is None else clip(str(self.id), MAX_SIZE),
             gateway=self.handlers.path,
@@ -231,7 +231,7 @@ class Session(Peer):
         if self.is_logging_in:
             info.state = "logging in"
         elif self.protocol.is_leaving:
-            info.state = "expired" if self.expired else "leaving"
+            info.state = "expired" if self.log_in_again else "leaving"
         elif not channel.writable:
             info.state = "slow"
         return info

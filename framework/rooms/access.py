@@ -23,29 +23,26 @@ class RecentRemovals:
     to remove, so the join looks for it here.
     """
 
-    __slots__ = ("_times", "_complete_since")
+    __slots__ = ("_times", "complete_since")
 
     def __init__(self) -> None:
         # By hash, as names can be long. A collision could only refuse a join that races with a removal.
         self._times: OrderedDict[int, float] = OrderedDict()
-        self._complete_since = 0.0
+        self.complete_since = 0.0  # a removal from before this time may be missing here
 
     def add(self, room: str, member: str) -> None:
         self._times[key := hash((room, member))] = time.monotonic()
         self._times.move_to_end(key)
         if len(self._times) > _MAX_REMOVALS:
-            self._complete_since = max(self._complete_since, self._times.popitem(last=False)[1])
+            self.complete_since = max(self.complete_since, self._times.popitem(last=False)[1])
 
     def time_of(self, room: str, member: str) -> float:
         return self._times.get(hash((room, member)), 0.0)
 
-    def mark_incomplete(self) -> None:
-        self._complete_since = time.monotonic()
-
     def include(self, room: str, members: Iterable[str | None], since: float) -> bool:
         """Whether one of `members` has been removed since then. Raises a 503 if that is not known."""
         times = [self.time_of(room, member) for member in members if member is not None]
-        if times and since < self._complete_since:
+        if times and since < self.complete_since:
             raise BackplaneUnavailable
         return any(each >= since for each in times)
 

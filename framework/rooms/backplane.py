@@ -5,6 +5,7 @@ whenever the backplane may have forgotten that count, so a reader can always tel
 """
 
 import re
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, Self
 
@@ -142,7 +143,16 @@ class SubscribeFailed(Tagged):
     room: str
 
 
-Push = Messages | Ephemeral | Presence | Removal | Refresh | Ended | Snapshot | SubscribeFailed
+class Interrupted(Tagged):
+    """The backplane is out of reach. Once it is back, each missed `Removal` comes, and then the snapshots."""
+
+
+class RemovalsLost(Tagged):
+    """The backplane cannot name the removals that were missed: they are too many, or it has lost its data."""
+
+
+RoomPush = Messages | Ephemeral | Presence | Removal | Refresh | Ended | Snapshot | SubscribeFailed
+Push = RoomPush | Interrupted | RemovalsLost
 
 
 class Page(Tagged):
@@ -150,25 +160,6 @@ class Page(Tagged):
 
     start: Cursor
     messages: list[Message]
-
-
-class Receiver(Protocol):
-    """What a backplane needs from the rooms of its loop."""
-
-    rules: RoomRules
-
-    def receive(self, push: Push) -> None:
-        """Called for each push, in the backplane's order."""
-
-    def interrupted(self) -> None:
-        """The backplane is out of reach.
-
-        When it is back, the receiver gets each `Removal` that it missed, and then a new `Snapshot` for each
-        subscription.
-        """
-
-    def removals_lost(self) -> None:
-        """So many members were removed during an interruption that the backplane cannot name them all."""
 
 
 class Backplane(Protocol):
@@ -181,7 +172,8 @@ class Backplane(Protocol):
     @property
     def available(self) -> bool: ...
 
-    def connect(self, receiver: Receiver) -> AbstractAsyncContextManager[None]: ...
+    def connect(self, rules: RoomRules, receive: Callable[[Push], None]) -> AbstractAsyncContextManager[None]:
+        """Within this block, `receive` is called for each push, in the backplane's order."""
 
     def subscribe(self, room: str, options: RoomOptions, token: int) -> None:
         """Ask for a room's pushes, starting with a `Snapshot` that has this `token`."""
@@ -202,20 +194,12 @@ class Backplane(Protocol):
         """Push it to each of the room's workers, unless the way there is congested."""
 
     async def publish(
-        self,
-        room: str,
-        options: RoomOptions,
-        kind: str,
-        data: bytes,
-        key: bytes,
-        exclude: str,
-        once: bytes = b"",
-        retry_age: float | None = None,
+        self, room: str, options: RoomOptions, message: Message, key: bytes, once: bytes, age: float | None
     ) -> Cursor:
         """Give a message its place, or raise `RoomEnded`. `key` is a digest, or empty.
 
-        For a repeat, `retry_age` is the most seconds that can have passed since the first attempt. If the key
-        is absent, and a key of that age may have been forgotten, this raises `OutcomeUnknown`.
+        For a repeat, `age` is the most seconds that can have passed since the first attempt. If the key is
+        absent, and a key of that age may have been forgotten, this raises `OutcomeUnknown`.
         """
 
     async def history(self, room: str, after: Cursor, count: int) -> Page: ...
@@ -230,7 +214,7 @@ class Backplane(Protocol):
     async def members(self, room: str) -> list[tuple[str, str]]: ...
 
     async def sync(self) -> None:
-        """Wait until the receiver has had the pushes for all that the backplane has done so far."""
+        """Wait until the pushes have been received for all that the backplane has done so far."""
 
     async def remove(self, room: str, member: str, once: bytes = b"") -> None:
         """End a member's presence, delete what `remember` has under its name, and push a `Removal`."""
@@ -248,10 +232,10 @@ class Backplane(Protocol):
     def forget(self, room: str, key: str) -> None:
         """Delete a value that `remember` has stored."""
 
-    async def count_call(self, counter: bytes, calls: int, seconds: float) -> float:
+    async def count_call(self, counter: bytes, calls: int, seconds: float) -> float | None:
         """Count a call against a rate. Returns 0, or else the seconds to wait, without counting the call.
 
-        It also raises `BackplaneUnavailable` if `counter` is new and there is no space for it.
+        It returns None if `counter` is new and there is no space for it.
         """
 
     async def jobs(self, operation: str, *arguments: bytes | int) -> Any:

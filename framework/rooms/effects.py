@@ -9,8 +9,15 @@ from collections.abc import Awaitable, Coroutine
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from framework.effects import Effect, current_invocation
-from framework.rooms.backplane import JSON, RETRY_TIME, BackplaneUnavailable, OutcomeUnknown, RoomEnded
+from framework.effects import Effect, current_invocation, hold
+from framework.rooms.backplane import (
+    JSON,
+    RETRY_TIME,
+    Backplane,
+    BackplaneUnavailable,
+    OutcomeUnknown,
+    RoomEnded,
+)
 from framework.rooms.limits import digest_key, spellings
 from framework.rooms.loop_rooms import LoopRooms
 from framework.rooms.options import RoomOptions
@@ -57,21 +64,24 @@ class RoomEffect(Effect):
     def apply_to(self, rooms: LoopRooms) -> Coroutine[Any, Any, str | None]:
         """As `apply`, for code that already runs on the loop of `rooms`."""
         if self.action != "publish":
-            return self._change_room(rooms)
+            return self._change_room(rooms.backplane)
         return rooms.publish(
             self.room, self.options, self.kind, self.data, self.key, self.exclude, self.once, self.retry_age
         )
 
-    async def _change_room(self, rooms: LoopRooms) -> None:
-        room, options, once = self.room, self.options, self.once
-        match self.action:
-            case "end":
-                await rooms.backplane.end(room, options, once)
-            case "refresh":
-                await rooms.backplane.refresh(room, once)
-            case "remove":
-                for member in spellings(self.data.decode()):
-                    await rooms.backplane.remove(room, member, once and _digest(once, member))
+    async def _change_room(self, backplane: Backplane) -> None:
+        if self.action == "end":
+            await backplane.end(self.room, self.options, self.once)
+        elif self.action == "refresh":
+            await backplane.refresh(self.room, self.once)
+        else:
+            for member in spellings(self.data.decode()):
+                once = self.once and hashlib.blake2b(self.once + member.encode(), digest_size=16).digest()
+                await backplane.remove(self.room, member, once)
+
+    async def hold_or_apply(self, now: bool) -> None:
+        if now or not hold(self):
+            await self.apply()
 
     async def release(self) -> None:
         """The commit cannot be undone, so the answer waits for a backplane that is out of reach."""
@@ -90,32 +100,28 @@ class RoomEffect(Effect):
             await asyncio.sleep(_RETRY_PAUSE)
             self.retry_age = (first_age or 0.0) + time.monotonic() - began
 
+    def set_key(self, key: str | None, repeat: bool) -> None:
+        """Give a publish the digest under which the backplane is to remember it.
 
-def _digest(once: bytes, member: str) -> bytes:
-    return hashlib.blake2b(once + member.encode(), digest_size=16).digest()
+        A call that publishes to one room twice with `key=call.id` means two messages. So each further use of
+        that key is numbered, and a repeat of the call arrives at the same numbers.
+        """
+        self.key, invocation = digest_key(self.room, key, repeat), current_invocation.get()
+        if repeat or (invocation and invocation.repeat):
+            self.retry_age = RETRY_TIME  # no retry comes later than this after the first attempt
+        if not invocation or key != invocation.call_id:
+            pass
+        elif failed := invocation.failed_keys.get(self.room):
+            self.key = failed.pop(0)
+        else:
+            uses = invocation.key_uses[self.room] = invocation.key_uses.get(self.room, 0) + 1
+            self.key = digest_key(self.room, f"{key}#{uses}") if uses > 1 else self.key
 
-
-def is_repeated_call() -> bool:
-    invocation = current_invocation.get()
-    return invocation is not None and invocation.repeat
-
-
-def publish_key(room: str, key: str | None) -> bytes:
-    """The digest under which the backplane remembers a publish.
-
-    A call that publishes to one room twice with `key=call.id` means two messages. So each further use of that
-    key is numbered, and a repeat of the call arrives at the same numbers.
-    """
-    if key and (invocation := current_invocation.get()) and key == invocation.call_id:
-        if failed := invocation.failed_keys.get(room):
-            return failed.pop(0)
-        uses = invocation.key_uses[room] = invocation.key_uses.get(room, 0) + 1
-        if uses > 1:
-            key = f"{key}#{uses}"
-    return digest_key(room, key)
-
-
-def keep_key_for_retry(effect: RoomEffect, key: str | None) -> None:
-    """The publish failed, and may or may not have happened. A retry must have the number that it had."""
-    if (invocation := current_invocation.get()) and invocation.key_uses and key == invocation.call_id:
-        invocation.failed_keys.setdefault(effect.room, []).append(effect.key)
+    async def apply_keeping_key(self, key: str, rooms: LoopRooms) -> str | None:
+        """A publish that fails may or may not have happened, so a retry must have the number that it had."""
+        try:
+            return await self.apply_to(rooms)
+        except BaseException:
+            if (invocation := current_invocation.get()) and key == invocation.call_id:
+                invocation.failed_keys.setdefault(self.room, []).append(self.key)
+            raise

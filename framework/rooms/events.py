@@ -97,9 +97,9 @@ class RoomEvent:
     @property
     def envelope(self) -> Broadcast:
         if not self._envelope:
-            cursor = str(self.position) if self.position else None
             data = msgspec.Raw(self._payload) if self._kind == JSON else self._text
-            envelope = _Envelope(self.type, self.room, cursor, data, "base64" if self._kind == BINARY else "")
+            encoding = "base64" if self._kind == BINARY else ""
+            envelope = _Envelope(self.type, self.room, self.cursor, data, encoding)
             self._envelope = Broadcast(_encode(envelope).decode())
         return self._envelope
 

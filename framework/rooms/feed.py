@@ -20,17 +20,15 @@ import itertools
 import secrets
 from contextlib import suppress
 from contextvars import Context
-from urllib.parse import parse_qsl
 
 from framework.rooms import backplane as pushes
+from framework.rooms.access import RecentRemovals
 from framework.rooms.backplane import NOWHERE, Backplane, BackplaneUnavailable, Cursor, Messages, Push
 from framework.rooms.events import RoomEvent, cursor_event
 from framework.rooms.options import RoomOptions
 from framework.rooms.presence import Announcer, Change, LocalPresence, Roster
 from framework.rooms.replay import Replay
 from framework.rooms.subscriber import Departure, LiveSubscribers, Subscriber
-
-START, NOW = "start", "now"
 
 _RETRY_DELAY = 0.2
 
@@ -41,9 +39,10 @@ class Feed:
     """`position` is the cursor of the latest message that this loop has heard of."""
 
     __slots__ = (
-        "name", "options", "position", "backplane", "memberships", "roster", "_by_tag", "_presence",
-        "_by_user", "_fetch_slots", "_feeds", "_token", "in_sync", "refreshes", "_ended", "_has_failed",
-        "_was_used", "_waiting", "_behind", "_live", "_catching_up", "_replay", "_announcer", "_changed",
+        "name", "options", "position", "backplane", "removals", "memberships", "roster", "in_sync",
+        "refreshes", "_by_tag", "_presence", "_fetch_slots", "_feeds", "_token", "_missed_refresh", "_ended",
+        "_has_failed", "_was_used", "_waiting", "_behind", "_live", "_catching_up", "_replay", "_announcer",
+        "_changed",
     )  # fmt: skip
 
     def __init__(
@@ -51,23 +50,24 @@ class Feed:
         name: str,
         options: RoomOptions,
         backplane: Backplane,
+        removals: RecentRemovals,
         fetch_slots: asyncio.Semaphore,
         feeds: dict[str, "Feed"],
     ) -> None:
         self.name = name
         self.options = options
         self.position = NOWHERE
-        self.backplane = backplane
+        self.backplane, self.removals = backplane, removals
         self.memberships: dict[object, Subscriber] = {}  # by the socket or the peer that has joined
         self.roster = Roster()
         self._by_tag: dict[str, Subscriber] = {}
         self._presence = LocalPresence(name, backplane, options.leave_grace)
-        self._by_user: dict[str, list[Subscriber]] = {}  # only those whose member is not their user
         self._fetch_slots = fetch_slots
         self._feeds = feeds  # those of this loop, which it leaves with its last subscriber
         self._token = next(_tokens)
         self.in_sync = False  # whether a snapshot has come since the backplane was last out of reach
         self.refreshes = 0  # how many the room has had in this epoch
+        self._missed_refresh = False  # whether the next snapshot counts as one, whatever its count says
         self._ended = False
         self._has_failed = False  # whether the backplane has said that it cannot subscribe for now
         self._was_used = False  # whether it has given out a cursor, with which a client may come back
@@ -76,7 +76,7 @@ class Feed:
         self._live = LiveSubscribers()
         self._catching_up: dict[Subscriber, asyncio.Task[None]] = {}
         self._replay: Replay | None = None  # only while someone is not live
-        self._announcer = Announcer(name, self._places) if options.announce else None
+        self._announcer = Announcer(name, self._cursors) if options.announce else None
         self._changed: asyncio.Event | None = None  # only while someone waits
         backplane.subscribe(name, options, self._token)
 
@@ -89,22 +89,14 @@ class Feed:
 
     # Taking a subscriber in
 
-    async def add(self, subscriber: Subscriber, since: str | None) -> Cursor:
-        """Give a subscriber its place in one step, and return that. It gets no message before `start`.
-
-        It may have been removed again by the time that this returns.
-        """
-        since = self.since_for(since)
+    async def add(self, subscriber: Subscriber, since: None) -> None:
         self.attach(subscriber)
         try:
             await self.wait_in_sync(subscriber)
-            cursor = await self.locate(since, self.position)
         except BaseException:
             self.remove(subscriber)
             raise
-        if self.place(subscriber, cursor) and since in (START, NOW):
-            subscriber.deliver(cursor_event(self.name, cursor))
-        return cursor
+        self.place(subscriber, self.position)
 
     def attach(self, subscriber: Subscriber) -> None:
         """Keep the feed open for a subscriber that has no place yet."""
@@ -117,19 +109,6 @@ class Feed:
                 raise BackplaneUnavailable
             await self._wait_for_change()
 
-    def since_for(self, since: str | None) -> str | None:
-        """A socket in several rooms sends `room=cursor&...`. A part like `=start` covers any other room."""
-        if since and "=" in since:
-            cursors = dict(parse_qsl(since))
-            return cursors.get(self.name) or cursors.get("", NOW)
-        return since
-
-    async def locate(self, since: str | None, now: Cursor) -> Cursor:
-        """The cursor that `since` stands for."""
-        if since == START:
-            return (await self.backplane.history(self.name, NOWHERE, 0)).start
-        return Cursor.parse(since) if since and since != NOW else now
-
     def place(self, subscriber: Subscriber, cursor: Cursor) -> bool:
         """Put a waiting subscriber in the room. Returns False if it has been removed meanwhile."""
         if subscriber not in self._waiting:
@@ -138,8 +117,6 @@ class Feed:
         self._behind[subscriber] = cursor
         self._was_used = True
         self._presence.put(subscriber)
-        if subscriber.user is not None and subscriber.user != subscriber.member:
-            self._by_user.setdefault(subscriber.user, []).append(subscriber)
         return True
 
     # Subscribers
@@ -175,10 +152,6 @@ class Feed:
         if task := self._catching_up.pop(subscriber, None):
             task.cancel()
         self._by_tag.pop(subscriber.tag, None)
-        if subscriber.user and subscriber in (others := self._by_user.get(subscriber.user, [])):
-            others.remove(subscriber)
-            if not others:
-                del self._by_user[subscriber.user]
         grace = 0.0 if why == "removed" else max(self.options.leave_grace, min_grace)
         self._presence.discard(subscriber, grace)
         if not (self._live.all or self._behind or self._waiting):
@@ -226,7 +199,7 @@ class Feed:
     def _everyone(self) -> list[Subscriber]:
         return [*self._waiting, *self._behind, *self._live.all]
 
-    def _places(self) -> list[tuple[Subscriber, Cursor]]:
+    def _cursors(self) -> list[tuple[Subscriber, Cursor]]:
         return [*zip(self._live.all, itertools.repeat(self.position)), *self._behind.items()]
 
     # Pushes
@@ -236,13 +209,20 @@ class Feed:
             case Messages():
                 self.broadcast(push)
             case pushes.Snapshot(token=self._token):  # any other answers an earlier subscription
-                self._catch_up_with(push)
+                self._apply_snapshot(push)
             case pushes.SubscribeFailed():
                 self._has_failed = True
                 self._wake()
             case pushes.Removal(_, member):
-                for subscriber in self._presence.of(member) + self._by_user.get(member, []):
+                for subscriber in self._presence.of(member):
                     self.expel(subscriber)
+            case pushes.Interrupted():
+                self.in_sync = False
+                self._wake()
+            case pushes.RemovalsLost():
+                self._missed_refresh = True
+                for subscriber in self._everyone():
+                    subscriber.removals_lost()
             case _ if not self.in_sync:
                 pass  # the snapshot that is on its way covers it
             case pushes.Refresh(_, count):
@@ -258,25 +238,19 @@ class Feed:
             case pushes.Ended():
                 self._set_ended(True)
 
-    def interrupted(self) -> None:
-        self.in_sync = False
-        self._wake()
-
-    def removals_lost(self) -> None:
-        for subscriber in self._everyone():
-            subscriber.removals_lost(self.cursor_of(subscriber))
-
     def _refresh(self) -> None:
         """Pause each subscriber where the refresh happened, or at its own cursor if that is unknown."""
         for subscriber in self._everyone():
             subscriber.refresh(self.position if self.in_sync else self.cursor_of(subscriber))
 
-    def _catch_up_with(self, snapshot: pushes.Snapshot) -> None:
+    def _apply_snapshot(self, snapshot: pushes.Snapshot) -> None:
         self.in_sync = False
-        if snapshot.cursor.epoch == self.position.epoch and snapshot.refreshes != self.refreshes:
+        self._missed_refresh |= snapshot.refreshes != self.refreshes
+        if self._missed_refresh and snapshot.cursor.epoch == self.position.epoch:
             self._refresh()
         self._move_to(snapshot.cursor)
-        self.in_sync, self._has_failed, self.refreshes = True, False, snapshot.refreshes
+        self.in_sync, self.refreshes = True, snapshot.refreshes
+        self._has_failed = self._missed_refresh = False
         self._announce(self.roster.replace(snapshot.members))
         self._set_ended(snapshot.ended)
         self._wake()

@@ -13,7 +13,6 @@ from framework.typed import encode_json
 INTERNAL_PREFIX = "$gateway:"
 RESERVED = INTERNAL_PREFIX
 MAX_SIZE = 8192  # bytes in a room's name, a member, its meta or a key
-MAX_IN_FLIGHT, MAX_IN_FLIGHT_SIZE = 100_000, 256 * 1024**2  # publishes on one loop that are under way
 
 _INTEGER = re.compile("0|-?[1-9][0-9]*")
 _KEY_HASHER, _pack = hashlib.blake2b(digest_size=16), msgspec.msgpack.Encoder().encode
@@ -40,9 +39,11 @@ def check_public_name(name: str) -> str:
     return name
 
 
-def digest_key(room: str, key: str | None) -> bytes:
+def digest_key(room: str, key: str | None, repeat: bool = False) -> bytes:
     """A key is stored as a digest, so that each costs the same, and counts only in its own room."""
     if key is None:
+        if repeat:
+            raise ValueError("A repeat is recognised by its key, so repeat=True needs key=.")
         return b""
     if not isinstance(key, str):
         raise TypeError(f"A key is a str, not {key!r}. Try key=str(id).")

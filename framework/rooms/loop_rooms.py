@@ -2,13 +2,16 @@
 
 import asyncio
 import threading
+import time
 
+from framework.rooms import backplane as pushes
 from framework.rooms.access import RecentRemovals, Rechecks
-from framework.rooms.backplane import Backplane, BackplaneUnavailable, Ephemeral, Messages, Push, Removal
+from framework.rooms.backplane import Backplane, BackplaneUnavailable, Ephemeral, Messages, Push
 from framework.rooms.feed import Feed
-from framework.rooms.limits import MAX_IN_FLIGHT, MAX_IN_FLIGHT_SIZE
 from framework.rooms.options import RoomOptions, RoomRules
 from framework.rooms.presence import Roster
+
+MAX_IN_FLIGHT, MAX_IN_FLIGHT_SIZE = 100_000, 256 * 1024**2  # publishes on one loop that are under way
 
 _THREADS_IN_FLIGHT = 256
 _FETCHES_IN_FLIGHT = 16  # each holds a page of history in the backplane's memory
@@ -34,7 +37,9 @@ class LoopRooms:
 
     def open_feed(self, name: str, options: RoomOptions) -> Feed:
         if name not in self.feeds:
-            self.feeds[name] = Feed(name, options, self.backplane, self._fetch_slots, self.feeds)
+            self.feeds[name] = Feed(
+                name, options, self.backplane, self.removals, self._fetch_slots, self.feeds
+            )
         return self.feeds[name]
 
     def close(self) -> None:
@@ -61,7 +66,9 @@ class LoopRooms:
         self._in_flight += 1
         self._in_flight_size += len(data)
         try:
-            return str(await self.backplane.publish(name, options, kind, data, key, exclude, once, retry_age))
+            return str(
+                await self.backplane.publish(name, options, (kind, data, exclude), key, once, retry_age)
+            )
         finally:
             self._in_flight -= 1
             self._in_flight_size -= len(data)
@@ -86,23 +93,17 @@ class LoopRooms:
     def _feed_roster(self, name: str) -> Roster | None:
         return feed.roster if (feed := self.feeds.get(name)) and feed.position.epoch else None
 
-    # For the backplane
-
     def receive(self, push: Push) -> None:
-        feed = self.feeds.get(push.room)
-        if feed and type(push) is Messages:  # by far the most common, so it takes the shortest way
-            feed.broadcast(push)
-            return
-        if type(push) is Removal:
-            self.removals.add(push.room, push.member)
-        if feed:
-            feed.receive(push)
-
-    def interrupted(self) -> None:
-        for feed in self.feeds.values():
-            feed.interrupted()
-
-    def removals_lost(self) -> None:
-        self.removals.mark_incomplete()
-        for feed in list(self.feeds.values()):
-            feed.removals_lost()
+        """The backplane calls this for each push."""
+        if type(push) is Messages and (feed := self.feeds.get(push.room)):
+            feed.broadcast(push)  # by far the most common, so it takes the shortest way
+        elif isinstance(push, pushes.Interrupted | pushes.RemovalsLost):
+            if type(push) is pushes.RemovalsLost:
+                self.removals.complete_since = time.monotonic()
+            for feed in list(self.feeds.values()):
+                feed.receive(push)
+        else:
+            if type(push) is pushes.Removal:
+                self.removals.add(push.room, push.member)
+            if feed := self.feeds.get(push.room):
+                feed.receive(push)

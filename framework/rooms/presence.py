@@ -80,20 +80,25 @@ class LocalPresence:
     `grace` is the number of seconds for which a member stays present after its last subscriber has gone.
     """
 
-    __slots__ = ("_room", "_backplane", "_grace", "_by_member")
+    __slots__ = ("_room", "_backplane", "_grace", "_by_member", "_by_user")
 
     def __init__(self, room: str, backplane: Backplane, grace: float) -> None:
         self._room = room
         self._backplane = backplane
         self._grace = grace
         self._by_member: dict[str, dict[Subscriber, None]] = {}  # the one whose meta was set last comes last
+        self._by_user: dict[str, list[Subscriber]] = {}  # only those whose user is not also their member
 
-    def of(self, member: str) -> list[Subscriber]:
-        return list(self._by_member.get(member, ()))
+    def of(self, name: str) -> list[Subscriber]:
+        """Those whose member or user is `name`."""
+        return [*self._by_member.get(name, ()), *self._by_user.get(name, ())]
 
     def put(self, subscriber: Subscriber) -> None:
         """Count a subscriber, or note that its meta has changed."""
-        if (member := subscriber.member) is None:
+        member, user = subscriber.member, subscriber.user
+        if user and user != member and subscriber not in self._by_user.setdefault(user, []):
+            self._by_user[user].append(subscriber)
+        if member is None:
             return
         tabs = self._by_member.setdefault(member, {})
         is_news = not tabs or subscriber.meta or subscriber in tabs
@@ -103,7 +108,12 @@ class LocalPresence:
             self._backplane.enter(self._room, member, self._meta(member), self._grace)
 
     def discard(self, subscriber: Subscriber, grace: float) -> None:
-        if (member := subscriber.member) is None or subscriber not in self._by_member.get(member, ()):
+        member, user = subscriber.member, subscriber.user
+        if user and subscriber in self._by_user.get(user, ()):
+            self._by_user[user].remove(subscriber)
+            if not self._by_user[user]:
+                del self._by_user[user]
+        if member is None or subscriber not in self._by_member.get(member, ()):
             return
         tabs, before = self._by_member[member], subscriber.meta and self._meta(member)
         del tabs[subscriber]
@@ -125,14 +135,14 @@ class Announcer:
     a round, only each member's latest is kept.
     """
 
-    __slots__ = ("pending", "_room", "_places")
+    __slots__ = ("pending", "_room", "_cursors")
 
-    def __init__(self, room: str, places: Callable[[], Collection[tuple[Subscriber, Cursor]]]) -> None:
+    def __init__(self, room: str, cursors: Callable[[], Collection[tuple[Subscriber, Cursor]]]) -> None:
         # These changes wait for the next round. It is `None` unless a round or the pause after one is under
         # way. An update's key is its member, so a later update replaces it. Other changes get serial numbers.
         self.pending: OrderedDict[str | int, Change] | None = None
         self._room = room
-        self._places = places  # lists each subscriber with the cursor that it has reached in the room
+        self._cursors = cursors  # lists each subscriber with the cursor that it has reached in the room
 
     def add(self, changes: list[Change]) -> None:
         if not changes:
@@ -156,17 +166,17 @@ class Announcer:
         while self.pending and size < _ROUND_SIZE:
             changes.append(change := self.pending.popitem(last=False)[1])
             size += len(change[2]) + len(self._room) + _ENVELOPE_SIZE
-        places = self._places()
+        cursors = self._cursors()
         # Each is told its own cursor: a later one would make it skip messages if it resumed from there.
         by_cursor: dict[Cursor, Announcements] = {}
-        for subscriber, cursor in places:
+        for subscriber, cursor in cursors:
             if cursor not in by_cursor:
                 events = [
                     RoomEvent(type, self._room, cursor, payload=data.encode()) for type, _, data in changes
                 ]
                 by_cursor[cursor] = Announcements(events)
             subscriber.announce(by_cursor[cursor])
-        return len(places)
+        return len(cursors)
 
     def _round(self) -> None:
         while self.pending:

@@ -30,9 +30,7 @@ class Publisher:
         After `BackplaneUnavailable`, try again within four minutes, with the same `key` and `repeat=True`. If
         that key may have been forgotten, the repeat raises `OutcomeUnknown` and publishes nothing.
         """
-        if repeat and key is None:
-            raise ValueError("A repeat is recognised by its key, so repeat=True needs key=.")
-        digest = digest_key(check_public_name(room), key)
+        digest = digest_key(check_public_name(room), key, repeat)
         return str(self._redis.publish(room, *encode_data(data), digest, RETRY_TIME if repeat else None))
 
     def close(self) -> None:

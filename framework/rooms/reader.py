@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from typing import Self
 
+from framework.rooms.admission import find_start, forget_admission, since_for
+from framework.rooms.backplane import BackplaneUnavailable
 from framework.rooms.events import Announcements, RoomEvent
 from framework.rooms.feed import Feed
 from framework.rooms.subscriber import Departure, Subscriber
@@ -13,13 +15,19 @@ _MAX_UNREAD = 1024**2  # bytes. Past this a reader is held back, and past half o
 
 
 class RoomReader(Subscriber):
-    """A room's events, as an async iterator. A reader that falls behind is served from history."""
+    """A room's events, as an async iterator. A reader that falls behind is served from history.
 
-    def __init__(self, open_feed: Callable[[], Feed], since: str | None) -> None:
+    A removal of `user` ends it. So does one that came before it opened, but after the time `checked_at`.
+    """
+
+    def __init__(
+        self, open_feed: Callable[[], Feed], since: str | None, user: str | None = None, checked_at: float = 0
+    ) -> None:
+        self.user, self._checked_at = user, checked_at
         self._open_feed = open_feed
         self._since = since
         self._feed: Feed | None = None  # while it is in the room
-        self._entered = False
+        self._entered = self._is_in_doubt = False
         self._events: deque[RoomEvent] = deque()
         self._size = 0
         self._arrived, self._has_space = asyncio.Event(), asyncio.Event()
@@ -27,7 +35,18 @@ class RoomReader(Subscriber):
 
     async def __aenter__(self) -> Self:
         self._feed = feed = self._open_feed()
-        await feed.add(self, self._since)
+        feed.attach(self)
+        try:
+            await feed.wait_in_sync(self)
+            since = since_for(feed.name, self._since)
+            cursor, first_event = await find_start(feed, self.user, since, feed.position)
+            if feed.removals.include(feed.name, [self.user], self._checked_at):
+                feed.expel(self)
+        except BaseException:
+            feed.remove(self)
+            raise
+        if feed.place(self, cursor) and first_event:
+            self.deliver(first_event)
         self._entered = True
         feed.start(self)
         return self
@@ -42,6 +61,8 @@ class RoomReader(Subscriber):
 
     async def __anext__(self) -> RoomEvent:
         while not self._events:
+            if self._is_in_doubt:
+                raise BackplaneUnavailable("A removal from the room may have been missed. Subscribe again.")
             if not self._feed:
                 raise StopAsyncIteration
             self._arrived.clear()
@@ -69,7 +90,14 @@ class RoomReader(Subscriber):
             elif self._events[-1].type != "gap":  # presence has no history to fall back on
                 self.deliver(RoomEvent("gap", event.room, event.position))
 
+    def removals_lost(self) -> None:
+        if self.user and self._feed:
+            self._is_in_doubt = True
+            self._feed.remove(self)
+
     def departed(self, why: Departure) -> None:
+        if why == "removed" and self._feed:
+            forget_admission(self._feed, self.user)
         self._feed = None
         self._arrived.set()
 

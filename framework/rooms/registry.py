@@ -53,7 +53,7 @@ class RoomRegistry:
     async def connected(self, backplane: Backplane) -> AsyncIterator[None]:
         """Rooms work on the running loop within this block."""
         rooms = LoopRooms(backplane, self.rules)
-        async with backplane.connect(rooms):
+        async with backplane.connect(self.rules, rooms.receive):
             self._loops[rooms.loop] = [*self._loops.get(rooms.loop, ()), rooms]
             _within.set((rooms, *_within.get()))
             try:

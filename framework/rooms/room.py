@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from functools import partial
@@ -10,14 +11,9 @@ from typing import Any
 import msgspec
 
 from framework.effects import hold
-from framework.rooms.backplane import JSON, RETRY_TIME, Ephemeral
-from framework.rooms.effects import (
-    Action,
-    RoomEffect,
-    is_repeated_call,
-    keep_key_for_retry,
-    publish_key,
-)
+from framework.http.request import Request
+from framework.rooms.backplane import JSON, Ephemeral
+from framework.rooms.effects import Action, RoomEffect
 from framework.rooms.events import encode_data
 from framework.rooms.limits import canonical_json, check_name, id_json
 from framework.rooms.loop_rooms import LoopRooms
@@ -75,12 +71,25 @@ class Room:
         With `envelope`, the socket gets JSON events with cursors instead of bare data.
         """
         identity = None if member is None else canonical_json("A member", member)
-        if not isinstance(ws, SocketOwner):  # a gateway's `Peer` is a `SocketOwner`, and a `WebSocket` is not
-            join = partial(self._join_socket, ws, identity, _encode_meta(meta), since, envelope)
-        elif since is None:
-            join = partial(self._join_peer, ws, identity, _encode_meta(meta))
-        else:
+        encoded_meta, is_peer = _encode_meta(meta), isinstance(ws, SocketOwner)
+        if is_peer and since is not None:
             raise TypeError("A peer's client says where it stands in a room, so join takes no since=.")
+
+        async def join(rooms: LoopRooms) -> None:
+            # While a room's handler runs, `deciding` holds the membership that it is to admit or refuse.
+            if (asking := deciding.get()) and asking.holder is ws and asking.feed.name == self.name:
+                await asking.join(identity, encoded_meta)
+            elif self._membership(ws, rooms):
+                pass
+            elif is_peer:
+                raise RuntimeError(
+                    f"A peer joins only the room that its client has asked for, and not {self.name!r}. "
+                    "Join in that room's handler, and have the client subscribe to it."
+                )
+            else:
+                feed = rooms.open_feed(self.name, self.options)
+                await SocketMembership(feed, ws, since, envelope).join(identity, encoded_meta)
+
         await self._registry.run(join, _loop_of(ws))
 
     async def leave(self, ws: Socket) -> None:
@@ -110,17 +119,8 @@ class Room:
 
         Without `history`, the message has no cursor and no place in the order, and a slow member misses it.
         """
-        if not history:
-            await self._registry.run(self._ephemeral(data, key, exclude))
-            return None
-        effect = self.prepare_publish(data, key, exclude, repeat)
-        if not now and hold(effect):
-            return None
-        try:
-            return await effect.apply()
-        except BaseException:
-            keep_key_for_retry(effect, key)
-            raise
+        work = self._hold_or_plan(data, key, exclude, history, now, repeat)
+        return await self._registry.run(work) if work else None
 
     def publish_threadsafe(
         self,
@@ -139,23 +139,12 @@ class Room:
         A failure is logged, as well as being set on the future, since few callers read that.
         """
         rooms = self._registry.anywhere()
-
-        async def apply() -> str | None:
-            try:
-                return await effect.apply_to(rooms)
-            except BaseException:
-                keep_key_for_retry(effect, key)
-                raise
-
-        if history:
-            effect = self.prepare_publish(data, key, exclude, repeat)
-            if not now and hold(effect):
-                held = Future[None]()
-                held.set_result(None)
-                return held
-        publishing = apply() if history else self._ephemeral(data, key, exclude)(rooms)
+        if not (work := self._hold_or_plan(data, key, exclude, history, now, repeat)):
+            held = Future[None]()
+            held.set_result(None)
+            return held
         has_slot = rooms.threadsafe_publishes.acquire(blocking=not _in_a_loop())
-        future = asyncio.run_coroutine_threadsafe(publishing, rooms.loop)
+        future = asyncio.run_coroutine_threadsafe(work(rooms), rooms.loop)
         if has_slot:
             future.add_done_callback(lambda _: rooms.threadsafe_publishes.release())
         future.add_done_callback(self._log_failure)
@@ -176,25 +165,35 @@ class Room:
         that the handler refuses is unsubscribed, and hears nothing that is published after this returns.
         This method does not wait for the handlers.
         """
-        await _cause(self.prepare_change("refresh"), now)
+        await self.prepare_change("refresh").hold_or_apply(now)
 
     async def remove(self, member: Any, *, now: bool = False) -> None:
         """Take out the sockets that have this member or this `peer.id`, on every worker. They stay open.
 
         They hear nothing that is published after this returns.
         """
-        await _cause(self.prepare_change("remove", member), now)
+        await self.prepare_change("remove", member).hold_or_apply(now)
 
     async def end(self, *, now: bool = False) -> None:
         """End the room. Each subscriber gets an `end` event after the last message, and leaves.
 
         Until the room's `ttl` has passed, the same happens to anyone who subscribes afterwards.
         """
-        await _cause(self.prepare_change("end"), now)
+        await self.prepare_change("end").hold_or_apply(now)
 
-    def subscribe(self, since: str | None = None) -> RoomReader:
-        """`async with room.subscribe() as events: async for event in events: ...`"""
-        return RoomReader(lambda: self._registry.here().open_feed(self.name, self.options), since)
+    def subscribe(
+        self, since: str | None = None, *, user: Any = None, request: Request | None = None
+    ) -> RoomReader:
+        """`async with room.subscribe() as events: async for event in events: ...`
+
+        If the events are for one `user`, then `remove(user)` ends them. Pass that user's `request` too, so
+        that a removal also counts if it has come since the request's own check of access.
+        """
+        user = None if user is None else id_json(user)
+        began = request.started if request else time.monotonic()
+        return RoomReader(
+            lambda: self._registry.here().open_feed(self.name, self.options), since, user, began
+        )
 
     def prepare_publish(
         self, data: Any, key: str | None = None, exclude: Socket | None = None, repeat: bool = False
@@ -204,19 +203,15 @@ class Room:
         If the room's handler declares the type of its messages with `events=`, the message keeps only the
         fields of that type.
         """
-        if repeat and key is None:
-            raise ValueError("A repeat is recognised by its key, so repeat=True needs key=.")
         options, write_event = self._registry.look_up(self.name)
         kind, payload = self._encode_limited(data, write_event) if write_event else encode_data(data)
         effect = RoomEffect(self._registry, "publish", self.name, options, kind, payload)
-        if exclude is not None:
-            membership = self._membership(exclude, self._registry.anywhere(_loop_of(exclude)))
-            effect.exclude = membership.exclusion_tag() if membership else ""
-        if key is not None:
-            effect.key = publish_key(self.name, key)
-            # On a retry, tell the backplane how many seconds ago the first attempt may have been. From that
-            # it can tell whether it may have forgotten the key since.
-            effect.retry_age = RETRY_TIME if repeat or is_repeated_call() else None
+        if exclude is not None and (
+            membership := self._membership(exclude, self._registry.anywhere(_loop_of(exclude)))
+        ):
+            effect.exclude = membership.tag = membership.tag or membership.feed.add_tag(membership)
+        if key is not None or repeat:
+            effect.set_key(key, repeat)
         return effect
 
     def prepare_change(self, action: Action, member: Any = None) -> RoomEffect:
@@ -229,8 +224,6 @@ class Room:
         data = id_json(member).encode() if action == "remove" else b""
         return RoomEffect(self._registry, action, self.name, self.options, data=data, revokes=action != "end")
 
-    publishing, causing = prepare_publish, prepare_change
-
     def _encode_limited(self, data: Any, write_event: WriteJSON) -> tuple[str, bytes]:
         try:
             limited = write_event(data)
@@ -240,17 +233,21 @@ class Room:
             encode_data(data) if isinstance(data, str | bytes | bytearray | memoryview) else (JSON, limited)
         )
 
-    def _ephemeral(
-        self, data: Any, key: str | None, exclude: Socket | None
-    ) -> Callable[[LoopRooms], Coroutine[Any, Any, None]]:
-        if key is not None:
+    def _hold_or_plan(
+        self, data: Any, key: str | None, exclude: Socket | None, history: bool, now: bool, repeat: bool
+    ) -> Callable[[LoopRooms], Coroutine[Any, Any, str | None]] | None:
+        """Hold a publish until the commit, or else return the function that makes it on a worker's loop."""
+        if key is not None and not history:
             raise ValueError(
                 "A message with history=False has no cursor for a key to return. Drop one of them."
             )
-        effect = self.prepare_publish(data, None, exclude)
-        return lambda rooms: rooms.send_ephemeral(
-            Ephemeral(self.name, effect.kind, effect.data, effect.exclude)
-        )
+        effect = self.prepare_publish(data, key, exclude, repeat)
+        if not history:
+            message = Ephemeral(self.name, effect.kind, effect.data, effect.exclude)
+            return lambda rooms: rooms.send_ephemeral(message)
+        if not now and hold(effect):
+            return None
+        return partial(effect.apply_keeping_key, key) if key else effect.apply_to
 
     async def _read_roster(self, as_json: Callable[[Roster], str]) -> str:
         async def read(rooms: LoopRooms) -> str:
@@ -268,40 +265,13 @@ class Room:
         membership = feed.memberships.get(ws) if (feed := rooms.feeds.get(self.name)) else None
         return membership if isinstance(membership, Membership) else None
 
-    async def _join_socket(
-        self,
-        ws: WebSocket,
-        member: str | None,
-        meta: str,
-        since: str | None,
-        envelope: bool,
-        rooms: LoopRooms,
-    ) -> None:
-        if not self._membership(ws, rooms):
-            await SocketMembership(rooms, self.name, self.options, ws, since).join(ws, member, meta, envelope)
-
-    async def _join_peer(self, peer: SocketOwner, member: str | None, meta: str, rooms: LoopRooms) -> None:
-        # While a room's handler runs, `deciding` holds the membership that it is to admit or refuse.
-        if (membership := deciding.get()) and membership.holder is peer and membership.feed.name == self.name:
-            await membership.admit(member, meta)
-        elif not self._membership(peer, rooms):
-            raise RuntimeError(
-                f"A peer joins only the room that its client has asked for, and not {self.name!r}. "
-                "Join in that room's handler, and have the client subscribe to it."
-            )
-
     async def _leave(self, ws: Socket, rooms: LoopRooms) -> None:
         if membership := self._membership(ws, rooms):
-            membership.leave()
+            membership.feed.remove(membership)
 
     async def _update(self, ws: Socket, meta: str, rooms: LoopRooms) -> None:
         if membership := self._membership(ws, rooms):
             await membership.update(meta)
-
-
-async def _cause(effect: RoomEffect, now: bool) -> None:
-    if now or not hold(effect):
-        await effect.apply()
 
 
 def _encode_meta(meta: Any) -> str:

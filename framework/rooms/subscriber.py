@@ -1,6 +1,5 @@
 """Whoever a feed gives a room's events to, and how one message reaches many of them."""
 
-from abc import ABC, abstractmethod
 from typing import Literal
 
 from framework.rooms.backplane import Cursor
@@ -11,7 +10,7 @@ from framework.websocket.group import SocketGroup
 Departure = Literal["left", "closed", "removed", "ended"]  # by `leave`, its socket, `remove` or `end`
 
 
-class Subscriber(ABC):
+class Subscriber:
     """A socket's membership of a room, a reader in the app's own code, or a user's inbox.
 
     The feed calls these methods in the middle of its work, on its own loop, so they must not raise.
@@ -21,7 +20,7 @@ class Subscriber(ABC):
 
     member: str | None = None  # as JSON, if it is listed among those present
     meta: str = ""  # as JSON, or empty
-    user: str | None = None  # the JSON of a gateway's `peer.id`, which `room.remove` matches too
+    user: str | None = None  # the JSON of a `peer.id` or a reader's user, which `room.remove` matches too
     tag: str = ""  # names it among all workers, once a message has been published with `exclude=` for it
     connection: WebSocketConnection | None = None  # if set, live messages bypass `deliver` and go there
     envelope: bool = True  # whether that connection takes envelopes or bare data
@@ -31,23 +30,22 @@ class Subscriber(ABC):
         """While this is set, the feed delivers no message that comes after that cursor."""
         return None
 
-    @abstractmethod
     def deliver(self, event: RoomEvent) -> None:
         """Take the next event. One without a cursor has `history=False`, and may be dropped."""
 
-    async def wait_until_ready(self) -> None:  # noqa: B027
+    async def wait_until_ready(self) -> None:
         """Wait until the subscriber has dealt with most of what it was given."""
 
-    def announce(self, announcements: Announcements) -> None:  # noqa: B027
+    def announce(self, announcements: Announcements) -> None:
         """Members have joined or left, or their meta has changed."""
 
-    def refresh(self, cursor: Cursor) -> None:  # noqa: B027
+    def refresh(self, cursor: Cursor) -> None:
         """`room.refresh()` was called when the room stood at `cursor`."""
 
-    def removals_lost(self, cursor: Cursor) -> None:  # noqa: B027
-        """A `room.remove` that came after `cursor` may have been missed."""
+    def removals_lost(self) -> None:
+        """A `room.remove` may have been missed. A `refresh` or a gap follows, before any further message."""
 
-    def departed(self, why: Departure) -> None:  # noqa: B027
+    def departed(self, why: Departure) -> None:
         """The subscriber is out of the room, and will be given nothing more."""
 
 
@@ -86,9 +84,7 @@ class LiveSubscribers:
         for envelope, group in self._groups.items():
             group.broadcast([event.envelope if envelope else event.bare for event in events], excluded)
         if self._others:
-            for subscriber in list(self._others):
+            for subscriber in self._others.keys() - {exclude}:
                 for event in events:
-                    if (
-                        subscriber is not exclude and subscriber in self._others
-                    ):  # it may leave or fall behind
+                    if subscriber in self._others:  # it may have left or fallen behind
                         subscriber.deliver(event)

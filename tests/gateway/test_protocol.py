@@ -15,11 +15,11 @@ from framework.websocket.connection import WebSocketConnection
 from framework.websocket.messages import Close
 
 
-class Operation:
+class FakeOperation:
     resumable = False
 
     def __init__(self, socket, ask):
-        self.socket, self.id = socket, ask.id
+        self.socket = socket
         self.concurrent = getattr(ask, "name", "") == "beside"
         self.is_gate = isinstance(ask, wire.Hello | wire.Subscribe)
         self.credit, self.cancelled = 0, False
@@ -50,7 +50,7 @@ class Socket:
     def prepare(self, ask):
         if getattr(ask, "name", "") == "unknown":
             raise HTTPException(404)
-        return self.operations.setdefault(ask.id, Operation(self, ask))
+        return self.operations.setdefault(ask.id, FakeOperation(self, ask))
 
     def act(self, function, *arguments):
         self.channel.loop.call_soon(function, *arguments)

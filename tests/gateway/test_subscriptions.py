@@ -19,7 +19,7 @@ from framework.client import Client
 from framework.gateway.inbox import Inbox
 from framework.gateway.protocol import GatewayProtocol
 from framework.gateway.session import Session
-from framework.gateway.subscriptions import PeerSubscription
+from framework.gateway.subscriptions import Subscription
 from framework.rooms import access
 from framework.rooms.limits import id_json
 from tests.gateway.peers import WirePeer
@@ -466,7 +466,7 @@ def test_large_answers_on_a_slow_link_do_not_get_a_socket_evicted_by_an_event(si
 
 def test_a_closed_session_is_freed_without_the_cycle_collector(single, stack):
     def alive():
-        kinds = Session, PeerSubscription, GatewayProtocol, Inbox
+        kinds = Session, Subscription, GatewayProtocol, Inbox
         return sum(type(each) in kinds for each in gc.get_objects())
 
     gc.collect()

@@ -90,8 +90,9 @@ def create_app():
         return await app.room(name).members()
 
     @app.get("/rooms/{name}/events")
-    async def events(request: Request, name: str):
-        return EventSourceResponse(app.room(name).subscribe(request.headers.get("last-event-id", "now")))
+    async def events(request: Request, name: str, user: str | None = None):
+        since = request.headers.get("last-event-id", "now")
+        return EventSourceResponse(app.room(name).subscribe(since, user=user, request=request))
 
     @app.background(singleton=True)
     async def ticker(state):

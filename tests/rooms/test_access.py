@@ -2,19 +2,20 @@
 
 import asyncio
 import random
-import threading
 from collections import deque
 from types import SimpleNamespace
 
+import httpx
 import pytest
 from websockets.exceptions import ConnectionClosedError
 from websockets.sync.client import connect
 
-from framework import App, BackplaneUnavailable, RoomEnded, RoomOptions, WebSocket
+from framework import App, BackplaneUnavailable, HTTPException, RoomEnded, RoomOptions, WebSocket
+from framework.gateway import wire
+from framework.gateway.subscriptions import Subscription, Subscriptions
 from framework.rooms import access
-from framework.rooms.backplane import TEXT, Cursor, Messages, Page, Refresh, Snapshot
+from framework.rooms.backplane import TEXT, Cursor, Interrupted, Messages, Page, Refresh, Snapshot
 from framework.rooms.loop_rooms import LoopRooms
-from framework.rooms.membership import PeerMembership
 from framework.rooms.options import RoomRules
 from framework.rooms.presence import Announcer
 from framework.testing import TestClient
@@ -22,40 +23,62 @@ from tests.rooms.conftest import Member
 from tests.support.waiting import wait_for
 
 
-def test_remove_reaches_a_handler_between_its_check_and_its_join(serve, stack):
-    app, checked = App(), threading.Event()
+def assert_sent_away(member):
+    with pytest.raises(ConnectionClosedError, match=r"1013.*checked again"):
+        while True:
+            assert member.next() != ("message", "secret")
+
+
+@pytest.mark.parametrize("messages", [0, 2])
+def test_a_removal_between_a_handlers_check_and_its_join_has_the_client_connect_again(serve, stack, messages):
+    app, banned = App(), ["7"]
 
     @app.websocket("/")
     async def member(ws: WebSocket):
-        await app.room("a").remove("7")  # as another worker might, just after this handler's check
+        if is_banned := bool(banned):
+            await app.room("a").remove(banned.pop())  # as another worker might, after this handler's check
+        for _ in range(messages * is_banned):
+            await ws.receive()
         await app.room("a").join(ws, member=7, envelope=True)
-        await app.room("a").publish("secret")
-        await ws.send_json({"type": "members", "data": await app.room("a").members()})
-        await app.room("a").join(ws, member=7, envelope=True)  # a later decision of the handler's own
-        checked.set()
+        await app.room("a").publish("secret" if is_banned else "welcome")
         await ws.wait_closed()
 
-    eve = Member(stack.enter_context(connect(serve(app).url.replace("http", "ws"))))
-    assert [eve.next() for _ in range(3)] == [("leave", 7), ("members", []), ("join", 7)]
-    assert checked.wait(10)
+    url = serve(app).url.replace("http", "ws")
+    eve = Member(stack.enter_context(connect(url)))
+    for _ in range(messages):
+        eve.ws.send("stall")
+    assert_sent_away(eve)
+    assert Member(stack.enter_context(connect(url))).until("message")["data"] == "welcome"
 
 
-def test_remove_reaches_a_handler_that_checks_a_message_of_an_open_socket(serve, stack):
+def test_a_socket_that_a_removal_has_taken_out_may_be_joined_again():
     app = App()
 
     @app.websocket("/")
     async def member(ws: WebSocket):
-        await app.room("earlier").remove("ann")  # before the message that asks for it, so it bars nothing
-        async for name in ws:
-            if name == "during":
-                await app.room(name).remove("ann")
-            await app.room(name).join(ws, member="ann", envelope=True)
-            await ws.send_json({"type": "members", "data": await app.room(name).members()})
+        for _ in range(2):
+            await app.room("a").join(ws, member="ann")
+            await app.room("a").publish("heard")
+            await app.room("a").remove("ann")
+            await app.room("a").publish("secret")
+        await ws.send("done")
 
-    ann = Member(stack.enter_context(connect(serve(app).url.replace("http", "ws"))))
-    for name, members in ("earlier", ["ann"]), ("during", []):
-        ann.ws.send(name)
-        assert ann.until("members")["data"] == members
+    with TestClient(app) as client, client.websocket_connect("/") as ws:
+        assert [ws.receive() for _ in range(3)] == ["heard", "heard", "done"]
+
+
+def test_a_removal_that_redis_has_lost_still_keeps_a_member_out(start_cluster, redis):
+    cluster = start_cluster("redis")
+    eve, anonymous = cluster.join("kept:1", member="eve"), cluster.join("kept:1")
+    with cluster.http.stream("GET", "/rooms/kept:1/events?user=eve") as response:
+        assert "event: join" in (lines := response.iter_lines())
+        redis.close()  # with a removal that no worker has heard of
+        redis.start()
+        wait_for(lambda: isinstance(cluster.call("publish", "kept:1", "secret", key="once"), str))
+        with pytest.raises(httpx.RemoteProtocolError):
+            assert "data: secret" not in lines
+    assert_sent_away(eve)
+    assert anonymous.until("message")["data"] == "secret"
 
 
 def test_a_join_that_may_have_missed_a_removal_is_refused_for_now(monkeypatch):
@@ -127,6 +150,10 @@ class Simulation:
         self.rng, self.pushes, self.count, self.refreshes = rng, deque(), 0, 0
         self.rooms = LoopRooms(self, RoomRules())
         self.members, self.checks = [], set()
+        registry = SimpleNamespace(here=lambda: self.rooms, look_up=lambda _: (RoomOptions(), None))
+        connection = SimpleNamespace(channel=SimpleNamespace(writable=True))
+        protocol = SimpleNamespace(send=len, connection=connection)
+        self.socket = Subscriptions(protocol, None, SimpleNamespace(app=SimpleNamespace(rooms=registry)))
 
     def subscribe(self, room, options, token):
         self.token = token
@@ -149,33 +176,32 @@ class Simulation:
     def add_member(self):
         member = SimpleNamespace(heard=[], revoked_at=None, first=None)
 
-        def start_check():
-            self.checks.add(task := asyncio.create_task(self.check(member)))
-            task.add_done_callback(lambda _: task.result() or self.checks.discard(task))
-
-        class Listening(PeerMembership):
-            def check_again(self):
-                start_check()
-
+        class Listening(Subscription):
             def _send(self, event):
                 member.heard.append(event.position.number)
 
-        member.membership = Listening(self.rooms, "r", RoomOptions(), member.heard.append, None, None, "")
-        self.members.append(member)
-        start_check()
+        async def check(subscription):
+            self.checks.add(task := asyncio.current_task())
+            await self.dawdle()
+            try:
+                subscription.resume(await subscription.check(handler))
+            except HTTPException:
+                subscription.feed.remove(subscription)
+            self.checks.discard(task)
 
-    async def check(self, member):
-        membership = member.membership
-        await self.dawdle()
-        await membership.begin_check()
-        member.first = membership.checked_at.number if member.first is None else member.first
-        is_allowed = member.revoked_at is None
-        await self.dawdle()
-        if not is_allowed:
-            return membership.leave()
-        await membership.admit(None, "")
-        await self.dawdle()
-        return membership.resume()
+        async def handler(room):
+            member.first = member.first or member.subscription.feed.position
+            is_allowed = member.revoked_at is None
+            await self.dawdle()
+            if is_allowed:
+                await member.subscription.join(None, "")
+                await self.dawdle()
+            return b"null"
+
+        peer = type("Peer", (), {"id": None})
+        member.subscription = Listening(self.socket, peer, wire.Subscribe(1, "r"), check)
+        member.task = asyncio.create_task(check(member.subscription))
+        self.members.append(member)
 
     def step(self):
         action = self.rng.random()
@@ -190,12 +216,10 @@ class Simulation:
             self.pushes.append(Refresh("r", self.refreshes))
         elif action < 0.42:
             self.pushes.clear()
-            self.rooms.interrupted()
+            self.rooms.receive(Interrupted())
             self.count += 1
-            self.pushes.append(
-                Messages("r", Cursor("e", self.count - 1), [(TEXT, b"", "")])
-            )  # which overtakes the snapshot
-            self.send_snapshot()
+            self.pushes.append(Messages("r", Cursor("e", self.count - 1), [(TEXT, b"", "")]))
+            self.send_snapshot()  # which that message has overtaken
         elif action < 0.45:
             self.add_member()
         elif self.pushes:
@@ -223,11 +247,12 @@ def test_a_member_hears_every_message_until_a_refresh_revokes_its_access_and_non
         room = asyncio.run(simulate(seed))
         assert not room.checks, seed
         for member in room.members:
-            assert member.heard == list(range(member.first + 1, member.first + 1 + len(member.heard))), seed
+            first = member.first.number
+            assert member.heard == list(range(first + 1, first + 1 + len(member.heard))), seed
             if member.revoked_at is None:
-                assert member.first + len(member.heard) == room.count, seed
+                assert first + len(member.heard) == room.count, seed
             else:
                 revoked += 1
                 assert max(member.heard, default=0) <= member.revoked_at, seed
-                assert not member.membership.is_active, seed
+                assert member.subscription not in member.subscription.feed, seed
     assert revoked > 40

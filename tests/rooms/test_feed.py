@@ -75,7 +75,7 @@ async def pause(rng):
 
 async def simulate(rng, history, restarts):
     backplane = UnreliableBackplane(rng, RoomOptions(history=history))
-    feed = Feed("r", backplane.options, backplane, asyncio.Semaphore(2), {})
+    feed = Feed("r", backplane.options, backplane, None, asyncio.Semaphore(2), {})
     feed.receive(backplane.pushes.popleft())
     readers = []
     for _ in range(400):
@@ -85,8 +85,10 @@ async def simulate(rng, history, restarts):
         elif action < 0.85 and backplane.pushes:
             feed.receive(backplane.pushes.popleft())
         elif action > 0.97:
-            reader, since = Reader(rng), rng.choice([None, *backplane.published])
-            readers.append((reader, await feed.add(reader, since and str(since))))
+            reader, cursor = Reader(rng), rng.choice([feed.position, *backplane.published])
+            readers.append((reader, cursor))
+            feed.attach(reader)
+            feed.place(reader, cursor)
             feed.start(reader)
         elif action > 0.95:
             (backplane.restart if restarts and rng.random() < 0.3 else backplane.lose_pushes)()

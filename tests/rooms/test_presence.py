@@ -7,7 +7,6 @@ from websockets.exceptions import ConnectionClosed
 
 from framework.rooms import presence
 from framework.rooms.backplanes.hub.hub import Hub
-from framework.rooms.backplanes.hub.messages import Enter
 from tests.support.waiting import wait_for
 
 
@@ -88,13 +87,12 @@ def test_a_member_that_is_removed_during_a_replay_gets_nothing_that_came_later(c
 
 
 def test_a_member_whose_entry_crosses_its_removal_has_no_grace(start_cluster, monkeypatch):
-    def enter_after_a_removal(self, worker, message):
-        if isinstance(message, Enter):
-            self._remove(message.room, message.member)
-        receive(self, worker, message)
+    def enter_after_a_removal(self, worker, room, member, *rest):
+        self.remove(worker, room, member, b"")
+        enter(self, worker, room, member, *rest)
 
-    receive = Hub._receive
-    monkeypatch.setattr(Hub, "_receive", enter_after_a_removal)
+    enter = Hub.enter
+    monkeypatch.setattr(Hub, "enter", enter_after_a_removal)
     cluster = start_cluster("hub")
     assert cluster.join("grace:1", member="ann").next() == ("leave", "ann")
     wait_for(lambda: cluster.members("grace:1") == [])

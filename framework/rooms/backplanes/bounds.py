@@ -4,6 +4,8 @@ Messages, keys and remembered values each have a budget of their own, so none ca
 budget, the largest consumer loses its oldest entry first.
 """
 
+from collections.abc import Iterable
+
 # The bytes that each thing counts for, besides its text.
 MESSAGE_OVERHEAD = 200
 ROOM_OVERHEAD = 1200
@@ -45,3 +47,8 @@ def max_keys(history_size: int) -> int:
 def max_values_size(history_size: int) -> int:
     """The bytes for what `Backplane.remember` stores, in all rooms together."""
     return max(history_size // 2, 1024**2)
+
+
+def data_size(arguments: Iterable[object]) -> int:
+    """Roughly the bytes that an operation's arguments take on the way to a backplane."""
+    return sum([len(each) for each in arguments if isinstance(each, (str, bytes))])

@@ -6,7 +6,6 @@ from collections import OrderedDict
 from framework.rooms.backplanes import bounds
 
 RATE_BATCHES = 16
-RATES_FULL = f"The backplane holds {bounds.MAX_RATE_COUNTERS:,} rate counters, which is its limit."
 
 
 class RateWindow:

@@ -27,13 +27,6 @@ class Worker:
 
     def __init__(self, backplane):
         self.backplane, self.rules, self.pushes = backplane, RoomRules(RULES), []
-        self.receive = self.pushes.append
-
-    def interrupted(self):
-        self.pushes.append("interrupted")
-
-    def removals_lost(self):
-        self.pushes.append("removals lost")
 
     async def subscribe(self, *rooms):
         for room in rooms:
@@ -45,9 +38,9 @@ class Worker:
         await self.backplane.sync()
         return [push for push in self.pushes if isinstance(push, kind)]
 
-    def publish(self, room, text="x", key=None, **keywords):
+    def publish(self, room, text="x", key=None, once=b"", retry_age=None):
         options, digest = self.rules.options_for(room), digest_key(room, key)
-        return self.backplane.publish(room, options, TEXT, text.encode(), digest, "", **keywords)
+        return self.backplane.publish(room, options, (TEXT, text.encode(), ""), digest, once, retry_age)
 
     async def history(self, room, after=None):
         page = await self.backplane.history(room, after or Cursor("", 0), 256)
@@ -76,7 +69,7 @@ def connect(request, backplane, runner, monkeypatch):
             hubs[:] = hubs or [Hub(asyncio.get_running_loop(), history_size)]
             worker = Worker(HubBackplane(hubs[0].connect()))
             worker.hub = hubs[0]
-        await exits.enter_async_context(worker.backplane.connect(worker))
+        await exits.enter_async_context(worker.backplane.connect(worker.rules, worker.pushes.append))
         return worker
 
     async def close():

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from framework.rooms.backplane import BackplaneUnavailable, Cursor, OutcomeUnknown, Presence, Snapshot
+from framework.rooms.backplane import Cursor, OutcomeUnknown, Presence, Snapshot
 from framework.rooms.backplanes import bounds
 from tests.support.waiting import until
 
@@ -159,8 +159,7 @@ async def test_new_rate_counters_never_push_out_one_that_is_in_use(connect, monk
     monkeypatch.setattr(bounds, "MAX_RATE_COUNTERS", 2)
     count_call = (await connect()).backplane.count_call
     assert await count_call(b"ann", 1, 60) == await count_call(b"bob", 2, 60) == 0
-    with pytest.raises(BackplaneUnavailable, match="rate counters"):
-        await count_call(b"cat", 1, 60)
+    assert await count_call(b"cat", 1, 60) is None
     assert await count_call(b"ann", 1, 60) > 0 == await count_call(b"bob", 2, 60)
 
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from framework import RoomEnded, RoomOptions
-from framework.rooms.backplane import Cursor, Messages, Refresh, Removal, Snapshot
+from framework.rooms.backplane import Cursor, Interrupted, Messages, Refresh, Removal, RemovalsLost, Snapshot
 from tests.support.waiting import until
 
 
@@ -137,7 +137,7 @@ async def test_a_room_goes_on_after_some_of_it_is_deleted_by_hand(connect, redis
     redis.run("DEL", f"framework:1:{deleted}")
     assert (await worker.backplane.history("kept:1", before, 10)).start != before
     await worker.publish("kept:1", "c")
-    assert await worker.history("kept:1") == ["c"] and "interrupted" not in worker.pushes
+    assert await worker.history("kept:1") == ["c"] and Interrupted() not in worker.pushes
 
 
 # A worker that is cut off from Redis
@@ -165,19 +165,19 @@ async def remove_while_cut_off(connect, redis, members, meanwhile=()):
 @pytest.mark.parametrize("members", [[], ["ann", "bob"]])
 async def test_missed_removals_come_before_any_snapshot(connect, redis, members):
     pushes = await remove_while_cut_off(connect, redis, members)
-    assert pushes == ["interrupted", *(Removal("other", member) for member in members)]
+    assert pushes == [Interrupted(), *(Removal("other", member) for member in members)]
 
 
 @pytest.mark.parametrize("backplane", ["redis"])
-async def test_removals_that_redis_numbered_afresh_are_not_missed(connect, redis):
+async def test_a_worker_is_told_that_removals_may_have_been_lost_with_the_data(connect, redis):
     pushes = await remove_while_cut_off(connect, redis, ["ann", "bob"], meanwhile=["FLUSHALL"])
-    assert pushes == ["interrupted", Removal("other", "ann"), Removal("other", "bob")]
+    assert pushes == [Interrupted(), RemovalsLost()]
 
 
 @pytest.mark.parametrize("backplane", ["redis"])
 async def test_a_worker_is_told_if_it_missed_more_removals_than_are_listed(connect, redis, monkeypatch):
     monkeypatch.setattr("framework.rooms.backplanes.redis.script.MAX_REMOVALS", 2)
-    assert await remove_while_cut_off(connect, redis, "abc") == ["interrupted", "removals lost"]
+    assert await remove_while_cut_off(connect, redis, "abc") == [Interrupted(), RemovalsLost()]
 
 
 @pytest.mark.parametrize("backplane", ["redis"])

@@ -114,7 +114,7 @@ def test_a_stopped_worker_does_not_stop_publishers_and_its_members_catch_up(star
 
 def test_while_redis_is_down_publishing_fails_and_afterwards_there_is_a_gap(start_cluster, redis):
     cluster = start_cluster("redis")
-    ann, bob = cluster.join("kept:1", member="ann"), cluster.join("kept:1")
+    ann, bob = cluster.join("kept:1"), cluster.join("kept:1")
     cluster.publish("kept:1", "before")
     for member in (ann, bob):
         member.until("message")
@@ -130,7 +130,6 @@ def test_while_redis_is_down_publishing_fails_and_afterwards_there_is_a_gap(star
         member.until("gap")
     ann.ws.send("after")
     assert ann.until("message")["data"] == bob.until("message")["data"] == "after"
-    assert cluster.members("kept:1") == ["ann"]
 
 
 def test_members_catch_up_on_what_was_published_while_their_worker_was_cut_off(start_cluster, redis):

@@ -45,6 +45,7 @@ def use_everything(cluster, url):
     cluster.call("remove", "kept:1", "ann")
     assert bob.until("leave")["data"] == "ann"
     cluster.call("end", "kept:1")
+    wait_for(lambda: cluster.members("kept:1") == [])  # or the next to join might hear of Bob's leave
     late = cluster.join("kept:1", since=first)
     assert [late.next(), late.next()] == [("message", "second"), ("end", None)]
     cluster.join("ticks").messages(1)

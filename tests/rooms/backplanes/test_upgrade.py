@@ -7,7 +7,6 @@ import pytest
 
 from framework import App, BackplaneUnavailable, Publisher, RoomEnded
 from framework.rooms.backplane import Cursor
-from framework.rooms.membership import PeerMembership
 
 pytestmark = pytest.mark.parametrize("backplane", ["redis"])
 
@@ -57,29 +56,22 @@ async def test_history_cursors_keys_endings_and_inboxes_carry_over(stored, conne
         await worker.publish("kept:2")
 
 
-@pytest.mark.parametrize("is_recent", [True, False])
-def test_a_client_resumes_in_private_history_though_no_admission_was_stored(
-    stored, redis, backplane, is_recent
+@pytest.mark.parametrize(("number", "expected"), [(5, ["gap", "message"]), (7, ["message"])])
+def test_an_old_cursor_opens_no_private_history_and_is_a_gap_if_it_is_behind(
+    stored, redis, backplane, number, expected
 ):
     async def resume():
         app = App()
         app.gateway("/live").room("kept:{number}")(handler)
-        async with app.connect_rooms(redis.url):
-            if not is_recent:
-                redis.run("HSET", "framework:1:values:kept:1", "upgraded", 1)
-            peer = Peer(
-                app.rooms.here(), "kept:1", app.room("kept:1").options, None, "1.39e9014c7cf6.5", "7", ""
-            )
-            await peer.begin_check()
-            await peer.admit(None, "")
-            return peer.feed.cursor_of(peer).number
+        room = app.room("kept:1")
+        async with app.connect_rooms(redis.url), room.subscribe(f"1.39e9014c7cf6.{number}", user=7) as events:
+            await room.publish("new")
+            return [await anext(events) for _ in expected]
 
     async def handler(number: int): ...
 
-    class Peer(PeerMembership):
-        def check_again(self): ...
-
-    assert asyncio.run(resume()) == (5 if is_recent else 7)
+    events = asyncio.run(resume())
+    assert ([event.type for event in events], events[-1].data) == (expected, "new")
 
 
 async def test_a_large_history_is_converted_in_steps_and_counts_against_the_size(stored, connect, redis):

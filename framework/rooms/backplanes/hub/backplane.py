@@ -5,30 +5,16 @@ import itertools
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from functools import partial
 from typing import Any
 
-from framework.loop import EventLoop
-from framework.rooms.backplane import (
-    NOWHERE,
-    BackplaneUnavailable,
-    Cursor,
-    Ephemeral,
-    OutcomeUnknown,
-    Page,
-    Receiver,
-    RoomEnded,
-)
-from framework.rooms.backplanes.bounds import EPHEMERAL_BACKLOG
-from framework.rooms.backplanes.hub import messages as hub
-from framework.rooms.backplanes.rates import RATES_FULL
-from framework.rooms.options import RoomOptions
+import msgspec
 
-_ERRORS: dict[str, Callable[[], Exception]] = {
-    "ended": RoomEnded,
-    "unknown": OutcomeUnknown,
-    "full": partial(BackplaneUnavailable, RATES_FULL),
-}
+from framework.loop import EventLoop
+from framework.rooms import backplane
+from framework.rooms.backplane import BackplaneUnavailable, Cursor, Ephemeral, Message, Page, Push
+from framework.rooms.backplanes.bounds import EPHEMERAL_BACKLOG, data_size
+from framework.rooms.backplanes.hub.messages import Acquire, BatchLink, Call, FromHub, Publish, Reply
+from framework.rooms.options import RoomOptions, RoomRules
 
 
 class HubBackplane:
@@ -39,115 +25,110 @@ class HubBackplane:
         if not isinstance(loop, EventLoop):
             raise TypeError("The hub can be reached only from a worker's loop.")
         self._loop = loop
-        self._link = hub.BatchLink(loop, sock, hub.FromHub, self._receive, self._closed)
-        self._receiver: Receiver | None = None
+        self._link = BatchLink(loop, sock, FromHub, self._read, self._closed)
+        # A `Removal` goes to every worker, even one whose app has yet to start.
+        self._receive: Callable[[Push], None] = lambda _: None
         self._next_id = itertools.count(1).__next__
-        self._replies: dict[int, asyncio.Future[hub.Reply]] = {}
+        self._replies: dict[int, asyncio.Future[Reply]] = {}
 
     @property
     def available(self) -> bool:
         return not self._link.channel.closing
 
     @asynccontextmanager
-    async def connect(self, receiver: Receiver) -> AsyncIterator[None]:
-        self._receiver = receiver
+    async def connect(self, rules: RoomRules, receive: Callable[[Push], None]) -> AsyncIterator[None]:
+        self._receive = receive
         try:
             yield
         finally:
             self._link.close()
 
     def subscribe(self, room: str, options: RoomOptions, token: int) -> None:
-        self._link.send(hub.Subscribe(room, token, options.history > 0, options.pattern))
+        self._tell("subscribe", room, token, options.history > 0, options.pattern)
 
     def unsubscribe(self, room: str, resumable: bool = True) -> None:
-        self._link.send(hub.Unsubscribe(room, resumable))
+        self._tell("unsubscribe", room, resumable)
 
     def enter(self, room: str, member: str, meta: str, grace: float) -> None:
-        self._link.send(hub.Enter(room, member, meta, grace), len(meta))
+        self._tell("enter", room, member, meta, grace)
 
     def exit(self, room: str, member: str, grace: float) -> None:
-        self._link.send(hub.Exit(room, member, grace))
+        self._tell("exit", room, member, grace)
 
     def send_ephemeral(self, message: Ephemeral) -> None:
         if self._link.channel.pending_bytes < EPHEMERAL_BACKLOG:
             self._link.send(message, len(message.data))
 
     async def publish(
-        self,
-        room: str,
-        options: RoomOptions,
-        kind: str,
-        data: bytes,
-        key: bytes,
-        exclude: str,
-        once: bytes = b"",
-        retry_age: float | None = None,
+        self, room: str, options: RoomOptions, message: Message, key: bytes, once: bytes, age: float | None
     ) -> Cursor:
         # The hub delays the reply while the room's workers lag, so awaiting it is what paces a publisher.
-        request = hub.Publish(
-            self._next_id(), room, once, options.history, options.ttl, options.pattern,
-            (kind, data, exclude), key, retry_age,
-        )  # fmt: skip
-        return (await self._ask(request, len(data))).cursor or NOWHERE
+        id = self._next_id()
+        request = Publish(id, room, options.history, options.ttl, options.pattern, message, key, once, age)
+        if (reply := await self._request(request, len(message[1]))).error:
+            raise backplane.RoomEnded if reply.error == "ended" else backplane.OutcomeUnknown
+        return reply.cursor or backplane.NOWHERE
 
     async def history(self, room: str, after: Cursor, count: int) -> Page:
-        return (await self._ask(hub.Fetch(self._next_id(), room, after, count))).page or Page(after, [])
+        return msgspec.convert(await self._call("read_page", room, after.epoch, after.number, count), Page)
 
     async def cursor_at(self, room: str, moment: float) -> Cursor:
-        return (await self._ask(hub.FindCursor(self._next_id(), room, moment))).cursor or NOWHERE
+        return Cursor(*await self._call("cursor_at", room, moment))
 
     async def members(self, room: str) -> list[tuple[str, str]]:
-        return (await self._ask(hub.ListMembers(self._next_id(), room))).members or []
+        return [(member, meta) for member, meta in await self._call("members", room)]
 
     async def sync(self) -> None:
-        await self._ask(hub.Sync(self._next_id()))
+        await self._call("sync")
 
     async def remove(self, room: str, member: str, once: bytes = b"") -> None:
-        await self._ask(hub.Remove(self._next_id(), room, once, member))
+        await self._call("remove", room, member, once)
 
     async def refresh(self, room: str, once: bytes = b"") -> None:
-        await self._ask(hub.RefreshRoom(self._next_id(), room, once))
+        await self._call("refresh", room, once)
 
     async def end(self, room: str, options: RoomOptions, once: bytes = b"") -> None:
-        await self._ask(hub.End(self._next_id(), room, once, options.ttl))
+        await self._call("end", room, options.ttl, once)
 
     async def remember(self, room: str, key: str, value: str, replace: bool) -> str:
-        return (await self._ask(hub.Remember(self._next_id(), room, key, value, replace), len(value))).value
+        return str(await self._call("remember", room, key, value, replace))
 
     def forget(self, room: str, key: str) -> None:
-        self._link.send(hub.Forget(room, key))
+        self._tell("remember", room, key, "", True)
 
-    async def count_call(self, counter: bytes, calls: int, seconds: float) -> float:
-        return (await self._ask(hub.CountCall(self._next_id(), counter, calls, seconds))).wait
+    async def count_call(self, counter: bytes, calls: int, seconds: float) -> float | None:
+        wait: float | None = await self._call("count_call", counter, calls, seconds)
+        return wait
 
     async def jobs(self, operation: str, *arguments: bytes | int) -> Any:
-        return (await self._ask(hub.OnJobs(self._next_id(), operation, arguments))).of_jobs
+        return await self._call("jobs", operation, *arguments)
 
     @asynccontextmanager
     async def lease(self, name: str) -> AsyncIterator[None]:
         # A lease is lost only when the boss has gone, and then this worker is shutting down anyway.
         try:
-            await self._ask(hub.Acquire(self._next_id(), name))
+            await self._request(Acquire(self._next_id(), name), 0)
             yield
         finally:
-            self._link.send(hub.Release(name))
+            self._tell("release", name)
 
-    def _ask(self, request: hub.Request, size: int = 0) -> asyncio.Future[hub.Reply]:
+    def _tell(self, operation: str, *arguments: Any) -> None:
+        self._link.send(Call(0, operation, arguments), data_size(arguments))
+
+    async def _call(self, operation: str, *arguments: Any) -> Any:
+        return (await self._request(Call(self._next_id(), operation, arguments), data_size(arguments))).result
+
+    def _request(self, request: Call | Publish | Acquire, size: int) -> asyncio.Future[Reply]:
         if self._link.channel.closing:
             raise BackplaneUnavailable
         self._link.send(request, size)
         reply = self._replies[request.id] = asyncio.Future(loop=self._loop)
         return reply
 
-    def _receive(self, message: hub.FromHub) -> None:
-        if not isinstance(message, hub.Reply):
-            if self._receiver:  # a `Removal` goes to every worker, even one whose app has yet to start
-                self._receiver.receive(message)
-        elif (reply := self._replies.pop(message.id)).done():
-            pass  # its caller was cancelled
-        elif message.error:
-            reply.set_exception(_ERRORS[message.error]())
-        else:
+    def _read(self, message: FromHub) -> None:
+        if not isinstance(message, Reply):
+            self._receive(message)
+        elif not (reply := self._replies.pop(message.id)).done():  # it is done if its caller was cancelled
             reply.set_result(message)
 
     def _closed(self) -> None:
@@ -155,5 +136,4 @@ class HubBackplane:
         for reply in replies.values():
             if not reply.done():
                 reply.set_exception(BackplaneUnavailable())
-        if self._receiver:
-            self._receiver.interrupted()
+        self._receive(backplane.Interrupted())

@@ -3,7 +3,7 @@
 It lives as long as the boss, so all of that outlasts a worker's crash and a reload.
 
 Each message from a worker stands for a method of `framework.rooms.backplane.Backplane`, which explains its
-fields. What the hub sends unasked to the workers that subscribe to a room is called a *push*.
+arguments. What the hub sends unasked to the workers that subscribe to a room is called a *push*.
 """
 
 import itertools
@@ -13,12 +13,12 @@ from asyncio import TimerHandle
 from functools import partial
 
 from framework.loop import EventLoop
-from framework.rooms.backplane import BINARY, Ended, Ephemeral, Refresh, Removal, Snapshot
+from framework.rooms import backplane as pushes
+from framework.rooms.backplane import BINARY, NOWHERE, PAGE_SIZE, Cursor, Ephemeral, Page
 from framework.rooms.backplanes import bounds
-from framework.rooms.backplanes.hub import messages as ask
 from framework.rooms.backplanes.hub.history import History
 from framework.rooms.backplanes.hub.jobs import HubJobs
-from framework.rooms.backplanes.hub.messages import Reply
+from framework.rooms.backplanes.hub.messages import Acquire, Call, Publish, Reply, ToHub
 from framework.rooms.backplanes.hub.room import HubRoom, Members
 from framework.rooms.backplanes.hub.shares import FairStore
 from framework.rooms.backplanes.hub.stores import ExpiringStore, Keys, RecentOperations
@@ -49,7 +49,8 @@ class Hub:
         self._rates = RateCounters()
         self._expiring = ExpiringStore(loop, max(history_size // 4, _MIN_EXPIRING_SIZE))
         self._members = Members(self._expiring, self._clean_up)
-        self._leases = Leases()
+        # Each singleton has a lease. Workers queue for it with their requests' ids, and the first holds it.
+        self._leases: dict[str, list[tuple[Worker, int]]] = {}
         self._jobs = HubJobs(bounds.max_jobs_size(history_size), self._operations, self._announce)
         self._workers: set[Worker] = set()
         self._serials = itertools.count(1)
@@ -69,67 +70,115 @@ class Hub:
         worker.push_held_metas()
         room = self.rooms[name]
         token, ended = worker.subscriptions[name], room.ended_until > self.loop.now
-        worker.send(Snapshot(name, token, room.cursor, room.roster(), ended, room.refreshes))
+        worker.send(pushes.Snapshot(name, token, room.cursor, room.roster(), ended, room.refreshes))
 
-    def _receive(self, worker: Worker, message: ask.ToHub) -> None:
+    def _receive(self, worker: Worker, message: ToHub) -> None:
         match message:
-            case ask.Change() if message.once and self._operations.is_repeat(message.once):
-                worker.send(Reply(message.id))
-            case ask.Publish():
+            case Publish():
                 self._publish(worker, message)
+            case Call(id, operation, arguments):
+                result = getattr(self, operation)(worker, *arguments)
+                if id:  # a page may be large, so its batch takes nothing more
+                    worker.send(Reply(id, result=result), PAGE_SIZE if isinstance(result, Page) else 0)
             case Ephemeral(name) if name in self.rooms:
                 for subscriber in self.rooms[name].subscribers:
                     subscriber.send_ephemeral(message)
-            case ask.Subscribe():
-                self._subscribe(worker, self._open(message.room), message)
-            case ask.Unsubscribe(name, resumable):
-                self._unsubscribe(worker, self.rooms[name], resumable)
-            case ask.Enter(name, member, meta, grace):
-                self._members.enter(worker, self._open(name), member, meta, grace)
-                self._note_use()
-            case ask.Exit(name, member, grace) if (name, member) in worker.entered:  # unless it was removed
-                self._members.exit(worker, self.rooms[name], member, grace)
-            case ask.Forget(name, key) if name in self.rooms:
-                self._values.pop(self.rooms[name], key)
-            case ask.Acquire(id, lease):
-                self._leases.acquire(worker, lease, id)
-            case ask.Release(lease):
-                self._leases.release(worker, lease)
-            case ask.Sync(id):
-                worker.push_held_metas()
-                worker.send(Reply(id))
-            case ask.Request():
-                reply = self._answer(message)
-                worker.send(reply, sum(len(each[1]) for each in reply.page.messages) if reply.page else 0)
+            case Acquire(id, lease):
+                self._leases.setdefault(lease, []).append((worker, id))
+                if len(self._leases[lease]) == 1:
+                    worker.send(Reply(id))
 
-    def _answer(self, request: ask.Request) -> Reply:
-        """Deal with one of the requests that are answered at once."""
-        reply = Reply(request.id)
-        match request:
-            case ask.Fetch(_, name, after, count):
-                self.history.expire(room := self._open(name), self.loop.now)
-                reply.page = room.page(after, count)
-                self._clean_up(room)
-            case ask.FindCursor(_, name, moment) if name in self.rooms:
-                reply.cursor = self.rooms[name].cursor_at(moment)
-            case ask.ListMembers(_, name) if name in self.rooms:
-                reply.members = self.rooms[name].roster()
-            case ask.Remember(_, name, key, value, replace) if name in self.rooms:
-                reply.value = self._remember(self.rooms[name], key, value, replace)
-            case ask.Remove(_, name, _, member):
-                self._remove(name, member)
-            case ask.RefreshRoom(_, name) if name in self.rooms:
-                self.rooms[name].refreshes += 1
-                self.rooms[name].push(Refresh(name, self.rooms[name].refreshes))
-            case ask.End(_, name, _, ttl):
-                self._end(self._open(name), ttl)
-            case ask.CountCall(_, counter, calls, seconds):
-                wait = self._rates.count(counter, self.loop.now, calls, seconds)
-                reply.wait, reply.error = wait or 0.0, "full" if wait is None else None
-                self._sweep_later()
-            case ask.OnJobs(_, operation, arguments):
-                reply.of_jobs = getattr(self._jobs, operation)(*arguments)
-        return reply
+    # The operations that a `Call` names. `Backplane` explains them.
+
+    def subscribe(self, worker: Worker, name: str, token: int, has_history: bool, pattern: str) -> None:
+        room = self._open(name)
+        room.subscribers.add(worker)
+        room.has_history, worker.subscriptions[name] = has_history, token
+        if not room.length:
+            room.pattern = pattern
+        self._reserve_space_to_leave()
+        self.send_snapshot(worker, name)
+
+    def unsubscribe(self, worker: Worker, name: str, resumable: bool) -> None:
+        room = self.rooms[name]
+        del worker.subscriptions[name]
+        room.subscribers.remove(worker)
+        if resumable and room.has_history:
+            room.kept_until = self.loop.now + bounds.EMPTY_ROOM_LIFE
+        self._clean_up(room)
+
+    def enter(self, worker: Worker, name: str, member: str, meta: str, grace: float) -> None:
+        self._members.enter(worker, self._open(name), member, meta, grace)
+        self._reserve_space_to_leave()
+
+    def exit(self, worker: Worker, name: str, member: str, grace: float) -> None:
+        if (name, member) in worker.entered:  # unless it has been removed
+            self._members.exit(worker, self.rooms[name], member, grace)
+
+    def read_page(self, _: Worker, name: str, epoch: str, number: int, count: int) -> Page:
+        self.history.expire(room := self._open(name), self.loop.now)
+        page = room.page(Cursor(epoch, number), count)
+        self._clean_up(room)
+        return page
+
+    def cursor_at(self, _: Worker, name: str, moment: float) -> Cursor:
+        return self.rooms[name].cursor_at(moment) if name in self.rooms else NOWHERE
+
+    def members(self, _: Worker, name: str) -> list[tuple[str, str]]:
+        return self.rooms[name].roster() if name in self.rooms else []
+
+    def sync(self, worker: Worker) -> None:
+        worker.push_held_metas()
+
+    def remove(self, _: Worker, name: str, member: str, once: bytes) -> None:
+        if not self._operations.add(once):
+            return
+        for worker in self._workers:
+            # `worker.push` may drop what a hung worker is sent, and make up for it later with a snapshot. A
+            # snapshot does not say who was removed, so this uses `send`, which drops nothing.
+            worker.send(pushes.Removal(name, member))
+        if room := self.rooms.get(name):
+            self._values.pop(room, member)
+            self._members.remove(room, member)
+
+    def refresh(self, _: Worker, name: str, once: bytes) -> None:
+        if self._operations.add(once) and (room := self.rooms.get(name)):
+            room.refreshes += 1
+            room.push(pushes.Refresh(name, room.refreshes))
+
+    def end(self, _: Worker, name: str, ttl: float, once: bytes) -> None:
+        room = self._open(name)
+        if self._operations.add(once) and room.ended_until <= self.loop.now:
+            room.ended_until = self.loop.now + ttl
+            room.push(pushes.Ended(name))
+        self._clean_up(room)
+
+    def remember(self, _: Worker, name: str, key: str, value: str, replace: bool) -> str:
+        if not (room := self.rooms.get(name)):
+            return ""
+        stored = self._values.pop(room, key)
+        if stored and not replace:
+            value = stored
+        if value:
+            self._values.put(room, key, value)  # even an unchanged value is now the most recently used
+        return value
+
+    def count_call(self, _: Worker, counter: bytes, calls: int, seconds: float) -> float | None:
+        self._sweep_later()
+        return self._rates.count(counter, self.loop.now, calls, seconds)
+
+    def jobs(self, _: Worker, operation: str, *arguments: bytes | int) -> object:
+        return getattr(self._jobs, operation)(*arguments)
+
+    def release(self, worker: Worker, lease: str) -> None:
+        queue = self._leases.pop(lease, [])
+        if rest := [place for place in queue if place[0] is not worker]:
+            self._leases[lease] = rest
+            if rest[0] is not queue[0]:
+                next_holder, id = rest[0]
+                next_holder.send(Reply(id))
+
+    # Publishing
 
     def _announce(self, name: str, data: bytes) -> None:
         """Publish a change of a job. It is not stored, since followers that miss it read the job instead."""
@@ -139,16 +188,7 @@ class Hub:
             for worker in room.subscribers:
                 worker.push_message(name, start, message)
 
-    def _lost(self, worker: Worker) -> None:
-        """The worker has exited or crashed."""
-        self._workers.remove(worker)
-        for name in list(worker.subscriptions):
-            self._unsubscribe(worker, self.rooms[name], resumable=True)
-        for (name, member), grace in list(worker.entered.items()):
-            self._members.exit(worker, self.rooms[name], member, grace)
-        self._leases.release_all(worker)
-
-    def _publish(self, publisher: Worker, request: ask.Publish) -> None:
+    def _publish(self, publisher: Worker, request: Publish) -> None:
         room, now = self._open(request.room), self.loop.time()
         if reply := self._reply_without_publishing(room, request, now):
             publisher.send(reply)
@@ -177,7 +217,9 @@ class Hub:
             if other is not room:
                 self._clean_up(self.rooms[other.name])
 
-    def _reply_without_publishing(self, room: HubRoom, request: ask.Publish, now: float) -> Reply | None:
+    def _reply_without_publishing(self, room: HubRoom, request: Publish, now: float) -> Reply | None:
+        if request.once and not self._operations.add(request.once):
+            return Reply(request.id)
         if request.key:
             if first := self._keys.get(room.bucket, request.key, now):
                 return Reply(request.id, first)
@@ -186,46 +228,17 @@ class Hub:
                 return Reply(request.id, error="unknown")
         return Reply(request.id, error="ended") if room.ended_until > now else None
 
-    def _remember(self, room: HubRoom, key: str, value: str, replace: bool) -> str:
-        stored = self._values.pop(room, key)
-        if stored and not replace:
-            value = stored
-        if value:
-            self._values.put(room, key, value)  # even an unchanged value is now the most recently used
-        return value
-
-    def _remove(self, name: str, member: str) -> None:
-        for worker in self._workers:
-            # `worker.push` may drop what a hung worker is sent, and make up for it later with a snapshot. A
-            # snapshot does not say who was removed, so this uses `send`, which drops nothing.
-            worker.send(Removal(name, member))
-        if room := self.rooms.get(name):
-            self._values.pop(room, member)
-            self._members.remove(room, member)
-
-    def _end(self, room: HubRoom, ttl: float) -> None:
-        if room.ended_until <= self.loop.now:
-            room.ended_until = self.loop.now + ttl
-            room.push(Ended(room.name))
-        self._clean_up(room)
-
-    def _subscribe(self, worker: Worker, room: HubRoom, message: ask.Subscribe) -> None:
-        room.subscribers.add(worker)
-        room.has_history, worker.subscriptions[room.name] = message.has_history, message.token
-        if not room.length:
-            room.pattern = message.pattern
-        self._note_use()
-        self.send_snapshot(worker, room.name)
-
-    def _unsubscribe(self, worker: Worker, room: HubRoom, resumable: bool) -> None:
-        """`resumable` means that a client may come back with a cursor, so an empty room is kept a while."""
-        del worker.subscriptions[room.name]
-        room.subscribers.remove(worker)
-        if resumable and room.has_history:
-            room.kept_until = self.loop.now + bounds.EMPTY_ROOM_LIFE
-        self._clean_up(room)
-
     # When rooms, keys and rates are forgotten
+
+    def _lost(self, worker: Worker) -> None:
+        """The worker has exited or crashed."""
+        self._workers.remove(worker)
+        for name in list(worker.subscriptions):
+            self.unsubscribe(worker, name, resumable=True)
+        for (name, member), grace in list(worker.entered.items()):
+            self.exit(worker, name, member, grace)
+        for lease in list(self._leases):
+            self.release(worker, lease)
 
     def _open(self, name: str) -> HubRoom:
         """Find or make a room. The caller must then put something in it, or call `_clean_up`."""
@@ -233,7 +246,7 @@ class Hub:
             room = self.rooms[name] = HubRoom(name)
             room.dropped_at = self._dropped_at  # it may be one that was forgotten along with its messages
         elif not (room.subscribers or room.length):
-            self._expiring.discard(_owner_when_empty(room), room)
+            self._expiring.discard(_eviction_group(room), room)
         return room
 
     def _clean_up(self, room: HubRoom) -> None:
@@ -250,7 +263,7 @@ class Hub:
             return
         if (seconds := max(room.kept_until, room.ended_until) - self.loop.now) > 0:
             forget = partial(self._forget, room)
-            self._expiring.keep(_owner_when_empty(room), room, room.overhead, seconds, forget)
+            self._expiring.keep(_eviction_group(room), room, room.overhead, seconds, forget)
         else:
             self._forget(room)
 
@@ -264,7 +277,7 @@ class Hub:
         self._dropped_at = max(self._dropped_at, min(room.dropped_at, self.loop.now))
         self._values.clear(room)
 
-    def _note_use(self) -> None:
+    def _reserve_space_to_leave(self) -> None:
         """Let `_expiring` grow to fit every present subscription and member, as all may leave at once."""
         self._expiring.allow_for(sum(len(each.subscriptions) + len(each.entered) for each in self._workers))
 
@@ -279,31 +292,7 @@ class Hub:
             self._sweep_later()
 
 
-class Leases:
-    """Decides which worker runs each singleton. Workers queue for a lease, and the first in line holds it."""
-
-    def __init__(self) -> None:
-        self._queues: dict[str, list[tuple[Worker, int]]] = {}  # each worker with the id of its request
-
-    def acquire(self, worker: Worker, name: str, id: int) -> None:
-        self._queues.setdefault(name, []).append((worker, id))
-        if len(self._queues[name]) == 1:
-            worker.send(Reply(id))
-
-    def release(self, worker: Worker, name: str) -> None:
-        queue = self._queues.pop(name, [])
-        if rest := [place for place in queue if place[0] is not worker]:
-            self._queues[name] = rest
-            if rest[0] is not queue[0]:
-                next_holder, id = rest[0]
-                next_holder.send(Reply(id))
-
-    def release_all(self, worker: Worker) -> None:
-        for name in list(self._queues):
-            self.release(worker, name)
-
-
-def _owner_when_empty(room: HubRoom) -> tuple[str, bool]:
+def _eviction_group(room: HubRoom) -> tuple[str, bool]:
     """The group in which `ExpiringStore` counts an empty room. A full store evicts from its largest group.
 
     Rooms are grouped by pattern. Within a pattern, ended rooms form one group and rooms that were merely left

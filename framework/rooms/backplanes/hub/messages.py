@@ -10,145 +10,52 @@ from typing import Any, Literal
 
 from framework.channel.link import open_link
 from framework.loop import EventLoop
-from framework.rooms.backplane import Cursor, Ephemeral, Message, Messages, Page, Push, Tagged
+from framework.rooms.backplane import Cursor, Ephemeral, Message, Messages, RoomPush, Tagged
 
 _BATCH_COUNT, _BATCH_SIZE = 64, 32 * 1024
 _MESSAGE_SIZE = 64  # what a room's message counts for in a batch, besides its data
 
 
-# From a worker. Each stands for a method of `Backplane`, which explains its fields.
-
-
-class Subscribe(Tagged):
-    room: str
-    token: int
-    has_history: bool
-    pattern: str
-
-
-class Unsubscribe(Tagged):
-    room: str
-    resumable: bool
-
-
-class Enter(Tagged):
-    room: str
-    member: str
-    meta: str
-    grace: float
-
-
-class Exit(Tagged):
-    room: str
-    member: str
-    grace: float
-
-
-class Forget(Tagged):
-    room: str
-    key: str
-
-
-class Release(Tagged):
-    lease: str
-
-
-class Request(Tagged):
-    """A message that gets a `Reply` with the same `id`."""
+class Call(Tagged):
+    """Asks for the method of `Hub` that is named `operation`. Unless `id` is 0, its result is the reply."""
 
     id: int
+    operation: str
+    arguments: tuple[Any, ...]
 
 
-class Change(Request):
-    """A request that changes a room, and that the outbox may send more than once."""
+class Publish(Tagged):
+    """Its reply may be delayed, to slow the publisher. `Backplane.publish` explains the fields."""
 
+    id: int
     room: str
-    once: bytes
-
-
-class Publish(Change):
     history: int
     ttl: float
     pattern: str
     message: Message
     key: bytes
+    once: bytes
     retry_age: float | None
 
 
-class Remove(Change):
-    member: str
+class Acquire(Tagged):
+    """Its reply comes when the worker holds the lease."""
 
-
-class RefreshRoom(Change):
-    pass
-
-
-class End(Change):
-    ttl: float
-
-
-class Fetch(Request):
-    room: str
-    after: Cursor
-    count: int
-
-
-class FindCursor(Request):
-    room: str
-    moment: float
-
-
-class ListMembers(Request):
-    room: str
-
-
-class Remember(Request):
-    room: str
-    key: str
-    value: str
-    replace: bool
-
-
-class CountCall(Request):
-    counter: bytes
-    calls: int
-    seconds: float
-
-
-class OnJobs(Request):
-    operation: str
-    arguments: tuple[bytes | int, ...]
-
-
-class Sync(Request):
-    pass
-
-
-class Acquire(Request):
+    id: int
     lease: str
 
 
-# From the hub, besides pushes
-
-
 class Reply(Tagged, omit_defaults=True):
-    """Only the field that answers the request is set."""
+    """The answer to the request with that `id`. A `Publish` gets a `cursor` or an `error`."""
 
     id: int
     cursor: Cursor | None = None
-    error: Literal["ended", "unknown", "full"] | None = None
-    page: Page | None = None
-    members: list[tuple[str, str]] | None = None
-    value: str = ""
-    wait: float = 0.0
-    of_jobs: Any = None
+    error: Literal["ended", "unknown"] | None = None
+    result: Any = None
 
 
-ToHub = (
-    Subscribe | Unsubscribe | Enter | Exit | Ephemeral | Release | Publish | Remove | RefreshRoom | End
-    | Forget | Fetch | FindCursor | ListMembers | Remember | CountCall | OnJobs | Sync | Acquire
-)  # fmt: skip
-FromHub = Push | Reply
+ToHub = Call | Publish | Acquire | Ephemeral
+FromHub = RoomPush | Reply
 
 
 class BatchLink:
@@ -165,9 +72,7 @@ class BatchLink:
         self._receive = receive
         self._batch: list[object] = []
         self._size = 0
-        self._growing: dict[
-            str, Messages
-        ] = {}  # by room, the pushes in the batch that may take more messages
+        self._growing: dict[str, Messages] = {}  # by room, the batch's pushes that may take more messages
         self._flush_due = False
         self.channel = open_link(loop, sock, list[inbound], self._receive_batch, closed)
 

@@ -6,7 +6,7 @@ from asyncio import TimerHandle
 from collections.abc import Callable
 from functools import partial
 
-from framework.rooms.backplane import Presence, Push
+from framework.rooms.backplane import Presence, RoomPush
 from framework.rooms.backplanes.bounds import BUCKETS
 from framework.rooms.backplanes.hub.history import Log
 from framework.rooms.backplanes.hub.stores import ExpiringStore
@@ -46,7 +46,7 @@ class HubRoom(Log):
     def roster(self) -> list[tuple[str, str]]:
         return [(name, member.meta) for name, member in self.members.items()]
 
-    def push(self, push: Push) -> None:
+    def push(self, push: RoomPush) -> None:
         for worker in self.subscribers:
             worker.push(push)
 

@@ -95,9 +95,6 @@ class RecentOperations:
             self._digests.popitem(last=False)
         return True
 
-    def is_repeat(self, digest: bytes) -> bool:
-        return not self.add(digest)
-
 
 class _Expiring(NamedTuple):
     size: int

@@ -9,7 +9,7 @@ from functools import partial
 
 from framework.channel import ChannelHandler, ChannelHandlerContext
 from framework.loop import EventLoop
-from framework.rooms.backplane import Cursor, Ephemeral, Message, Presence, Push
+from framework.rooms.backplane import Cursor, Ephemeral, Message, Presence, RoomPush
 from framework.rooms.backplanes.bounds import EPHEMERAL_BACKLOG
 from framework.rooms.backplanes.hub.messages import BatchLink, Reply, ToHub
 
@@ -54,7 +54,7 @@ class Worker(ChannelHandler):
     def backlog(self) -> int:
         return self._channel.pending_bytes
 
-    def push(self, push: Push, size: int = 0) -> None:
+    def push(self, push: RoomPush, size: int = 0) -> None:
         if not self._misses(push.room):
             self.send(push, size)
 

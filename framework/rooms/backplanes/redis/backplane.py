@@ -5,23 +5,23 @@ import logging
 import random
 import time
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import msgspec
 from redis.exceptions import RedisError
 
-from framework.rooms.backplane import BackplaneUnavailable, Cursor, Ephemeral, Page, Receiver, Removal
+from framework.rooms import backplane as pushes
+from framework.rooms.backplane import BackplaneUnavailable, Cursor, Ephemeral, Message, Page, Push
 from framework.rooms.backplanes.bounds import max_jobs_size, max_values_size
-from framework.rooms.backplanes.rates import RATES_FULL
 from framework.rooms.backplanes.redis import script
 from framework.rooms.backplanes.redis.address import describe, parse_address
 from framework.rooms.backplanes.redis.registrations import Registrations
 from framework.rooms.backplanes.redis.retention import Retention
 from framework.rooms.backplanes.redis.script import LEASE_LIFE, milliseconds
 from framework.rooms.backplanes.redis.session import HEARTBEAT, RedisSession, open_session
-from framework.rooms.options import RoomOptions
+from framework.rooms.options import RoomOptions, RoomRules
 
 logger = logging.getLogger("framework.rooms")
 
@@ -29,7 +29,7 @@ _FAILURES = (RedisError, OSError)
 _RECONNECT_DELAY = 0.1, 0.4
 
 
-class RedisBackplane:
+class RedisBackplane(Registrations):
     """Keeps a session with Redis open, and starts another when one fails. `Backplane` explains the methods.
 
     A *session* is one unbroken period of being connected. It begins with a *hello*, the operation of the Lua
@@ -47,29 +47,29 @@ class RedisBackplane:
     _retention: Retention  # `connect` sets it. It works out how much history a publish is to leave in a room.
 
     def __init__(self, url: str, history_size: int, serving: bool = False) -> None:
+        super().__init__()
         self._address = parse_address(url)
         self._history_size = history_size
         self._serving = serving
         self._leaving = self._closed = False
-        self._registrations = Registrations(lambda push: self._receiver.receive(push))
         self._leases: set[asyncio.Timeout] = set()
         # Redis's clock less ours, in milliseconds, as recent replies gave it. Each is too low by the time
         # that its reply took to be read, so the highest is the best.
         self._clock_offsets: deque[float] = deque(maxlen=8)
         # These describe the latest session, for the hello of the next.
         self._worker = ""  # this worker's name in it
-        self._lineage = b""  # see lua/failover.lua
-        self._published = 0.0  # when it last published
+        self._lineage = self._era = b""  # see lua/failover.lua
+        self._last_write = 0.0  # when it last published, removed or refreshed
         self._last_removal = 0  # Redis numbers each `room.remove`, and this is the last that the session saw
 
     @property
     def available(self) -> bool:
-        return self._registrations.session is not None
+        return self.session is not None
 
     @asynccontextmanager
-    async def connect(self, receiver: Receiver) -> AsyncIterator[None]:
-        self._receiver = receiver
-        self._retention = Retention(self._history_size, receiver.rules, self._serving)
+    async def connect(self, rules: RoomRules, receive: Callable[[Push], None]) -> AsyncIterator[None]:
+        self._receive = receive
+        self._retention = Retention(self._history_size, rules, self._serving)
         first_attempt: asyncio.Future[Exception | None] = asyncio.Future()
         task = asyncio.create_task(self._stay_connected(first_attempt))
         try:
@@ -91,39 +91,19 @@ class RedisBackplane:
                     task.cancel()
                     await asyncio.wait([task], timeout=HEARTBEAT)
 
-    def subscribe(self, room: str, options: RoomOptions, token: int) -> None:
-        self._registrations.subscribe(room, options.history > 0, token)
-
-    def unsubscribe(self, room: str, resumable: bool = True) -> None:
-        self._registrations.unsubscribe(room, resumable)
-
-    def enter(self, room: str, member: str, meta: str, grace: float) -> None:
-        self._registrations.enter(room, member, meta, grace)
-
-    def exit(self, room: str, member: str, grace: float) -> None:
-        self._registrations.exit(room, member, grace)
-
     def send_ephemeral(self, message: Ephemeral) -> None:
-        if session := self._registrations.session:
+        if session := self.session:
             session.calls.send_ephemeral(
                 session.pushes.channel(message.room), msgspec.msgpack.encode(message)
             )
 
     async def publish(
-        self,
-        room: str,
-        options: RoomOptions,
-        kind: str,
-        data: bytes,
-        key: bytes,
-        exclude: str,
-        once: bytes = b"",
-        retry_age: float | None = None,
+        self, room: str, options: RoomOptions, message: Message, key: bytes, once: bytes, age: float | None
     ) -> Cursor:
         limits = self._retention.room_limits(room, options)
-        message = script.publish_arguments(key, once, retry_age, kind, data, exclude)
-        result = await self._session.calls.publish(self._retention.batch_limits(), room, *limits, *message)
-        self._published = time.monotonic()
+        arguments = script.publish_arguments(message, key, once, age)
+        result = await self._session.calls.publish(self._retention.batch_limits(), room, *limits, *arguments)
+        self._last_write = time.monotonic()
         return script.published_cursor(result)
 
     async def history(self, room: str, after: Cursor, count: int) -> Page:
@@ -146,10 +126,12 @@ class RedisBackplane:
 
     async def remove(self, room: str, member: str, once: bytes = b"") -> None:
         await self._session.calls.call("remove", room, member, once)
+        self._last_write = time.monotonic()
         await self.sync()
 
     async def refresh(self, room: str, once: bytes = b"") -> None:
         await self._session.calls.call("refresh", room, once)
+        self._last_write = time.monotonic()
 
     async def end(self, room: str, options: RoomOptions, once: bytes = b"") -> None:
         await self._session.calls.call("finish", room, self._retention.end_life(room, options), once)
@@ -160,14 +142,12 @@ class RedisBackplane:
         return stored.decode()
 
     def forget(self, room: str, key: str) -> None:
-        if session := self._registrations.session:
+        if session := self.session:
             session.calls.send("forget", room, key)
 
-    async def count_call(self, counter: bytes, calls: int, seconds: float) -> float:
+    async def count_call(self, counter: bytes, calls: int, seconds: float) -> float | None:
         wait: int = await self._session.calls.call("count_call", counter, calls, milliseconds(seconds))
-        if wait < 0:
-            raise BackplaneUnavailable(RATES_FULL)
-        return wait / 1000
+        return None if wait < 0 else wait / 1000
 
     async def jobs(self, operation: str, *arguments: bytes | int) -> Any:
         max_size = max_jobs_size(self._retention.history_size)
@@ -177,7 +157,7 @@ class RedisBackplane:
     async def lease(self, name: str) -> AsyncIterator[None]:
         session = None
         try:
-            while not ((session := self._registrations.session) and await self._acquire(session, name)):
+            while not ((session := self.session) and await self._acquire(session, name)):
                 await asyncio.sleep(HEARTBEAT)
             async with asyncio.timeout(LEASE_LIFE - HEARTBEAT) as lease:  # each heartbeat extends it
                 self._leases.add(lease)
@@ -191,7 +171,7 @@ class RedisBackplane:
 
     @property
     def _session(self) -> RedisSession:
-        if session := self._registrations.session:
+        if session := self.session:
             return session
         raise BackplaneUnavailable
 
@@ -205,15 +185,15 @@ class RedisBackplane:
         cause = ""  # of the latest failure. While it stays the same, it is logged only once.
         while not self._closed:
             try:
-                async with open_session(self._address, self._receiver.receive) as session:
+                async with open_session(self._address, self._receive) as session:
                     try:
-                        era = await self._say_hello(session)
+                        await self._say_hello(session)
                         cause = ""
                         if first_attempt.done():
                             logger.info("Redis is back.")
                         else:
                             first_attempt.set_result(None)
-                        await self._send_heartbeats(session, era)
+                        await self._send_heartbeats(session)
                     finally:
                         self._lose_session()
             except Exception as error:
@@ -224,30 +204,32 @@ class RedisBackplane:
                     first_attempt.set_result(error)
             await asyncio.sleep(random.uniform(*_RECONNECT_DELAY))
 
-    async def _say_hello(self, session: RedisSession) -> bytes:
-        """Register as a worker, apply the removals that were missed, and subscribe again. Returns the era."""
+    async def _say_hello(self, session: RedisSession) -> None:
+        """Register as a worker, apply the removals that were missed, and subscribe again."""
         # Convert any rooms that are stored in an older format. Each call does a part of that work.
         while not script.is_upgraded(await session.calls.call("upgrade", urgent=True)):
             pass
         lineage = await session.read_lineage()
-        idle = milliseconds(time.monotonic() - self._published) if self._published else ""
+        idle = milliseconds(time.monotonic() - self._last_write) if self._last_write else ""
         heard = self._last_removal if self._worker not in ("", session.worker) else ""
         former = self._worker, self._lineage, idle, heard
         status, last_removal, missed = await session.calls.call(
             "hello", session.worker, self._retention.policy, *former, *lineage, urgent=True
         )
+        # After lost writes, nobody can say which removals this worker has missed.
+        is_lost = self._worker and (status[0], status[1]) != (self._lineage, self._era)
         self._worker, self._lineage = session.worker, status[0]
         self._clock_offsets.clear()
+        self._era = self._read_status(status)
         # Removals arrive on the session's pub/sub connection, which may already have had a later one.
-        session.pushes.last_removal = max(session.pushes.last_removal, last_removal)
-        if missed is None:  # more members were removed meanwhile than Redis keeps a record of
-            self._receiver.removals_lost()
+        session.pushes.last_removal = max(0 if is_lost else session.pushes.last_removal, last_removal)
+        if is_lost or missed is None:  # it is None if there were more than Redis keeps a record of
+            self._receive(pushes.RemovalsLost())
         for room, member in missed or ():
-            self._receiver.receive(Removal(room.decode(), member.decode()))
-        self._registrations.resync(session)
-        return self._read_status(status)
+            self._receive(pushes.Removal(room.decode(), member.decode()))
+        self._resync(session)
 
-    async def _send_heartbeats(self, session: RedisSession, era: bytes) -> None:
+    async def _send_heartbeats(self, session: RedisSession) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT)
             lineage = await session.read_lineage()
@@ -259,14 +241,15 @@ class RedisBackplane:
             )
             if not status:  # our loop was blocked for so long that the others presumed this worker dead
                 self._extend_leases(until=0)
-                era = await self._say_hello(session)
+                await self._say_hello(session)
                 continue
-            current_era = self._read_status(status)
+            era = self._read_status(status)
             self._extend_leases(until=sent + LEASE_LIFE)
-            self._registrations.retry_refused()  # ask again for subscriptions that a full Redis has refused
-            if current_era != era:  # even a quiet room's listeners must hear of the gap
-                era = current_era
-                self._registrations.resync(session)
+            self._retry_refused()
+            if era != self._era:  # even a quiet room's listeners must hear of the gap
+                self._era = era
+                self._receive(pushes.RemovalsLost())
+                self._resync(session)
 
     def _read_status(self, status: list[Any]) -> bytes:
         """Take in what Redis says in reply to a hello or a heartbeat. Returns the era."""
@@ -283,8 +266,8 @@ class RedisBackplane:
                 lease.reschedule(until)
 
     def _lose_session(self) -> None:
-        if session := self._registrations.session:
+        if session := self.session:
             self._last_removal = session.pushes.last_removal
-            self._registrations.detach()
+            self._detach()
             self._extend_leases(until=0)
-            self._receiver.interrupted()
+            self._receive(pushes.Interrupted())

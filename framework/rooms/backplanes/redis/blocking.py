@@ -31,7 +31,7 @@ class BlockingRedis:
                     pass
                 retention.learn(self._run(connection, "policies", *script.lineage_arguments(info)))
                 limits = *retention.batch_limits(), room, *retention.room_limits(room, RoomOptions())
-                message = script.publish_arguments(key, b"", retry_age, kind, data, "")
+                message = script.publish_arguments((kind, data, ""), key, b"", retry_age)
                 [reply] = self._run(connection, "publish", *limits, *message)
             if self._find_master() != master:  # a former master takes messages for a while, and loses them
                 raise BackplaneUnavailable("Redis failed over as the message was published.")

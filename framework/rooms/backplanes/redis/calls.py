@@ -11,7 +11,7 @@ from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import OutOfMemoryError
 
 from framework.rooms.backplane import BackplaneUnavailable
-from framework.rooms.backplanes.bounds import EPHEMERAL_BACKLOG
+from framework.rooms.backplanes.bounds import EPHEMERAL_BACKLOG, data_size
 from framework.rooms.backplanes.redis import script
 
 logger = logging.getLogger("framework.rooms")
@@ -69,9 +69,9 @@ class CommandConnection:
             command.fail()
         await abort(self._connection)
 
-    def send(self, *operation: Any, size: int = 0) -> None:
-        """Run an operation without waiting for it. `size` is that of any large argument."""
-        self._enqueue(["EVALSHA", self._sha, 0, *operation], size)
+    def send(self, *operation: Any) -> None:
+        """Run an operation without waiting for it."""
+        self._enqueue(["EVALSHA", self._sha, 0, *operation])
 
     def call(self, *operation: Any, urgent: bool = False) -> asyncio.Future[Any]:
         """Run an operation. An `urgent` one goes ahead of all that are not yet sent."""
@@ -81,7 +81,7 @@ class CommandConnection:
         """Run one of Redis's own commands."""
         if self._closed:
             raise BackplaneUnavailable
-        return self._enqueue(list(arguments), 0, urgent).expect_reply()
+        return self._enqueue(list(arguments), urgent).expect_reply()
 
     def publish(self, limits: tuple[int, ...], *message: Any) -> asyncio.Future[Any]:
         """Publishes that wait next to each other go as one batch. The last item of `message` is its data."""
@@ -96,7 +96,7 @@ class CommandConnection:
 
     def send_ephemeral(self, channel: str, payload: bytes) -> None:
         if self._queue_size < EPHEMERAL_BACKLOG:
-            self._enqueue(["PUBLISH", channel, payload], len(payload))
+            self._enqueue(["PUBLISH", channel, payload])
 
     async def write(self) -> None:
         while await self._may_write.wait():
@@ -129,10 +129,10 @@ class CommandConnection:
             return False
         return self._unanswered[-1].is_batch and self._queue[0].is_batch and self._queue[0].size < _BATCH_SIZE
 
-    def _enqueue(self, arguments: list[Any], size: int, urgent: bool = False) -> _Command:
+    def _enqueue(self, arguments: list[Any], urgent: bool = False) -> _Command:
         command = _Command(arguments)
         (self._queue.appendleft if urgent else self._queue.append)(command)
-        self._grow(command, size)
+        self._grow(command, data_size(arguments))
         return command
 
     def _grow(self, queued: _Command, size: int) -> None:

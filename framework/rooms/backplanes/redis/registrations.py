@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from framework.rooms.backplane import Push, SubscribeFailed
 from framework.rooms.backplanes.redis.script import milliseconds
 from framework.rooms.backplanes.redis.session import RedisSession
+from framework.rooms.options import RoomOptions
 
 _STEP = 100  # a resync sends this many requests at a time, so a publish waits behind no more
 
@@ -19,33 +20,31 @@ class _Subscription(NamedTuple):
     token: int
 
 
-class _Entered(NamedTuple):
-    meta: str
-    grace: int  # in milliseconds
-
-
 class Registrations:
-    def __init__(self, receive: Callable[[Push], None]) -> None:
+    """The part of `RedisBackplane` whose methods do not fail while Redis is away, but take effect later."""
+
+    _receive: Callable[[Push], None]
+
+    def __init__(self) -> None:
         self.session: RedisSession | None = None
-        self._receive = receive
         self._subscriptions: dict[str, _Subscription] = {}
-        self._entered: dict[tuple[str, str], _Entered] = {}
+        self._entered: dict[tuple[str, str], tuple[str, int]] = {}  # by room and member: meta, grace in ms
         self._refused: set[str] = set()  # rooms that a full Redis would not subscribe to
-        self._resync: asyncio.Task[None] | None = None
+        self._resyncing: asyncio.Task[None] | None = None
         self._former_names: list[str] = []  # this worker's names in earlier sessions, until cleared away
 
-    def subscribe(self, room: str, has_history: bool, token: int) -> None:
-        self._subscriptions[room] = _Subscription(has_history, token)
+    def subscribe(self, room: str, options: RoomOptions, token: int) -> None:
+        self._subscriptions[room] = _Subscription(options.history > 0, token)
         self._listen(room, snapshot=True)
 
-    def unsubscribe(self, room: str, resumable: bool) -> None:
+    def unsubscribe(self, room: str, resumable: bool = True) -> None:
         keep = int(self._subscriptions.pop(room).has_history and resumable)
         self._refused.discard(room)
         if session := self.session:
             session.pushes.change(room, False, lambda *_: session.calls.send("unsubscribed", room, keep))
 
     def enter(self, room: str, member: str, meta: str, grace: float) -> None:
-        self._entered[room, member] = _Entered(meta, milliseconds(grace))
+        self._entered[room, member] = meta, milliseconds(grace)
         self._send_entered(room, member)
 
     def exit(self, room: str, member: str, grace: float) -> None:
@@ -53,19 +52,19 @@ class Registrations:
         if session := self.session:
             session.calls.send("exit", session.worker, room, member, milliseconds(grace))
 
-    def retry_refused(self) -> None:
+    def _retry_refused(self) -> None:
         """Ask again for some of the subscriptions that a full Redis has refused."""
         for _ in range(min(len(self._refused), _STEP)):
             self._listen(self._refused.pop(), snapshot=True)
 
-    def resync(self, session: RedisSession) -> None:
+    def _resync(self, session: RedisSession) -> None:
         """Register everything again, in the background."""
         self.session = session
-        if self._resync:
-            self._resync.cancel()
-        self._resync = session.start(self._register_again(session))
+        if self._resyncing:
+            self._resyncing.cancel()
+        self._resyncing = session.start(self._register_again(session))
 
-    def detach(self) -> None:
+    def _detach(self) -> None:
         """The session has ended. Its members stay in Redis until the next session has entered them again."""
         if session := self.session:
             self._former_names = [*self._former_names[-_STEP:], session.worker]
@@ -94,7 +93,7 @@ class Registrations:
     def _send_entered(self, room: str, member: str) -> None:
         if session := self.session:
             meta, grace = self._entered[room, member]
-            session.calls.send("enter", session.worker, room, member, meta, grace, size=len(meta))
+            session.calls.send("enter", session.worker, room, member, meta, grace)
 
     def _listen(self, room: str, snapshot: bool) -> None:
         if session := self.session:

@@ -8,7 +8,7 @@ from importlib.resources import files
 import msgspec
 
 from framework.rooms import backplane
-from framework.rooms.backplane import Cursor, Message, OutcomeUnknown, Push, Removal, RoomEnded, Tagged
+from framework.rooms.backplane import Cursor, Message, OutcomeUnknown, Removal, RoomEnded, RoomPush, Tagged
 from framework.rooms.backplanes import bounds, rates
 
 # A worker gives up its leases before the others presume it dead, so a lease never has two holders.
@@ -33,7 +33,7 @@ class NumberedRemoval(Tagged):
     removal: Removal
 
 
-decode_push = msgspec.msgpack.Decoder(Push | NumberedRemoval).decode
+decode_push = msgspec.msgpack.Decoder(RoomPush | NumberedRemoval).decode
 decode_message = msgspec.msgpack.Decoder(Message).decode
 
 
@@ -111,12 +111,9 @@ def is_upgraded(reply: bytes) -> bool:
     return reply == b"ready"
 
 
-def publish_arguments(
-    key: bytes, once: bytes, retry_age: float | None, kind: str, data: bytes, exclude: str
-) -> tuple[bytes, bytes, int | str, bytes]:
+def publish_arguments(message: Message, key: bytes, once: bytes, age: float | None) -> tuple[object, ...]:
     """The last four of a message's arguments to the script's `publish`."""
-    age = "" if retry_age is None else milliseconds(retry_age)
-    return key, once, age, msgspec.msgpack.encode((kind, data, exclude))
+    return key, once, "" if age is None else milliseconds(age), msgspec.msgpack.encode(message)
 
 
 def published_cursor(result: bytes) -> Cursor:

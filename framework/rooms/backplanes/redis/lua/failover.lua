@@ -33,7 +33,7 @@ local function check_lineage(run, replid, promoted)
     if not known_replid then  -- the database is new, or has been flushed
       call('HSET', CONTINUITY, 'lineage', replid .. whole(now), 'era', '', 'since', whole(now))
     elseif run ~= known_run or promoted == '1' or not watched then
-      call('HSET', CONTINUITY, 'lineage', replid, 'inherited_removals', call('HGET', CONTINUITY, 'removals') or 0)
+      call('HSET', CONTINUITY, 'lineage', replid)
       call('ZRANGESTORE', key('unseen_workers'), key('workers'), now, '+inf', 'BYSCORE')
       start_era()
     end
@@ -44,7 +44,7 @@ end
 
 -- After a failover, the former master goes on taking messages from workers that have yet to move. If those
 -- were published after the new era began, its gap does not cover their loss, so another era is needed.
--- `idle` is the time since the worker that has just moved last published.
+-- `idle` is the time since the worker that has just moved last published, removed or refreshed.
 local function cover_late_losses(idle)
   if now - idle >= tonumber(call('HGET', CONTINUITY, 'since')) then start_era() end
 end

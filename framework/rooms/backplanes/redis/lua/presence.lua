@@ -95,15 +95,12 @@ function operations.remove(name, member, once)
   drop_member(pair)
 end
 
--- `heard` is the number of the last removal that a worker has had, or '' if it cannot have missed any.
+-- `heard` is the number of the last removal that a worker has had, or '' if it is to be given none.
 -- Returns the latest number, and the removals in between, or false if the list does not reach that far back.
-local function removals_since(heard, same_lineage)
-  local numbers, missed = call('HMGET', CONTINUITY, 'removals', 'inherited_removals'), {}
-  local latest, inherited = tonumber(numbers[1] or 0), tonumber(numbers[2] or 0)
+local function removals_since(heard)
+  local latest, missed = tonumber(call('HGET', CONTINUITY, 'removals') or 0), {}
   heard = tonumber(heard) or latest
-  -- After lost writes, the numbers past those that this lineage inherited have been given out again.
-  if heard > latest or not same_lineage then heard = math.min(heard, inherited) end
-  if latest - heard > call('LLEN', key('removals')) then return latest, false end
+  if heard > latest or latest - heard > call('LLEN', key('removals')) then return latest, false end
   for index, pair in ipairs(heard < latest and call('LRANGE', key('removals'), heard - latest, -1) or {}) do
     missed[index] = {cmsgpack.unpack(pair)}
   end

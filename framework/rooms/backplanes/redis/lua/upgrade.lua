@@ -5,7 +5,6 @@
 -- then makes `lineage` a string. The old script reads that key as a hash before it writes, and so fails.
 
 local LAYOUT = 2
-local RESUME_TIME = 300000  -- for which old clients may resume; see `_was_just_upgraded` in membership.py
 
 -- Layout 1 had a hash for each room, and stored a message as "EXPIRY KIND" followed by its data.
 local function upgrade_room(name)
@@ -22,7 +21,6 @@ local function upgrade_room(name)
     room.ttl = expiry_of(expiry) - now
   end
   save(room)
-  store_value(name, 'upgraded', whole(now + RESUME_TIME), math.huge)
   call('UNLINK', key('room', name))
   return room.size
 end

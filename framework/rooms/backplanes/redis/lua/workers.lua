@@ -26,7 +26,7 @@ function operations.hello(worker, policy, former, former_lineage, idle, heard, .
   if idle ~= '' and former_lineage ~= lineage then cover_late_losses(tonumber(idle)) end
   call('ZREM', key('unseen_workers'), former)
   local status = {lineage, call('HGET', CONTINUITY, 'era'), now, renew(worker, policy)}
-  return {status, removals_since(heard, former == '' or former_lineage == lineage)}
+  return {status, removals_since(former_lineage == lineage and heard or '')}
 end
 
 -- Takes some of a worker's members out of their rooms. With the last of them it forgets the worker, and
