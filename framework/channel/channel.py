@@ -536,8 +536,10 @@ class Channel(ABC):
         """Called with an inbound message that reached the tail."""
         logger.debug("No handler of %r took a %s", self, type(message).__name__)
 
-    def unencoded(self, message: object) -> bytes:
-        """Called when an object that is not bytes is written to a handler that takes only bytes."""
+    def to_bytes(self, message: object) -> bytes:
+        """For a handler that takes only bytes. A buffer is copied, and anything else raises `TypeError`."""
+        if isinstance(message, bytes | bytearray | memoryview):
+            return bytes(message)  # the writer may change its buffer before we send it
         raise TypeError(
             f"A {type(message).__name__} reached the socket, which takes bytes. "
             "Encode it, or add a handler that does."

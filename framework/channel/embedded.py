@@ -174,9 +174,12 @@ class EmbeddedChannel(StreamChannel):
     def send_file(self, file: BinaryIO, offset: int, count: int) -> int:
         return self._peer.send(os.pread(file.fileno(), count, offset))
 
-    def unencoded(self, message: object) -> bytes:
-        self.outbound.append(message)
-        return b""
+    def to_bytes(self, message: object) -> bytes:
+        try:
+            return super().to_bytes(message)
+        except TypeError:
+            self.outbound.append(message)
+            return b""
 
     def failed(self, error: Exception) -> None:
         self._errors.append(error)

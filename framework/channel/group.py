@@ -58,7 +58,7 @@ def write_encoded(
     """Send a message that is already encoded to many sockets, bypassing their pipelines.
 
     `channels` maps each channel to the handler that would have encoded the message as `data`. They must
-    all be on the running loop, and `now` is that loop's `now`.
+    all be on the running loop. `now` is that loop's `now`, the time at which its present turn began.
 
     Returns the channels that were skipped, to which the caller must write the message in the usual way.
     A channel is skipped if it is closing or unwritable, or if that handler is no longer its only encoder.
@@ -71,18 +71,24 @@ def write_encoded(
         if channel.sole_encoder is not encoder or channel.closing or not channel.writable:
             skipped.append(channel)
         elif small or channel.last_write == now or channel.write_buffer.size:
-            queue.append((channel, data))  # after a channel's first write in a turn, the rest share one send
+            queue.append(channel)  # after a channel's first write in a turn, the rest share one send
         else:
             channel.last_write = now
             send_now.append(channel)
-    for channel in send_now:  # a separate loop, so that little code runs between the system calls
+    unsent = iter(send_now)
+    for channel in unsent:  # a separate loop, so that little code runs between the system calls
         try:
-            if (sent := channel.socket.send(data)) < size:
-                queue.append((channel, data[sent:]))
+            sent = channel.socket.send(data)
         except OSError:  # the write buffer will get the same error, and handle it
-            queue.append((channel, data))
-    for channel, rest in queue:
-        channel.write_buffer.write(channel.pipeline.head, rest)
+            queue.append(channel)
+            continue
+        if sent < size:
+            # Queueing the rest may make the channel unwritable, and its handlers may then write to the other
+            # channels. That must not land in the middle of a message, so no more are sent to directly.
+            queue += unsent
+            channel.write_buffer.write(channel.pipeline.head, data[sent:])
+    for channel in queue:
+        channel.write_buffer.write(channel.pipeline.head, data)
     return skipped
 
 

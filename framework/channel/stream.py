@@ -275,11 +275,9 @@ class WriteBuffer(ChannelHandler):
 
     def _convert(self, message: object) -> bytes | FileRegion:
         """Turn a message that is not `bytes` into an item for the queue."""
-        if isinstance(message, bytes | bytearray | memoryview):
-            return bytes(message)  # a copy, as the caller may change its buffer before we send
         if not isinstance(message, FileRegion):
-            # `unencoded` raises a TypeError. After the close that would be wrong, as the encoder may be gone.
-            return b"" if self._channel.closed else self._channel.unencoded(message)
+            # `to_bytes` may raise a TypeError. After the close that would be wrong, as the encoder is gone.
+            return b"" if self._channel.closed else self._channel.to_bytes(message)
         if self._channel.closing or not message:
             message.file.close()
         else:

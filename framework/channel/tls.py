@@ -78,8 +78,7 @@ class TlsHandler(ChannelHandler):
 
     def write(self, ctx: ChannelHandlerContext, message: Any) -> None:
         if type(message) is not bytes:
-            plain = isinstance(message, bytes | bytearray | memoryview)
-            message = bytes(message) if plain else ctx.channel.unencoded(message)
+            message = ctx.channel.to_bytes(message)
         if ctx.channel.closing or not message:
             return
         if self._state is not _OPEN:

@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import pytest
 
 from framework.channel import Channel, ChannelGroup, ChannelHandler, EmbeddedChannel, IdleHandler
@@ -64,6 +66,22 @@ def test_encoded_bytes_skip_only_the_encoder_that_the_channel_joined_with():
         changed.pipeline.replace("0", Upper())
         assert write_encoded(encoders, b"as is", same.loop.now) == [changed]
         assert sent(same, changed) == [b"as is", b""]
+
+
+def test_a_handler_cannot_write_into_the_middle_of_another_channels_message():
+    class Telling(ChannelHandler):
+        def channel_writability_changed(self, ctx):
+            if not ctx.channel.writable:
+                other.write(b"!")
+
+    with ExitStack() as exits:
+        stages = [[Telling()], [], [], [], []]
+        slow, other, *_ = channels = [exits.enter_context(EmbeddedChannel(*each)) for each in stages]
+        slow.high_water_mark = slow.low_water_mark = 1
+        slow.limit_writes(2), other.limit_writes(2)
+        assert write_encoded(dict.fromkeys(channels), b"message", slow.loop.now + 1) == []
+        slow.limit_writes(None), other.limit_writes(None)
+        assert sent(*channels) == [b"message", b"!message", *[b"message"] * 3]
 
 
 class Stream(Channel):

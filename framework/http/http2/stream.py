@@ -36,8 +36,7 @@ class _Transport(ChannelHandler):
 
     def write(self, ctx: ChannelHandlerContext, message: Any) -> None:
         if not self._stream.closing:
-            plain = isinstance(message, bytes | bytearray | memoryview)
-            self._stream.send_data(bytes(message) if plain else self._stream.unencoded(message))
+            self._stream.send_data(self._stream.to_bytes(message))
 
     def flush(self, ctx: ChannelHandlerContext) -> None:
         self._stream.sender.send()
