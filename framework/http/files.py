@@ -11,7 +11,6 @@ from collections.abc import AsyncGenerator, Mapping
 from email.utils import formatdate
 from io import FileIO
 from itertools import dropwhile
-from pathlib import PurePath
 from urllib.parse import quote
 
 from framework.channel.stream import FileRegion
@@ -119,7 +118,7 @@ def resolve_inside(directory: str | os.PathLike[str], relative: str) -> str:
 def _open(path: str, directory: str | os.PathLike[str] | None) -> tuple[FileIO, os.stat_result, bytes | None]:
     """The open file, its status, and its content if it is small."""
     # A program may well start a path with `../`. Further on, `..` is how a client's text leaves a folder.
-    if ".." in dropwhile("..".__eq__, PurePath(path).parts):
+    if ".." in dropwhile("..".__eq__, path.split("/")):
         raise HTTPException(404, "The path of a file may have '..' only at its start.")
     if directory is not None:
         path = resolve_inside(directory, path)
@@ -142,8 +141,9 @@ def _open(path: str, directory: str | os.PathLike[str] | None) -> tuple[FileIO, 
 
 
 def guess_type(name: str) -> str | None:
-    suffix = os.path.splitext(name)[1].lower()  # only the last, so that a .tar.gz is not typed as a .tar
-    return _WEB_TYPES.get(suffix) or mimetypes.guess_type(f"file{suffix}")[0]
+    suffix = os.path.splitext(name)[1].lower()
+    media_type, compression = mimetypes.guess_type(f"file{suffix}")
+    return None if compression else _WEB_TYPES.get(suffix, media_type)  # a .tgz is not sent as a .tar
 
 
 def _attachment(filename: str) -> str:

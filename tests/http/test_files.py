@@ -192,6 +192,20 @@ def test_pipelined_files_arrive_in_order(client, file):
     assert received.endswith(content[100:200])
 
 
+def test_a_name_from_a_client_cannot_leave_the_current_directory(file, monkeypatch):
+    (folder := file.parent / "current").mkdir()
+    monkeypatch.chdir(folder)
+    app = App()
+    app.get("/")(lambda name: FileResponse(f"./{name}"))
+    with TestClient(app) as client:
+        assert client.get("/", params={"name": f"../{file.name}"}).status_code == 404
+
+
+@pytest.mark.parametrize("name", ["a.tgz", "a.svgz", "a.tar.gz"])
+def test_a_compressed_file_does_not_get_the_type_of_its_content(name):
+    assert FileResponse(name).media_type == "application/octet-stream"
+
+
 @pytest.mark.parametrize("name", ["../data.txt", "sub/../../data.txt", "{outside}", "link"])
 def test_a_name_from_a_client_cannot_leave_its_directory(file, name):
     (folder := file.parent / "uploads").mkdir()
