@@ -39,7 +39,8 @@ class Decoder(ChannelHandler, ABC):
     def decode_lone(self, data: bytes) -> Any:
         """An optional fast path, tried while the buffer is empty, since most reads are exactly one message.
 
-        If `data` is one whole message, return that message. Return `None` to have it buffered for `decode`.
+        If `data` starts with a whole message, return that message and add any rest to `self.buffer`.
+        Return `None` to have all of `data` buffered for `decode`.
         """
         return None
 
@@ -56,7 +57,9 @@ class Decoder(ChannelHandler, ABC):
                 raise
             if decoded is not None:
                 ctx.read_on_loop(decoded)
-                return
+                if not buffer:
+                    return
+                message = b""
         buffer += message
         for _ in _STEPS_PER_TURN:
             if not channel.reading or self._stopped:

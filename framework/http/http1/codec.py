@@ -70,9 +70,11 @@ class HttpCodec(Decoder):
 
     def decode_lone(self, data: bytes) -> RequestHead | None:
         if self._request is None and not self._in_body and self._channel.writable:
-            _, ending, rest = data.partition(b"\r\n\r\n")
-            if ending and not rest and data[0] > 0x20 and len(data) <= self._limits.max_head_size:
-                return self._begin(data)
+            head, ending, rest = data.partition(b"\r\n\r\n")
+            if ending and data[0] > 0x20 and len(data) <= self._limits.max_head_size:
+                if rest:
+                    self.buffer += rest
+                return self._begin(head + ending if rest else data)
         return None
 
     def decode(self, ctx: ChannelHandlerContext, buffer: bytearray) -> Any:
