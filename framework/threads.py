@@ -4,7 +4,7 @@ Each call counts against a `ThreadLimit`. Calls under one limit never wait for t
 handlers cannot hold up files, streams or clean-ups. DNS and `asyncio.to_thread` use the loop's own executor.
 
 When a limit is reached, calls wait on the loop, in a `WaitQueue` for each function. A thread that becomes
-free goes to the waiting function that is using the fewest threads, so an overloaded route delays no other.
+free goes to the waiting function that is using the fewest threads, so one route cannot shut out the others.
 """
 
 import asyncio
@@ -77,7 +77,8 @@ def run_in_thread(
     """Call `function(*args)` in a thread, in `context` or else in a copy of the caller's.
 
     With `work`, the call waits in the queue for that work's name and `key`. It fails with the work's refusal
-    if the client leaves or the limit's timeout passes before it starts. Any other call just waits.
+    if the client leaves or the limit's timeout passes before it starts. Any other call just waits, in the
+    queue for its `key`.
 
     Cancelling the future drops a call that is waiting. One that has started cannot be stopped, and counts
     against the limit until it returns.

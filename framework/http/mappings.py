@@ -117,7 +117,7 @@ def encode_field(name: str, value: str) -> tuple[bytes, bytes]:
 
 
 def checked_fields(fields: Iterable[tuple[Any, Any]]) -> Fields:
-    """The same check for fields that are bytes already. Values keep theirs, whatever the encoding."""
+    """The same check for fields that are bytes already. A value's bytes are kept, in any encoding."""
     checked = []
     for name, value in fields:
         if type(name) is str or type(value) is str:

@@ -258,8 +258,9 @@ async def _in_thread(content: Iterable[Any]) -> AsyncGenerator[Any, None]:
                 lock.release()
 
     context = copy_context()  # one for all steps, so that the iterator keeps its context variables
+    key = getattr(iterator, "gi_code", type(iterator))  # so that streams which block leave threads for others
     try:
-        while (piece := await run_in_thread(step, limit=STREAMS, context=context)) is not end:
+        while (piece := await run_in_thread(step, limit=STREAMS, context=context, key=key)) is not end:
             yield piece
     finally:
         abandoned = True

@@ -43,7 +43,7 @@ class ServerSentEvent:
 
 
 def _data_lines(data: Any) -> bytes:
-    if not isinstance(data, bytes):
+    if not isinstance(data, bytes | bytearray | memoryview):
         data = data.encode() if isinstance(data, str) else encode_json(data)
     return b"data: %b\n\n" % _LINE_BREAK.sub(b"\ndata: ", data)
 
@@ -101,6 +101,7 @@ async def _with_comments(
     queue: asyncio.Queue[bytes | FileRegion | None] = asyncio.Queue()
 
     async def read() -> BaseException | None:
+        """Returns any failure for the request's task to raise, as a `SystemExit` here would be lost."""
         ahead = 0
         try:
             async with aclosing(events):
@@ -111,7 +112,7 @@ async def _with_comments(
                     if (ahead := ahead + len(event)) > _READ_AHEAD:
                         await queue.join()
                         ahead = 0
-        except GeneratorExit:
+        except GeneratorExit:  # the loop has closed, and this task is being destroyed
             raise
         except BaseException as error:
             return None if stopped and isinstance(error, asyncio.CancelledError) else error

@@ -1,4 +1,7 @@
-"""A request's URL, and the decoding of its path and query."""
+"""A request's URL, and the decoding of its path and query.
+
+A *guard* is any code of the user's, such as middleware, that refuses requests by their path.
+"""
 
 import re
 from dataclasses import dataclass

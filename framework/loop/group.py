@@ -147,7 +147,8 @@ class EventLoopGroup:
     def shutdown_gracefully(self, quiet_period: float = 0.0, timeout: float = 5.0) -> Future[None]:
         """Close every channel, and end each loop once it has run no task for `quiet_period` seconds.
 
-        Until then it still takes tasks. After `timeout` seconds a loop ends regardless. Coroutines
+        A task is a queued callback, so a coroutine that is only waiting does not count as one.
+        Until then the loop still takes tasks. After `timeout` seconds a loop ends regardless. Coroutines
         still waiting when their loop ends are cancelled. Returns `terminated`.
         """
         if not 0 <= quiet_period <= timeout:

@@ -1,7 +1,8 @@
 """Bounding the work that is still running after its client has left.
 
 A handler that has started runs to its end, since it may be half way through a change. The limit on
-connections no longer bounds it once its client has gone, so it is counted here.
+connections no longer bounds it once its client has gone, so it is counted here. While the count is at its
+limit, the `Scheduler` refuses new work, unless `cancel_one` makes room for it.
 """
 
 import asyncio
@@ -10,7 +11,7 @@ from collections.abc import Callable
 
 from framework.throttle import ThrottledWarning
 
-MAX_ABANDONED = 4096  # of each kind of work, unless `--max-connections` is set
+MAX_ABANDONED = 4096  # the limit is `--max-connections` if that is set, and otherwise this
 GRACE = 10.0  # the seconds after its client has left in which work is never cancelled
 
 _warn = ThrottledWarning(
@@ -21,7 +22,7 @@ _warn = ThrottledWarning(
 
 
 class AbandonedWork:
-    """The abandoned work of one kind."""
+    """The abandoned work of one kind: requests, handshakes or calls."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, limit: int | None) -> None:
         self._loop, self._limit = loop, limit or MAX_ABANDONED
@@ -40,17 +41,15 @@ class AbandonedWork:
             task.add_done_callback(self._forget)
 
     def cancel_one(self) -> bool:
-        """Cancel the oldest run of the handler that has the most, if its grace is over."""
-        if not self._by_name:
-            return False
-        name, tasks = max(self._by_name.items(), key=lambda item: len(item[1]))
-        task, (since, cancel) = next(iter(tasks.items()))
-        if (age := self._loop.time() - since) < GRACE:
-            return False
-        _warn(name, age, len(tasks))
-        self._forget(task)
-        cancel()
-        return True
+        """Cancel the oldest run of the handler that has the most, skipping any that is still in its grace."""
+        for name, tasks in sorted(self._by_name.items(), key=lambda item: -len(item[1])):
+            task, (since, cancel) = next(iter(tasks.items()))
+            if (age := self._loop.time() - since) >= GRACE:
+                _warn(name, age, len(tasks))
+                self._forget(task)
+                cancel()
+                return True
+        return False
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         if (name := self._names.pop(task, None)) is not None:

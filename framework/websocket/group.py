@@ -21,7 +21,8 @@ class SocketGroup:
 
     def __init__(self) -> None:
         self._connections: dict[Channel, WebSocketConnection] = {}
-        # Each channel is also in exactly one of these three.
+        # Each channel is also in exactly one of these three. `_compressing` has those that can read the one
+        # compressed frame that all share. A client that asked for a smaller window is in `_plain`.
         self._plain: dict[StreamChannel, WebSocketCodec] = {}
         self._compressing: dict[StreamChannel, WebSocketCodec] = {}
         self._via_pipeline: dict[Channel, None] = {}
@@ -65,6 +66,8 @@ class SocketGroup:
                 (plain_frame if len(each.data) < MIN_SIZE else compressed_frame)(each) for each in messages
             ]
             if any(len(each.data) >= MIN_SIZE for each in messages):
+                # The shared frame enters each client's window without passing through that socket's own
+                # compressor, which therefore may no longer refer back to what it has sent.
                 for codec in self._compressing.values():
                     if deflate := codec.deflate:
                         deflate.reset_context()
@@ -91,7 +94,7 @@ class Burst(Broadcast):
         self.data = self.frame = self.compressed_frame = b"".join(map(plain_frame, messages))
 
     def push_to(self, connection: WebSocketConnection) -> None:
-        """Push the burst whole, or as separate messages if the user's own stage or codec will see them."""
+        """Push the burst whole, or as separate messages if any stage but our codec will see them."""
         if len(self.messages) > 1 and sole_codec(connection.channel):
             connection.push(self)
         else:
