@@ -58,7 +58,9 @@ class TextField:
         if self.many and source not in ("query", "header", "form"):
             raise TypeError(f"it cannot be read as several values from the {source}")
         items = [value_options(each) for each in lists[0].parts] if self.many else [options]
-        parsers = [_same if is_raw or "Json" in rules else _parser(each, is_lax, source) for each in items]
+        parsers = [
+            unchanged if is_raw or "Json" in rules else _parser(each, is_lax, source) for each in items
+        ]
 
         is_text = any(map(_is_text, chain(*items)))
         # A browser sends every input of a form, so a blank there means nothing even to a field's validator.
@@ -177,7 +179,7 @@ def _pydantic_parser(options: list[Shape]) -> Parse:
     return _restore_plus if any(each.name in names for each in options) else str
 
 
-def _same(value: Any) -> Any:
+def unchanged(value: Any) -> Any:
     return value
 
 

@@ -21,15 +21,14 @@ from framework.rooms.options import RoomOptions
 from framework.rooms.registry import RoomRegistry, redis_backplane
 from framework.rooms.room import Room
 from framework.runner import Observer, Runner
-from framework.web.background import BackgroundTask, running_in_background
-from framework.web.binding.markers import Dependency, Overridable
+from framework.web.background import ReadinessCheck, WorkerTask, running_in_background
+from framework.web.binding.markers import Dependency, DependencyOverrides
 from framework.web.endpoints import http_endpoint
 from framework.web.functions import name_of
 from framework.web.middleware.layers import Layers, check_arguments, check_observer
 from framework.web.openapi.routes import add_docs
 from framework.web.origins import OriginPolicy
-from framework.web.readiness import ReadinessCheck
-from framework.web.route import ANY, WEBSOCKET, Endpoint, Middleware, Route, is_rest_value
+from framework.web.route import ANY, WEBSOCKET, Endpoint, Middleware, Route, is_safe_subpath
 from framework.web.route_table import RouteTable
 from framework.web.router import Handler, Router, as_guards, as_prefix, check_body_size
 
@@ -66,7 +65,7 @@ class App(Router):
         dependencies: Iterable[Dependency] = (),
     ) -> None:
         super().__init__(dependencies=dependencies)
-        self.dependency_overrides: dict[Callable[..., Any], Callable[..., Any]] = {}
+        self.overrides = DependencyOverrides()
         self._description: dict[str, Any] | None = None
         self.title, self.version, self.docs = title, version, docs
         self.origins = OriginPolicy(allow_origins)
@@ -74,8 +73,9 @@ class App(Router):
         self.gateways: list[Gateway] = []
         self.jobs: Jobs | None = None
         # Each `Database` adds a function that stores or deletes the timer of a job that is to start later.
-        self.job_timers: list[Callable[[Any], Awaitable[None]]] = []
-        self._background: list[BackgroundTask] = []
+        self.timer_stores: list[Callable[[Any], Awaitable[None]]] = []
+        self.job_timers = self.timer_stores
+        self._background: list[WorkerTask] = []
         self._checks: list[ReadinessCheck] = []
         self._observers: list[Observer] = []
         # Parts such as a `Database`, which each worker starts before the lifespan and stops after it.
@@ -95,6 +95,15 @@ class App(Router):
         self._fallback: Endpoint = self._unmatched
         # By the application's id, so that one that is mounted at two paths has its lifespan run once.
         self._mounts: dict[int, Mount] = {}
+
+    @property
+    def dependency_overrides(self) -> dict[Callable[..., Any], Callable[..., Any]]:
+        """For tests: each function here is called in place of the dependency that is its key."""
+        return self.overrides.current
+
+    @dependency_overrides.setter
+    def dependency_overrides(self, overrides: dict[Callable[..., Any], Callable[..., Any]]) -> None:
+        self.overrides.current = overrides
 
     def middleware(self, function: AnyMiddleware) -> AnyMiddleware:
         """Run `await function(request, call_next)` around every request. The first added is outermost."""
@@ -139,9 +148,9 @@ class App(Router):
         async def guarded(request: Request) -> Response:
             return await mount(request, root, piped=True)
 
-        def make_endpoint(route: Route, app: Overridable) -> Endpoint:
+        def make_endpoint(route: Route, overrides: DependencyOverrides) -> Endpoint:
             if route.dependencies:
-                return http_endpoint(replace(route, handler=guarded), app)
+                return http_endpoint(replace(route, handler=guarded), overrides)
             return lambda request: mount(request, root, piped=not self._layers.empty)
 
         for pattern in filter(None, (root + "/{path:path}", root)):
@@ -191,7 +200,7 @@ class App(Router):
         """
 
         def register(function: Handler) -> Handler:
-            self._background.append(BackgroundTask(function, singleton, self._background))
+            self._background.append(WorkerTask(function, singleton, self._background))
             return function
 
         return register if function is None else register(function)
@@ -232,7 +241,7 @@ class App(Router):
         """
         from framework.jobs.function import Jobs
 
-        jobs = self.jobs = self.jobs or Jobs(self, self.rooms, self.job_timers)
+        jobs = self.jobs = self.jobs or Jobs(self.overrides, self.rooms, self.timer_stores)
 
         def register(function: Callable[..., Any]) -> "JobFunction":
             return jobs.add(function, name, resume, attempts, keep, max_size, as_guards(dependencies))
@@ -337,7 +346,7 @@ class App(Router):
 
     def _register(self, route: Route) -> None:
         route.path = route.path or "/"
-        endpoint = route.make_endpoint(route, self)
+        endpoint = route.make_endpoint(route, self.overrides)
         if WEBSOCKET in route.methods or ANY in route.methods:
             endpoint = partial(self._check_origin, endpoint)
         route.endpoint = self._layers.wrap(endpoint, route.middleware)
@@ -378,7 +387,7 @@ class App(Router):
         if self._table.methods(decode_path(other)) and not other.startswith(("//", "/\\")):
             return RedirectResponse(request.root_path + other + mark + query, 308)
         # Not even a `{name:path}` parameter matches such a path, so the 404 says what is wrong with it.
-        if not is_rest_value(path[1:]):
+        if not is_safe_subpath(path[1:]):
             raise HTTPException(
                 404, "The path has a '.', '..' or empty segment, a control character, or invalid UTF-8."
             )

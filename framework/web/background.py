@@ -1,32 +1,57 @@
-"""Tasks that start and stop with a worker."""
+"""The functions that a worker calls outside of any request: background tasks and readiness checks."""
 
 import asyncio
 import inspect
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from typing import Any
 
 from framework.http.request import State
 from framework.rooms.registry import RoomRegistry
 from framework.runner import BackgroundWork, Runner
-from framework.web.functions import name_of, takes_state
+from framework.threads import ThreadLimit, default_limit
+from framework.web.functions import call_any, name_of
 
 logger = logging.getLogger("framework.background")
 
 _FIRST_DELAY, _MAX_DELAY = 0.5, 30.0
 
 
-class BackgroundTask:
+def _with_state(function: Callable[..., Any]) -> Callable[[Runner], Callable[[], Any]]:
+    """For a worker's runner, gives `function` with the lifespan's state as its argument, if it takes one."""
+    if (count := len(inspect.signature(function).parameters)) > 1:
+        raise TypeError(f"{name_of(function)} takes no parameter, or one for the lifespan's state.")
+    return lambda runner: partial(function, State(**runner.state)) if count else function
+
+
+class ReadinessCheck:
+    """A function given to `@app.readiness`."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        self._bind = _with_state(function)
+        self._name: str = getattr(function, "__name__", type(function).__name__)
+
+    def on(self, runner: Runner) -> tuple[str, Callable[[], Coroutine[Any, Any, object]]]:
+        own_thread = ThreadLimit("readiness", 1)  # so a check that hangs takes no thread from anything else
+
+        async def run() -> object:
+            default_limit.set(own_thread)
+            return await call_any(self._bind(runner))
+
+        return self._name, run
+
+
+class WorkerTask:
     """A function given to `@app.background`. A singleton runs only on the worker that holds its lease."""
 
     def __init__(
-        self, function: Callable[..., Awaitable[object]], singleton: bool, others: list["BackgroundTask"]
+        self, function: Callable[..., Awaitable[object]], singleton: bool, others: list["WorkerTask"]
     ) -> None:
         if not inspect.iscoroutinefunction(function):
             raise TypeError(f"{name_of(function)} is cancelled when its worker stops, so it must be async.")
-        self._takes_state = takes_state(function)
-        self._function = function
+        self._bind, self._name = _with_state(function), name_of(function)
         named = getattr(function, "func", function)  # a partial has no name of its own
         name = f"{named.__module__}.{named.__qualname__}#"
         namesakes = sum(other.lease.startswith(name) for other in others)  # as when one factory makes several
@@ -45,8 +70,7 @@ class BackgroundTask:
     async def _run_to_its_end(self, runner: Runner) -> None:
         delay, supervisor = _FIRST_DELAY, asyncio.current_task()
         while True:
-            arguments = [State(**runner.state)] if self._takes_state else []
-            attempt = _Attempt(runner, name_of(self._function), partial(self._function, *arguments), delay)
+            attempt = _Attempt(runner, self._name, self._bind(runner), delay)
             task = runner.start(attempt)
             runner.tasks.discard(task)  # it has no end for a drain to wait for, and is cancelled afterwards
             with suppress(asyncio.CancelledError):
@@ -81,7 +105,7 @@ class _Attempt(BackgroundWork):
 
 @asynccontextmanager
 async def running_in_background(
-    tasks: list[BackgroundTask], rooms: RoomRegistry, runner: Runner
+    tasks: list[WorkerTask], rooms: RoomRegistry, runner: Runner
 ) -> AsyncIterator[None]:
     started = [asyncio.create_task(task.run(rooms, runner)) for task in tasks]
     try:

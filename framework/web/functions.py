@@ -35,26 +35,13 @@ def layers_of(call: Any) -> Iterator[Any]:
             call = None if inspect.isroutine(call) or isinstance(call, type) else type(call).__call__
 
 
-def awaitable(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
-    """`function` itself if it is async, and otherwise a function that runs it in a thread."""
-    if is_async(function):
-        return function
-    return lambda *args, **kwargs: run_in_thread(partial(function, *args, **kwargs))
-
-
 def in_handler_thread(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
-    """Like `awaitable` for a plain handler or dependency, whose request can be refused while it waits."""
+    """Makes a plain handler or dependency run in a thread. Its request can be refused while it waits."""
     key = id(function)  # a callable object need not be hashable
     return lambda **values: run_in_thread(partial(function, **values), work=waiting_work.get(), key=key)
 
 
 async def call_any(function: Callable[..., Any], /, *args: Any) -> Any:
-    """Call a function of either kind. A coroutine that a lambda or a plain decorator returns is awaited."""
-    result = await awaitable(function)(*args)
+    """Await a function, or run it in a thread. A coroutine that a lambda or a decorator gives is awaited."""
+    result = await (function(*args) if is_async(function) else run_in_thread(function, *args))
     return await result if inspect.isawaitable(result) else result
-
-
-def takes_state(function: Callable[..., Any]) -> bool:
-    if (count := len(inspect.signature(function).parameters)) > 1:
-        raise TypeError(f"{name_of(function)} takes no parameter, or one for the lifespan's state.")
-    return count == 1

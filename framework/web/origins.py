@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from framework.http.errors import HTTPException
 from framework.http.request import Request
+from framework.web.route import as_tuple
 
 logger = logging.getLogger("framework.websocket")
 
@@ -26,9 +27,7 @@ class OriginPolicy:
     """
 
     def __init__(self, allowed: Iterable[str] = ()) -> None:
-        self._allowed = {
-            _normalise(origin) for origin in ([allowed] if isinstance(allowed, str) else allowed)
-        }
+        self._allowed = set(map(_normalise, as_tuple(allowed)))
         for origin in self._allowed:
             if not _ORIGIN.fullmatch(origin):
                 raise ValueError(f"{origin!r} is not an origin. Write it like 'https://example.com', or '*'.")

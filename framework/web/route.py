@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote, urlencode
 
 from framework.http.request import Request
 from framework.http.responses import Response
-from framework.web.binding.markers import Dependency, Overridable
+from framework.web.binding.markers import Dependency, DependencyOverrides
 from framework.web.functions import name_of
 
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -40,7 +40,7 @@ class Route:
     path: str
     methods: tuple[str, ...]
     handler: Callable[..., Any]
-    make_endpoint: Callable[[Route, Overridable], Endpoint]
+    make_endpoint: Callable[[Route, DependencyOverrides], Endpoint]
     name: str = ""
     status_code: int | None = None
     max_body_size: int | None = None
@@ -74,7 +74,7 @@ class Route:
                 return quote(segment, safe="!$&'()*+,;=:@")
             text = quote(_as_text(values[match[1]]), safe="/" if match[2] else "")
             value = unquote(text)
-            if not (is_rest_value(value) if match[2] else is_segment_value(value)):
+            if not (is_safe_subpath(value) if match[2] else is_safe_segment(value)):
                 raise ValueError(f"{value!r} cannot stand for {segment} in a URL: it would lead elsewhere.")
             return text
 
@@ -88,12 +88,12 @@ class Route:
         return f"{path}?{urlencode(query)}" if query else path
 
 
-def is_segment_value(value: str) -> bool:
+def is_safe_segment(value: str) -> bool:
     """Whether `{name}` may match this text. It never holds `..`, which a file system would resolve."""
     return bool(value) and not _DOT_SEGMENT_OR_NOT_UTF8.search(value)
 
 
-def is_rest_value(value: str) -> bool:
+def is_safe_subpath(value: str) -> bool:
     """Whether `{name:path}` may match this text.
 
     The text is usually read as a path again, by a file system or a mounted application. Those take
@@ -101,6 +101,9 @@ def is_rest_value(value: str) -> bool:
     would see another path. So none of these spellings match.
     """
     return not (_DOT_SEGMENT_OR_NOT_UTF8.search(value) or _EMPTY_SEGMENT_OR_CONTROL.search(value))
+
+
+is_rest_value, is_segment_value = is_safe_subpath, is_safe_segment
 
 
 def _is_collection(value: object) -> TypeGuard[Collection[object]]:

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, TypedDict, TypeVar, Unpack
 
-from framework.web.binding.foreign import refuse_foreign
-from framework.web.binding.markers import Dependency
+from framework.web.binding.markers import Dependency, refuse_fastapi
 from framework.web.endpoints import http_endpoint, websocket_endpoint
 from framework.web.middleware.layers import check_middleware
 from framework.web.route import WEBSOCKET, Middleware, Route, as_tuple, placeholders
@@ -90,24 +89,8 @@ class Router:
         if status_code is not None and status_code not in range(200, 600):
             raise ValueError(f"The status_code of {path} must be from 200 to 599, not {status_code!r}.")
         check_body_size(path, max_body_size)
-
-        def register(handler: Handler) -> Handler:
-            route = Route(
-                path,
-                verbs,
-                handler,
-                http_endpoint,
-                name=name,
-                status_code=status_code,
-                max_body_size=max_body_size,
-                tags=as_tuple(tags),
-                include_in_schema=include_in_schema,
-                dependencies=as_guards(dependencies),
-            )
-            self.add_route(route)
-            return handler
-
-        return register
+        options = {"status_code": status_code, "max_body_size": max_body_size}
+        return self._decorator(path, verbs, name, tags, include_in_schema, dependencies, **options)
 
     def get(self, path: str, **options: Unpack[RouteOptions]) -> Callable[[Handler], Handler]:
         return self.route(path, "GET", **options)
@@ -139,20 +122,25 @@ class Router:
         include_in_schema: bool = True,
         dependencies: Iterable[Dependency] = (),
     ) -> Callable[[Handler], Handler]:
+        return self._decorator(path, (WEBSOCKET,), name, tags, include_in_schema, dependencies)
+
+    def _decorator(
+        self,
+        path: str,
+        methods: tuple[str, ...],
+        name: str,
+        tags: Iterable[str],
+        include_in_schema: bool,
+        dependencies: Iterable[Dependency],
+        **options: Any,
+    ) -> Callable[[Handler], Handler]:
         _check_path(path)
+        make_endpoint = websocket_endpoint if WEBSOCKET in methods else http_endpoint
+        options |= {"tags": as_tuple(tags), "include_in_schema": include_in_schema}
 
         def register(handler: Handler) -> Handler:
-            route = Route(
-                path,
-                (WEBSOCKET,),
-                handler,
-                websocket_endpoint,
-                name=name,
-                tags=as_tuple(tags),
-                include_in_schema=include_in_schema,
-                dependencies=as_guards(dependencies),
-            )
-            self.add_route(route)
+            guards = as_guards(dependencies)
+            self.add_route(Route(path, methods, handler, make_endpoint, name, dependencies=guards, **options))
             return handler
 
         return register
@@ -188,7 +176,7 @@ class Router:
     ) -> None:
         """Serve the routes of `router` under `prefix`, including those that it gets later."""
         if not isinstance(router, Router):
-            refuse_foreign([router])  # a router from FastAPI or Starlette gets a more specific error
+            refuse_fastapi([router])  # a router from FastAPI or Starlette gets a more specific error
             raise TypeError(
                 f"include_router takes a Router, not {router!r}. For an ASGI application, use mount."
             )
@@ -217,7 +205,7 @@ class Router:
 def as_guards(dependencies: Iterable[Dependency]) -> tuple[Dependency, ...]:
     """Checks a `dependencies=` list. Its entries are called guards, since no handler gets their results."""
     guards = tuple(dependencies) if isinstance(dependencies, Iterable) else (dependencies,)
-    refuse_foreign(guards)
+    refuse_fastapi(guards)
     if not all(isinstance(each, Dependency) and each.dependency for each in guards):
         raise TypeError("dependencies= is a list like [Depends(guard)], with a function in each Depends.")
     return guards
@@ -229,7 +217,7 @@ def as_prefix(path: str) -> str:
 
 
 def check_body_size(path: str, size: object) -> None:
-    if size is not None and (not isinstance(size, int | float) or size < 0):
+    if size is not None and not (isinstance(size, int | float) and not isinstance(size, bool) and size >= 0):
         raise ValueError(f"The max_body_size of {path} is a number of bytes, not {size!r}.")
 
 

@@ -69,6 +69,8 @@ def test_a_duplicate_names_both_handlers(app):
         (lambda app: app.route("/", "GET, POST"), "methods of /"),
         (lambda app: app.get("/", status_code=42), "status_code of /"),
         (lambda app: app.post("/", max_body_size=-1), "max_body_size of /"),
+        (lambda app: app.post("/", max_body_size=True), "max_body_size of /"),
+        (lambda app: app.post("/", max_body_size=float("nan")), "max_body_size of /"),
         (lambda app: app.include_router(Router(), prefix="api"), "starts with a slash"),
         (lambda app: app.include_router(App()), "An App cannot be included"),
         (lambda app: app.include_router(pytest), "takes a Router"),

@@ -1,9 +1,28 @@
 """Markers that say where an argument comes from, as in `token: Annotated[str, Header()]`."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypedDict, Unpack
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypedDict, TypeVar, Unpack
 
 import msgspec
+
+Overrides = Mapping[Callable[..., Any], Callable[..., Any]]
+Plan = TypeVar("Plan")
+
+_THEIRS = ("fastapi", "starlette")
+_SAME_NAMES = (
+    *("BackgroundTasks", "Body", "Cookie", "Depends", "Form", "Header"),
+    *("Path", "Query", "Request", "Response", "UploadFile", "WebSocket"),
+)
+_INSTEAD = {name: f"Use `from framework import {name}`" for name in _SAME_NAMES} | {
+    "APIRouter": "Use `from framework import Router`, or mount the FastAPI app that includes it",
+    "FastAPI": "Serve it with app.mount(path, it)",
+    "File": "Annotate the parameter as UploadFile, with `from framework import UploadFile`",
+    "HTTPConnection": "Use `from framework import Request`, which a WebSocket route is given too",
+    "OAuth2PasswordRequestForm": "Take a class of your own, with `from framework import Form`",
+    "Security": "Use `from framework import Depends`",
+    "SecurityBase": "Use `from framework import Bearer`, or its Header, Cookie or Query for an API key",
+}
 
 
 class Constraints(TypedDict, total=False):
@@ -131,11 +150,50 @@ else:
     Depends = Dependency
 
 
-class Overridable(Protocol):
-    """The part of `App` that dependencies use. They cannot import `App`, which imports them."""
+class DependencyOverrides:
+    """Holds `app.dependency_overrides`, which a test may change or replace after handlers have been added."""
 
-    dependency_overrides: dict[Callable[..., Any], Callable[..., Any]]
+    def __init__(self) -> None:
+        self.current: dict[Callable[..., Any], Callable[..., Any]] = {}
+
+    def following(self, make: Callable[[Overrides], Plan]) -> Callable[[], Plan]:
+        """A function that returns `make(overrides)`, cached until the overrides change."""
+        plain = make({})
+        latest: tuple[Overrides, Plan] = {}, plain
+
+        def current_plan() -> Plan:
+            nonlocal latest
+            if not self.current:
+                return plain
+            overrides, plan = latest  # read together, since workers in other threads may replace them
+            if overrides != self.current:
+                overrides = dict(self.current)
+                try:
+                    latest = overrides, (plan := make(overrides))
+                except TypeError as error:
+                    raise TypeError(f"With app.dependency_overrides as they are, {error}.") from None
+            return plan
+
+        return current_plan
+
+
+Overridable = Any
 
 
 def is_marker_class(value: object) -> bool:
     return isinstance(value, type) and issubclass(value, Marker | Dependency)
+
+
+def refuse_fastapi(values: Iterable[object]) -> None:
+    """Raises `TypeError` for a function, class, subclass or instance from FastAPI or Starlette.
+
+    If we ignored a `Depends(guard)` of theirs, its guard would never run.
+    """
+    for value in values:
+        cls = value if isinstance(value, type) else type(value)
+        lineage = [value] if inspect.isfunction(value) else cls.__mro__
+        if theirs := [each.__name__ for each in lineage if str(each.__module__).partition(".")[0] in _THEIRS]:
+            advice = next(
+                filter(None, map(_INSTEAD.get, theirs)), "Import Depends and the markers from framework"
+            )
+            raise TypeError(f"{theirs[0]} is FastAPI's, and does not work here. {advice}")

@@ -3,7 +3,7 @@
 A `Shape` is an annotation that has been taken apart. Its *options* are the members of its union, and its
 *notes* are its `Annotated` metadata. A note is either a *marker*, such as `Query()`, which says where the
 value comes from, or a *rule*, such as `Field(gt=0)`, which constrains it. A *record* is a class with fields,
-such as a dataclass. `refuse_foreign` raises `TypeError` for a marker or a class from FastAPI or Starlette.
+such as a dataclass.
 """
 
 import inspect
@@ -20,8 +20,17 @@ from framework.typed import Adapter
 from framework.typed.models import is_field_info, is_model
 from framework.typed.shapes import File, Kind, Shape, annotated, union
 from framework.typed.text import is_structured, value_options
-from framework.web.binding.foreign import refuse_foreign
-from framework.web.binding.markers import Body, Dependency, Form, Marker, Path, Query, is_marker_class
+from framework.web.binding.markers import (
+    Body,
+    Dependency,
+    Form,
+    Marker,
+    Path,
+    Query,
+    is_marker_class,
+    refuse_fastapi,
+)
+from framework.web.functions import layers_of
 from framework.web.tasks import BackgroundTasks
 from framework.websocket.websocket import WebSocket
 
@@ -44,7 +53,12 @@ class Parameter:
         return self.marker.alias or self.marker.key_for(self.name)
 
     @property
-    def records(self) -> list[Shape]:
+    def is_raw(self) -> bool:
+        """For a body, whether it is taken as bytes and not as JSON."""
+        return self.adapter.shape.options[0].bare is bytes
+
+    @property
+    def value_classes(self) -> list[Shape]:
         """The classes whose fields are each read from a query parameter, form field, header or cookie.
 
         For `Annotated[Search, Query()]` that is `Search`, and a union may give several. The list is empty for
@@ -53,7 +67,10 @@ class Parameter:
         options = [each for each in value_options(self.adapter.shape) if each.cls is not NoneType]
         if self.marker.source not in ("query", "form", "header", "cookie"):
             return []
-        return options if all(each.kind is Kind.RECORD and _is_object(each) for each in options) else []
+        is_object = (
+            each.kind is Kind.RECORD and is_structured(each) and not each.is_a(tuple) for each in options
+        )
+        return options if all(is_object) else []
 
 
 class Signature:
@@ -70,7 +87,11 @@ class Signature:
         given: Collection[type] = GIVEN,
         unmarked: Marker | None = None,
     ) -> None:
-        self.function, bound = _underlying(call)
+        refuse_fastapi(layers := list(layers_of(call)))
+        if not callable(call):
+            raise TypeError("a handler is a function, or an object with a __call__ method")
+        self.function = layers[-1]  # the function or class that has the annotations
+        bound = {name for each in layers if isinstance(each, partial) for name in each.keywords}
         self.parameters: list[Parameter] = []
         self.dependencies: dict[str, Dependency] = {}
         self.given: dict[str, type] = {}
@@ -93,7 +114,7 @@ class Signature:
                     self._add(name, self._annotation(each), each.default)
 
     @property
-    def result(self) -> Shape:
+    def return_shape(self) -> Shape:
         """The shape of the return annotation.
 
         It is evaluated only on demand, because a dependency's return annotation may use a name that is
@@ -102,12 +123,16 @@ class Signature:
         return Shape(_hint(self.function, "return", Any))
 
     @property
-    def returns(self) -> Any:
+    def json_result(self) -> Any:
         """The annotation of a result that is sent as JSON, which leaves out any `Response`."""
-        result = self.result
-        refuse_foreign(each.cls for each in result.options)
+        result = self.return_shape
+        refuse_fastapi(each.cls for each in result.options)
         others = [each.annotation for each in result.options if not each.is_a(Response)]
         return result.annotation if len(others) == len(result.options) else union(others or [Any])
+
+    @property
+    def returns(self) -> Any:
+        return self.json_result
 
     def at(self, source: str) -> list[Parameter]:
         return [each for each in self.parameters if each.marker.source == source]
@@ -124,7 +149,7 @@ class Signature:
 
     def _add(self, name: str, annotation: Any, default: Any) -> None:
         options, notes = _split(Shape(str if annotation is REQUIRED else annotation))
-        refuse_foreign([*notes, default])
+        refuse_fastapi([*notes, default])
         if isinstance(default := _instance(default), Marker):
             raise TypeError(f"write {name}: Annotated[type, {type(default).__name__}()] = default")
         markers = [_instance(each) for each in [*notes, default] if _is_marker(each)]
@@ -149,7 +174,7 @@ class Signature:
     ) -> None:
         adapter = Adapter(_constrain(options, [*rules, *(marker.constraints if marker else ())]))
         inner_notes = list(_notes_inside(adapter.shape))
-        refuse_foreign([*(each.cls for each in adapter.shape.walk()), *inner_notes])
+        refuse_fastapi([*(each.cls for each in adapter.shape.walk()), *inner_notes])
         marker = marker or (Path() if name in self._path_names else self._unmarked or _infer(adapter.shape))
         _refuse_misplaced(inner_notes, marker)
         _refuse_field_settings(rules, default)
@@ -174,10 +199,6 @@ def naming(parameter: str) -> Iterator[None]:
         yield
     except (TypeError, ValueError, NameError) as error:
         raise TypeError(f"parameter {parameter!r}: {str(error).rstrip('.')}") from None
-
-
-def _is_object(record: Shape) -> bool:
-    return is_structured(record) and not record.is_a(tuple)
 
 
 def _is_marker(note: object) -> bool:
@@ -259,47 +280,25 @@ def _infer(shape: Shape) -> Marker:
 
 
 def _hint(function: Any, name: str, otherwise: Any) -> Any:
-    """One annotation, with the names in it looked up."""
+    """One annotation of a function, or of a class's constructor, with the names in it looked up."""
+    if hasattr(function, "__pydantic_fields__"):
+        return otherwise  # Pydantic has put them in the signature
+    source: Any
     try:
-        hints = _class_hints(function) if isinstance(function, type) else _function_hints(function, name)
+        if isinstance(function, type):
+            initializer = inspect.getattr_static(function, "__init__")
+            source = (
+                initializer if inspect.isfunction(initializer) and not is_dataclass(function) else function
+            )
+        else:  # `get_type_hints` fails if any annotation does, so it gets a stand-in that has only this one
+            only = {key: hint for key, hint in inspect.get_annotations(function).items() if key == name}
+            variables = getattr(function, "__type_params__", ())
+            source = SimpleNamespace(__annotations__=only, __wrapped__=function, __type_params__=variables)
+        hint = get_type_hints(source, include_extras=True).get(name, otherwise)
     except NameError as error:
         raise _undefined(error) from None
-    return hints.get(name, otherwise)
+    return hint.type if isinstance(hint, InitVar) else hint
 
 
 def _undefined(error: NameError) -> TypeError:
     return TypeError(f"{error}. Define or import it above the handler, at the top level")
-
-
-def _function_hints(function: Any, name: str) -> dict[str, Any]:
-    """`get_type_hints` fails if any annotation does, so it gets a stand-in that has only this one."""
-    only = {key: hint for key, hint in inspect.get_annotations(function).items() if key == name}
-    parameters = getattr(function, "__type_params__", ())
-    stand_in = SimpleNamespace(__annotations__=only, __wrapped__=function, __type_params__=parameters)
-    return get_type_hints(stand_in, include_extras=True)
-
-
-def _class_hints(function: type) -> dict[str, Any]:
-    if hasattr(function, "__pydantic_fields__"):
-        return {}  # Pydantic has put them in the signature
-    initializer = inspect.getattr_static(function, "__init__")
-    is_written = inspect.isfunction(initializer) and not is_dataclass(function)
-    hints = get_type_hints(initializer if is_written else function, include_extras=True)
-    return {name: hint.type if isinstance(hint, InitVar) else hint for name, hint in hints.items()}
-
-
-def _underlying(call: Any) -> tuple[Any, set[str]]:
-    """The function or class that has the annotations, and the keywords that partials on the way supply."""
-    bound: set[str] = set()
-    while True:
-        call = inspect.unwrap(call)
-        refuse_foreign([call])
-        if isinstance(call, partial):
-            bound.update(call.keywords)
-            call = call.func
-        elif inspect.isroutine(call) or isinstance(call, type):
-            return call, bound
-        elif not callable(call):
-            raise TypeError("a handler is a function, or an object with a __call__ method")
-        else:
-            call = type(call).__call__

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from framework.web.binding.markers import Dependency, Overridable
+from framework.web.binding.markers import Dependency, DependencyOverrides
 from framework.web.binding.signatures import Signature
 from framework.web.functions import name_of
 
@@ -76,25 +76,9 @@ class Graph:
             node.function_scope |= any(each.function_scope for each in node.inputs.values())
 
 
-def following_overrides(app: Overridable, make: Callable[[Overrides], Plan]) -> Callable[[], Plan]:
-    """A function that returns `make(app.dependency_overrides)`, cached until the overrides change."""
-    plain = make({})
-    latest: tuple[Overrides, Plan] = {}, plain
-
-    def current() -> Plan:
-        nonlocal latest
-        if not app.dependency_overrides:
-            return plain
-        overrides, plan = latest  # read together, since workers in other threads may replace them
-        if overrides != app.dependency_overrides:
-            overrides = dict(app.dependency_overrides)
-            try:
-                latest = overrides, (plan := make(overrides))
-            except TypeError as error:
-                raise TypeError(f"With app.dependency_overrides as they are, {error}.") from None
-        return plan
-
-    return current
+def following_overrides(app: Any, make: Callable[[Overrides], Plan]) -> Callable[[], Plan]:
+    overrides: DependencyOverrides = getattr(app, "overrides", app)
+    return overrides.following(make)
 
 
 @contextmanager

@@ -9,10 +9,10 @@ from typing import Any
 from framework.http.errors import ClientDisconnect
 from framework.http.request import Request
 from framework.http.responses import EncodedResult, Response, StreamingResponse, check_status
-from framework.web.binding.markers import Overridable
-from framework.web.binding.parameters import Arguments, both_need_the_body, is_raw
+from framework.web.binding.markers import DependencyOverrides, Overrides
+from framework.web.binding.parameters import Arguments, both_need_the_body
 from framework.web.binding.signatures import Signature, check_protocol
-from framework.web.dependencies.graph import Graph, Overrides, following_overrides, naming_dependency
+from framework.web.dependencies.graph import Graph, naming_dependency
 from framework.web.dependencies.invoker import Invoker
 from framework.web.route import WEBSOCKET, Route
 from framework.web.tasks import BackgroundTasks
@@ -45,9 +45,9 @@ def graph_of(route: Route, overrides: Overrides | None = None) -> Graph:
 
 
 class RouteInvoker:
-    def __init__(self, route: Route, app: Overridable) -> None:
+    def __init__(self, route: Route, overrides: DependencyOverrides) -> None:
         self._handler = route.handler
-        self._current = following_overrides(app, partial(_invoker, route))
+        self._current = overrides.following(partial(_invoker, route))
 
     async def respond(self, request: Request, handler: Callable[..., Awaitable[Response]]) -> Response:
         invoker = self._current()
@@ -112,6 +112,6 @@ def _body_receiver(signatures: list[Signature]) -> Callable[[Request], Awaitable
     bodies = [each for signature in signatures for each in signature.at("body")]
     if forms and bodies:
         raise both_need_the_body(bodies[0], forms[0])
-    if len(documents := list({each.name: each for each in bodies if not is_raw(each)}.values())) > 1:
+    if len(documents := list({each.name: each for each in bodies if not each.is_raw}.values())) > 1:
         raise both_need_the_body(documents[0], documents[1])
     return Request.form if forms else Request.body if bodies else None

@@ -8,7 +8,7 @@ from typing import Any
 from framework.http.errors import ClientDisconnect, HTTPException
 from framework.http.request import Request
 from framework.http.responses import JSONResponse, Response, StreamingResponse, error_response
-from framework.web.functions import awaitable, is_async, name_of
+from framework.web.functions import call_any, is_async, name_of
 from framework.web.route import Endpoint, Middleware
 
 
@@ -63,7 +63,7 @@ class Layers:
         handler, catch_all = self._handler_for(error)
         if not handler or catch_all or isinstance(error, HTTPException):
             return error
-        response = await _finish(await awaitable(handler)(request, error), handler, request)
+        response = await _finish(await call_any(handler, request, error), handler, request)
         detail = (
             response.content if isinstance(response, JSONResponse) else response.body.decode(errors="replace")
         )
@@ -88,7 +88,7 @@ class Layers:
 
 async def _handle(handler: Callable[..., Any], request: Request, error: Exception) -> Response:
     try:
-        response = await _finish(await awaitable(handler)(request, error), handler, request)
+        response = await _finish(await call_any(handler, request, error), handler, request)
     except HTTPException as translation:
         return error_response(translation)
     except Exception:

@@ -74,7 +74,8 @@ def _operation(route: Route, names: tuple[str, ...], schemas: Schemas, schemes: 
         "parameters": inputs.parameters(dict(zip(route.names, names, strict=True))),
         "requestBody": inputs.body(),
         "security": inputs.security(schemes),
-        "responses": WEBSOCKET not in route.methods and _responses(route, signature.result, inputs, schemas),
+        "responses": WEBSOCKET not in route.methods
+        and _responses(route, signature.return_shape, inputs, schemas),
     }
     return {key: value for key, value in operation.items() if value}
 

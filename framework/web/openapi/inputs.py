@@ -5,7 +5,6 @@ from typing import Any
 
 from framework.http.forms import MULTIPART, URLENCODED
 from framework.typed.schemas import Schema, Schemas, default_keyword
-from framework.web.binding.parameters import is_raw
 from framework.web.binding.signatures import REQUIRED, Parameter
 
 BINARY = "application/octet-stream"
@@ -40,11 +39,11 @@ class Inputs:
     def body(self) -> dict[str, Any] | None:
         if fields := self._fields("form"):
             return _form(fields)
-        if not (bodies := sorted(self._at("body"), key=is_raw)):
+        if not (bodies := sorted(self._at("body"), key=lambda each: each.is_raw)):
             return None
         body = bodies[0]
         content = (
-            {BINARY: {}} if is_raw(body) else {JSON: {"schema": self._schemas.of(body.adapter.annotation)}}
+            {BINARY: {}} if body.is_raw else {JSON: {"schema": self._schemas.of(body.adapter.annotation)}}
         )
         required = any(each.default is REQUIRED for each in bodies)
         return {"required": required, "content": content} | _described(body)
@@ -79,7 +78,7 @@ class Inputs:
 
     def _fields_of(self, parameter: Parameter) -> Iterator[tuple[str, Schema, bool]]:
         schema, required = parameter_schema(parameter, self._schemas), parameter.default is REQUIRED
-        if not parameter.records:
+        if not parameter.value_classes:
             yield parameter.key, schema, required
             return
         shapes = [each for each in self._schemas.alternatives(schema) if "properties" in each]

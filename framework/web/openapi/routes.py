@@ -4,28 +4,18 @@ import asyncio
 import threading
 from base64 import b64encode
 from functools import cache
-from typing import Any, Protocol
 
 from framework.http.request import Request
 from framework.http.responses import HTMLResponse, JSONResponse, Response
 from framework.javascript import gateway_client
 from framework.web.endpoints import http_endpoint
 from framework.web.route import ANY, Endpoint, Route
+from framework.web.router import Router
 
 _lock = threading.Lock()  # thread workers share an app
 
 
-class Documented(Protocol):
-    """What the description needs of an app."""
-
-    routes: list[Route]
-
-    def openapi(self) -> dict[str, Any]: ...
-
-    def add_route(self, route: Route) -> None: ...
-
-
-def add_docs(app: Documented, docs: bool | None, guarded: bool = True) -> None:
+def add_docs(app: Router, docs: bool | None, guarded: bool = True) -> None:
     """With `True`, add both routes, and with `None` only the first. A path that the app serves stays its.
 
     The dev server adds them unguarded, because the page has to load before a token can be typed into it.
@@ -33,7 +23,7 @@ def add_docs(app: Documented, docs: bool | None, guarded: bool = True) -> None:
 
     async def openapi(request: Request) -> Response:
         servers = {"servers": [{"url": request.root_path}]} if request.root_path else {}
-        return await asyncio.to_thread(lambda: JSONResponse(servers | app.openapi()))
+        return await asyncio.to_thread(lambda: JSONResponse(servers | request.app.openapi()))
 
     async def page(request: Request) -> Response:
         return (await asyncio.to_thread(_page)).copy()
@@ -54,7 +44,7 @@ def add_docs(app: Documented, docs: bool | None, guarded: bool = True) -> None:
             add("/docs", "framework.docs", page)
 
 
-def has_root_mount(app: Documented) -> bool:
+def has_root_mount(app: Router) -> bool:
     """An application that is mounted at the root may have docs of its own, which ours must not hide."""
     return any(route.path == "/{path:path}" and ANY in route.methods for route in app.routes)
 
@@ -67,21 +57,11 @@ def _page() -> Response:
 
     folder = files("framework.web.openapi") / "page"
     html, style = ((folder / name).read_text("utf-8") for name in ("page.html", "page.css"))
-    scripts = (
-        "elements",
-        "schemas",
-        "examples",
-        "inputs",
-        "responses",
-        "consoles",
-        "gateway",
-        "inspector",
-        "page",
-    )
+    scripts = "elements schemas examples inputs responses consoles gateway inspector page"
     names = "Client, parseJSON, stringifyJSON"  # what the page takes from the gateway's client
     client = gateway_client().replace("\nexport ", "\n")
     script = f"const {{ {names} }} = (() => {{\n{client}\nreturn {{ {names} }};\n}})();\n"
-    script += "\n".join((folder / f"{name}.js").read_text("utf-8") for name in scripts)
+    script += "\n".join((folder / f"{name}.js").read_text("utf-8") for name in scripts.split())
     digest = b64encode(sha256(script.encode()).digest()).decode()
     policy = (
         f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
