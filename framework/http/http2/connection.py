@@ -29,10 +29,9 @@ from framework.channel.channel import Initializer
 from framework.http.config import ConnectionConfig, GoAway
 from framework.http.exchange import Exchange
 from framework.http.http2.codec import StreamCodec, StreamHandler
-from framework.http.http2.frames import DATA, GOAWAY, Violation, too_much
+from framework.http.http2.frames import DATA, GOAWAY, Violation, limit_exceeded
 from framework.http.http2.protocol import Protocol
-from framework.http.http2.sender import Sender
-from framework.http.http2.stream import Http2Stream
+from framework.http.http2.stream import Http2Stream, Sender
 from framework.http.mappings import Fields
 from framework.runner import Work
 
@@ -102,7 +101,7 @@ class Http2Connection(ChannelHandler):
         if not ctx.channel.writable and self._sender.write():
             self._unread_answers += 1
             if self._unread_answers > MAX_UNREAD_ANSWERS:
-                raise too_much(f"The answers to {MAX_UNREAD_ANSWERS} frames have gone unread.")
+                raise limit_exceeded(f"The answers to {MAX_UNREAD_ANSWERS} frames have gone unread.")
 
     def channel_writability_changed(self, ctx: ChannelHandlerContext) -> None:
         if ctx.channel.writable:
@@ -142,11 +141,16 @@ class Http2Connection(ChannelHandler):
         elif kind is events.DataReceived and stream:
             stream.receive(event.data, last=event.stream_ended is not None)
         elif kind is events.TrailersReceived and stream:
-            stream.receive(b"", last=True)
+            # Trailers are dropped, but a pseudo-field in them makes the request malformed (section 8.1).
+            if not stream.answered and any(name.startswith(b":") for name, _ in event.headers):
+                stream.reset(ErrorCodes.PROTOCOL_ERROR)
+                self._count_reset()
+            else:
+                stream.receive(b"", last=True)
         elif kind is events.WindowUpdated and (stream or not event.stream_id):
             self._sender.window_opened(stream)
         elif kind is events.StreamReset and stream:
-            stream.drop()
+            stream.reset(None)
             if not stream.answered:
                 self._count_reset()
         elif kind is events.RemoteSettingsChanged:
@@ -195,7 +199,7 @@ class Http2Connection(ChannelHandler):
         earned, self._last_reset = (now - self._last_reset) * RESETS_PER_SECOND, now
         self._resets_left = min(self._resets_left + earned, MAX_RESETS) - 1
         if self._resets_left < 0:
-            raise too_much("Too many streams were reset or refused.")
+            raise limit_exceeded("Too many streams were reset or refused.")
 
     # Leaving
 
@@ -232,4 +236,4 @@ class Http2Connection(ChannelHandler):
         if self._timer:
             self._timer.cancel()
         for stream in list(self._streams.values()):
-            stream.drop()
+            stream.reset(None)

@@ -35,7 +35,7 @@ class Violation(Exception):
         self.code = code
 
 
-def too_much(reason: str) -> Violation:
+def limit_exceeded(reason: str) -> Violation:
     return Violation(ErrorCodes.ENHANCE_YOUR_CALM, reason)
 
 
@@ -76,7 +76,7 @@ class FrameDecoder(Decoder):
         if (kind == CONTINUATION) != (start > 0):
             raise Violation(ErrorCodes.PROTOCOL_ERROR, "A CONTINUATION frame is missing or out of place.")
         if kind == SETTINGS and size > MAX_SETTINGS * _SETTING_SIZE:
-            raise too_much(f"A SETTINGS frame has more than {MAX_SETTINGS} entries.")
+            raise limit_exceeded(f"A SETTINGS frame has more than {MAX_SETTINGS} entries.")
         end = start + _HEADER_SIZE + size
         if len(buffer) < end:
             return self._await_rest(ctx, buffer)
@@ -106,9 +106,9 @@ class FrameDecoder(Decoder):
     def _check_block(self, size: int) -> None:
         self._continuations += 1
         if self._continuations > MAX_CONTINUATIONS:
-            raise too_much(f"A request head has more than {MAX_CONTINUATIONS} CONTINUATION frames.")
+            raise limit_exceeded(f"A request head has more than {MAX_CONTINUATIONS} CONTINUATION frames.")
         if size > header_list_bound(self._limits):
-            raise too_much(f"A request head is far larger than {self._limits.max_head_size} bytes.")
+            raise limit_exceeded(f"A request head is far larger than {self._limits.max_head_size} bytes.")
 
     def _await_rest(self, ctx: ChannelHandlerContext, buffer: bytearray) -> object:
         if not self._timer and len(buffer) > 3 and buffer[3] == HEADERS:
@@ -118,7 +118,7 @@ class FrameDecoder(Decoder):
     def _start_timer(self, ctx: ChannelHandlerContext) -> None:
         """No other frame may be sent during an unfinished head, so a late head ends the connection."""
         seconds = self._limits.header_timeout
-        late = too_much(f"The preface or a request head took more than {seconds:g} seconds.")
+        late = limit_exceeded(f"The preface or a request head took more than {seconds:g} seconds.")
         self._timer = ctx.loop.call_later(seconds, ctx.fire_exception_caught, late)
 
     def _stop_timer(self) -> None:

@@ -1,7 +1,8 @@
-"""One stream, as a child channel of its connection. Flow control is its back-pressure, both ways.
+"""A stream as a child channel of its connection, and the `Sender` that shares the connection between streams.
 
-Input that a paused stream holds is not given back to the client's window, so the client has to wait.
-Output that the client's window has no room for stays queued here, and makes the stream unwritable.
+Flow control is a stream's back-pressure, both ways. Input that a paused stream holds is not given back to the
+client's window, so the client has to wait. Output that the client's window has no room for stays queued
+here, and makes the stream unwritable.
 
 `close` sends what is queued and then END_STREAM, or a reset if the response is not `whole`. `abort` resets
 at once. A reset from the client aborts the channel, as a lost connection does a socket's.
@@ -11,6 +12,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from h2.errors import ErrorCodes
@@ -18,14 +20,16 @@ from h2.errors import ErrorCodes
 from framework.channel import Channel, ChannelEvent, ChannelHandler, ChannelHandlerContext
 from framework.channel.channel import ChannelState, Initializer
 from framework.http.http2.frames import MAX_FRAME_SIZE
-from framework.http.http2.protocol import STREAM_WINDOW
-from framework.http.http2.sender import Sender
+from framework.http.http2.protocol import STREAM_WINDOW, Protocol
 from framework.http.mappings import Fields
 
 # Some clients read no response until they have sent their whole body, and take a reset for a failure.
 # So after an early response we discard input, until it ends, falls silent or has had long enough.
 _LINGER_SILENCE = 1.0
 _LINGER_LIMIT = 5.0
+
+_BATCH = 48 * 1024  # frames are written together, so that they share TLS records and system calls
+_BYTES_PER_TURN = 1024**2  # in one turn of the loop, so that other connections are served too
 
 
 class _Transport(ChannelHandler):
@@ -86,13 +90,13 @@ class Http2Stream(Channel):
         if not self.closing:
             self._unread += data
         if last and self.answered:
-            self.drop()
+            self.reset(None)
         else:
             self._read_on()
 
-    def drop(self) -> None:
-        """Close without sending a reset, because the client already knows that the stream is over."""
-        self._reset_code = None
+    def reset(self, code: ErrorCodes | None) -> None:
+        """Close at once. With `None` no reset is sent, as the client knows that the stream is over."""
+        self._reset_code = code
         self._abort()
 
     def _read_on(self) -> None:
@@ -204,15 +208,14 @@ class Http2Stream(Channel):
     def _finish_close(self) -> None:
         self.answered = self.whole
         if not self.whole:
-            self._reset_code = ErrorCodes.PROTOCOL_ERROR if self.malformed else ErrorCodes.INTERNAL_ERROR
-            self._abort()
+            self.reset(ErrorCodes.PROTOCOL_ERROR if self.malformed else ErrorCodes.INTERNAL_ERROR)
         elif self._input_open:
             self._reset_code = ErrorCodes.NO_ERROR  # "stop sending, and keep the response" (section 8.1)
             self._wind_down(ChannelState.LINGERING)
             self.last_read = self.loop.now
             self._linger(self.last_read + _LINGER_LIMIT)
         else:
-            self.drop()
+            self.reset(None)
 
     def _linger(self, limit: float) -> None:
         deadline = min(self.last_read + _LINGER_SILENCE, limit)
@@ -239,3 +242,89 @@ class Http2Stream(Channel):
         self._size = 0
         self._h2.spare_window += self._window - STREAM_WINDOW
         self.sender.remove(self, self._reset_code)
+
+
+class Sender:
+    """At the end of a turn of the loop, sends a frame from each stream, round-robin, while there is room.
+
+    Nothing of a response goes to a connection that is not writable, not even its head. So a client that
+    does not read is left with open streams, which are bounded, instead of a queue, which would not be.
+    """
+
+    __slots__ = (
+        "h2", "channel", "last_data", "_ctx", "_on_removed", "_ready", "_parked", "_due", "_sending",
+    )  # fmt: skip
+
+    def __init__(self, ctx: ChannelHandlerContext, h2: Protocol, on_removed: Callable[[Any], None]) -> None:
+        self.h2 = h2
+        self.channel = ctx.channel
+        self.last_data = ctx.loop.now  # when any stream last sent some of its body
+        self._ctx = ctx
+        self._on_removed = on_removed
+        self._ready: dict[Http2Stream, None] = {}  # those with output, in the order in which they will send
+        self._parked: dict[Http2Stream, None] = {}  # those that wait for the client's flow-control window
+        self._due = self._sending = False
+
+    def wake(self, stream: Http2Stream) -> None:
+        if self._parked:
+            self._parked.pop(stream, None)
+        self._ready[stream] = None
+        if not self._due:
+            self.schedule()
+
+    def park(self, stream: Http2Stream) -> None:
+        self._parked[stream] = None
+
+    def window_opened(self, stream: Http2Stream | None) -> None:
+        """`None` stands for the connection's window, or a setting that changes every stream's."""
+        if stream is None:
+            self._ready.update(self._parked)
+            self._parked.clear()
+        elif stream in self._parked:
+            self.wake(stream)
+
+    def remove(self, stream: Http2Stream, reset_code: ErrorCodes | None) -> None:
+        self._ready.pop(stream, None)
+        self._parked.pop(stream, None)
+        if reset_code is not None:
+            self.write()  # or the reset would overtake the stream's last frames
+            self.h2.reset_stream(stream.id, reset_code)
+            self.schedule()
+        self._on_removed(stream)
+
+    def schedule(self) -> None:
+        if not self._due:
+            self._due = True
+            self._ctx.loop.after_turn(self._send_due)
+
+    def send(self) -> None:
+        if self._sending:  # a stream that became writable again has asked for a flush
+            return
+        ready, channel, total, batch = self._ready, self.channel, 0, 0
+        self._sending = True
+        try:
+            while ready and channel.writable and not channel.closing and total < _BYTES_PER_TURN:
+                del ready[stream := next(iter(ready))]
+                batch += stream.send_some()
+                if batch >= _BATCH:
+                    total, batch = total + batch, 0
+                    self.write()
+                    self._ctx.flush()
+            self.write()
+            self._ctx.flush()
+        except Exception as error:  # raised by a user's stage, or by a bug here
+            channel.pipeline.head.fire_exception_caught(error)
+        finally:
+            self._sending = False
+
+    def write(self, last: bytes = b"") -> bool:
+        """Pass on the frames that have been made, and then `last`. Returns whether there was anything."""
+        if data := self.h2.take_output() + last:
+            self._ctx.write(data)
+        return bool(data)
+
+    def _send_due(self) -> None:
+        self.send()
+        self._due = bool(self._ready) and self.channel.writable and not self.channel.closing
+        if self._due:
+            self._ctx.loop.next_turn(self._send_due)

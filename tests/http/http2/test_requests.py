@@ -127,6 +127,15 @@ def test_trailers_cannot_hide_that_a_body_is_short(connect):
     assert peer[1].status == 400
 
 
+@pytest.mark.parametrize("answered", [False, True])
+def test_a_pseudo_header_in_trailers_resets_only_a_stream_that_is_unanswered(connect, answered):
+    peer = connect()
+    peer.open(fields("/nowhere" if answered else "/size", method="POST"), end=False)
+    peer.send(data(1, b"12345") + head(1, [(":method", "GET")]))
+    assert (peer[1].status, peer[1].reset) == ((404, None) if answered else (None, ErrorCodes.PROTOCOL_ERROR))
+    assert (peer.get().body, peer.go_aways) == (b"hello", [])
+
+
 def test_a_waiting_client_is_invited_to_send_its_body(connect):
     answer = connect().post("/size", b"abc", ("expect", "100-continue"))
     assert ([dict(each)[":status"] for each in answer.heads], answer.body) == (["100", "200"], b"3")
