@@ -16,13 +16,13 @@ import msgspec
 from framework.inspector.report import Listing, Query, Report, merge
 from framework.rooms.backplane import JSON, BackplaneUnavailable
 from framework.rooms.events import RoomEvent
-from framework.rooms.limits import RESERVED
+from framework.rooms.limits import INTERNAL_PREFIX
 from framework.rooms.loop_rooms import LoopRooms
 from framework.rooms.options import RoomOptions
 from framework.rooms.registry import RoomRegistry
 from framework.rooms.subscriber import Subscriber
 
-WORKERS_ROOM = f"{RESERVED}inspector.1"  # 1 is the version of the questions and answers
+WORKERS_ROOM = f"{INTERNAL_PREFIX}inspector.1"  # 1 is the version of the questions and answers
 TIMEOUT = 3.0  # seconds that a worker has for its answer
 
 _OPTIONS = RoomOptions(ttl=10, announce=False)
@@ -42,9 +42,6 @@ class _Listener(Subscriber):
         if event.type == "message":
             self._receive(event.bare.data)
 
-    async def wait_until_ready(self) -> None:
-        pass
-
 
 @asynccontextmanager
 async def listening(
@@ -53,9 +50,11 @@ async def listening(
     """Within this block, `receive` gets each message of that room, and `worker` is one of its members."""
     feed = rooms.open_feed(name, _OPTIONS)
     listener = _Listener(receive, worker and msgspec.json.encode(worker).decode())
-    await feed.add(listener, None)
-    feed.start(listener)
+    feed.attach(listener)
     try:
+        await feed.wait_in_sync(listener)
+        feed.place(listener, feed.position)
+        feed.start(listener)
         yield
     finally:
         feed.remove(listener)

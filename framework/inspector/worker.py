@@ -31,7 +31,7 @@ from framework.inspector.report import (
 from framework.inspector.trail import Trail
 from framework.rooms.backplane import BackplaneUnavailable
 from framework.rooms.feed import Feed
-from framework.rooms.limits import RESERVED
+from framework.rooms.limits import INTERNAL_PREFIX
 from framework.rooms.loop_rooms import LoopRooms
 from framework.runner import Runner
 
@@ -138,7 +138,7 @@ class Inspector:
 
         def is_wanted(room: str) -> bool:
             belongs_to_user = query.user is None or room in query.users_rooms
-            return belongs_to_user and query.room in (None, room) and not room.startswith(RESERVED)
+            return belongs_to_user and query.room in (None, room) and not room.startswith(INTERNAL_PREFIX)
 
         peers = self.peers if "peers" in query.sections else ()
         requests = {peer: peer.request_count for peer in peers if peer.matches(query)}
