@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from framework.application import Application, PipelineHook
+from framework.application import Application
 from framework.http.request import Request
 from framework.http.responder import report_crash
 from framework.http.responses import Response
@@ -19,7 +19,6 @@ class Hooks:
     on_ready: Callable[[Application, Runner], str] = lambda application, runner: ""
     # Called when the app fails to start or to shut down. For a start, the result becomes `Failed.details`.
     on_failure: Callable[[BaseException], str] = lambda error: ""
-    on_connection: tuple[PipelineHook, ...] = ()  # these run before the application's own pipeline hooks
     on_response: tuple[Callable[[Request, int], None], ...] = ()  # given the request and the status sent
     on_crash: Callable[[Request, BaseException], Response] = report_crash  # answers when a handler raises
 

@@ -44,14 +44,14 @@ def serve(server: Server) -> None:
     configure_logging(server.settings)
     server.start()
     with ExitStack() as stack:
-        stack.callback(_close, server)
+        stack.callback(server.close)
         if threading.current_thread() is threading.main_thread():
             _handle_signals(server, stack)
         with suppress(CancelledError):
             _wait_for(server.started)
             _announce(server)
         _wait_for(server.stopped)
-        if server.failed:
+        if server.supervisor.failed:
             logger.error("Stopped, but the shutdown failed.")
             raise SystemExit(1)
         logger.info("Stopped.")
@@ -93,9 +93,3 @@ def _handle_signals(server: Server, stack: ExitStack) -> None:
     handlers = {signal.SIGINT: stop, signal.SIGTERM: stop, signal.SIGHUP: lambda *_: server.reload()}
     for number, handler in handlers.items():
         stack.callback(signal.signal, number, signal.signal(number, handler))
-
-
-def _close(server: Server) -> None:
-    server.stop()
-    wait([server.stopped])
-    server.close()

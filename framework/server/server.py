@@ -6,15 +6,16 @@ import os
 import socket
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from functools import partial
 from typing import Self
 
 from framework.application import Application
 from framework.asgi.types import AsgiApp
 from framework.channel import ListeningChannel, ServerBootstrap
 from framework.loop import EventLoop, EventLoopGroup
+from framework.rooms.registry import RoomRegistry, redis_backplane
 from framework.runner import Runner
-from framework.server.backplanes import check_backplane
 from framework.server.boss.handle import ThreadHandle, WorkerHandle
 from framework.server.boss.process_handle import ProcessHandle, Program
 from framework.server.boss.supervisor import Supervisor
@@ -27,7 +28,6 @@ from framework.server.settings import Settings
 from framework.server.worker.pipelines import PipelineFactory
 from framework.server.worker.worker import Worker, initialize_child
 
-_CLOSE_TIME = 1.0
 _BIND_ADVICE = {
     errno.EADDRINUSE: "it is in use. Stop the other server, or choose another with {flag}.",
     errno.EACCES: "permission denied. Choose another with {flag}.",
@@ -38,9 +38,11 @@ _BIND_ADVICE = {
 class Server:
     """Serves on threads of its own from `start` until `stop`. Any thread may call its methods.
 
-    The future `started` completes when it is serving, and `stopped` when every worker has exited. If it
-    cannot start, both fail with a `StartupError`. If it is stopped while starting, `started` is cancelled.
-    Entering a `with` block waits for `started`. Leaving it stops the server and waits for `stopped`.
+    The future `started` completes when it is serving, and `stopped` when every worker has exited. If a
+    worker cannot start, both fail with a `StartupError`. A stop that comes first cancels `started`.
+    Entering a `with` block waits for `started`, and leaving it calls `close`.
+
+    `hooks` apply only to thread workers. A worker process gets its own from the `main()` that it runs.
     """
 
     supervisor_class = Supervisor
@@ -52,31 +54,24 @@ class Server:
     def __init__(
         self, app: str | Application | AsgiApp, settings: Settings, hooks: Hooks | None = None
     ) -> None:
-        """`hooks` apply only to thread workers.
-
-        A worker process runs the `main()` of the module that its `Program` names, and that function supplies
-        its hooks.
-        """
         self.settings = settings
         self.started: Future[None] = Future()
         self._app = app
         self._hooks = hooks or Hooks()
         self._stop_asked = asyncio.Event()
         self._delay_over = asyncio.Event()
-        self._groups = ExitStack()
+        self._boss: Future[EventLoop] = Future()
 
     def __enter__(self) -> Self:
         self.start()
         try:
             self.started.result()
         except BaseException:
-            self.__exit__()
+            self.close()
             raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.stop()
-        self.stopped.exception()
         self.close()
 
     @property
@@ -88,19 +83,20 @@ class Server:
         return _url(self.metrics_listener, "http") + "/metrics" if self.metrics_listener else None
 
     def start(self) -> None:
+        """Bind the port, or raise `StartupError`, and begin to start the workers."""
+        new_handle = self._handle_factory()
         try:
-            new_handle = self._handle_factory()
-            self._boss = self._group(1, "boss").next()
+            self._group = EventLoopGroup(1, name="boss", poller=self.settings.poller)
+        except ValueError as error:
+            raise StartupError(str(error)) from None
+        close_in_forks(boss := self._group.next())  # with thread workers, the app can fork the boss's process
+        try:
+            boss.submit(self._listen, new_handle).result()
         except BaseException:
-            self.close()
+            self._group.__exit__()
             raise
-        close_in_forks(self._boss)  # with thread workers, the app can fork the boss's process
-        self.stopped = self._boss.submit(self._serve, new_handle)
-
-    @property
-    def failed(self) -> bool:
-        """Whether the app's shutdown failed. Read it after `stopped` has completed."""
-        return self.supervisor.failed
+        self.stopped = boss.submit(self._serve)
+        self._boss.set_result(boss)
 
     def stop(self, delayed: bool = False) -> None:
         """Stop accepting, and drain the workers. With `delayed`, serve for --drain-delay first."""
@@ -122,75 +118,73 @@ class Server:
 
         The future completes once the new workers are serving and the old ones have been told to drain.
         """
-        self._loops = list(self._group(self.settings.workers, "worker"))
-        return self._boss.submit(self.supervisor.start)
+        return self._group.submit(self.supervisor.start)
 
     def close(self) -> None:
-        """End the loops' threads, once the server has `stopped`."""
-        self._groups.close()
+        """Stop, wait for `stopped`, and end the boss's thread."""
+        self.stop()
+        if self._boss.done():
+            with self._group:
+                wait([self.stopped])
 
     def _on_boss(self, function: Callable[[], object]) -> None:
-        with suppress(RuntimeError):  # it has closed
-            self._boss.call_soon_threadsafe(function)
+        """A call from before `start` waits for it, and one from after `close` is dropped."""
 
-    def _group(self, size: int, name: str) -> EventLoopGroup:
-        try:
-            group = EventLoopGroup(size, name=name, poller=self.settings.poller)
-        except ValueError as error:
-            raise StartupError(str(error)) from None
-        self._groups.callback(_end_threads, group)
-        return group
+        def call(boss: Future[EventLoop]) -> None:
+            with suppress(RuntimeError):
+                boss.result().call_soon_threadsafe(function)
+
+        self._boss.add_done_callback(call)
 
     def _handle_factory(self) -> Callable[[int], WorkerHandle]:
         """A function that makes the handle for the worker with a given number."""
-        target = self._app
         if self.settings.worker_type == "process":
-            if not isinstance(target, str):
+            if not isinstance(self._app, str):
                 raise StartupError("Worker processes import the app, so pass its name, such as 'main:app'.")
-            program = Program(target, self.settings)
+            program = Program(self._app, self.settings)
             return lambda number: ProcessHandle(number, program)
         try:
-            make_app = import_app(target, self.settings)
+            make_app = import_app(self._app, self.settings)
         except Exception as error:
             raise StartupError(describe_failure(error)) from None
-        self._loops = list(self._group(self.settings.workers, "worker"))
-        return lambda number: self._thread_handle(number, self._loops[number - 1], make_app, self._hooks)
+        return lambda number: self._thread_handle(number, make_app, self._hooks)
 
-    def _thread_handle(
-        self, number: int, loop: EventLoop, make_app: Callable[[], Application], hooks: Hooks
-    ) -> ThreadHandle:
-        # `links` are the worker's two sockets: one to the boss for control messages, and one to the hub.
-        return ThreadHandle(number, loop, lambda *links: Worker(make_app, self.settings, hooks, *links).run())
+    def _thread_handle(self, number: int, make_app: Callable[[], Application], hooks: Hooks) -> ThreadHandle:
+        worker = partial(Worker, make_app, self.settings, hooks)
+        return ThreadHandle(number, self.settings.poller, lambda control, hub: worker(control, hub).run())
 
-    async def _serve(self, new_handle: Callable[[int], WorkerHandle]) -> None:
-        self.supervisor = supervisor = self.supervisor_class(self.settings, new_handle)
-        stop = asyncio.ensure_future(self._stop_asked.wait())
+    async def _serve(self) -> None:
+        starting = asyncio.create_task(self._start())
+        stopping = asyncio.create_task(self._stop_asked.wait())
         try:
-            self._listen()
-            await check_backplane(self.settings)
-            start = asyncio.ensure_future(supervisor.start())
-            await asyncio.wait([start, stop], return_when=asyncio.FIRST_COMPLETED)
-            if start.cancel():
+            await asyncio.wait([starting, stopping], return_when=asyncio.FIRST_COMPLETED)
+            if starting.cancel():
                 self.started.cancel()
-                return
-            start.result()
-            # The app may have its own default for --uds-mode. The boss does not import the app, so it learns
-            # that value from a worker.
-            if supervisor.dispatcher.workers:
-                self._set_uds_mode(supervisor.dispatcher.workers[0].ready.uds_mode)
-            self.started.set_result(None)
-            await stop
-            await self._wait_drain_delay()
-            logger.info(
-                "Draining, for up to %gs. A second signal exits at once.", self.settings.drain_timeout
-            )
-        except Exception as error:
-            self.started.set_exception(error)
-            raise
+            elif error := starting.exception():
+                self.started.set_exception(error)
+                raise error
+            else:
+                self.started.set_result(None)
+                await stopping
+                await self._wait_drain_delay()
+                timeout = self.settings.drain_timeout
+                logger.info("Draining, for up to %gs. A second signal exits at once.", timeout)
         finally:
-            stop.cancel()
-            supervisor.dispatcher.stop_accepting()
-            await supervisor.drain()
+            stopping.cancel()
+            await self.supervisor.drain()
+
+    async def _start(self) -> None:
+        if url := self.settings.backplane:  # connect once, so that a wrong URL stops the server with an error
+            try:
+                async with RoomRegistry({}).connected(redis_backplane(url, 0)):
+                    pass
+            except (ImportError, ValueError, ConnectionError) as error:
+                raise StartupError(f"--backplane: {error}") from None
+        await self.supervisor.start()
+        # The app may have its own default for --uds-mode. The boss does not import the app, so it learns that
+        # value from a worker.
+        for worker in self.supervisor.dispatcher.workers:
+            self._set_uds_mode(worker.ready.uds_mode)
 
     async def _wait_drain_delay(self) -> None:
         """Keep serving for --drain-delay. A balancer sends connections until it has seen `/ready` fail."""
@@ -200,9 +194,10 @@ class Server:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._delay_over.wait(), delay)
 
-    def _listen(self) -> None:
-        settings, dispatcher = self.settings, self.supervisor.dispatcher
-        bootstrap = ServerBootstrap().group(self._boss, dispatcher).child_handler(initialize_child)
+    def _listen(self, new_handle: Callable[[int], WorkerHandle]) -> None:
+        self.supervisor = self.supervisor_class(self.settings, new_handle)
+        settings, boss, dispatcher = self.settings, self.supervisor.loop, self.supervisor.dispatcher
+        bootstrap = ServerBootstrap().group(boss, dispatcher).child_handler(initialize_child)
         self.listener = dispatcher.listener = self._bind(bootstrap, settings.port, "--port", settings.uds)
         self._set_uds_mode(settings.uds_mode)
         if settings.metrics_port is not None:
@@ -213,8 +208,8 @@ class Server:
                     "--metrics-port needs the 'metrics' extra: pip install prometheus-client"
                 ) from None
             app = metrics_app(self.supervisor)
-            pipelines = PipelineFactory(app, Settings(access_log=False), Runner(self._boss), Hooks())
-            bootstrap = ServerBootstrap().group(self._boss, self._boss).child_handler(pipelines.build)
+            pipelines = PipelineFactory(app, Settings(access_log=False), Runner(boss), Hooks())
+            bootstrap = ServerBootstrap().group(boss, boss).child_handler(pipelines.build)
             self.metrics_listener = self._bind(bootstrap, settings.metrics_port, "--metrics-port", None)
 
     def _set_uds_mode(self, mode: str | None) -> None:
@@ -230,12 +225,6 @@ class Server:
         except OSError as error:
             advice = _BIND_ADVICE.get(error.errno or 0, "").format(flag="--uds" if path else flag)
             raise StartupError(f"Cannot listen on {path or f'{host}:{port}'}: {advice or error}") from None
-
-
-def _end_threads(group: EventLoopGroup) -> None:
-    """Shut a group down. If a handler has blocked a loop, it is left running: a thread cannot be killed."""
-    if wait([group.shutdown_gracefully(timeout=_CLOSE_TIME)], 3 * _CLOSE_TIME).done:
-        group.__exit__()
 
 
 def _url(listener: ListeningChannel, scheme: str) -> str:

@@ -17,21 +17,23 @@ from contextlib import suppress
 from functools import partial
 
 from framework.application import Application
+from framework.channel import StreamChannel
 from framework.inspector.control import open_to_command
 from framework.loop import EventLoop
 from framework.loop.group import dispose
 from framework.loop.poller import READ
 from framework.server.hooks import Hooks
-from framework.server.ipc import link
+from framework.server.ipc import handoff, link
 from framework.server.loader import distrust_stale_bytecode, import_app
 from framework.server.logs import configure_logging
 from framework.server.settings import Settings
-from framework.server.worker.receiver import ConnectionReceiver
 from framework.server.worker.worker import Worker
 
 _REARM_INTERVAL = 2.0  # seconds between resets of the timer in `_BossWatcher`
 _FOR_EVER = 1e9
 _THREADS_WAIT = 0.5  # seconds that the exit waits for the app's threads
+_TIME_PER_BATCH = 0.03  # seconds
+_MOST_BATCHES = 8
 
 
 def main(hooks: Hooks | None = None, wrap: Callable[[Application], Application] = lambda app: app) -> None:
@@ -70,7 +72,7 @@ def main(hooks: Hooks | None = None, wrap: Callable[[Application], Application] 
     async def serve() -> None:
         worker = Worker(lambda: wrap(make_app()), settings, hooks or Hooks(), control, hub)
         watcher.settings = worker.settings
-        loop.poller.register(connections.fileno(), READ, ConnectionReceiver(worker, connections).receive)
+        loop.poller.register(connections.fileno(), READ, _receiver(worker, connections))
         loop.add_signal_handler(signal.SIGTERM, worker.link.write, link.Retire())
         await worker.run()
         loop.poller.unregister(connections.fileno())
@@ -85,6 +87,31 @@ def main(hooks: Hooks | None = None, wrap: Callable[[Application], Application] 
 
 def _raise(error: BaseException) -> Application:
     raise error
+
+
+def _receiver(worker: Worker, sock: socket.socket) -> Callable[[int], None]:
+    """The poller's callback for the socket on which the boss sends connections.
+
+    It takes one batch in a turn of the loop, so that a crowd does not delay the connections that are open.
+    A slow turn earns one more batch for each `_TIME_PER_BATCH`. That is longer than a batch of handshakes
+    takes, so the time that a crowd itself uses does not earn it a faster pace.
+    """
+    loop, last = worker.loop, 0.0
+
+    def acknowledge(count: int) -> None:
+        worker.link.write(link.Taken(count))
+        worker.link.flush()
+
+    def receive(events: int) -> None:
+        nonlocal last
+        waited, last = loop.now - last, loop.now
+        for _ in range(min(1 + int(waited / _TIME_PER_BATCH), _MOST_BATCHES)):
+            for connection, address in (batch := handoff.receive(sock, acknowledge)):
+                StreamChannel(connection, worker.adopt, address).attach(loop)
+            if len(batch) < handoff.BATCH_SIZE:
+                return
+
+    return receive
 
 
 class _BossWatcher(threading.Thread):

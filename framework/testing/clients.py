@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import httpx
 
 from framework.asgi.types import AsgiApp
-from framework.testing.harness import Harness
+from framework.testing.harness import Harness, wait_briefly
 from framework.testing.websocket import (
     AsyncWebSocketSession,
     Stream,
@@ -151,7 +151,7 @@ class TestClient(_Client, httpx.Client):
             session = WebSocketSession(AsyncWebSocketSession(response, stream, self._harness.check))
             yield session
             session.close()
-        self._harness.wait_for(handlers)
+        wait_briefly(handlers)
         self._harness.check()
 
 
@@ -188,7 +188,7 @@ class AsyncTestClient(_Client, httpx.AsyncClient):
             session = AsyncWebSocketSession(response, Stream(stream.read, stream.write), self._harness.check)
             yield session
             await session.close()
-        await asyncio.to_thread(self._harness.wait_for, handlers)
+        await asyncio.to_thread(wait_briefly, handlers)
         self._harness.check()
 
 

@@ -1,9 +1,10 @@
 """The server behind a test client, and the exceptions that its handlers have raised."""
 
 import asyncio
+import time
 from collections import deque
-from collections.abc import AsyncGenerator, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import AsyncGenerator, Collection, Iterator
+from contextlib import contextmanager
 from threading import Lock
 from typing import Any
 
@@ -51,7 +52,6 @@ class Harness:
         self._failures: list[BaseException] = []  # of the app's start or shutdown
         self._crashes: deque[BaseException] = deque()
         self._lock = Lock()
-        self._running = ExitStack()
         self.port = 0  # until it has started
         self.reloads = 0
 
@@ -59,7 +59,7 @@ class Harness:
         with self._lock:
             if not self.port:
                 try:
-                    self._running.enter_context(self._server)
+                    self._server.__enter__()
                 except StartupError as error:
                     failure = self._failures[0] if self._failures else error
                 else:
@@ -70,8 +70,7 @@ class Harness:
     def reload(self) -> None:
         """Replace the workers, and give the old ones a moment to finish."""
         self.start()
-        supervisor = self._server.supervisor
-        exits = {worker.exited for worker in supervisor.workers.copy()}
+        exits = {worker.exited for worker in self._server.supervisor.workers.copy()}
         try:
             self._server.replace_thread_workers().result()
         except StartupError:
@@ -79,12 +78,12 @@ class Harness:
                 raise
             raise self._failures.pop() from None
         self.reloads += 1
-        asyncio.run_coroutine_threadsafe(_wait(exits), supervisor.loop).result()
+        wait_briefly(exits)
         self.check()
 
     def stop(self) -> None:
         if self.port:
-            self._running.close()
+            self._server.close()
             self._crashes.extend(self._failures)
             self._failures.clear()
             self._runners.clear()
@@ -116,11 +115,6 @@ class Harness:
         """The tasks of the handlers that are running now, on all workers."""
         return {task for runner in self._runners for task in runner.tasks.copy()}
 
-    def wait_for(self, handlers: set[asyncio.Task[None]]) -> None:
-        for runner in self._runners:
-            if own := {task for task in handlers if task.get_loop() is runner.loop}:
-                asyncio.run_coroutine_threadsafe(_wait(own), runner.loop).result()
-
     def _note_runner(self, app: Application, runner: Runner) -> str:
         self._runners.append(runner)
         if self._keeps_crashes:
@@ -145,5 +139,8 @@ class Harness:
         return error_response(HTTPException(500))
 
 
-async def _wait(futures: Iterable[asyncio.Future[Any]]) -> None:
-    await asyncio.wait(futures, timeout=_GRACE)
+def wait_briefly(futures: Collection[asyncio.Future[Any]]) -> None:
+    """Wait up to `_GRACE` for the futures of other threads' loops. Those loops may close meanwhile."""
+    deadline = time.monotonic() + _GRACE
+    while not all(future.done() for future in futures) and time.monotonic() < deadline:
+        time.sleep(0.001)

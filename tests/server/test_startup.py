@@ -10,6 +10,7 @@ import pytest
 from framework import App
 from framework.server.errors import StartupError
 from framework.server.loader import import_app
+from framework.server.server import Server
 from framework.server.settings import Settings
 from framework.server.worker.codecs import load_codecs
 from tests.server.support import alive, edit, get, worker_pids
@@ -102,6 +103,32 @@ def test_a_stop_during_the_lifespan_cancels_it(run, project, kind):
     assert server.wait() == 0
     assert "lifespan over" in server.output
     assert "Serving" not in server.output
+
+
+def test_a_stop_before_the_start_is_kept_for_it():
+    server = Server(App(), Settings(port=0, worker_type="thread"))
+    server.reload(), server.kill(), server.close()
+    server.start()
+    server.stopped.result(20)
+    server.close()
+    assert server.started.cancelled()
+
+
+def test_an_error_after_the_start_is_not_hidden_by_another(serve, monkeypatch):
+    server = serve(App(), drain_delay=600)
+    monkeypatch.setattr(server.supervisor, "announce_leaving", lambda: 1 / 0)
+    server.stop(delayed=True)
+    assert isinstance(server.stopped.exception(20), ZeroDivisionError)
+
+
+def test_a_stop_does_not_wait_for_a_redis_that_never_answers():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"redis://127.0.0.1:{silent.getsockname()[1]}"
+        server = Server(App(), Settings(port=0, worker_type="thread", backplane=url))
+        server.start()
+        with silent.accept()[0]:
+            server.close()
+    assert server.started.cancelled()
 
 
 def test_run_takes_keywords_and_the_scripts_path(spawn, project):

@@ -9,14 +9,15 @@ import socket
 import sys
 import traceback
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import ExitStack
 from typing import Any
 
 from framework.channel import StreamChannel
 from framework.channel.link import open_link
-from framework.loop.event_loop import EventLoop, running_loop
+from framework.loop import EventLoopGroup
+from framework.loop.event_loop import PollerName, running_loop
 from framework.server.errors import StartupError
 from framework.server.ipc import link
 
@@ -24,6 +25,8 @@ from framework.server.ipc import link
 # delayed by this many seconds, so that the boss gets its own signal first and starts no replacement.
 _RETIRE_DELAY = 0.5
 _UNRESPONSIVE_AFTER = 1.0  # seconds without a message, which is two missed heartbeats
+_CLOSE_TIME = 1.0  # seconds for a thread's loop to close its last channels
+_ANSWER_TYPES = {link.Report: link.Readings, link.Probe: link.Probed}
 
 
 class WorkerHandle(ABC):
@@ -42,82 +45,64 @@ class WorkerHandle(ABC):
         self.exited: asyncio.Future[str] = self.loop.create_future()
         self.finishing_jobs: asyncio.Future[None] = self.loop.create_future()
         self.connections = 0
+        self.pending = 0  # how many of those connections are still on their way to it
         self.stalled = False  # if true, it gets no connections until its next message
         self.failed = False  # whether its shutdown failed
         self.has_reported = False  # whether any message has come, which shows that the app's import is over
         self.silence = 0.0  # seconds since its last message, counted up by the supervisor
-        # The latest values from the worker's messages.
-        self.ready = link.Ready()
-        self.lag = 0.0
-        self.memory = 0
-        self.readings = link.Readings({}, [])
-        self._probe: asyncio.Future[list[str]] | None = None
-        self._reports: deque[asyncio.Future[None]] = deque()
+        # The latest of each of these messages.
+        self.ready, self.heartbeat, self.readings = link.Ready(), link.Heartbeat(), link.Readings()
+        self._answers: dict[type, asyncio.Future[Any]] = {}  # those that are awaited, by type
 
     def start(
         self,
         hub: socket.socket,
-        totals: link.Totals,
-        retry_dispatch: Callable[[Iterable[StreamChannel]], None],
+        totals: Counter[tuple[str, ...]],
+        deliver: Callable[[Iterable[StreamChannel]], None],
         retire: Callable[["WorkerHandle"], None],
     ) -> None:
         """Launch the worker, and give it `hub` as its connection to the rooms' hub.
 
-        Its metrics are added to `totals`. `retry_dispatch` is called with any connections that it gives back,
-        and whenever it may have room for more. `retire` is called if it asks to be replaced.
+        Its metrics are added to `totals`. `deliver` is called with any connections that it gives back, and
+        whenever it may have room for more. `retire` is called if it asks to be replaced.
         """
-        self._totals, self._retry_dispatch, self._retire = totals, retry_dispatch, retire
+        self._totals, self._deliver, self._retire = totals, deliver, retire
         with ExitStack() as on_failure:
             on_failure.enter_context(hub)
             ours, theirs = map(on_failure.enter_context, socket.socketpair())
             self._launch(theirs, hub)
             on_failure.pop_all()
-        self._link = open_link(self.loop, ours, link.ToBoss, self._receive, self._link_closed)
+        self.link = open_link(self.loop, ours, link.ToBoss, self._receive, self._link_closed)
 
-    def take(self, child: StreamChannel) -> None:
-        self._pass(child)
-        self.connections += 1
-
-    def send(self, message: link.Drain | link.Unready) -> None:
-        self._link.write(message)
-
-    def probe(self) -> asyncio.Future[list[str]]:
-        """Gives the names of the readiness checks that fail. Probes that overlap share one run of them."""
-        if self._probe is None or self._probe.done():
-            self._link.write(link.Probe())
-            self._probe = self.loop.create_future()
-        return self._probe
+    def ask(self, question: type[link.Report | link.Probe]) -> asyncio.Future[Any]:
+        """The worker's answer. Calls that overlap share it, so none pile up behind a worker that hangs."""
+        if (kind := _ANSWER_TYPES[question]) not in self._answers:
+            self.link.write(question())
+            self._answers[kind] = self.loop.create_future()
+        return self._answers[kind]
 
     def stall(self) -> None:
         """Take back the connections that are on their way to the worker, and send none until it answers."""
-        if not self.stalled:
-            self.stalled = True
-            self.report()
+        self.stalled = True
+        self.ask(link.Report)
         self.recall()
 
-    def report(self) -> asyncio.Future[None]:
-        """Completes when the worker's metrics up to now have arrived."""
-        if not (self._reports and self.unresponsive):  # requests must not pile up behind a hung worker
-            self._link.write(link.Report())
-            self._reports.append(self.loop.create_future())
-        return self._reports[-1]
-
     def _receive(self, message: Any) -> None:
-        self.has_reported, self.silence = True, 0.0
+        self.has_reported, self.silence, self.stalled = True, 0.0, False
+        if answer := self._answers.pop(type(message), None):
+            answer.set_result(message)
+        self._handle(message)
+        self._deliver(())
+
+    def _handle(self, message: Any) -> None:
         match message:
             case link.Closed(count):
                 self.connections -= count
-                self._retry_dispatch(())
-            case link.Heartbeat(lag, counts, asked, memory):
-                self.lag, self.memory = lag, memory
-                for key, increment in counts:
-                    self._totals[key] += increment
-                if asked:
-                    self._reports.popleft().set_result(None)
+            case link.Heartbeat():
+                self.heartbeat = message
+                self._totals.update(dict(message.counts))
             case link.Readings():
                 self.readings = message
-            case link.Probed(failing) if self._probe:
-                self._probe.set_result(failing)
             case link.FinishingJobs():
                 self.finishing_jobs.set_result(None)
             case link.Failed() if self.started.done():
@@ -129,9 +114,6 @@ class WorkerHandle(ABC):
                 self.started.set_result(StartupError(reason, details))
             case link.Retire():
                 self.loop.call_later(_RETIRE_DELAY, self._retire, self)
-        if self.stalled:
-            self.stalled = False
-            self._retry_dispatch(())
 
     def _ended(self, how: str) -> None:
         if not self.started.done():
@@ -139,28 +121,17 @@ class WorkerHandle(ABC):
         self.exited.set_result(how)
 
     @property
-    def finished(self) -> bool:
-        """Whether it is done with the app, and has only to exit."""
-        return self._link.closing
-
-    @property
     def unresponsive(self) -> bool:
         return self.silence > _UNRESPONSIVE_AFTER
-
-    @property
-    def can_take(self) -> bool:
-        return not self.stalled
-
-    @property
-    def handing_over(self) -> int:
-        """How many connections are on their way to the worker."""
-        return 0
 
     def recall(self) -> None:  # noqa: B027
         """Return to the dispatcher the connections that the worker has not picked up."""
 
     def check(self) -> None:  # noqa: B027
         """Look for trouble that no message reports. The supervisor calls this several times a second."""
+
+    @abstractmethod
+    def take(self, child: StreamChannel) -> None: ...
 
     @abstractmethod
     async def stack(self) -> str:
@@ -173,42 +144,40 @@ class WorkerHandle(ABC):
     def _launch(self, control: socket.socket, hub: socket.socket) -> None: ...
 
     @abstractmethod
-    def _pass(self, child: StreamChannel) -> None: ...
-
-    @abstractmethod
     def _link_closed(self) -> None: ...
 
 
 class ThreadHandle(WorkerHandle):
-    """A worker that is an event loop in the boss's own process."""
+    """A worker that is an event loop on a thread of the boss's own process."""
 
     def __init__(
-        self,
-        number: int,
-        worker_loop: EventLoop,
-        run: Callable[[socket.socket, socket.socket], Awaitable[None]],
+        self, number: int, poller: PollerName, run: Callable[[socket.socket, socket.socket], Awaitable[None]]
     ) -> None:
-        """`run` is called on `worker_loop`, with the sockets of the control link and of the hub."""
+        """`run` is called on the worker's loop, with the sockets of the control link and of the hub."""
         super().__init__(number)
-        self._worker_loop = worker_loop
-        self._run = run
+        self._poller, self._run = poller, run
 
     def __str__(self) -> str:
         return f"Worker {self.number}"
 
+    def take(self, child: StreamChannel) -> None:
+        self._group.register(child)
+        self.connections += 1
+
     async def stack(self) -> str:
-        return "".join(traceback.format_stack(sys._current_frames().get(self._worker_loop.thread_id)))
+        return "".join(traceback.format_stack(sys._current_frames().get(self._group.next().thread_id)))
 
     def kill(self) -> None:
-        """A thread cannot be killed. Its task is cancelled, which has no effect while its loop is blocked."""
-        self._running.cancel()
-        self._link.abort()
+        """A thread cannot be killed. Its loop is told to end, and the boss stops waiting for it."""
+        self.link.abort()
+        self._terminated.cancel()
 
     def _launch(self, control: socket.socket, hub: socket.socket) -> None:
-        self._running = self._worker_loop.submit(self._run, control, hub)
-
-    def _pass(self, child: StreamChannel) -> None:
-        self._worker_loop.register(child)
+        self._group = group = EventLoopGroup(1, name=f"worker-{self.number}", poller=self._poller)
+        group.submit(self._run, control, hub)
+        self._terminated = asyncio.wrap_future(group.terminated)
+        self._terminated.add_done_callback(lambda _: self._ended("stopped"))
 
     def _link_closed(self) -> None:
-        self._ended("stopped")
+        self.stalled = True
+        self._group.shutdown_gracefully(timeout=_CLOSE_TIME)

@@ -17,11 +17,13 @@ from framework.server.boss.handle import WorkerHandle
 from framework.server.ipc import handoff, link
 from framework.server.logs import logger
 from framework.server.settings import Settings
+from framework.throttle import ThrottledWarning
 
 _PICKUP_TIMEOUT = 0.2  # seconds that a connection waits for this worker before it is given to another
-_PENDING_LIMIT = 256  # the most connections that may be on their way to one worker
 _STACK_WAIT = 0.2  # seconds for a worker to write its stack
 _REAP_INTERVAL = 0.005
+
+_warn_of_descriptors = ThrottledWarning(logger, "%s is out of file descriptors. Raise the limit (ulimit -n).")
 
 
 class Program:
@@ -54,18 +56,15 @@ class ProcessHandle(WorkerHandle):
     def __init__(self, number: int, program: Program) -> None:
         super().__init__(number)
         self._program = program
-        self._out_of_descriptors = self._killed = False
+        self._killed = False
 
     def __str__(self) -> str:
         return f"Worker {self.number} (pid {self._process.pid})"
 
-    @property
-    def can_take(self) -> bool:
-        return super().can_take and self._sender.pending < _PENDING_LIMIT
-
-    @property
-    def handing_over(self) -> int:
-        return self._sender.pending
+    def take(self, child: StreamChannel) -> None:
+        self._sender.add(child)
+        self.connections += 1
+        self.pending += 1
 
     def recall(self) -> None:
         self._give_back(self._sender.recall())
@@ -76,8 +75,8 @@ class ProcessHandle(WorkerHandle):
             # A process that the worker forked may still hold the link open. Shutting down our reading side
             # ends the link anyway, once the messages that were already sent have been read.
             with suppress(OSError):
-                self._link.socket.shutdown(socket.SHUT_RD)
-        elif self._sender.pending and self.loop.now - self._sender.waiting_since > _PICKUP_TIMEOUT:
+                self.link.socket.shutdown(socket.SHUT_RD)
+        elif self.pending and self.loop.now - self._sender.waiting_since > _PICKUP_TIMEOUT:
             self.stall()
 
     async def stack(self) -> str:
@@ -117,21 +116,17 @@ class ProcessHandle(WorkerHandle):
             raise
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            control.close()
-            hub.close()
-            lifeline.close()
+            for sock in (control, hub, lifeline):
+                sock.close()
 
-    def _pass(self, child: StreamChannel) -> None:
-        self._sender.add(child)
-
-    def _receive(self, message: Any) -> None:
-        super()._receive(message)
+    def _handle(self, message: Any) -> None:
         if isinstance(message, link.Taken):
-            refused = self._sender.acknowledge(message.count)
-            if refused and not self._out_of_descriptors:
-                logger.warning("%s is out of file descriptors. Raise the limit (ulimit -n).", self)
-            self.stalled = self._out_of_descriptors = bool(refused)  # its next message clears `stalled`
+            if refused := self._sender.acknowledge(message.count):
+                _warn_of_descriptors(self)
+                self.stalled = True
             self._give_back(refused)
+        else:
+            super()._handle(message)
 
     def _link_closed(self) -> None:
         self.stalled = True
@@ -151,4 +146,5 @@ class ProcessHandle(WorkerHandle):
 
     def _give_back(self, children: list[StreamChannel]) -> None:
         self.connections -= len(children)
-        self._retry_dispatch(children)
+        self.pending = self._sender.pending
+        self._deliver(children)

@@ -1,8 +1,8 @@
 """Keeping the right workers alive: start, replace, reload and drain. It all runs on the boss loop."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
 from framework.loop.event_loop import running_loop
@@ -11,7 +11,7 @@ from framework.server.boss.dispatcher import Dispatcher
 from framework.server.boss.handle import WorkerHandle
 from framework.server.descriptors import boss_capacity, worker_ceiling
 from framework.server.errors import StartupError
-from framework.server.ipc.link import Drain, Totals, Unready
+from framework.server.ipc.link import Drain, Unready
 from framework.server.logs import logger
 from framework.server.settings import Settings
 from framework.throttle import ThrottledWarning
@@ -39,12 +39,11 @@ class Supervisor:
         self.dispatcher = Dispatcher(boss_capacity(settings), worker_ceiling(settings))
         self.hub = Hub(self.loop, settings.room_history_size)
         self.workers: set[WorkerHandle] = set()  # all that are alive: starting, serving and draining
-        self.totals: Totals = defaultdict(float)  # the totals of the metrics' counters
+        self.totals = Counter[tuple[str, ...]]()  # of the metrics, with the keys of `counters.count`
         self.leaving = False  # true from SIGTERM on, including --drain-delay, when it still serves
         self.stopping = False  # true once the workers are being drained
         self.failed = False  # whether any worker's shutdown failed
         self.on_exit: Callable[[WorkerHandle], None] = lambda worker: None
-        self._recycling: asyncio.Task[None] | None = None
         self._new_handle = new_handle
         self._backoff: dict[int, float] = {}  # by worker number, the delay before the next replacement
         self._replacing: dict[int, asyncio.Task[None]] = {}
@@ -52,8 +51,7 @@ class Supervisor:
         self._kept_for_jobs: list[WorkerHandle] = []  # oldest first
         self._tasks: set[asyncio.Task[None]] = set()
         self._spawn(self._watch())
-        if settings.max_worker_age or settings.max_worker_memory:
-            self._recycling = self._spawn(self._recycle())
+        self._recycling = self._spawn(self._recycle())
 
     async def start(self) -> None:
         """Start a full set of workers, and once all are ready let them take over from any others."""
@@ -84,7 +82,7 @@ class Supervisor:
 
     def _stop_worker(self, worker: WorkerHandle, restart: bool) -> None:
         """Tell a worker to drain and exit, and kill it if that takes too long."""
-        worker.send(Drain(restart))
+        worker.link.write(Drain(restart))
         if worker.started.done():
             self._spawn(self._end_if_overdue(worker, restart))
         else:  # a lifespan can be asked to stop, but an import cannot
@@ -97,7 +95,7 @@ class Supervisor:
             await asyncio.wait([worker.exited], timeout=self.settings.job_drain_timeout)
         if not worker.exited.done():
             logger.warning("%s did not finish within --drain-timeout; ending it.", worker)
-            worker.failed |= not worker.finished
+            worker.failed |= not worker.link.closing  # it closes that once it is done with the app
             worker.kill()
 
     def _keep_for_jobs(self, worker: WorkerHandle) -> None:
@@ -116,11 +114,12 @@ class Supervisor:
         for task in filter(None, (self._reloading, self._recycling)):
             task.cancel()
         for worker in self.dispatcher.workers:
-            worker.send(Unready())
+            worker.link.write(Unready())
 
     async def drain(self) -> None:
         """Shut every worker down, and wait until all have exited."""
         self.leaving = self.stopping = True
+        self.dispatcher.stop_accepting()
         for task in (self._reloading, self._recycling, *self._replacing.values()):
             if task:
                 task.cancel()
@@ -146,7 +145,7 @@ class Supervisor:
         try:
             for number in numbers:
                 fresh.append(self._create(number))
-            await _wait_for_start(fresh, self.settings.startup_timeout)
+            await asyncio.gather(*(_wait_for_start(each, self.settings.startup_timeout) for each in fresh))
             if dead := next((worker for worker in fresh if worker.exited.done()), None):
                 raise StartupError(f"{dead} {dead.exited.result()} just after it started.")
         except BaseException:
@@ -158,7 +157,7 @@ class Supervisor:
     def _create(self, number: int) -> WorkerHandle:
         try:
             worker = self._new_handle(number)
-            worker.start(self.hub.connect(), self.totals, self.dispatcher.retry, self._retire)
+            worker.start(self.hub.connect(), self.totals, self.dispatcher.deliver, self._retire)
         except (OSError, RuntimeError) as error:
             raise StartupError(f"Cannot start a worker: {error}") from None
         self.workers.add(worker)
@@ -211,7 +210,7 @@ class Supervisor:
                 )
             else:
                 if self.leaving:
-                    fresh[0].send(Unready())
+                    fresh[0].link.write(Unready())
                 self.dispatcher.use([*self.dispatcher.workers, *fresh])
                 return
 
@@ -221,7 +220,7 @@ class Supervisor:
         They go one at a time, each once its successor is ready. So the server loses no capacity, and needs
         memory for only one extra worker, apart from any that are finishing jobs.
         """
-        while True:
+        while self.settings.max_worker_age or self.settings.max_worker_memory:
             await asyncio.sleep(_TICK)
             for worker in sorted(self.dispatcher.workers, key=lambda each: each.born):
                 if reason := self._limit_passed(worker):
@@ -232,7 +231,7 @@ class Supervisor:
         max_age, max_memory = self.settings.max_worker_age, self.settings.max_worker_memory
         if max_age and self.loop.time() - worker.born > max_age:
             return "age"
-        if max_memory and worker.memory > max_memory:
+        if max_memory and worker.heartbeat.memory > max_memory:
             if worker.ready.memory <= max_memory:
                 return "memory"
             _warn_of_low_limit(worker, worker.ready.memory)  # its successor would be just as large
@@ -285,28 +284,18 @@ class Supervisor:
         return task
 
 
-async def _wait_for_start(workers: Sequence[WorkerHandle], timeout: float) -> None:
-    """Wait until all are ready, or raise the first one's `StartupError`. A `timeout` of 0 means no limit."""
-    warning_time = min(timeout / 2 or _SLOW_START, _SLOW_START)
-    if not (slow := await _slow_after(workers, warning_time)):
-        return
-    logger.warning("%s is still starting after %gs: its import or its lifespan is slow.", slow, warning_time)
-    if slow := await _slow_after(workers, timeout - warning_time if timeout else None):
-        where = await _startup_stack(slow)
-        raise StartupError(
-            f"{slow} did not start within {timeout:g}s (--startup-timeout). It was at:\n{where}"
-        )
-
-
-async def _slow_after(workers: Sequence[WorkerHandle], seconds: float | None) -> WorkerHandle | None:
-    """Wait up to `seconds` for the workers to start, and return one that has not, if there is any."""
-    try:
-        for started in asyncio.as_completed([worker.started for worker in workers], timeout=seconds):
-            if error := await started:
-                raise error
-    except TimeoutError:
-        pass
-    return next((worker for worker in workers if not worker.started.done() or worker.started.result()), None)
+async def _wait_for_start(worker: WorkerHandle, timeout: float) -> None:
+    """Wait until it is ready, or raise `StartupError`. A `timeout` of 0 means no limit."""
+    slow = min(timeout / 2 or _SLOW_START, _SLOW_START)
+    await asyncio.wait([worker.started], timeout=slow)
+    if not worker.started.done():
+        logger.warning("%s is still starting after %gs: its import or its lifespan is slow.", worker, slow)
+        await asyncio.wait([worker.started], timeout=timeout - slow if timeout else None)
+    if not worker.started.done():
+        where = await _startup_stack(worker)
+        raise StartupError(f"{worker} did not start in {timeout:g}s (--startup-timeout). It was at:\n{where}")
+    if error := worker.started.result():
+        raise error
 
 
 async def _startup_stack(worker: WorkerHandle) -> str:
@@ -315,7 +304,7 @@ async def _startup_stack(worker: WorkerHandle) -> str:
     A lifespan that is awaiting is on no thread's stack, but a worker that is told to stop reports it.
     A worker that is blocked cannot answer, and then its thread's stack is the one that matters.
     """
-    worker.send(Drain(restart=False))
+    worker.link.write(Drain(restart=False))
     await asyncio.wait([worker.started], timeout=_STACK_REPLY_TIME)
     answer = worker.started.result() if worker.started.done() else None
     return (str(answer) if answer else await worker.stack()).rstrip()

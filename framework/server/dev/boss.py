@@ -91,11 +91,10 @@ class DevServer(Server):
 
     def _handle_factory(self) -> Callable[[int], WorkerHandle]:
         program = Program(str(self._app), self.settings, "framework.server.dev.worker")
-        loop = self._group(1, "error-page").next()
 
         def new_handle(number: int) -> WorkerHandle:
             if failure := self.supervisor.failure:
-                return self._thread_handle(number, loop, lambda: DevApplication(_ErrorApp(failure)), HOOKS)
+                return self._thread_handle(number, lambda: DevApplication(_ErrorApp(failure)), HOOKS)
             return ProcessHandle(number, program)
 
         return new_handle

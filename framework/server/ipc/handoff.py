@@ -40,7 +40,7 @@ class Sender:
         return len(self._queue) + len(self._in_flight)
 
     def add(self, child: StreamChannel) -> None:
-        if not self.pending:
+        if not (self._queue or self._in_flight):
             self.waiting_since = self._loop.now
             self._loop.after_turn(self._send)
         self._queue.append(child)

@@ -7,7 +7,6 @@ another version.
 """
 
 import signal
-from collections import defaultdict
 
 import msgspec
 
@@ -20,10 +19,6 @@ BOSS_SIGNALS = {signal.SIGINT, signal.SIGHUP, signal.SIGTERM}
 STACK_SIGNAL = signal.SIGUSR2  # makes a worker process write its stack for the boss to log
 
 CHECK_TIME = 2.0  # seconds that a readiness check may take
-
-# In both of these, a key is a metric's name followed by its label values.
-Totals = defaultdict[tuple[str, ...], float]  # running totals
-Counts = list[tuple[tuple[str, ...], float]]  # increments to add to the totals
 
 
 class Message(msgspec.Struct, tag=True, array_like=True, gc=False):
@@ -46,11 +41,11 @@ class Drain(Message):
 
 
 class Report(Message):
-    """Asks for a `Heartbeat` now."""
+    """Asks for a `Heartbeat` now, followed by `Readings`."""
 
 
 class Probe(Message):
-    """Asks the worker to run its readiness checks and answer `Probed`. One is outstanding at a time."""
+    """Asks the worker to run its readiness checks and answer `Probed`."""
 
 
 class Unready(Message):
@@ -72,9 +67,8 @@ class Family(Message):
 class Readings(Message):
     """The current values of the worker's gauges, and of the app's own metrics."""
 
-    gauges: dict[str, float]
-    families: list[Family]
-    gauge_help: dict[str, str] = {}  # the help text of each gauge, by name
+    gauges: list[tuple[str, str, float]] = []  # the name, help text and value of each
+    families: list[Family] = []
 
 
 class Ready(Message):
@@ -103,9 +97,8 @@ class Failed(Message):
 
 
 class Heartbeat(Message):
-    lag: float  # how many seconds late the heartbeat's timer fired
-    counts: Counts  # since the last heartbeat
-    asked: bool = False  # whether this answers a `Report`
+    lag: float = 0.0  # how many seconds late the heartbeat's timer fired
+    counts: list[tuple[tuple[str, ...], float]] = []  # what `counters.count` has added since the last one
     memory: int = 0  # resident bytes, measured only with --max-worker-memory
 
 

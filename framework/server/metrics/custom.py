@@ -1,9 +1,8 @@
 """The app's own metrics: what it has registered with prometheus_client, summed across workers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from prometheus_client import REGISTRY
-from prometheus_client.core import Metric
 
 from framework.server.ipc.link import Family
 from framework.server.logs import logger
@@ -72,11 +71,3 @@ def retired_totals(earlier: list[Family], last_report: list[Family]) -> list[Fam
         del family.samples[space:]
         space -= len(family.samples)
     return kept
-
-
-def as_metrics(families: Iterable[Family]) -> Iterator[Metric]:
-    for family in families:
-        metric = Metric(family.name, family.help, family.kind)
-        for name, labels, value in family.samples:
-            metric.add_sample(name, dict(labels), value)
-        yield metric

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -12,7 +12,7 @@ from framework.counters import start_counting, take_counts
 from framework.http.responses import JSONResponse, Response
 from framework.server.boss.handle import WorkerHandle
 from framework.server.boss.supervisor import Supervisor
-from framework.server.ipc.link import CHECK_TIME, Family
+from framework.server.ipc.link import CHECK_TIME, Family, Probe, Report
 from framework.server.metrics import custom
 from framework.server.metrics.recorder import BUCKET_NAMES
 from framework.web.app import App
@@ -56,17 +56,19 @@ class _Collector:
         self._retired_totals = custom.retired_totals(self._retired_totals, worker.readings.families)
 
     def collect(self) -> Iterator[Metric]:
-        for key, gain in take_counts():  # what the boss itself has counted
-            self._supervisor.totals[key] += gain
+        self._supervisor.totals.update(dict(take_counts()))  # what the boss's own process has counted
         yield from self._gauges()
-        yield from self._readings()
         for kind, (name, meaning, labels) in COUNTERS.items():
             counter = CounterMetricFamily(f"framework_{name}", meaning, labels=labels)
-            for values, total in self._totals_of(kind) or [((), 0.0)] * (not labels):
+            for values, total in self._totals_of(kind) or [((), 0)] * (not labels):
                 counter.add_metric(values, total)
             yield counter
         yield self._latency()
-        yield from custom.as_metrics(self._app_metrics())
+        for family in self._app_metrics():
+            metric = Metric(family.name, family.help, family.kind)
+            for name, pairs, value in family.samples:
+                metric.add_sample(name, dict(pairs), value)
+            yield metric
 
     def _app_metrics(self) -> list[Family]:
         if self._supervisor.settings.worker_type == "thread":
@@ -76,47 +78,38 @@ class _Collector:
             itertools.chain(self._retired_totals, *(each.readings.families for each in workers))
         )
 
-    def _readings(self) -> Iterator[Metric]:
-        """The gauges that workers have registered with `Runner.add_gauge`."""
-        gauges: dict[str, GaugeMetricFamily] = {}
-        for worker in self._supervisor.dispatcher.workers:
-            for name, value in worker.readings.gauges.items():
-                if name not in gauges:
-                    meaning = worker.readings.gauge_help.get(name, "")
-                    gauges[name] = GaugeMetricFamily(f"framework_{name}", meaning, labels=["worker"])
-                gauges[name].add_metric([str(worker.number)], value)
-        yield from gauges.values()
-
-    def _totals_of(self, kind: str) -> list[tuple[tuple[str, ...], float]]:
+    def _totals_of(self, kind: str) -> list[tuple[tuple[str, ...], int]]:
         return sorted((key[1:], total) for key, total in self._supervisor.totals.items() if key[0] == kind)
 
     def _gauges(self) -> Iterator[Metric]:
+        """A draining worker has the same number as its replacement, so their connections are summed."""
         supervisor = self._supervisor
-        connections = GaugeMetricFamily("framework_connections", "Open connections.", labels=["worker"])
-        counts: Counter[int] = Counter()
-        for worker in supervisor.workers:  # a draining worker has the same number as its replacement
-            counts[worker.number] += worker.connections
-        for number, count in sorted(counts.items()):
-            connections.add_metric([str(number)], count)
-        yield connections
-        lag = GaugeMetricFamily("framework_loop_lag_seconds", "How late timers fire.", labels=["worker"])
+        gauges = defaultdict[tuple[str, str], defaultdict[int, float]](lambda: defaultdict(float))
+        for worker in supervisor.workers:
+            gauges["connections", "Open connections."][worker.number] += worker.connections
         for worker in supervisor.dispatcher.workers:
-            lag.add_metric([str(worker.number)], worker.silence if worker.unresponsive else worker.lag)
-        yield lag
+            lag = worker.silence if worker.unresponsive else worker.heartbeat.lag
+            for name, meaning, value in [
+                ("loop_lag_seconds", "How late timers fire.", lag),
+                *worker.readings.gauges,
+            ]:
+                gauges[name, meaning][worker.number] = value
+        for (name, meaning), values in gauges.items():
+            gauge = GaugeMetricFamily(f"framework_{name}", meaning, labels=["worker"])
+            for number, value in sorted(values.items()):
+                gauge.add_metric([str(number)], value)
+            yield gauge
         available = len(supervisor.dispatcher.available)
         yield GaugeMetricFamily("framework_workers", "Workers that are taking connections.", available)
 
     def _latency(self) -> Metric:
-        name, meaning = (
-            "framework_http_request_duration_seconds",
-            "From a request's head to its response's end.",
+        name, totals = "framework_http_request_duration_seconds", self._supervisor.totals
+        latency = HistogramMetricFamily(
+            name, "From a request's head to its response's end.", labels=["route"]
         )
-        latency, totals = HistogramMetricFamily(name, meaning, labels=["route"]), self._supervisor.totals
-        for (route,), total in self._totals_of("latency_sum"):
-            counts = itertools.accumulate(
-                totals.get(("latency", route, bucket), 0) for bucket in BUCKET_NAMES
-            )
-            latency.add_metric([route], list(zip(BUCKET_NAMES, counts, strict=True)), total)
+        for (route,), total in self._totals_of("latency_microseconds"):
+            counts = itertools.accumulate(totals["latency", route, bucket] for bucket in BUCKET_NAMES)
+            latency.add_metric([route], list(zip(BUCKET_NAMES, counts, strict=True)), total / 1e6)
         return latency
 
 
@@ -125,7 +118,7 @@ def metrics_app(supervisor: Supervisor) -> App:
 
     @app.get("/metrics")
     async def metrics() -> Response:
-        if reports := [worker.report() for worker in supervisor.workers]:
+        if reports := [worker.ask(Report) for worker in supervisor.workers]:
             await asyncio.wait(reports, timeout=_REPORT_WAIT)
         return Response(generate_latest(collector), media_type=CONTENT_TYPE_LATEST)
 
@@ -137,11 +130,11 @@ def metrics_app(supervisor: Supervisor) -> App:
 
     @app.get("/ready")
     async def ready() -> Response:
-        probes = [worker.probe() for worker in supervisor.dispatcher.workers if not worker.unresponsive]
+        probes = [worker.ask(Probe) for worker in supervisor.dispatcher.workers if not worker.unresponsive]
         if probes and not supervisor.leaving:
             await asyncio.wait(probes, timeout=CHECK_TIME + _REPORT_WAIT)
         answers = [probe.result() for probe in probes if probe.done()]
-        failing = sorted({name for answer in answers for name in answer})
+        failing = sorted({name for answer in answers for name in answer.failing})
         if supervisor.leaving or not answers:
             return JSONResponse({"status": "leaving" if supervisor.leaving else "unavailable"}, 503)
         if failing:

@@ -29,13 +29,12 @@ class PipelineFactory:
 
     def __init__(self, app: Application, settings: Settings, runner: Runner, hooks: Hooks) -> None:
         self._settings = settings = settings.with_defaults(app.setting_defaults)
-        self._runner = runner
         self._codecs = load_codecs(settings.codecs)
         self._tls = tls_context(settings.certfile, settings.keyfile) if settings.certfile else None
         self._negotiator = _load_http2() if settings.http2 else None
         if self._tls and settings.http2:
             self._tls.set_alpn_protocols(["h2", "http/1.1"])
-        self._pipeline_hooks = (*hooks.on_connection, *app.pipeline_hooks)
+        self._pipeline_hooks = tuple(app.pipeline_hooks)
         self._config = ConnectionConfig(
             limits=settings,
             codecs=self._codecs.name,
@@ -73,10 +72,6 @@ class PipelineFactory:
             hook(pipeline)
         if self._negotiator:  # added last, so that it sees the same bytes as the codec, after users' stages
             pipeline.add_before("codec", "version", self._negotiator(config, serve, self._pipeline_hooks))
-
-    def begin_drain(self) -> None:
-        self.end_keep_alive()
-        self._runner.draining = True
 
     def end_keep_alive(self) -> None:
         """From now on, each response is the last on its connection."""

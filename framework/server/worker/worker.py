@@ -9,13 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
+from framework import counters
 from framework.application import Application
 from framework.channel import Channel, ChannelPipeline
 from framework.channel.link import open_link
 from framework.http.forwarded import as_root_path, configured_root_path
 from framework.loop.event_loop import running_loop
+from framework.rooms.backplane import Backplane
+from framework.rooms.backplanes.hub.backplane import HubBackplane
+from framework.rooms.registry import redis_backplane
 from framework.runner import Runner
-from framework.server.backplanes import open_backplane
 from framework.server.descriptors import close_in_forks, worker_capacity
 from framework.server.errors import describe_failure, is_library, users_traceback
 from framework.server.hooks import Hooks
@@ -30,15 +33,8 @@ from framework.threads import ThreadLimit, default_limit
 
 _CLOSED_REPORT_DELAY = 0.005  # closes are reported to the boss in batches
 _ASYNCIO_THREADS = 40  # for DNS and `asyncio.to_thread`; asyncio's own default is as few as five
-# Work that has waited this many seconds shows that the worker is overloaded, and not just briefly stalled.
-_QUEUE_THRESHOLD = 0.2
 
-
-class _Local(threading.local):
-    worker: "Worker"
-
-
-_local = _Local()
+_local = threading.local()  # its `worker` is the `Worker` of this thread
 
 
 def initialize_child(pipeline: ChannelPipeline) -> None:
@@ -64,12 +60,11 @@ class Worker:
         except (Exception, SystemExit) as error:
             self._app = error  # `run` reports it, once there is a link to the boss
         repair_logging()
-        self._metrics = None
         if settings.metrics_port is not None:
-            from framework.server.metrics.recorder import Recorder
+            from framework.server.metrics.recorder import record_response
 
-            self._metrics = Recorder(settings.worker_type == "process")
-            hooks = replace(hooks, on_response=(*hooks.on_response, self._metrics.record_response))
+            counters.start_counting()
+            hooks = replace(hooks, on_response=(*hooks.on_response, record_response))
         self.settings = settings
         self._hooks = hooks
         self.loop = running_loop()
@@ -81,7 +76,7 @@ class Worker:
         self._probing: asyncio.Task[None] | None = None
         # If the link closes, the boss has died, and the worker shuts down.
         self.link = open_link(self.loop, control, link.ToWorker, self._receive, self._begin_drain)
-        self._backplane = open_backplane(settings, hub)
+        self._backplane = _open_backplane(settings, hub)
         self._channels: set[Channel] = set()
         self._refused: set[Channel] = set()  # the channels past the limit, whose request will get a 503
         self._capacity = settings.max_connections or worker_capacity(settings)
@@ -105,7 +100,8 @@ class Worker:
             async with self._drain.deadline, app.running(self._runner, self._backplane):
                 self._report_ready(app)
                 await self._drain.begun.wait()
-                self._pipelines.begin_drain()
+                self._pipelines.end_keep_alive()
+                self._runner.draining = True
                 await self._drain.run(lambda: self.link.write(link.FinishingJobs()))
         except (Exception, SystemExit) as error:
             self._report_error(error)
@@ -114,7 +110,7 @@ class Worker:
                 names = (getattr(task.get_coro(), "__qualname__", task.get_name()) for task in left)
                 logger.warning("Cancelling tasks that the app left running: %s.", summarize(names))
         finally:
-            self._report(readings=True)
+            self._report()
             self.link.close()
 
     def _report_ready(self, app: Application) -> None:
@@ -140,10 +136,6 @@ class Worker:
             stack = users_traceback(error.__context__ or error).stack
             self.link.write(link.Failed(valid_text("".join(stack.format()))))
 
-    @property
-    def is_overloaded(self) -> bool:
-        return self._runner.longest_wait > _QUEUE_THRESHOLD
-
     def adopt(self, pipeline: ChannelPipeline) -> None:
         channel = pipeline.channel
         channel.on_closed = self._on_closed
@@ -168,7 +160,7 @@ class Worker:
             case link.Drain(restart):
                 self._begin_drain(restart)
             case link.Report():
-                self._report(asked=True, readings=True)
+                self._report()
             case link.Probe():
                 self._probing = self.loop.create_task(self._probe())
             case link.Unready():
@@ -181,12 +173,22 @@ class Worker:
         self.link.write(link.Closed(self._closed))
         self._closed = 0
 
-    def _report(self, asked: bool = False, readings: bool = False) -> None:
-        """Send a heartbeat. `asked` marks it as the answer to a `Report`. With `readings`, gauges go too."""
-        if readings and self._metrics:
-            self.link.write(self._metrics.read_gauges(self._runner))
-        counts = self._metrics.take_counts() if self._metrics else []
-        self.link.write(link.Heartbeat(self._lag, counts, asked, self._memory()))
+    def _report(self) -> None:
+        self._send_heartbeat()
+        readings, runner = link.Readings(), self._runner
+        if self.settings.metrics_port is not None:
+            from framework.server.metrics.custom import read_registry
+
+            readings.gauges = [
+                (name, runner.gauge_help[name], float(read())) for name, read in runner.gauges.items()
+            ]
+            if self.settings.worker_type == "process":  # the boss reads the registry that its threads share
+                readings.families = read_registry()
+        self.link.write(readings)
+
+    def _send_heartbeat(self) -> None:
+        counts = [] if self.settings.metrics_port is None else counters.take_counts()
+        self.link.write(link.Heartbeat(self._lag, counts, self._memory()))
 
     def _memory(self) -> int:
         return resident_memory() if self.settings.max_worker_memory else 0
@@ -194,7 +196,7 @@ class Worker:
     def _heartbeat(self, due: float) -> None:
         now = self.loop.time()
         self._lag = now - due
-        self._report()
+        self._send_heartbeat()
         if not self._drain.begun.is_set():
             self._reclaimer.observe(len(self._channels))
         if not self.link.closing:
@@ -207,6 +209,13 @@ class Worker:
             self._drain.end_within(0)
         elif restart and (delay := self._hooks.shutdown_after_restart) is not None:
             self.loop.call_later(delay, self._begin_drain)
+
+
+def _open_backplane(settings: Settings, hub: socket.socket) -> Backplane:
+    if not settings.backplane:
+        return HubBackplane(hub)
+    hub.close()
+    return redis_backplane(settings.backplane, settings.room_history_size, serving=True)
 
 
 def _is_users(task: asyncio.Task[object]) -> bool:

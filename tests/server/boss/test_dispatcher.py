@@ -1,15 +1,10 @@
 """Connections on their way from the kernel's backlog to a worker."""
 
-import pytest
-
-from framework.server.boss import dispatcher
 from tests.server import specimen
 from tests.server.support import connect, read_response, send_get
 
 
-@pytest.mark.parametrize("room", [128, 0], ids=["the boss has room", "its own queue is full"])
-def test_connections_that_wait_in_the_backlog_at_a_shutdown_are_served(serve, stack, monkeypatch, room):
-    monkeypatch.setattr(dispatcher, "_WAITING_LIMIT", room)
+def test_connections_that_wait_in_the_backlog_at_a_shutdown_are_served(serve, stack):
     server = serve(specimen.app, drain_timeout=20)
     listener = server.listener
     listener.loop.submit(listener.hold_input, "busy workers").result()

@@ -6,6 +6,7 @@ import os
 import signal
 
 import pytest
+from websockets import ConnectionClosed
 from websockets.sync.client import connect as open_socket
 
 from framework.client import Client
@@ -103,6 +104,18 @@ def test_a_broadcast_counts_once_for_each_socket_whichever_way_it_goes(run, proj
         sender.send("hello")
         assert [each.recv(20) for each in sockets if each is not sender] == ["hello"] * 4
     expect_total(server, 8, "websocket_messages_total", direction="sent")
+
+
+def test_a_client_cannot_make_a_series_of_each_close_code(run_in_threads, project):
+    append(project, "@app.websocket('/bye')\nasync def bye(ws: WebSocket):\n    await ws.close(4100)\n")
+    server = run_in_threads("--metrics-port", 0)
+    for code in (1001, 3000, 4000, 4999):
+        with open_socket(f"{server.ws_url}/ws") as ws:
+            ws.close(code)
+    with open_socket(f"{server.ws_url}/bye") as ws, pytest.raises(ConnectionClosed):
+        ws.recv(20)
+    for label, count in {"1001": 1, "other": 3, "4100": 1}.items():
+        expect_total(server, count, "websocket_closes_total", code=label)
 
 
 def test_counts_outlive_reloads_and_crashes(run, project, peers):
