@@ -27,6 +27,7 @@ logger = logging.getLogger("framework.client")
 
 STALE_AUTH_GRACE = 10.0  # seconds for which `auth` may go on giving credentials that have just expired
 _STABLE_AFTER = 5.0  # seconds that a connection must last before the back-off starts afresh
+_MISUSED = "Use a client within one 'async with Client(...) as live:'."
 
 
 class Client:
@@ -67,13 +68,12 @@ class Client:
         self._inbox: dict[str, str] = {}  # our user's id, and the cursor of the last message to that user
         self._newest: Connection | None = None
         self._connections: set[Connection] = set()  # with older ones, which are only finishing their requests
-        self._tasks: set[asyncio.Task[None]] = set()
         self._settled = asyncio.Event()  # set when the first connection has succeeded or failed
 
     async def __aenter__(self) -> Self:
-        if self._tasks or self.state == "closed":
-            raise RuntimeError("Use a client within one 'async with Client(...) as live:'.")
-        self._start(0.0)
+        if self._pending.tasks or self.state == "closed":
+            raise RuntimeError(_MISUSED)
+        self._pending.spawn(self._connect(0.0))
         try:
             await self._settled.wait()
             self._check_open()
@@ -87,8 +87,8 @@ class Client:
 
     async def close(self) -> None:
         self._close(None)
-        if tasks := self._tasks | self._pending.tasks:
-            await asyncio.wait(tasks)
+        if self._pending.tasks:
+            await asyncio.wait(self._pending.tasks)
 
     async def call(self, name: str, args: object = None) -> Any:
         """The handler's result. While there is no connection, the call waits for one."""
@@ -119,16 +119,12 @@ class Client:
         return job
 
     def _check_open(self) -> None:
-        if self.state == "closed":
-            raise self.error or CallError(503, "The client is closed.")
-        if not self._tasks:
-            raise RuntimeError("Use a client within one 'async with Client(...) as live:'.")
+        if error := self._pending.error:
+            raise error
+        if not self._pending.tasks:
+            raise RuntimeError(_MISUSED)
 
     # Connections
-
-    def _start(self, delay: float) -> None:
-        self._tasks.add(task := asyncio.create_task(self._connect(delay)))
-        task.add_done_callback(self._tasks.discard)
 
     async def _connect(self, delay: float) -> None:
         """Open one connection after `delay` seconds, and serve it until it ends."""
@@ -184,7 +180,8 @@ class Client:
             self.error, self._newest = error, None
             self._pending.drop_expired()
             is_auth_stale = error and error.status == 401
-            self._start(random.uniform(0, min(self._delay, 1.0) if is_auth_stale else self._delay))
+            longest = min(self._delay, 1.0) if is_auth_stale else self._delay
+            self._pending.spawn(self._connect(random.uniform(0, longest)))
             self._delay = min(self._delay * 2, self._max_delay)
 
     def _welcomed(self, connection: Connection, auth: Raw, welcome: Mapping[str, Any]) -> None:
@@ -248,5 +245,3 @@ class Client:
         self._pending.close(self._connections, error)
         self.messages.end(error)
         self._settled.set()
-        for task in self._tasks:
-            task.cancel()

@@ -10,8 +10,9 @@ from contextlib import aclosing
 from typing import Any, Literal
 
 from framework.client.errors import CallError, is_worth_retrying, retry_delay
-from framework.client.pending import FOLLOW, PendingRequests
+from framework.client.pending import PendingRequests
 from framework.client.subscription import Arguments
+from framework.gateway.wire import FOLLOW
 
 
 class FollowedJob:
@@ -26,7 +27,6 @@ class FollowedJob:
         self._cursor: str | None = None
         self._changed = asyncio.Event()
         self._pending, self._room, self._args = pending, room, args
-        self._refusal: CallError | None = None
         self._subscribe()
         self._task = pending.spawn(self._follow())
         self._task.add_done_callback(self._ended)
@@ -67,7 +67,7 @@ class FollowedJob:
         self._subscription.on_error = self._refused
 
     def _refused(self, error: CallError) -> None:
-        self._refusal = error
+        self.error = error
         self._task.cancel()
 
     async def _follow(self) -> None:
@@ -83,7 +83,7 @@ class FollowedJob:
                             return
             except CallError as error:
                 if not is_worth_retrying(error, has_worked=bool(self.id)):
-                    self._refusal = error
+                    self.error = error
                     return
                 await asyncio.sleep(retry_delay(error, self._pending.max_delay))
 
@@ -97,7 +97,7 @@ class FollowedJob:
         self._subscription.release()
         if self.status == "running":
             self._notify(
-                self._refusal or self._pending.error or CallError(503, "The job is no longer followed.")
+                self.error or self._pending.error or CallError(503, "The job is no longer followed.")
             )
 
     def _notify(self, error: CallError | None) -> None:

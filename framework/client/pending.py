@@ -19,10 +19,10 @@ from msgspec import UNSET, Raw, UnsetType
 from framework.client.connection import Connection, Request
 from framework.client.errors import CallError, is_worth_retrying, retry_delay
 from framework.client.subscription import Arguments, FollowedRoom, Subscription
+from framework.gateway.wire import FOLLOW
 from framework.typed import encode_json
 
 REPEAT_FOR = 240.0  # seconds; a repeat must come while the server still remembers its key, which is 5 minutes
-FOLLOW = "$follow"  # the name of the stream that follows a job
 _STREAM_WINDOW = 32  # items that a stream may be ahead of its reader
 _END = object()
 
@@ -74,7 +74,7 @@ class PendingRequests:
         self._urgent: deque[Request] = deque()
         self._rooms: dict[str, FollowedRoom] = {}
         self._leaving: list[FollowedRoom] = []  # no longer wanted, until the server has confirmed that
-        self.tasks: set[asyncio.Task[None]] = set()  # that follow a job, or wait for an `args` function
+        self.tasks: set[asyncio.Task[None]] = set()  # that serve a connection, follow a job or get `args`
         self.error: CallError | None = None  # set when the client has closed
 
     def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import partial
 from typing import Any, get_args
 
@@ -13,6 +13,7 @@ from framework.http.errors import HTTPException
 from framework.http.request import State
 from framework.rooms.room import Room
 from framework.typed import Adapter, encode_json
+from framework.typed.models import is_model
 from framework.web.binding.markers import Body, Dependency, Overridable
 from framework.web.binding.signatures import GIVEN, REQUIRED, Signature, naming
 from framework.web.binding.sources import invalid, missing
@@ -21,6 +22,8 @@ from framework.web.dependencies.invoker import Invoker
 from framework.web.functions import is_async, name_of
 
 Arguments = dict[str, Raw]
+
+_LONGEST_KEEP = 10**9  # seconds
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,28 +50,45 @@ class JobRequest(Struct):
 
 
 class Definition:
+    """The options are those of `App.job`. Without `resume`, `attempts` is 1."""
+
     def __init__(
-        self,
-        function: Callable[..., Any],
-        name: str,
-        attempts: int,
-        keep: float,
-        max_size: int,
-        guards: Collection[Dependency],
-        app: Overridable,
-    ) -> None:
+        self, app: Overridable, function: Callable[..., Any], name: str, resume: bool, attempts: int,
+        keep: float, max_size: int, guards: Collection[Dependency],
+    ) -> None:  # fmt: skip
+        if not callable(function):
+            raise TypeError(f"@app.job takes its options by keyword, as in @app.job(name={function!r}).")
+        if not (name := name or getattr(function, "__name__", "")):
+            raise TypeError(f'{function!r} has no name. Give it one, as in app.job(name="name").')
+        for option, value in ("attempts", attempts), ("max_size", max_size):
+            if type(value) is not int or value < 1:
+                raise ValueError(f"{option} is a number, 1 or more, not {value!r}.")
+        if not (isinstance(keep, int | float) and 1 <= keep <= _LONGEST_KEEP):
+            raise ValueError(f"keep is from 1 to {_LONGEST_KEEP:,} seconds, not {keep!r}.")
         self.function, self.name, self._guards = function, name, guards
-        self.attempts, self.keep, self.max_size = attempts, keep, max_size
+        self.attempts, self.keep, self.max_size = attempts if resume else 1, keep, max_size
         try:
             signature = self._graph({}).handler.signature
             self.has_items = inspect.isasyncgenfunction(signature.function)
             if not (self.has_items or is_async(function)):
                 raise TypeError("a job can be cancelled, so it must be an async def")
             self.item_type = (*get_args(signature.returns), Any)[0] if self.has_items else None
-            self.items = Adapter(self.item_type)
+            items = Adapter(self.item_type)
+            self.write_item = items.write_json
+            self._read_item = items.read_json if resume else msgspec.json.decode
             self._plan = following_overrides(app, self._make_plan)
         except (TypeError, NameError) as error:
             raise TypeError(f"{name_of(function)} cannot be a job: {error}.") from None
+
+    def read_item(self, item: bytes) -> Any:
+        """The value that an attempt finds in `job.items` when it resumes."""
+        try:
+            return self._read_item(item)
+        except msgspec.ValidationError as error:
+            raise TypeError(
+                f"The job {self.name!r} cannot resume, as its items cannot be read from their own JSON: "
+                f"{error}. Yield a type that is read as it is written."
+            ) from None
 
     @property
     def invoker(self) -> Invoker[Arguments]:
@@ -85,6 +105,12 @@ class Definition:
             raise HTTPException(
                 422, f"There is no argument {unknown.pop()!r:.80}. {self.name!r} takes {known}."
             )
+        for key, value in values.items():
+            if b"**********" in bytes(arguments[key]) and _has_secret(value):
+                raise TypeError(
+                    f"The argument {key!r} has a secret, which would reach the job as asterisks. Arguments "
+                    "are stored as JSON, so let the job look the secret up, or pass its get_secret_value()."
+                )
         for binder in binders:
             binder.read(arguments)
         if len(request := msgspec.json.encode(JobRequest(1, room, arguments))) > self.max_size:
@@ -101,6 +127,15 @@ class Definition:
         graph = self._graph(overrides)
         invoker = Invoker(graph, _Binder, holds_effects=not self.has_items)
         return invoker, [_Binder(node.signature) for node in graph.nodes]
+
+
+def _has_secret(value: Any) -> bool:
+    """Whether it is or holds one of Pydantic's secrets, such as a `SecretStr`."""
+    if is_model(type(value)) or is_dataclass(value):
+        value = getattr(value, "__dict__", {})
+    if isinstance(value, dict | list | tuple | set):
+        return any(map(_has_secret, value.values() if isinstance(value, dict) else value))
+    return hasattr(value, "get_secret_value")
 
 
 class _Binder:

@@ -1,8 +1,6 @@
 """What `@app.job` makes of a function, and the effects that start and cancel its jobs."""
 
-import asyncio
 import secrets
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -14,18 +12,15 @@ from framework.effects import Effect, current_invocation, hold
 from framework.http.errors import HTTPException
 from framework.jobs.definition import Definition
 from framework.jobs.following import JobEvent, events
-from framework.jobs.store import JobStore
+from framework.jobs.store import JobStore, through_outages
 from framework.jobs.worker import JobWorker
-from framework.rooms.backplane import RETRY_TIME, BackplaneUnavailable
+from framework.rooms.backplane import RETRY_TIME
 from framework.rooms.limits import check_public_name, digest_key
 from framework.rooms.loop_rooms import LoopRooms
 from framework.rooms.registry import RoomRegistry
 from framework.runner import Runner
 from framework.web.binding.markers import Dependency, Overridable
 from framework.web.functions import name_of
-
-_RETRY_PAUSE = 0.25
-_LONGEST_KEEP = 10**9  # seconds
 
 
 class CannotStartYet(HTTPException):
@@ -52,20 +47,12 @@ class Jobs:
         self, function: Callable[..., Any], name: str, resume: bool, attempts: int, keep: float,
         max_size: int, guards: Collection[Dependency],
     ) -> "JobFunction":  # fmt: skip
-        if not callable(function):
-            raise TypeError(f"@app.job takes its options by keyword, as in @app.job(name={function!r}).")
-        if not (name := name or getattr(function, "__name__", "")):
-            raise TypeError(f'{function!r} has no name. Give it one, as in app.job(name="name").')
-        if other := self.definitions.get(name):
-            raise ValueError(f"{name_of(other.function)} is already the job {name!r}. Give one a name=.")
-        for option, value in ("attempts", attempts), ("max_size", max_size):
-            if type(value) is not int or value < 1:
-                raise ValueError(f"{option} is a number, 1 or more, not {value!r}.")
-        if not (isinstance(keep, int | float) and 1 <= keep <= _LONGEST_KEEP):
-            raise ValueError(f"keep is from 1 to {_LONGEST_KEEP:,} seconds, not {keep!r}.")
-        attempts = attempts if resume else 1
-        self.definitions[name] = Definition(function, name, attempts, keep, max_size, guards, self._app)
-        return JobFunction(self, self.definitions[name])
+        definition = Definition(self._app, function, name, resume, attempts, keep, max_size, guards)
+        if (other := self.definitions.setdefault(definition.name, definition)) is not definition:
+            raise ValueError(
+                f"{name_of(other.function)} is already the job {other.name!r}. Give one a name=."
+            )
+        return JobFunction(self, definition)
 
     @property
     def has_space(self) -> bool:
@@ -213,14 +200,8 @@ class JobEffect(Effect):
 
     async def release(self) -> None:
         """The commit cannot be undone, so the answer waits for a backplane that is out of reach."""
-        self.once, deadline = secrets.token_bytes(16), time.monotonic() + RETRY_TIME
-        while True:
-            try:
-                return await self.apply()
-            except BackplaneUnavailable:
-                if time.monotonic() > deadline:
-                    raise
-            await asyncio.sleep(_RETRY_PAUSE)
+        self.once = secrets.token_bytes(16)
+        await through_outages(self.apply, give_up_after=RETRY_TIME)
 
     def _accept(self, verdict: bytes) -> bool:
         if verdict.startswith(b"busy"):

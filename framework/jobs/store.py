@@ -11,12 +11,33 @@ Each change is announced in a reserved room, as the job's id, the size of its it
 An announcement without items tells followers to read the job.
 """
 
+import asyncio
 import hashlib
-from collections.abc import Iterable
-from typing import NamedTuple
+import math
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import NamedTuple, TypeVar
 
-from framework.rooms.backplane import Backplane
+from framework.rooms.backplane import Backplane, BackplaneUnavailable
 from framework.rooms.limits import INTERNAL_PREFIX
+
+Result = TypeVar("Result")
+
+_RETRY_PAUSE = 0.25
+
+
+async def through_outages(
+    operation: Callable[[], Awaitable[Result]], give_up_after: float = math.inf
+) -> Result:
+    """Try again for as long as the backplane is out of reach, so that an outage only delays a job."""
+    deadline = time.monotonic() + give_up_after
+    while True:
+        try:
+            return await operation()
+        except BackplaneUnavailable:
+            if time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(_RETRY_PAUSE)
 
 
 def channel_of(room: str) -> str:

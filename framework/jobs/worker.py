@@ -3,10 +3,10 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Raw
@@ -18,7 +18,7 @@ from framework.inspector.report import JobInfo
 from framework.inspector.worker import current_inspector
 from framework.jobs.definition import Definition, Job, JobRequest
 from framework.jobs.following import error_json
-from framework.jobs.store import JobStore, Write
+from framework.jobs.store import JobStore, Write, through_outages
 from framework.rooms.backplane import BackplaneUnavailable
 from framework.rooms.registry import RoomRegistry
 from framework.rooms.room import Room
@@ -28,13 +28,10 @@ from framework.typed import encode_json
 
 logger = logging.getLogger("framework.jobs")
 
-Result = TypeVar("Result")
-
 BEAT_INTERVAL = 0.5
 _GATHER_TIME = 0.05  # the least time between two writes of all jobs' new items
 _MAX_UNWRITTEN = 16 * 1024  # bytes. Past this, a job waits until its items are stored
 _WRITE_COUNT = 200  # jobs in one write
-_RETRY_PAUSE = 0.25
 _STOP_TIMEOUT = 0.5  # for jobs that a shutdown cuts to clean up, and again for recording their ends
 
 
@@ -103,7 +100,7 @@ class JobWorker:
     async def _run(self, id: bytes, number: int, job: tuple[str, bytes, bytes] | None) -> None:
         """The job has a task of its own, so that cancelling it cannot cut short the record of its end."""
         try:
-            if not (job := job or await _patiently(partial(self._store.load, self.owner, id, number))):
+            if not (job := job or await through_outages(partial(self._store.load, self.owner, id, number))):
                 return
             name, request, lines = job
             attempt = _Attempt(self, self._definitions[name], id, number, request, lines)
@@ -152,18 +149,9 @@ class JobWorker:
         writes = [
             Write(each.id, each.number, each.offset, bytes(each.lines), step, error) for each in attempts
         ]
-        verdicts = await _patiently(partial(self._store.write, self.owner, writes))
+        verdicts = await through_outages(partial(self._store.write, self.owner, writes))
         for attempt, write, verdict in zip(attempts, writes, verdicts, strict=True):
             attempt.written(write, verdict)
-
-
-async def _patiently(operation: Callable[[], Awaitable[Result]]) -> Result:
-    """An outage of the backplane only delays a job."""
-    while True:
-        try:
-            return await operation()
-        except BackplaneUnavailable:
-            await asyncio.sleep(_RETRY_PAUSE)
 
 
 class _Attempt(Work):
@@ -210,7 +198,7 @@ class _Attempt(Work):
     async def perform(self) -> None:
         default_limit.set(BACKGROUND)  # so that it cannot take the handlers' threads
         job, definition = self.subject, self._definition
-        job.items.extend(map(definition.items.read_json, self._earlier.split(b"\n")[:-1]))
+        job.items.extend(map(definition.read_item, self._earlier.split(b"\n")[:-1]))
         self._earlier = b""
         await definition.invoker.invoke(self, self._request.arguments, {Job: job, Room: job.room}, self._call)
         if not self._is_stopped:
@@ -221,7 +209,7 @@ class _Attempt(Work):
         if definition.has_items:
             async with aclosing(definition.function(**values)) as items:
                 async for item in items:
-                    self._add(definition.items.write_json(item))
+                    self._add(definition.write_item(item))
                     if len(self.lines) > _MAX_UNWRITTEN:
                         await self._worker.write_now(self)
                     if self._is_stopped:
@@ -239,6 +227,8 @@ class _Attempt(Work):
     def _add(self, item: bytes) -> None:
         if self._is_stopped:
             return
+        if not self._count:
+            self._definition.read_item(item)  # so that a job that could not resume fails on its first run
         if self.offset + len(self.lines) + len(item) >= (limit := self._definition.max_size):
             raise HTTPException(507, f"The items of this job may have up to {limit:,} bytes, its max_size.")
         self.lines += item.replace(b"\n", b" ") + b"\n"  # in JSON, a line break can only be white space

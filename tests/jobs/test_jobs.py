@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Annotated
 
+import pydantic
 import pytest
 
 from framework import App, Depends, Header, HTTPException, Job, Request
@@ -281,6 +282,28 @@ async def test_finished_jobs_are_not_forgotten_for_what_is_never_stored(site):
     gate.set()
 
 
+async def test_what_would_not_survive_as_json_is_refused(hub_site, caplog):
+    class Login(pydantic.BaseModel):
+        token: pydantic.SecretStr
+
+    class Word(pydantic.BaseModel):
+        text: str = pydantic.Field(serialization_alias="word")
+
+    async def talk(token: str = "", logins: list[Login] | None = None) -> AsyncIterator[Word]:
+        yield Word(text=token)
+
+    once, resuming = hub_site.job()(talk), hub_site.app.job(name="resuming", resume=True)(talk)
+    hub_site.serve()
+    for arguments in {"token": pydantic.SecretStr("a")}, {"logins": [Login(token="a")]}:
+        with pytest.raises(TypeError, match="asterisks"):
+            await once.start("r", arguments)
+    await once.start("r", {"token": "*" * 10})
+    assert await hub_site.outcome(once) == ([{"word": "*" * 10}], "done", None)
+    await resuming.start("r")
+    assert await hub_site.outcome(once) == ([], "failed", 500)
+    assert "cannot resume" in caplog.text
+
+
 def test_what_cannot_be_a_job_is_refused_when_it_is_added():
     app = App()
 
@@ -288,8 +311,16 @@ def test_what_cannot_be_a_job_is_refused_when_it_is_added():
     async def takes_request(request: Request): ...
     async def takes_header(token: Annotated[str, Header()]): ...
     async def fine(): ...
+    async def yields_locks() -> AsyncIterator[asyncio.Lock]:
+        yield asyncio.Lock()
 
-    for function, cause in (blocking, "async def"), (takes_request, "no request"), (takes_header, "'token'"):
+    causes = {
+        blocking: "async def",
+        takes_request: "no request",
+        takes_header: "'token'",
+        yields_locks: "Lock",
+    }
+    for function, cause in causes.items():
         with pytest.raises(TypeError, match=cause):
             app.job(function)
     for option in {"attempts": 0}, {"keep": 0}, {"max_size": "1 MB"}:
