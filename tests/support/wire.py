@@ -171,7 +171,8 @@ class Peer(EmbeddedChannel):
 
     def go_away(self, restart=False):
         """What a worker does as it leaves."""
-        self.pipelines.begin_drain()
+        self.pipelines.end_keep_alive()
+        self.runner.draining = True
         self.loop.call_soon(self.pipeline.head.fire_user_event, GoAway(restart))
         self.run_pending()
 

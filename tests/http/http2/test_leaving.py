@@ -43,7 +43,7 @@ def test_a_connection_that_has_yet_to_speak_is_warned_when_it_does(stack, app):
 def test_a_request_in_a_drain_brings_the_warning_forward_and_ends_no_stream(connect):
     peer = connect()
     peer.get("/events")
-    peer.pipelines.begin_drain()
+    peer.pipelines.end_keep_alive()
     assert (peer.get().body, peer.go_aways, peer[1].ended) == (b"hello", [WARNING], False)
 
 
