@@ -9,7 +9,7 @@ from framework.http.errors import too_large
 from framework.http.request import Request
 from framework.http.responses import EncodedResult, Response
 from framework.typed import Adapter
-from framework.web.binding.markers import Overridable
+from framework.web.binding.markers import DependencyOverrides
 from framework.web.binding.parameters import Arguments
 from framework.web.binding.signatures import Signature, check_protocol
 from framework.web.functions import in_handler_thread, is_async, name_of, waiting_work
@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 _NOT_JSON = (str, bytes, Response, NoneType)
 
 
-def http_endpoint(route: Route, app: Overridable) -> Endpoint:
+def http_endpoint(route: Route, overrides: DependencyOverrides) -> Endpoint:
     handler, status_code = route.handler, route.status_code
     status = status_code or 200
 
@@ -43,9 +43,9 @@ def http_endpoint(route: Route, app: Overridable) -> Endpoint:
 
     with naming_route(route):
         signature = _signature(route)
-        write_json = Adapter(signature.returns).write_json
+        write_json = Adapter(signature.json_result).write_json
         call = encoding_result(handler, render)
-        invoker = _invoker(route, signature, app)
+        invoker = _invoker(route, signature, overrides)
         arguments = Arguments(signature)
     read, needed, read_body = arguments.read, arguments.needed, arguments.read_body
     on_loop = is_async(handler)
@@ -67,7 +67,7 @@ def http_endpoint(route: Route, app: Overridable) -> Endpoint:
     return endpoint if on_loop or invoker else threaded_endpoint
 
 
-def websocket_endpoint(route: Route, app: Overridable) -> Endpoint:
+def websocket_endpoint(route: Route, overrides: DependencyOverrides) -> Endpoint:
     handler = route.handler
     with naming_route(route):
         signature = _signature(route)
@@ -78,7 +78,7 @@ def websocket_endpoint(route: Route, app: Overridable) -> Endpoint:
             raise TypeError("it needs one parameter annotated as WebSocket")
         if Response in signature.given.values():
             raise TypeError("a WebSocket's handler sends no Response, so it cannot take one")
-        invoker = _invoker(route, signature, app)
+        invoker = _invoker(route, signature, overrides)
         arguments = Arguments(signature)
 
     async def endpoint(request: Request) -> Response:
@@ -99,14 +99,14 @@ def _signature(route: Route) -> Signature:
     return signature
 
 
-def _invoker(route: Route, signature: Signature, app: Overridable) -> "RouteInvoker | None":
+def _invoker(route: Route, signature: Signature, overrides: DependencyOverrides) -> "RouteInvoker | None":
     """`None` for a route that needs only its own arguments, and so pays nothing for dependencies."""
     takes_more = not {BackgroundTasks, Response}.isdisjoint(signature.given.values())
     if not (route.dependencies or signature.dependencies or takes_more):
         return None
     from framework.web.dependencies.routes import RouteInvoker
 
-    return RouteInvoker(route, app)
+    return RouteInvoker(route, overrides)
 
 
 def encoding_result(

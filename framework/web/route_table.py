@@ -8,7 +8,7 @@ from typing import Any
 
 from framework.http.url import path_value
 from framework.web.functions import name_of
-from framework.web.route import ANY, PLACEHOLDER, Route, is_rest_value, is_segment_value
+from framework.web.route import ANY, PLACEHOLDER, Route, is_safe_segment, is_safe_subpath
 
 
 @dataclass(slots=True)
@@ -65,7 +65,7 @@ class RouteTable:
             routes
             and (route := routes.get(method))
             and "%" not in last
-            and (last.isalnum() or is_segment_value(last))
+            and (last.isalnum() or is_safe_segment(last))
         ):
             return route, {route.names[0]: last}
         for routes, values in self._candidates(path):
@@ -89,9 +89,9 @@ class RouteTable:
                 yield node.routes, values
                 continue
             segment = segments[depth]
-            if node.rest and is_rest_value(rest := "/".join(segments[depth:])):
+            if node.rest and is_safe_subpath(rest := "/".join(segments[depth:])):
                 pending.append((node.rest, end, (*values, rest)))
-            if node.parameter and is_segment_value(segment):
+            if node.parameter and is_safe_segment(segment):
                 pending.append((node.parameter, depth + 1, (*values, segment)))
             if segment in node.literals:
                 pending.append((node.literals[segment], depth + 1, values))
