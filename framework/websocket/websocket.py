@@ -10,7 +10,6 @@ refuses, so middleware sees the 101 or the refusal like any other response. Afte
 """
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 from typing import Any, Self, TypeVar, overload
@@ -74,7 +73,6 @@ class WebSocket:
     def __init__(self, request: Request) -> None:
         self.request = request
         self._state = _State.DECIDING
-        self._last_input = time.monotonic()  # when the handler began, or last took a message
         self._connection: WebSocketConnection | None = None  # once SWITCHED
         self._work: SocketWork | None = None  # while the handler runs
         self._sees_close = False  # whether the handler reads the socket, or already knows of the close
@@ -120,7 +118,6 @@ class WebSocket:
             if connection.ended:
                 raise StopAsyncIteration
             await connection.changed()
-        self._last_input = time.monotonic()
         return connection.take()
 
     async def send(self, message: str | bytes) -> None:
@@ -226,15 +223,6 @@ class WebSocket:
 async def open_connection(ws: WebSocket) -> WebSocketConnection:
     """Accept the handshake if it is still pending, and return the socket's `handler` stage."""
     return ws._connection or await ws._open()
-
-
-def deciding_since(ws: WebSocket) -> float:
-    """The earliest `time.monotonic` at which the handler may have begun to decide what it is doing now.
-
-    That is when it began or last took a message. Once the socket is open, it is at most a minute ago, since a
-    quiet socket may be joined to a room long after its last message.
-    """
-    return ws._last_input if ws._state is _State.DECIDING else max(ws._last_input, time.monotonic() - 60)
 
 
 def serve_websocket(request: Request, handler: Handler) -> Awaitable[Response]:
