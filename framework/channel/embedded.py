@@ -30,7 +30,7 @@ class _FakeClockLoop(EventLoop):
         while True:
             self.stop()
             self.run_forever()
-            if not (self._tasks or self._last_calls or self._timers.next_due <= self.clock):
+            if not (self._tasks or self._deferred or self._after_turn or self._timers.next_due <= self.clock):
                 return
 
     def advance(self, seconds: float) -> None:

@@ -43,7 +43,7 @@ class PolledChannel(Channel):
         self._interest = READING
 
     def _read_on(self) -> None:
-        self._ready(READ)  # an edge-triggered poller will not report the waiting input a second time
+        self._ready(0)  # an edge-triggered poller will not report the waiting input a second time
 
     def _release(self, attached: bool) -> None:
         if self._interest:
@@ -52,4 +52,4 @@ class PolledChannel(Channel):
 
     @abstractmethod
     def _ready(self, events: int) -> None:
-        """Act on the poller's events."""
+        """Act on the poller's events. With none, read any input that is waiting."""

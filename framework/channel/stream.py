@@ -30,6 +30,7 @@ from framework.channel.polled import READING, TURN_LIMIT, PolledChannel
 from framework.loop.poller import BROKEN, PEER_DONE, READ, WRITE
 
 READ_SIZE = 64 * 1024
+_SMALL_READ = 4096  # a read below this size enters the pipeline once the loop has read its other sockets too
 _GATHER_LIMIT = 1024  # IOV_MAX, the most buffers that one `sendmsg` takes
 _SENDFILE_LIMIT = 1 << 20
 
@@ -158,6 +159,10 @@ class StreamChannel(PolledChannel):
                 return
             self.last_read = self.loop.now
             if not self.closing:
+                # Only the poller's plain READ event is safe to defer: nothing else is read in this turn.
+                if len(data) < _SMALL_READ and events == READ and self._input is _FLOWING:
+                    self.loop.defer((self._pipeline.head.read_on_loop, data))
+                    return
                 self._pipeline.head.read_on_loop(data)
                 if not self.reading:
                     return

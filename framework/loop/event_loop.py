@@ -2,12 +2,15 @@
 
 One iteration of that cycle is called a *turn*. A turn does four things:
 
-1. It polls, and calls the watcher of each descriptor that is ready.
+1. It polls, calls the watcher of each descriptor that is ready, and then makes the calls that they deferred.
 2. It queues the timers that are due.
 3. It runs queued callbacks, which include the steps of asyncio tasks, within a time budget.
 4. It runs the callbacks given to `after_turn`. This is where channels send what was written to them.
 
 A request that awaits nothing is therefore read, handled and answered in one turn.
+
+A busy loop takes each step for all its connections before it takes the next: it reads them all, parses them
+all, and so on. The code of one step then stays in the processor's caches, which is why `defer` exists.
 
 Other threads may call `call_soon_threadsafe`, `execute`, `submit`, `schedule`, `register` and
 `rebuild_poller`. Everything else belongs to the loop's own thread.
@@ -18,6 +21,7 @@ import logging
 import math
 import select
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import Context
@@ -65,8 +69,8 @@ class EventLoop(AsyncioBase):
     """
 
     __slots__ = (
-        "channels", "now", "after_turn",
-        "_last_calls", "_task_share", "_max_pending", "_execute_lock", "_accepts_work", "_calls",
+        "channels", "now", "defer", "after_turn",
+        "_deferred", "_after_turn", "_task_share", "_max_pending", "_execute_lock", "_accepts_work", "_calls",
         "_asleep", "_spins",
     )  # fmt: skip
 
@@ -87,8 +91,12 @@ class EventLoop(AsyncioBase):
             raise ValueError(f"max_pending_tasks must be at least 1, not {max_pending_tasks}")
         self.channels: set[Registrable] = set()
         self.now = self.time()  # when the latest poll returned; reading it is cheaper than calling `time`
-        self._last_calls: list[Callable[[], object]] = []
-        self.after_turn = self._last_calls.append  # `after_turn(callback)` runs it at the end of this turn
+        # `defer((function, argument))` makes that call after the watchers have run, and before any task that
+        # is queued later. The function must not raise.
+        self._deferred: deque[tuple[Callable[[Any], object], Any]] = deque()
+        self.defer = self._deferred.append
+        self._after_turn: list[Callable[[], object]] = []
+        self.after_turn = self._after_turn.append  # `after_turn(callback)` runs it at the end of this turn
         self._task_share = (100 - io_ratio) / io_ratio
         self._max_pending = max_pending_tasks or math.inf
         self._execute_lock = RLock()  # reentrant, because a signal handler may call `execute`
@@ -108,7 +116,7 @@ class EventLoop(AsyncioBase):
         # `_asleep` is set before the queue is checked. So when another thread adds a task, either the
         # check below finds it, or that thread finds `_asleep` set and wakes the poller.
         self._asleep = True
-        if self._tasks or self._last_calls or self._stopping:
+        if self._tasks or self._deferred or self._after_turn or self._stopping:
             self._asleep = False
             timeout = 0.0
         else:
@@ -126,8 +134,8 @@ class EventLoop(AsyncioBase):
             budget = max((now - started) * self._task_share, MIN_TASK_BUDGET)
             self._run_tasks(now + budget if self._task_share else math.inf)
             handled = True
-        if self._last_calls:
-            self._run_last_calls()
+        if self._after_turn:
+            self._end_turn()
 
         if handled:
             self._spins = 0
@@ -144,11 +152,15 @@ class EventLoop(AsyncioBase):
                     watchers[fd](events)
                 except Exception as error:
                     self.call_exception_handler({"message": "An I/O watcher failed", "exception": error})
+        deferred = self._deferred
+        while deferred:
+            function, argument = deferred.popleft()
+            function(argument)
         return handled
 
-    def _run_last_calls(self) -> None:
-        calls = self._last_calls.copy()
-        self._last_calls.clear()
+    def _end_turn(self) -> None:
+        calls = self._after_turn.copy()
+        self._after_turn.clear()
         for call in calls:
             try:
                 call()
@@ -196,7 +208,8 @@ class EventLoop(AsyncioBase):
             self.refuse_work()
             self._checking = True  # scheduling now runs asyncio's checks, which refuse a closed loop
             self._calls.cancel_all()
-            self._last_calls.clear()
+            self._deferred.clear()
+            self._after_turn.clear()
             self._timers = Timers()
             self.poller.close()
 

@@ -102,6 +102,7 @@ def test_a_pause_in_the_middle_of_an_edge_loses_nothing(loop, channel, client, r
 
 def test_a_channel_makes_at_most_16_reads_a_turn(loop, channel, client, recorder, monkeypatch):
     monkeypatch.setattr("framework.channel.stream.READ_SIZE", 1)
+    monkeypatch.setattr("framework.channel.stream._SMALL_READ", 1)
     arrive(channel, client, bytes(40))
     counts = []
     for _ in range(3):

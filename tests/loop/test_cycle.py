@@ -54,13 +54,20 @@ def test_a_turn_runs_io_then_tasks_and_timers_then_last_calls(loop, pair):
         loop.after_turn(lambda: order.append("last"))
         loop.call_later(0, order.append, "timer")
         loop.call_soon(order.append, "task")
+        loop.defer((order.append, "deferred"))
 
     loop.poller.register(pair[0].fileno(), READ, watcher)
     pair[1].send(b"io")
     turn(loop)
-    assert order == [b"io", "task", "timer", "last"]
+    assert order == [b"io", "deferred", "task", "timer", "last"]
     turn(loop)
-    assert order[4:] == ["next"]
+    assert order[5:] == ["next"]
+
+
+def test_the_loop_does_not_sleep_on_a_deferred_call(loop, monkeypatch):
+    loop.call_later(500, int)
+    loop.defer((int, "0"))
+    assert first_timeout(loop, monkeypatch) == 0
 
 
 def test_a_task_that_queues_itself_runs_once_a_turn(loop):

@@ -70,7 +70,8 @@ class HttpHandler(ChannelHandler):
             exchange.connection = self
             if self._body is not None:
                 exchange.when_over(self._body.drop)
-            self._work = self._serve(exchange)
+            self._work = None
+            ctx.loop.defer((self._start, exchange))
         elif self._body and type(message) is BodyChunk and not isinstance(message.data, FileRegion):
             self._body.feed(message.data)
         elif self._body and message is END_OF_BODY:
@@ -137,6 +138,14 @@ class HttpHandler(ChannelHandler):
         if self._exchange.stage is not OVER:
             return _SERVING
         return _SKIPPING if self._body else _IDLE
+
+    def _start(self, exchange: Exchange) -> None:
+        try:
+            self._work = self._serve(exchange)
+        except Exception as error:
+            self.ctx.fire_exception_caught(error)
+        if self.input_ended:  # it ended while this call was deferred, when there was no work to tell
+            self._end_input()
 
     def _end_input(self) -> None:
         if self._work and self._exchange and self._exchange.stage is PENDING:
