@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from framework.asgi.response import Disconnected, ResponseSender, stems_from_disconnect
+from framework.asgi.http import Disconnected, HttpCall, stems_from_disconnect
 from framework.asgi.types import AsgiApp, Message
 from framework.asgi.writers import Pipe
 from framework.http.errors import HTTPException
@@ -21,11 +21,11 @@ class WebSocketCall:
     _ws: WebSocket
 
     def __init__(self, request: Request, application: AsgiApp, scope: dict[str, Any]) -> None:
-        self._exchange = request.exchange
+        self._request, self._exchange = request, request.exchange
         self._work = SocketWork(request, lambda ws: self._run(ws, application, scope))
         self._connect_sent = self._accepted = False
         self._fields: Fields = []
-        self._denial: ResponseSender | None = None
+        self._denial: HttpCall | None = None
 
     async def answer(self) -> Response:
         response = await self._work.start()
@@ -75,7 +75,7 @@ class WebSocketCall:
 
     async def _send_in_handshake(self, kind: str, message: Message) -> None:
         if kind.startswith("websocket.http.response."):
-            self._denial = self._denial or ResponseSender(self._exchange, Pipe(self._exchange, self._work))
+            self._denial = self._denial or HttpCall(self._request, Pipe(self._exchange, self._work))
             await self._denial.send({**message, "type": kind.removeprefix("websocket.")})
         elif kind == "websocket.close":
             self._work.decline(HTTPException(403))

@@ -4,6 +4,7 @@ import ipaddress
 import re
 from contextlib import suppress
 from contextvars import ContextVar
+from operator import itemgetter
 from typing import NamedTuple
 
 from framework.http.errors import HTTPException
@@ -17,6 +18,7 @@ _HOST, _PREFIX = "x-forwarded-host", "x-forwarded-prefix"
 _WITH_PORT = re.compile(r"(?:\[(.+)\]|([^:]+))(?::([0-9]{1,5}))?")
 _ROOT_PATH = re.compile(r"(?:/[-\w.~%!$&*+=:@]+)*", re.ASCII)
 _SECURE = {"http": False, "ws": False, "https": True, "wss": True}
+_name = itemgetter(0)
 
 _IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 
@@ -66,7 +68,7 @@ class TrustedProxies:
 
     def has_headers(self, fields: Fields) -> bool:
         """Whether a request has any header that would count if its peer were trusted."""
-        return not self._header_names.isdisjoint(dict(fields))
+        return not self._header_names.isdisjoint(map(_name, fields))
 
     def resolve(self, direct: RequestSource, headers: Headers) -> RequestSource:
         """`direct` describes the connection itself, and is returned unless a trusted proxy corrects it."""

@@ -56,8 +56,9 @@ def main(hooks: Hooks | None = None, wrap: Callable[[Application], Application] 
     watcher = _BossWatcher(lifeline, settings)
     watcher.start()
 
-    # 2000 is Python 3.13's default. At the older 700, one busy turn of the loop triggers a collection.
-    gc.set_threshold(max(gc.get_threshold()[0], 2000))
+    # Python's default is 700, or 2,000 from 3.13 on. A few dozen requests in flight hold more objects than
+    # that, and would trigger one fruitless collection after another.
+    gc.set_threshold(max(gc.get_threshold()[0], 10_000))
     sys.path[:] = dict.fromkeys(map(os.path.abspath, [".", *config["path"], *sys.path]))
     distrust_stale_bytecode()
     open_to_command(os.getppid())
