@@ -25,7 +25,7 @@ from framework.rooms.options import HandlerRule, RoomOptions
 from framework.rooms.room import Room
 from framework.typed import Adapter, encode_json
 from framework.web.app import App
-from framework.web.binding.markers import Dependency, Overridable
+from framework.web.binding.markers import Dependency, DependencyOverrides
 from framework.web.functions import is_async, name_of
 from framework.web.route import WEBSOCKET, Endpoint, Route, placeholders
 from framework.web.router import as_guards
@@ -65,8 +65,8 @@ class Gateway:
             max_subscriptions=max_subscriptions,
             app=app,
             translate=translate,
-            connect=Handler(_admit_anyone, "connect", (), app),
-            follow=CallRoute(Handler(follow, FOLLOW, (), app), False, True, None, resumable=True),
+            connect=Handler(_admit_anyone, "connect", (), app.overrides),
+            follow=CallRoute(Handler(follow, FOLLOW, (), app.overrides), False, True, None, resumable=True),
         )
         app.rooms.rules.patterns = {f"{INTERNAL_PREFIX}*": _INBOX_OPTIONS} | app.rooms.rules.patterns
         app.add_route(
@@ -84,7 +84,7 @@ class Gateway:
         """
         if (other := self.handlers.connect.function) is not _admit_anyone:
             raise ValueError(f"{name_of(other)} already handles this gateway's connections.")
-        self.handlers.connect = _single(Handler(function, "connect", self._guards, self._app))
+        self.handlers.connect = _single(Handler(function, "connect", self._guards, self._app.overrides))
         return function
 
     def room(
@@ -116,7 +116,9 @@ class Gateway:
             for other in rooms:
                 if other.pattern.shape == parsed.shape:
                     raise ValueError(f"{name_of(other.handler.function)} already handles {pattern!r}.")
-            handler = _single(Handler(function, pattern, as_guards(dependencies), self._app, parsed.names))
+            handler = _single(
+                Handler(function, pattern, as_guards(dependencies), self._app.overrides, parsed.names)
+            )
             if not is_async(function):
                 raise TypeError(f"{name_of(function)} has to await room.join, so it must be an async def.")
             rooms.append(RoomRoute(handler, parsed, events, job))
@@ -170,7 +172,9 @@ class Gateway:
                 raise ValueError(f"Names that begin with $ are the gateway's own. Rename {called!r}.")
             if other := self.handlers.calls.get(called):
                 raise ValueError(f"{name_of(other.handler.function)} already handles the call {called!r}.")
-            handler = Handler(function, called, as_guards(dependencies), self._app, idempotent=idempotent)
+            handler = Handler(
+                function, called, as_guards(dependencies), self._app.overrides, idempotent=idempotent
+            )
             self.handlers.calls[called] = CallRoute(
                 handler, idempotent, concurrent or handler.is_stream, rate
             )
@@ -217,10 +221,10 @@ class Gateway:
             raise TypeError("None is the id of no user. Call peer.identify in the connect handler.")
         return Room(self.handlers.inbox_name(user_id), self._app.rooms)
 
-    def _endpoint(self, route: Route, app: Overridable) -> Endpoint:
+    def _endpoint(self, route: Route, overrides: DependencyOverrides) -> Endpoint:
         """The app's dependencies run with the connect handler, so an idle socket holds none of them open."""
         self._guards = route.dependencies
-        self.handlers.connect = Handler(_admit_anyone, "connect", self._guards, app)
+        self.handlers.connect = Handler(_admit_anyone, "connect", self._guards, overrides)
 
         def endpoint(request: Request) -> Awaitable[Response]:
             check_handshake(request)

@@ -10,8 +10,6 @@ from functools import partial
 from typing import Any, get_args
 from uuid import UUID
 
-from msgspec import DecodeError
-
 from framework.effects import Invocation, current_invocation
 from framework.gateway.peer import Call, Peer
 from framework.gateway.wire import Arguments
@@ -23,11 +21,16 @@ from framework.runner import Work
 from framework.typed import Adapter, encode_json
 from framework.typed.models import config_of, is_model, uses_pydantic
 from framework.typed.shapes import Kind, Shape
-from framework.web.binding.markers import Body, Dependency, Overridable
-from framework.web.binding.parameters import head_readers
+from framework.web.binding.markers import Body, Dependency, DependencyOverrides, Overrides
+from framework.web.binding.parameters import (
+    fields_reader,
+    head_readers,
+    invalid,
+    json_reader,
+    parameter_field,
+)
 from framework.web.binding.signatures import GIVEN, REQUIRED, Parameter, Signature, naming
-from framework.web.binding.sources import invalid, missing, parameter_field, read_fields
-from framework.web.dependencies.graph import Graph, Overrides, following_overrides
+from framework.web.dependencies.graph import Graph
 from framework.web.dependencies.invoker import Invoker
 from framework.web.endpoints import encoding_result
 from framework.web.functions import name_of
@@ -52,7 +55,7 @@ class Handler:
         function: Callable[..., Any],
         name: str,
         guards: Collection[Dependency],
-        app: Overridable,
+        overrides: DependencyOverrides,
         names: Collection[str] | None = None,
         idempotent: bool = False,
     ) -> None:
@@ -63,8 +66,10 @@ class Handler:
             graph = self._graph({})
             signature = graph.handler.signature
             self.is_stream = inspect.isasyncgenfunction(signature.function)
-            self._plan = following_overrides(app, self._make_plan)
-            self.result = (*get_args(signature.returns), Any)[0] if self.is_stream else signature.returns
+            self._plan = overrides.following(self._make_plan)
+            self.result = (
+                (*get_args(signature.json_result), Any)[0] if self.is_stream else signature.json_result
+            )
             self.write_json = Adapter(self.result).write_json
             if inspect.isgeneratorfunction(signature.function):
                 raise TypeError("a stream must be an async def")
@@ -167,31 +172,23 @@ class _Binder:
         if forms := signature.at("form"):
             raise TypeError(f"a gateway has no form for {forms[0].name!r}. Drop the marker")
         self._readers = head_readers(signature, claimed, ("query", "header", "cookie"))
-        self._parts, self._sent = [], []
-        for each in signature.at("path"):
-            with naming(each.name):
-                self._parts.append(parameter_field(each))
+        self._parts = list(map(parameter_field, signature.at("path")))
+        self._read_parts = fields_reader(self._parts, "room's")
         for each in signature.at("body"):
             with naming(each.name):
                 _check_bytes(each.adapter.shape)
-                self._sent.append((each.name, each.key, each.adapter.read_json, each.default is REQUIRED))
+        self._sent = list(map(json_reader, signature.at("body")))
 
     def read(self, source: Input) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for read in self._readers:
             read(source.request, values)
         if self._parts:
-            read_fields(self._parts, "room's", source.parts, values)
+            self._read_parts(source.parts, values)
         for part in self._parts:
             # Another spelling would be another room, in which nothing is ever published.
             if type(value := values[part.name]) in (int, UUID) and str(value) != source.parts[part.key]:
                 raise invalid("room's", part.key, f"write it as {value}")
-        for name, key, decode, required in self._sent:
-            if (raw := source.arguments.get(key)) is not None:
-                try:
-                    values[name] = decode(bytes(raw))
-                except DecodeError as error:
-                    raise invalid("argument", key, error) from None
-            elif required:
-                raise missing("argument", key)
+        for read in self._sent:
+            read(source.arguments, values)
         return values

@@ -89,15 +89,6 @@ class Feed:
 
     # Taking a subscriber in
 
-    async def add(self, subscriber: Subscriber, since: None) -> None:
-        self.attach(subscriber)
-        try:
-            await self.wait_in_sync(subscriber)
-        except BaseException:
-            self.remove(subscriber)
-            raise
-        self.place(subscriber, self.position)
-
     def attach(self, subscriber: Subscriber) -> None:
         """Keep the feed open for a subscriber that has no place yet."""
         self._waiting[subscriber] = None
