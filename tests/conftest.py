@@ -9,7 +9,8 @@ from framework.loop.event_loop import DEFAULT_POLLER
 from framework.server.server import Server
 from framework.server.settings import Settings
 from framework.testing import harness
-from tests.support.command import FRAMEWORK, Command
+from tests.support.command import Command
+from tests.support.fork_server import ForkServer
 from tests.support.programs import chromium
 
 
@@ -59,10 +60,16 @@ def spawn(stack):
     return lambda *arguments, **options: stack.enter_context(closing(Command(arguments, **options)))
 
 
+@pytest.fixture(scope="session")
+def fork_server():
+    with closing(ForkServer()) as server:
+        yield server
+
+
 @pytest.fixture
-def cli(spawn):
+def cli(spawn, fork_server):
     """`cli("run", "module:app", "--port", 0)` runs the `framework` command."""
-    return lambda *arguments, **options: spawn(*FRAMEWORK, *arguments, **options)
+    return lambda *arguments, **options: spawn(*arguments, launch=fork_server.launch, **options)
 
 
 @pytest.fixture(scope="session")

@@ -16,10 +16,10 @@ FRAMEWORK = [sys.executable, "-P", "-m", "framework"]
 
 
 class Command:
-    def __init__(self, arguments, cwd=ROOT, env=None, **options):
+    def __init__(self, arguments, cwd=ROOT, env=None, launch=subprocess.Popen, **options):
         descriptor, name = tempfile.mkstemp(prefix="framework-test-")
         self._log = Path(name)
-        self.process = subprocess.Popen(
+        self.process = launch(
             [str(argument) for argument in arguments],
             cwd=cwd,
             env={**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})},
