@@ -46,12 +46,11 @@ class Mount:
     def __call__(self, request: Request, root_path: str = "", piped: bool = False) -> Awaitable[Response]:
         """With `piped`, the response is returned for middleware. Otherwise it goes straight to the client."""
         exchange, head, runner = request.exchange, request.head, request.work.runner
-        fields, config, client = head.fields, exchange.config, exchange.channel.remote_address
-        if type(client) is tuple and not (config.proxies and config.proxies.has_headers(fields)):
-            client, secure, prefix = client[:2], config.secure, config.root_path  # `source`, but cheaper
+        if client := exchange.direct_client:
+            secure, prefix = exchange.config.secure, exchange.config.root_path
         else:
             address, secure, _, prefix = exchange.source
-            client = tuple(address) if address.host else None
+            client = (address.host, address.port) if address.host else None
         path, _, query = head.target.partition("?")
         if prefix:  # in ASGI, `path` has the root path in it
             path, root_path = prefix + path, unquote(prefix) + root_path
@@ -66,7 +65,7 @@ class Mount:
             "raw_path": path.encode(),
             "query_string": query.encode(),
             "root_path": root_path,
-            "headers": fields.copy(),
+            "headers": head.fields.copy(),
             "client": client,
             "server": exchange.server,
             "state": {**(vars(request.state) if piped else runner.state), **self._states[runner.loop]},

@@ -170,12 +170,15 @@ class Exchange(ResponseWriter):
         return config.proxies.resolve(direct, self.head.headers) if config.proxies else direct
 
     @property
-    def client_host(self) -> str:
-        """The same as `source.client.host`, but several times faster when no proxy has added a header."""
+    def direct_client(self) -> tuple[str, int] | None:
+        """The peer's host and port, unless a proxy may have named another client or there is no address.
+
+        It is several times faster than `source`, which then only repeats it and the connection's `config`.
+        """
         address, proxies = self.channel.remote_address, self.config.proxies
-        if not isinstance(address, tuple) or (proxies and proxies.has_headers(self.head.fields)):
-            return self.source.client.host
-        return address[0]  # type: ignore[no-any-return]
+        if type(address) is tuple and not (proxies and proxies.has_headers(self.head.fields)):
+            return address[:2]
+        return None
 
     @property
     def server(self) -> tuple[str, int | None] | None:

@@ -149,7 +149,8 @@ class AccessLog:
     def record(self, request: Request, status: int) -> None:
         # The codecs admit only visible ASCII in a method or target, so a client cannot forge a line.
         exchange = request.exchange
-        client, method, target = exchange.client_host or "-", exchange.head.method, exchange.head.target
+        client = (exchange.direct_client or exchange.source.client)[0] or "-"
+        method, target = exchange.head.method, exchange.head.target
         if "?" in target or "#" in target:
             target = redact_target(target)
         seconds = self._loop.time() - exchange.started
