@@ -9,18 +9,18 @@ from collections import Counter
 
 _lock = threading.RLock()  # reentrant, because a signal handler may count while its thread holds the lock
 _counts: Counter[tuple[str, ...]] = Counter()
-wanted = False  # whether metrics are on; a hot path can test this to avoid calling `count`
+enabled = False  # whether metrics are on; a hot path can test this to avoid calling `count`
 
 
 def count(*key: str, by: int = 1) -> None:
-    if wanted:
+    if enabled:
         with _lock:
             _counts[key] += by
 
 
 def start_counting() -> None:
-    global wanted
-    wanted = True
+    global enabled
+    enabled = True
 
 
 def take_counts() -> list[tuple[tuple[str, ...], float]]:

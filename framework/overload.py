@@ -47,10 +47,6 @@ class WaitQueue(Generic[Item]):
     def __len__(self) -> int:
         return len(self._waiting)
 
-    @property
-    def longest_wait(self) -> float:
-        return self._loop.time() - self._waiting[0][0] if self._waiting else 0.0
-
     def add(self, item: Item) -> None:
         if not self._waiting:
             self._free_places = 0.0

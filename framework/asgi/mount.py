@@ -70,7 +70,7 @@ class Mount:
             "server": exchange.server,
             "state": {**(vars(request.state) if piped else runner.state), **self._states[runner.loop]},
         }
-        if runner.observers or counters.wanted:
+        if runner.observers or counters.enabled:
             scope |= request.asgi_scope or {}
             request.asgi_route = partial(_chosen_route, scope, root_path)
         if head.offers_websocket:

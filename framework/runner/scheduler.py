@@ -52,10 +52,6 @@ class Scheduler:
         self._round_due = False  # whether a call of `_round` is scheduled
         self._booked_until = 0.0  # when the loop should be done with what was started from the queue
 
-    @property
-    def longest_wait(self) -> float:
-        return self._queue.longest_wait
-
     def submit(self, work: Work) -> None:
         """Start `work` now if the loop is keeping up, and otherwise queue it."""
         if self._credit:

@@ -111,11 +111,6 @@ class Runner:
         """Call this when the client of `work` leaves."""
         self.schedulers[work.kind].abandon(work)
 
-    @property
-    def longest_wait(self) -> float:
-        """For how many seconds the oldest work that is waiting for the loop has waited."""
-        return max((scheduler.longest_wait for scheduler in self.schedulers.values()), default=0.0)
-
 
 async def _run_timed(work: Work, meter: Meter) -> None:
     work.meter = meter

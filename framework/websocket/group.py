@@ -72,7 +72,7 @@ class SocketGroup:
                     if deflate := codec.deflate:
                         deflate.reset_context()
             rest += write_encoded(self._compressing, b"".join(frames), now, excluded)
-        if counters.wanted:  # the rest are counted on their way through the pipeline
+        if counters.enabled:  # the rest are counted on their way through the pipeline
             sockets = len(connections) - len(rest) - (excluded in connections)
             counters.count("messages", "sent", by=sockets * len(messages))
         for channel in rest:

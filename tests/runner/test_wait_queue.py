@@ -64,8 +64,7 @@ def test_every_item_ends_once_and_only_for_a_reason(stack, seed):
             loop.advance(chance.expovariate(10))
         assert overtakes <= drops
         assert len(queue) == len(waiting)
-        assert queue.longest_wait == (loop.clock - waiting[0].arrived if waiting else 0)
-        assert queue.longest_wait <= (timeout or math.inf) + SWEEP
+        assert not waiting or loop.clock - waiting[0].arrived <= (timeout or math.inf) + SWEEP
     while waiting:
         take()
     loop.advance(SWEEP)
