@@ -14,10 +14,10 @@ from framework.http.request import State
 from framework.rooms.room import Room
 from framework.typed import Adapter, encode_json
 from framework.typed.models import is_model
-from framework.web.binding.markers import Body, Dependency, Overridable
-from framework.web.binding.signatures import GIVEN, REQUIRED, Signature, naming
-from framework.web.binding.sources import invalid, missing
-from framework.web.dependencies.graph import Graph, Overrides, following_overrides
+from framework.web.binding.markers import Body, Dependency, DependencyOverrides, Overrides
+from framework.web.binding.parameters import json_reader
+from framework.web.binding.signatures import GIVEN, Signature
+from framework.web.dependencies.graph import Graph
 from framework.web.dependencies.invoker import Invoker
 from framework.web.functions import is_async, name_of
 
@@ -53,8 +53,8 @@ class Definition:
     """The options are those of `App.job`. Without `resume`, `attempts` is 1."""
 
     def __init__(
-        self, app: Overridable, function: Callable[..., Any], name: str, resume: bool, attempts: int,
-        keep: float, max_size: int, guards: Collection[Dependency],
+        self, overrides: DependencyOverrides, function: Callable[..., Any], name: str, resume: bool,
+        attempts: int, keep: float, max_size: int, guards: Collection[Dependency],
     ) -> None:  # fmt: skip
         if not callable(function):
             raise TypeError(f"@app.job takes its options by keyword, as in @app.job(name={function!r}).")
@@ -72,11 +72,11 @@ class Definition:
             self.has_items = inspect.isasyncgenfunction(signature.function)
             if not (self.has_items or is_async(function)):
                 raise TypeError("a job can be cancelled, so it must be an async def")
-            self.item_type = (*get_args(signature.returns), Any)[0] if self.has_items else None
+            self.item_type = (*get_args(signature.json_result), Any)[0] if self.has_items else None
             items = Adapter(self.item_type)
             self.write_item = items.write_json
             self._read_item = items.read_json if resume else msgspec.json.decode
-            self._plan = following_overrides(app, self._make_plan)
+            self._plan = overrides.following(self._make_plan)
         except (TypeError, NameError) as error:
             raise TypeError(f"{name_of(function)} cannot be a job: {error}.") from None
 
@@ -99,7 +99,7 @@ class Definition:
         if not isinstance(values, dict):
             raise TypeError(f'A job\'s arguments are a dict, as in {{"id": 7}}, not {values!r:.60}.')
         arguments, binders = {key: Raw(encode_json(value)) for key, value in values.items()}, self._plan()[1]
-        keys = {key for binder in binders for _, key, _, _ in binder.parameters}
+        keys = {key for binder in binders for key in binder.keys}
         if unknown := arguments.keys() - keys:
             known = ", ".join(sorted(keys)) or "none"
             raise HTTPException(
@@ -150,20 +150,11 @@ class _Binder:
         ]
         if of_a_request:
             raise TypeError(f"a job has no request to give {of_a_request[0]!r}. Take a Job, or an argument")
-        self.parameters = []
-        for each in signature.parameters:
-            with naming(each.name):
-                read = each.adapter.read_json
-            self.parameters.append((each.name, each.key, read, each.default is REQUIRED))
+        self.keys = [each.key for each in signature.parameters]
+        self._readers = list(map(json_reader, signature.parameters))
 
     def read(self, arguments: Arguments) -> dict[str, Any]:
-        values = {}
-        for name, key, read, required in self.parameters:
-            if key in arguments:
-                try:
-                    values[name] = read(bytes(arguments[key]))
-                except msgspec.DecodeError as error:
-                    raise invalid("argument", key, error) from None
-            elif required:
-                raise missing("argument", key)
+        values: dict[str, Any] = {}
+        for read in self._readers:
+            read(arguments, values)
         return values

@@ -19,7 +19,7 @@ from framework.rooms.limits import check_public_name, digest_key
 from framework.rooms.loop_rooms import LoopRooms
 from framework.rooms.registry import RoomRegistry
 from framework.runner import Runner
-from framework.web.binding.markers import Dependency, Overridable
+from framework.web.binding.markers import Dependency, DependencyOverrides
 from framework.web.functions import name_of
 
 
@@ -35,11 +35,11 @@ class Jobs:
 
     def __init__(
         self,
-        app: Overridable,
+        overrides: DependencyOverrides,
         registry: RoomRegistry,
         timer_stores: Sequence[Callable[[Any], Awaitable[None]]],
     ) -> None:
-        self._app, self.registry, self.timer_stores = app, registry, timer_stores
+        self._overrides, self.registry, self.timer_stores = overrides, registry, timer_stores
         self.definitions: dict[str, Definition] = {}
         self.workers: dict[LoopRooms, JobWorker] = {}
 
@@ -47,7 +47,7 @@ class Jobs:
         self, function: Callable[..., Any], name: str, resume: bool, attempts: int, keep: float,
         max_size: int, guards: Collection[Dependency],
     ) -> "JobFunction":  # fmt: skip
-        definition = Definition(self._app, function, name, resume, attempts, keep, max_size, guards)
+        definition = Definition(self._overrides, function, name, resume, attempts, keep, max_size, guards)
         if (other := self.definitions.setdefault(definition.name, definition)) is not definition:
             raise ValueError(
                 f"{name_of(other.function)} is already the job {other.name!r}. Give one a name=."

@@ -54,7 +54,7 @@ class Database:
         make_engine(self._url, engine_options)  # so that a wrong option or a missing driver fails here
         self._workers: dict[asyncio.AbstractEventLoop, _Worker] = {}
         app.services.append(self._running)
-        app.job_timers.append(self._store_timer)
+        app.timer_stores.append(self._store_timer)
 
     def __repr__(self) -> str:
         return f"<Database {redact_url(str(self._url))}>"
