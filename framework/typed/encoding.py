@@ -31,7 +31,11 @@ def encode_json(value: Any) -> bytes:
 
 def pydantic_writer(shape: Shape) -> Rebuilt:
     """Where it meets `Any`, it applies the same rules as `encode_json` does."""
-    return Rebuilt(shape, partial(for_results, lambda value: _with_rules(value, _as_builtins)))
+
+    def prepare(value: Any) -> Any:
+        return value if type(value) in SCALARS else _with_rules(value, _as_builtins)
+
+    return Rebuilt(shape, partial(for_results, prepare))
 
 
 @lru_cache(maxsize=1024)
@@ -111,6 +115,7 @@ def _with_rules(value: Any, write: Callable[[Any, Any], Any]) -> Any:
         return write(serializer, value)
     else:
         names = getattr(cls, "__dataclass_fields__", None) or getattr(cls, "__struct_fields__", ())
+        names = names or [each.name for each in getattr(cls, "__attrs_attrs__", ())]
         pairs = [(name, getattr(value, name, None)) for name in names]
     changed = value
     for key, each in pairs:

@@ -12,7 +12,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Callable
 from decimal import Decimal
-from functools import cache, partial
+from functools import cache
 from types import NoneType
 from typing import Any
 
@@ -92,7 +92,7 @@ class _Hook(type):
 
 def _call_hook(hook: type, value: Any) -> Any:
     try:
-        return hook.read(value) if isinstance(hook, _Hook) else value  # msgspec also asks about `object`
+        return hook.read(value) if isinstance(hook, _Hook) else value  # such as a file, or `object`
     except DecodeError as error:
         # msgspec adds the hook's location to a ValueError, but not to its own errors.
         problems = getattr(error, "problems", [error])
@@ -133,7 +133,7 @@ class _Hooks:
         return hook
 
     def _is_beyond_msgspec(self, shape: Shape) -> bool:
-        if has_pydantic_rules(shape) or shape.is_made_from_text or shape.is_a(File):
+        if has_pydantic_rules(shape) or shape.is_made_from_text:
             return True
         if shape.kind is Kind.UNION:
             objects = [each for each in shape.options if each.kind in (Kind.RECORD, Kind.MAPPING)]
@@ -142,7 +142,7 @@ class _Hooks:
             return shape.has_server_fields  # msgspec would let a client set them
         if shape.kind is Kind.ANY:
             return self._keeps_digits
-        if not shape.is_known_to_msgspec:
+        if not (shape.is_known_to_msgspec or shape.is_a(File)):
             raise shape.unsupported()
         return scalars.has_own_check(shape) or (self._lenient and scalars.normalizer(shape) is not None)
 
@@ -158,8 +158,6 @@ class _Hooks:
             return self._record_reader(shape)
         if shape.is_made_from_text:
             return lambda value: shape.cls(msgspec.convert(value, str))
-        if shape.is_a(File):
-            return partial(msgspec.convert, type=shape.cls)
         if shape.kind is Kind.UNION and scalars.constraints(shape):
             raise TypeError("a union takes no constraints. Put them on its members")
         read = self._union_reader(shape) if shape.records else self._plain_reader(shape.options)

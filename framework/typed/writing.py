@@ -181,31 +181,31 @@ class _Gatherers(_Limiters):
     `is_retry` is true after Pydantic has failed to write the value once.
     """
 
-    def __init__(self, root: Shape, is_retry: bool) -> None:
+    def __init__(self, inside: list[Shape], is_retry: bool) -> None:
         super().__init__()
-        self._is_retry, self._is_predictable = is_retry, all(map(_is_predictable, root.walk()))
+        self._is_retry, self._is_predictable = is_retry, all(map(_is_predictable, inside))
         # Pydantic writes a type variable as `Any`, whatever its bound, so a subclass would not be limited.
-        self._is_exact = any(
-            isinstance(each.annotation, TypeVar) and each.holds_records for each in root.walk()
-        )
+        self._is_exact = any(isinstance(each.annotation, TypeVar) and each.holds_records for each in inside)
 
     def _make(self, shape: Shape) -> Limiter:
-        if not (shape.holds_records or self._is_retry):
-            return _unlimited
-        gather, is_container = self._by_kind(shape), shape.kind in (Kind.ARRAY, Kind.TUPLE, Kind.MAPPING)
+        gather = self._by_kind(shape)
+        is_container = shape.kind in (Kind.ARRAY, Kind.TUPLE, Kind.MAPPING)
+        may_leak = is_container and any(each.kind in (Kind.RECORD, Kind.ANY) for each in shape.walk())
 
         def gather_items(value: Any) -> Any:
             if self._is_retry and isinstance(value, Iterator):  # the first attempt may have used it up
                 raise TypeError(f"Make a list of the {type(value).__name__} in this result.")
-            if not (is_container and isinstance(value, shape.cls)):
+            if not may_leak or type(value) in SCALARS:
                 return gather(value)
-            if not hasattr(value, "__len__"):  # an iterator, which would be used up if we looked into it
+            if not isinstance(value, shape.cls):
+                return gather(dict(value) if shape.kind is Kind.MAPPING else list(value))
+            if gather is _unlimited or not hasattr(value, "__len__"):  # looking would use an iterator up
                 return value
             gathered = gather(value)
             items = (gathered.values(), value.values()) if type(gathered) is dict else (gathered, value)
             return value if all(map(is_, *items)) else gathered
 
-        return gather_items if is_container or self._is_retry else gather
+        return gather_items if may_leak or self._is_retry else gather
 
     def _record(self, record: Shape) -> Limiter:
         cls: Any = dict if record.is_a(dict) else record.cls
@@ -214,31 +214,25 @@ class _Gatherers(_Limiters):
         required = {field.name for field in record.fields if field.required}
         root_model = pydantic_writer(record) if models.is_root_model(record) else None
         # An instance is kept if it can be, so that its validators do not run a second time.
-        keeps_instances = (self._is_predictable or not self._is_retry) and not (
-            self._is_exact and cls is dict
-        )
+        keeps_instances = self._is_predictable or not self._is_retry
 
         def gather(value: Any) -> Any:
             if value is None:
                 return None
-            is_instance = type(value) is cls or (not self._is_exact and isinstance(value, cls))
+            if cls is dict:
+                is_kept = isinstance(value, dict) and required <= value.keys() and not self._is_exact
+            else:
+                is_kept = type(value) is cls or (isinstance(value, cls) and not self._is_exact)
             if root_model:
                 gathered = plan[0][2](root := value.root if isinstance(value, cls) else value)
-                is_kept = keeps_instances and is_instance and gathered is root
+                is_kept = is_kept and keeps_instances and gathered is root
                 return value if is_kept else _validated(root_model, gathered)
             changed = {}
             for names, gather_field in nested:
-                found = (
-                    getattr(value, names[0], UNSET) if is_instance and cls is not dict else find(value, names)
-                )
+                found = getattr(value, names[0], UNSET) if type(value) is record.cls else find(value, names)
                 if found is not UNSET and (new := gather_field(found)) is not found:
                     changed[names[0]] = new
-            if (
-                keeps_instances
-                and is_instance
-                and not changed
-                and (cls is not dict or required <= value.keys())
-            ):
+            if is_kept and keeps_instances and not changed:
                 return value
             gathered = dict(getattr(value, "__pydantic_extra__", None) or {})
             for field, names, _ in plan:
@@ -263,8 +257,8 @@ def _pydantic_limiter(shape: Shape) -> Limiter:
     # What a computed field gives cannot be checked beforehand, so there too a warning must stop the result.
     is_safe = all(_is_predictable(each) and not models.has_computed_fields(each.cls) for each in inside)
     warnings = is_safe or "error"
-    gather = _Gatherers(shape, is_retry=False).of(shape)
-    gather_again = cache(lambda: _Gatherers(shape, is_retry=True).of(shape))  # most routes never need it
+    gather = _Gatherers(inside, is_retry=False).of(shape)
+    gather_again = cache(lambda: _Gatherers(inside, is_retry=True).of(shape))  # most routes never need it
     # A model reads a row itself, with its aliases and validators, unless it would have to guess in a union.
     reads_rows = hasattr(cls, "model_fields") and not any(map(_is_untagged_union, inside))
     revalidates = models.config_of(cls).get("revalidate_instances") == "always"

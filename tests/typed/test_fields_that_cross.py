@@ -259,6 +259,16 @@ def test_a_dataclass_keeps_its_rules_where_a_model_does_not_describe_it(annotati
     assert b"s3cret" not in text
 
 
+def test_they_hold_in_a_container_of_another_type_than_was_declared():
+    model = pydantic.create_model("Loose", items=list[Any])
+    assert sent(model, model.model_construct(items=(Login(1, "x"),))) == {"items": [{"userId": 1}]}
+
+
+def test_they_hold_in_an_attrs_class():
+    holder = pytest.importorskip("attrs").make_class("Holder", ["login"])
+    assert sent(Any, holder(Login(1, "x"))) == {"login": {"userId": 1}}
+
+
 def test_a_model_does_not_guess_which_member_of_a_union_a_row_is():
     order = pydantic.create_model("Order", change=CancelModel | RefundModel)
     assert sent(order, Row(change=Row(id=1))) == {"change": {"id": 1}}
