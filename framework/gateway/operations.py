@@ -9,9 +9,7 @@ from contextlib import AsyncExitStack, aclosing
 from copy import copy
 from typing import Any
 
-from msgspec import Raw
-
-from framework.counters import count as count_event
+from framework import counters
 from framework.effects import AlreadyAnswered
 from framework.gateway import wire
 from framework.gateway.handlers import Handler
@@ -138,9 +136,6 @@ class _HandlerWork(Operation):
     @abstractmethod
     async def _serve(self) -> None: ...
 
-    def _answer(self, data: object) -> None:
-        self._session.protocol.answer(self.id, wire.encode(wire.Result(self.id, data)))
-
     def _refuse(self, error: HTTPException) -> None:
         self._session.protocol.answer(self.id, wire.encode(wire.Error.of(self.id, error)))
 
@@ -182,8 +177,9 @@ class _CallWork(_HandlerWork):
             result = await self._call()
         except AlreadyAnswered as earlier:  # the call is a repeat, and a dependency has its first result
             result = earlier.result
-        self._answer(Raw(result))
-        count_event("calls", self._handler.name, "ok")
+        self._session.protocol.answer(self.id, wire.result(self.id, result))
+        if counters.wanted:
+            counters.count("calls", self._handler.name, "ok")
 
     def _call(self) -> Awaitable[bytes]:
         return self._handler.run(self, self._arguments)
@@ -197,7 +193,7 @@ class _CallWork(_HandlerWork):
     def _refuse(self, error: HTTPException) -> None:
         super()._refuse(error)
         outcome = "failed" if error.status_code >= 500 else "refused" if self.has_begun else "limited"
-        count_event("calls", self._handler.name, outcome)
+        counters.count("calls", self._handler.name, outcome)
 
 
 class _StreamWork(_CallWork):
@@ -257,7 +253,7 @@ class _StreamWork(_CallWork):
         async for item in items:
             if self._unwanted:
                 return
-            protocol.send(wire.encode(wire.Item(self.id, Raw(write_json(item)))))
+            protocol.send(wire.result(self.id, write_json(item), "item"))
             self._credit, count = self._credit - 1, count + 1
             while self._credit <= 0:
                 self._allowed.clear()
@@ -280,7 +276,7 @@ class _SubscribeWork(_HandlerWork):
         session = self._session
         self._subscription = subscription = session.subscriptions.add(session, self._request, _run_again)
         state = await subscription.check(self._run_handler)
-        self._answer(None)
+        session.protocol.answer(self.id, wire.result(self.id))
         subscription.resume(state)
 
     def _record_refusal(self, error: HTTPException) -> None:
@@ -337,4 +333,4 @@ class _Unsubscribe(Operation):
         while any(not call.has_begun and call in protocol.running() for call in earlier):
             await asyncio.sleep(_UNSUBSCRIBE_POLL)
         self._session.subscriptions.cancel(self._room)
-        protocol.answer(self.id, wire.encode(wire.Result(self.id, None)))
+        protocol.answer(self.id, wire.result(self.id))

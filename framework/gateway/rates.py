@@ -19,35 +19,26 @@ _warn = ThrottledWarning(
 )
 
 
-class RateLimiter:
-    """Counts one socket's calls.
+async def check_rate(
+    name: str, rate: tuple[int, float], window: RateWindow, user: str | None, backplane: Backplane
+) -> None:
+    """Count a call in its socket's `window`, or raise a 429. `user` names the user and the gateway.
 
     An identified user's calls are counted by the backplane as well. If the backplane cannot do that, the
     socket's own count still holds. So an outage neither refuses every call nor lifts the limit.
     """
-
-    __slots__ = ("_windows",)
-
-    def __init__(self) -> None:
-        self._windows: dict[str, RateWindow] = {}  # by the name of the call
-
-    async def check(self, name: str, rate: tuple[int, float], user: str | None, backplane: Backplane) -> None:
-        """Count a call, or raise a 429. `user` names the user and the gateway, and is None if anonymous."""
-        calls, seconds = rate
-        window = self._windows.setdefault(name, RateWindow())
-        wait = window.wait(time.monotonic(), calls)  # a socket that floods costs the backplane nothing
-        if not wait and user is not None:
-            counter = hashlib.blake2b(msgspec.msgpack.encode((user, name, rate)), digest_size=16).digest()
-            try:
-                if (shared_wait := await backplane.count_call(counter, calls, seconds)) is None:
-                    raise BackplaneUnavailable(
-                        f"The backplane is full, at {MAX_RATE_COUNTERS:,} rate counters."
-                    )
-                wait = shared_wait
-            except BackplaneUnavailable as error:
-                _warn(error.detail)
-                wait = window.wait(time.monotonic(), calls)  # others may have been counted meanwhile
-        if wait:
-            detail = f"{name!r} may be called {calls} times in {seconds:g} seconds."
-            raise HTTPException(429, detail, {"retry-after": str(math.ceil(wait))})
-        window.add(time.monotonic(), calls, seconds)
+    calls, seconds = rate
+    wait = window.wait(time.monotonic(), calls)  # a socket that floods costs the backplane nothing
+    if not wait and user is not None:
+        counter = hashlib.blake2b(msgspec.msgpack.encode((user, name, rate)), digest_size=16).digest()
+        try:
+            if (shared_wait := await backplane.count_call(counter, calls, seconds)) is None:
+                raise BackplaneUnavailable(f"The backplane is full, at {MAX_RATE_COUNTERS:,} rate counters.")
+            wait = shared_wait
+        except BackplaneUnavailable as error:
+            _warn(error.detail)
+            wait = window.wait(time.monotonic(), calls)  # others may have been counted meanwhile
+    if wait:
+        detail = f"{name!r} may be called {calls} times in {seconds:g} seconds."
+        raise HTTPException(429, detail, {"retry-after": str(math.ceil(wait))})
+    window.add(time.monotonic(), calls, seconds)

@@ -16,7 +16,7 @@ from framework.gateway import wire
 from framework.gateway.inbox import Inbox, digest_secret
 from framework.gateway.peer import Peer
 from framework.gateway.protocol import GatewayProtocol, Operation
-from framework.gateway.rates import RateLimiter
+from framework.gateway.rates import check_rate
 from framework.gateway.recorder import Recorder
 from framework.gateway.registry import HandlerRegistry
 from framework.gateway.subscriptions import Subscriptions
@@ -26,8 +26,10 @@ from framework.inspector.report import PeerInfo, Query
 from framework.inspector.trail import clip
 from framework.inspector.worker import current_inspector
 from framework.redaction import HARMLESS_HEADERS
+from framework.rooms.backplanes.rates import RateWindow
 from framework.rooms.limits import MAX_SIZE
 from framework.rooms.room import Room
+from framework.typed import encode_json
 from framework.websocket.connection import WebSocketConnection
 from framework.websocket.messages import GOING_AWAY
 from framework.websocket.websocket import WebSocket
@@ -73,7 +75,7 @@ class Session(Peer):
         self._connected = time.time()
         self._timer: asyncio.TimerHandle | None = None  # for the expiry, and after that for closing
         self._inbox: Inbox | None = None
-        self._rates: RateLimiter | None = None
+        self._rates: dict[str, RateWindow] | None = None  # by the name of the call
         self.recorder.inspector.peers.add(self)
         connection.on_close.append(self._closed)
 
@@ -106,7 +108,7 @@ class Session(Peer):
             self._inbox = Inbox(feed, self.protocol, self.session, self._inbox_gap)
             since = hello.since if hello.user == str(self.id) else None
             welcome |= {"user": str(self.id), "cursor": str(await self._inbox.open(since, handler_began))}
-        self.protocol.send(wire.encode(wire.Result(hello.id, welcome | {"data": Raw(data)})))
+        self.protocol.send(wire.result(hello.id, encode_json(welcome | {"data": Raw(data)})))
         if self._expires is not None and not self.protocol.connection.outcome:
             self._timer = self._loop.call_later(self._expires - time.time(), self._expire)
         if self._inbox:
@@ -176,9 +178,10 @@ class Session(Peer):
 
     async def check_rate(self, name: str, rate: tuple[int, float]) -> None:
         """Count a call against its rate, or raise a 429."""
-        self._rates = self._rates or RateLimiter()
+        self._rates = self._rates or {}
+        window = self._rates.setdefault(name, RateWindow())
         user = None if self.id is None else self.handlers.inbox_name(self.id)
-        await self._rates.check(name, rate, user, self.handlers.app.rooms.here().backplane)
+        await check_rate(name, rate, window, user, self.handlers.app.rooms.here().backplane)
 
     # Rooms
 

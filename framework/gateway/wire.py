@@ -27,7 +27,7 @@ class ClientMessage(Struct, tag=str.lower, forbid_unknown_fields=True, gc=False)
 
 
 class ClientRequest(ClientMessage):
-    """A message that gets one `Result` or one `Error`. Its `id` is greater than any before it."""
+    """A message that gets one `result` or one `error`. Its `id` is greater than any before it."""
 
     id: Count
 
@@ -108,14 +108,9 @@ class ServerMessage(Struct, tag=str.lower, omit_defaults=True, gc=False):
     pass
 
 
-class Result(ServerMessage):
-    id: int
-    data: Any
-
-
-class Item(ServerMessage):
-    id: int
-    data: Any
+def result(id: int, data: bytes = b"null", type: str = "result") -> str:
+    """A request's `result`, or a stream's `item`. `data` is JSON already, so there is nothing to encode."""
+    return f'{{"type":"{type}","id":{id},"data":{data.decode()}}}'
 
 
 class Error(ServerMessage):

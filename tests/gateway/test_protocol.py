@@ -69,7 +69,7 @@ class Socket:
 
     def finish(self, id):
         self.running.remove(self.operations[id])
-        self.act(self.protocol.answer, id, wire.encode(wire.Result(id, None)))
+        self.act(self.protocol.answer, id, wire.result(id))
 
     def go_away(self):
         self.act(self.channel.pipeline.head.fire_user_event, GoAway(restart=True))
