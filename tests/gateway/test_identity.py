@@ -123,7 +123,7 @@ async def test_a_disconnect_that_redis_has_lost_still_keeps_a_banned_user_out(li
 
 @pytest.mark.parametrize("start", ["hub"], indirect=True)
 async def test_events_go_on_when_a_token_expires_during_a_hung_call(app, live, start):
-    lifetimes = [0.3, 600]
+    lifetimes, released = [0.3, 600], []
 
     @live.connect
     async def log_in(peer: Peer):
@@ -135,7 +135,7 @@ async def test_events_go_on_when_a_token_expires_during_a_hung_call(app, live, s
 
     @live.call
     async def hang():
-        await asyncio.Future()
+        await until(lambda: released)
 
     live.call("act")(lambda: "done")
     user = await (await start(drain_timeout=2))()
@@ -149,6 +149,7 @@ async def test_events_go_on_when_a_token_expires_during_a_hung_call(app, live, s
     with pytest.raises(CallError) as caught:
         await hung
     assert caught.value.unknown
+    released.append(True)
 
 
 async def test_a_rate_counts_a_users_calls_across_sockets_and_workers(live, start):

@@ -425,7 +425,7 @@ def test_a_message_that_does_not_fit_events_is_refused(desk):
         desk.app.room("users").prepare_publish({"password": "secret"})
 
 
-@pytest.mark.parametrize("meta", ["away", None])
+@pytest.mark.parametrize(("site", "meta"), [("hub", None), ("redis", "away")], indirect=["site"])
 def test_updated_meta_outlasts_a_reconnect_but_not_a_fresh_start(site, meta):
     def presence(client, **since):
         peer = site.peer("ann", client=client * 16)
@@ -469,9 +469,10 @@ def test_a_closed_session_is_freed_without_the_cycle_collector(single, stack):
         kinds = Session, Subscription, GatewayProtocol, Inbox
         return sum(type(each) in kinds for each in gc.get_objects())
 
-    gc.collect()
     gc.disable()
+    gc.freeze()  # which hides the objects of earlier tests from the count
     stack.callback(gc.enable)
+    stack.callback(gc.unfreeze)
     before, ann = alive(), single.peer("ann")
     ann.subscribe("desk:1", args={"member": "ann"})
     ann.subscribe("desk:2")

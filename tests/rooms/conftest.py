@@ -12,6 +12,9 @@ from websockets.sync.client import connect
 from tests.rooms.chat_app import create_app
 from tests.support.redis import RedisServer
 
+# For behaviour that is wholly a worker's, and so the same on any backplane.
+on_the_hub = pytest.mark.parametrize("backplane", ["hub"])
+
 
 class Member:
     """A client of `chat_app`."""

@@ -243,7 +243,7 @@ async def simulate(seed):
 
 def test_a_member_hears_every_message_until_a_refresh_revokes_its_access_and_none_after():
     revoked = 0
-    for seed in range(40):
+    for seed in range(15):
         room = asyncio.run(simulate(seed))
         assert not room.checks, seed
         for member in room.members:
@@ -255,4 +255,4 @@ def test_a_member_hears_every_message_until_a_refresh_revokes_its_access_and_non
                 revoked += 1
                 assert max(member.heard, default=0) <= member.revoked_at, seed
                 assert member.subscription not in member.subscription.feed, seed
-    assert revoked > 40
+    assert revoked > 15

@@ -2,9 +2,11 @@
 
 import base64
 
+import httpx
 import pytest
 from websockets.exceptions import ConnectionClosed
 
+from tests.rooms.conftest import on_the_hub
 from tests.support.waiting import wait_for
 
 
@@ -48,12 +50,14 @@ def test_without_an_envelope_a_socket_gets_bare_data_and_no_presence(cluster):
     assert bare.ws.recv(20) == '{"n":1}'
 
 
+@on_the_hub
 def test_an_envelope_holds_the_room_the_cursor_and_the_value(cluster):
     member = cluster.join("lobby")
     [cursor] = cluster.publish("lobby", {"é": [1, None]})
     assert member.event() == {"type": "message", "room": "lobby", "cursor": cursor, "data": {"é": [1, None]}}
 
 
+@on_the_hub
 def test_binary_data_is_enveloped_as_base64(cluster):
     member = cluster.join("lobby")
     member.ws.send(b"\xff\x00")
@@ -61,6 +65,7 @@ def test_binary_data_is_enveloped_as_base64(cluster):
     assert (event["encoding"], base64.b64decode(event["data"])) == ("base64", b"\xff\x00")
 
 
+@on_the_hub
 def test_a_socket_that_left_gets_nothing_until_it_joins_again(cluster):
     member, witness = cluster.join("lobby"), cluster.join("lobby")
     member.ws.send("/leave")
@@ -73,6 +78,7 @@ def test_a_socket_that_left_gets_nothing_until_it_joins_again(cluster):
     assert member.messages(1) == ["seen"]
 
 
+@on_the_hub
 def test_joining_twice_does_not_double_messages(cluster):
     member = cluster.join("lobby")
     member.ws.send("/join")
@@ -81,12 +87,14 @@ def test_joining_twice_does_not_double_messages(cluster):
     assert member.messages(2) == [1, 2]
 
 
+@on_the_hub
 def test_another_thread_publishes_in_order(cluster):
     member = cluster.join("lobby")
     assert len(cluster.http.post("/rooms/lobby/thread?count=600").json()) == 600
     assert member.messages(600) == list(range(600))
 
 
+@on_the_hub
 def test_a_member_that_does_not_read_is_closed_and_the_others_get_everything(start_cluster, backplane):
     cluster = start_cluster(backplane, ws_max_backlog=500_000, metrics_port=0)
     stuck, *others = cluster.join("lobby", reads=False), cluster.join("lobby"), cluster.join("lobby")
@@ -100,6 +108,7 @@ def test_a_member_that_does_not_read_is_closed_and_the_others_get_everything(sta
     assert closed.value.rcvd.code == 1013
 
 
+@on_the_hub
 def test_an_empty_backlog_admits_a_message_of_any_size(start_cluster, backplane):
     cluster = start_cluster(backplane, ws_max_backlog=1000)
     member = cluster.join("lobby")
@@ -131,6 +140,19 @@ def test_a_member_who_returns_within_the_grace_never_left(cluster):
     assert cluster.members("grace:1") == ["ann"]
     cluster.join("grace:1", member="ann").ws.send("back")
     assert watcher.next() == ("message", "back")
+
+
+def test_a_member_that_a_reload_sends_away_stays_present_and_resumes(cluster):
+    ann = cluster.join("kept:1", member="ann", since="now")
+    cursor = ann.event()["cursor"]
+    cluster.servers[0].replace_thread_workers().result()
+    with pytest.raises(ConnectionClosed, match="1012"):
+        ann.until("never")
+    del cluster.urls[1:]
+    ann = cluster.join("kept:1", since=cursor)
+    ann.ws.send("back")
+    assert ann.next() == ("message", "back")
+    assert httpx.get(f"{cluster.urls[0]}/rooms/kept:1/members", verify=False).json() == ["ann"]
 
 
 def test_a_member_leaves_when_the_grace_is_over(cluster):
@@ -209,15 +231,14 @@ def test_a_quiet_room_keeps_its_epoch_while_its_only_member_reconnects(cluster):
     assert member.next() == ("message", "next")
 
 
-@pytest.mark.parametrize(
-    "template", ["nonsense", "1.abc.0", "2.{epoch}.1", "1.{epoch}.99", "1.{epoch}.-1", "é"]
-)
-def test_an_invalid_cursor_is_a_gap(cluster, template):
+def test_an_invalid_cursor_is_a_gap(cluster):
     [cursor] = cluster.publish("kept:1", "kept")
-    member = cluster.join("kept:1", since=template.format(epoch=cursor.split(".")[1]))
-    assert [member.next(), member.next()] == [("gap", None), ("message", "kept")]
+    for template in "nonsense", "1.abc.0", "2.{epoch}.1", "1.{epoch}.99", "1.{epoch}.-1", "é":
+        member = cluster.join("kept:1", since=template.format(epoch=cursor.split(".")[1]))
+        assert [member.next(), member.next()] == [("gap", None), ("message", "kept")], template
 
 
+@on_the_hub
 def test_presence_during_a_replay_carries_a_cursor_that_skips_nothing(cluster):
     cursors = cluster.publish("kept:1", *range(3))
     member = cluster.join("kept:1", since=cursors[0], member="ann")
@@ -229,6 +250,7 @@ def test_presence_during_a_replay_carries_a_cursor_that_skips_nothing(cluster):
     assert position == cursors[2]
 
 
+@on_the_hub
 def test_server_sent_events_resume_by_last_event_id(cluster):
     cursors = cluster.publish("kept:1", "a", "two\nlines", {"n": 1})
     with cluster.http.stream(
@@ -241,6 +263,7 @@ def test_server_sent_events_resume_by_last_event_id(cluster):
         ]
 
 
+@on_the_hub
 def test_a_subscriber_that_falls_behind_is_served_from_history(cluster):
     read = cluster.http.post("/rooms/kept:1/lag?count=60&size=50000").json()
     assert numbers(read) == list(range(60))

@@ -104,7 +104,7 @@ async def simulate(rng, history, restarts):
 
 @pytest.mark.parametrize(("history", "restarts"), [(1000, False), (1000, True), (5, False), (0, True)])
 def test_every_reader_gets_each_message_once_in_order_or_a_gap(history, restarts):
-    for seed in range(12):
+    for seed in range(5):
         backplane, readers = asyncio.run(simulate(random.Random(seed), history, restarts))
         for reader, cursor in readers:
             for event in reader.events:

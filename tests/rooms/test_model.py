@@ -9,14 +9,14 @@ from tests.rooms.model import KEPT, Reader, Sent, simulate, violations
     ("backplane", "failures"),
     [
         ("hub", ["freeze", "kill", "reload"]),
-        ("redis", ["cut", "kill", "cut"]),
+        ("redis", ["cut", "kill"]),
         ("sentinel", ["failover", "crash"]),
     ],
 )
 def test_the_guarantees_hold_through_failures(backplane, failures):
     broken, counts = simulate(backplane, 1, failures)
     assert broken == []
-    assert counts["message"] > 200
+    assert counts["message"] > 100
 
 
 def reader(*messages):

@@ -7,6 +7,7 @@ from websockets.exceptions import ConnectionClosed
 
 from framework.rooms import presence
 from framework.rooms.backplanes.hub.hub import Hub
+from tests.rooms.conftest import on_the_hub
 from tests.support.waiting import wait_for
 
 
@@ -27,6 +28,7 @@ def test_meta_changes_while_the_member_stays(cluster):
     assert ann.next() == update("bob", None)
 
 
+@on_the_hub
 def test_a_socket_that_knows_nothing_of_meta_gets_no_updates(cluster):
     watcher, ann = cluster.join("lobby"), cluster.join("lobby", member="ann", meta="here")
     ann.ws.send('/update "away"')
@@ -51,6 +53,7 @@ def test_among_a_members_tabs_the_latest_meta_counts_until_its_tab_closes(cluste
         meta_becomes("changed")
 
 
+@on_the_hub
 def test_meta_past_the_limit_closes_only_that_socket(cluster):
     ann, bob = cluster.join("lobby", member="ann"), cluster.join("lobby", member="bob")
     ann.ws.send(f"/update {json.dumps('x' * 9000)}")
@@ -76,6 +79,7 @@ def test_a_removed_member_is_out_on_every_worker_at_once_and_may_join_again(clus
     assert bob.next() == ("join", "ann")
 
 
+@on_the_hub
 def test_a_member_that_is_removed_during_a_replay_gets_nothing_that_came_later(cluster):
     cursors = cluster.publish_bulk("kept:1", 50, 20_000)
     ann = cluster.join("kept:1", since=cursors[0], member="ann", reads=False)
@@ -115,6 +119,7 @@ def test_without_announce_members_are_listed_and_nobody_is_told(cluster):
     assert ann.messages(1) == ["first"]
 
 
+@on_the_hub
 def test_a_crowd_gets_ordinary_events_that_add_up_to_who_is_there(cluster, monkeypatch):
     monkeypatch.setattr(presence, "_CROWD", 2)
     monkeypatch.setattr(presence, "_ROUND_SIZE", 300)

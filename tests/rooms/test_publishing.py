@@ -10,6 +10,7 @@ from websockets.sync.client import connect
 
 from framework import App, WebSocket
 from framework.rooms.limits import MAX_SIZE
+from tests.rooms.conftest import on_the_hub
 from tests.support.waiting import wait_for
 
 SCRIPT = "framework.rooms.backplanes.redis.script"
@@ -50,7 +51,7 @@ def test_past_their_bound_the_oldest_keys_are_forgotten(start_cluster, backplane
     assert cluster.call("publish", "kept:1", "a", key="a") != cursors[0]
 
 
-@pytest.mark.parametrize("room", ["lobby", "kept:1"])
+@pytest.mark.parametrize(("backplane", "room"), [("hub", "lobby"), ("redis", "kept:1")])
 def test_an_excluded_socket_gets_only_the_cursor_and_resumes_without_a_gap(cluster, room):
     ann, bob, same_worker = (cluster.join(room) for _ in range(3))
     ann.ws.send("/others hello")
@@ -81,6 +82,7 @@ def test_messages_that_come_together_keep_their_order_around_exclusions(serve, s
             assert [int(ws.recv(10).split()[0]) for _ in expected] == expected
 
 
+@on_the_hub
 def test_an_excluded_socket_without_envelopes_gets_nothing(cluster):
     ann = cluster.join("lobby", envelope=False)
     for text in ("/others one", "/others two", "three"):
@@ -110,6 +112,7 @@ def test_without_history_a_message_has_no_cursor_and_is_not_replayed(cluster):
     assert cluster.join("kept:1", since=cursor).messages(1) == ["after"]
 
 
+@on_the_hub
 def test_a_slow_member_misses_messages_without_history_and_stays(start_cluster, backplane):
     cluster = start_cluster(backplane, ws_max_backlog=300_000)
     slow = cluster.join("lobby", reads=False)
@@ -136,6 +139,7 @@ def test_an_end_comes_after_the_last_message_and_late_readers_get_history_first(
     assert members[0].worker()  # the socket is still open
 
 
+@on_the_hub
 def test_an_end_finishes_event_streams_and_tells_browsers_not_to_return(cluster):
     with cluster.http.stream("GET", "/rooms/kept:1/events") as response:
         lines = response.iter_lines()
@@ -153,6 +157,7 @@ def test_an_ended_room_opens_again_after_its_ttl(cluster):
     wait_for(lambda: isinstance(cluster.call("publish", "brief:1", "again"), str))
 
 
+@on_the_hub
 def test_what_is_too_long_or_not_unicode_is_refused_and_costs_nobody_else(cluster, caplog):
     witness = cluster.join("lobby")
     for bad, complaint in (("x" * (MAX_SIZE + 1), "up to 8,192 bytes"), ("\ud800", "lone surrogate")):

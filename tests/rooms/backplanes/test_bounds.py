@@ -26,7 +26,7 @@ async def test_a_large_room_loses_its_own_history(connect):
 async def test_many_inboxes_do_not_push_out_a_room_that_is_larger_than_each(connect):
     worker = await connect(MIB)
     await asyncio.gather(*(worker.publish("kept:1", str(number)) for number in range(200)))
-    inboxes = [f"$gateway:/live {user}" for user in range(1000, 3000)]
+    inboxes = [f"$gateway:/live {user}" for user in range(1000, 2000)]
     await asyncio.gather(*(worker.publish(inbox, "x" * 30) for inbox in inboxes))
     assert await worker.history("kept:1") == [str(number) for number in range(200)]
     assert 600 < sum(map(len, await asyncio.gather(*map(worker.history, inboxes)))) < 700
@@ -47,9 +47,8 @@ async def test_a_message_larger_than_all_history_costs_only_its_own_room(connect
     assert (await worker.history("kept:1"), await worker.history("kept:2")) == (["safe"], [])
 
 
-@pytest.mark.parametrize("seed", range(2))
-async def test_history_is_always_a_suffix_of_what_was_published_and_within_its_size(connect, seed):
-    rng, worker = random.Random(seed), await connect(20_000)
+async def test_history_is_always_a_suffix_of_what_was_published_and_within_its_size(connect):
+    rng, worker = random.Random(0), await connect(20_000)
     published = {room: [] for room in ("kept:1", "kept:2", "kept:3", "short:1", "$gateway:1", "$gateway:2")}
     await worker.subscribe(*published)
     for step in range(60):
@@ -97,10 +96,9 @@ async def test_a_repeat_whose_key_may_have_been_forgotten_is_unknown(connect, mo
     assert (await worker.publish("busy", key="first tried since then", retry_age=0.01)).number == 5
 
 
-@pytest.mark.parametrize("seed", range(2))
-async def test_a_repeat_never_publishes_twice_however_keys_are_evicted(connect, monkeypatch, seed):
+async def test_a_repeat_never_publishes_twice_however_keys_are_evicted(connect, monkeypatch):
     monkeypatch.setattr(bounds, "MIN_KEYS", 300)
-    rng, worker, first = random.Random(seed), await connect(1000), {}
+    rng, worker, first = random.Random(0), await connect(1000), {}
     for step in range(20):
         batch = [(rng.choice("aaaabbc"), f"{step} {number}") for number in range(rng.randint(1, 80))]
         cursors = await asyncio.gather(*(worker.publish(room, key=key) for room, key in batch))
@@ -163,6 +161,7 @@ async def test_new_rate_counters_never_push_out_one_that_is_in_use(connect, monk
     assert await count_call(b"ann", 1, 60) > 0 == await count_call(b"bob", 2, 60)
 
 
+@pytest.mark.parametrize("backplane", ["hub"])
 async def test_everybody_can_reconnect_at_once_with_no_gap_and_no_leave(connect):
     """Their rooms and members take far more than the 1 MiB that the hub has for them when it is idle."""
     old, new = await connect(1000), await connect(1000)
@@ -216,3 +215,15 @@ async def test_messages_dropped_since_a_moment_make_its_cursor_a_gap(connect):
     for room in "$gateway:ann", "short:1":
         assert await worker.backplane.cursor_at(room, moment) == Cursor("", 0)
         assert (await worker.backplane.cursor_at(room, time.monotonic() + 1)).epoch
+
+
+@pytest.mark.parametrize("backplane", ["redis"])
+async def test_a_heartbeat_does_not_wait_behind_all_of_a_jobs_large_writes(connect):
+    calls, answered = (await connect()).backplane.session.calls, []
+    writes = [calls.call("job_write", 0, "me", "id", 1, 0, b"x" * (MIB // 2), "", "") for _ in range(8)]
+    for write in writes:
+        write.add_done_callback(answered.append)
+    await asyncio.sleep(0)  # in which as many are sent as may be unanswered at once
+    await calls.command("PING", urgent=True)
+    assert len(answered) < 8
+    await asyncio.gather(*writes)

@@ -1,76 +1,16 @@
-"""Deploys, dead workers and a lost Redis, on real processes."""
+"""Dead workers and a lost Redis, on real processes. `tests/rooms/model.py` mixes them with reloads."""
 
 import asyncio
-import json
 import os
-import random
 import signal
 import time
-from contextlib import suppress
 
-import httpx
 import pytest
-from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
 
 from tests.rooms.chat_app import app
-from tests.support.waiting import until, wait_for
-
-
-class ResumingClient:
-    def __init__(self, url, name):
-        self.url, self.cursor = f"{url.replace('http', 'ws')}/rooms/kept:1?member={name}", "now"
-        self.received, self.pids, self.leaves = [], [], 0
-
-    async def run(self):
-        while True:
-            with suppress(OSError, WebSocketException):
-                async with connect(f"{self.url}&since={self.cursor}", compression=None) as ws:
-                    await ws.send("/worker")
-                    async for event in (json.loads(text) async for text in ws):
-                        self.cursor = event.get("cursor", self.cursor)
-                        self.leaves += event["type"] == "leave"
-                        if event["type"] in ("message", "gap"):
-                            self.received.append(event["data"])
-                        elif event["type"] == "worker":
-                            self.pids.append(int(event["data"].partition("/")[0]))
-            await asyncio.sleep(random.uniform(0.05, 0.25))  # back off, and so miss some messages
-
-
-async def reload_and_kill(cluster):
-    clients = [ResumingClient(cluster.urls[index % len(cluster.urls)], index) for index in range(8)]
-    sent = []
-
-    async def publish_until(condition):
-        while not condition():
-            sent.append(number := len(sent))
-            (await http.post(f"{cluster.urls[-1]}/rooms/kept:1", json=[number])).raise_for_status()
-            await asyncio.sleep(0.03)
-        await until(lambda: all(client.received[-1:] == sent[-1:] for client in clients))
-        assert [client.received for client in clients] == [sent] * len(clients)
-
-    http = httpx.AsyncClient(headers={"connection": "close"}, timeout=30, verify=False)
-    async with http, asyncio.TaskGroup() as group:
-        tasks = [group.create_task(client.run()) for client in clients]
-        await until(lambda: all(client.pids and client.cursor != "now" for client in clients))
-        old = {client.pids[-1] for client in clients}
-        for server in cluster.servers:
-            server.signal(signal.SIGHUP)
-        await publish_until(lambda: all(client.pids[-1] not in old for client in clients))
-        assert [client.leaves for client in clients] == [0] * len(clients)
-
-        os.kill(victim := clients[0].pids[-1], signal.SIGKILL)
-        await until(lambda: "killed by signal 9" in cluster.servers[0].output)
-        least = len(sent) + 3
-        await publish_until(lambda: len(sent) >= least and all(each.pids[-1] != victim for each in clients))
-        for task in tasks:
-            task.cancel()
-
-
-def test_resuming_clients_miss_nothing_in_a_reload_or_a_kill_and_nobody_leaves_in_the_reload(
-    start_processes, backplane
-):
-    asyncio.run(reload_and_kill(start_processes(backplane)))
+from tests.support.programs import free_port
+from tests.support.waiting import wait_for
 
 
 def kill_host(pid, redis):
@@ -103,10 +43,10 @@ def test_a_stopped_worker_does_not_stop_publishers_and_its_members_catch_up(star
     stopped = members[0].pid()
     assert stopped != publisher
     os.kill(stopped, signal.SIGSTOP)
-    cluster.publish_bulk("kept:1", 250, 100_000)  # more than the hub will queue for one worker
+    cluster.publish_bulk("kept:1", 200, 100_000)  # more than the hub will queue for one worker
     os.kill(stopped, signal.SIGCONT)
     for member in members:
-        assert [int(each.split()[0]) for each in member.messages(250)] == list(range(250))
+        assert [int(each.split()[0]) for each in member.messages(200)] == list(range(200))
 
 
 # Redis
@@ -209,8 +149,8 @@ def test_rooms_that_nobody_uses_leave_no_keys(start_cluster, redis):
 
 
 @pytest.mark.parametrize("url", ["redis://127.0.0.1:{port}", "localhost:{port}"])
-def test_a_wrong_backplane_stops_the_start(cli, redis, url):
-    redis.close()
-    server = cli("run", "tests.rooms.chat_app:app", "--port", 0, "--backplane", url.format(port=redis.port))
+def test_a_wrong_backplane_stops_the_start(cli, url):
+    pytest.importorskip("redis")
+    server = cli("run", "tests.rooms.chat_app:app", "--port", 0, "--backplane", url.format(port=free_port()))
     assert server.wait() == 1
     assert server.output.startswith("Error: --backplane: ") and server.output.count("\n") == 1

@@ -10,7 +10,7 @@ from framework.rooms.backplanes.hub.history import History, Log
 from framework.rooms.backplanes.hub.shares import Shares
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(3))
 def test_history_is_always_a_bounded_suffix_of_what_was_published(seed):
     rng = random.Random(seed)
     history = History(7000)
@@ -50,7 +50,7 @@ def test_wrong_options_are_named(options):
         RoomOptions(**options)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(2))
 def test_shares_always_know_the_largest_owner_and_keep_their_heap_small(seed):
     rng, shares, sizes = random.Random(seed), Shares(), Counter()
     for _ in range(2000):

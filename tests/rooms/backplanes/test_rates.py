@@ -26,8 +26,8 @@ def test_a_window_never_admits_too_many_and_refuses_at_most_a_batch_early(calls)
 
 async def admitted(worker, user, name="post"):
     """How many of five concurrent calls on a new socket get through a rate of two a minute."""
-    limiter = rates.RateLimiter()
-    checks = [limiter.check(name, (2, 60), user, worker.backplane) for _ in range(5)]
+    window = RateWindow()
+    checks = [rates.check_rate(name, (2, 60), window, user, worker.backplane) for _ in range(5)]
     refusals = [each for each in await asyncio.gather(*checks, return_exceptions=True) if each]
     assert all(isinstance(each, HTTPException) and each.status_code == 429 for each in refusals)
     return 5 - len(refusals)

@@ -5,6 +5,7 @@ import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import pytest
 import trustme
@@ -54,13 +55,13 @@ def use_everything(cluster, url):
 # Jobs
 
 
-@pytest.mark.parametrize("servers", ["running", "unknown"])
 @pytest.mark.parametrize(
-    "publish",
+    ("servers", "publish"),
     [
-        publish_from_a_publisher,
-        publish_from_a_bare_app,
-        lambda *arguments: publish_from_a_bare_app(*arguments, history_size=10),
+        ("running", publish_from_a_publisher),
+        ("unknown", publish_from_a_publisher),
+        ("running", partial(publish_from_a_bare_app, history_size=10)),
+        ("unknown", partial(publish_from_a_bare_app, history_size=10)),
     ],
 )
 def test_a_job_never_shrinks_history(start_cluster, redis, publish, servers):
