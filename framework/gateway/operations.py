@@ -178,7 +178,7 @@ class _CallWork(_HandlerWork):
         except AlreadyAnswered as earlier:  # the call is a repeat, and a dependency has its first result
             result = earlier.result
         self._session.protocol.answer(self.id, wire.result(self.id, result))
-        if counters.wanted:
+        if counters.enabled:
             counters.count("calls", self._handler.name, "ok")
 
     def _call(self) -> Awaitable[bytes]:
