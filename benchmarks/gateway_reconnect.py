@@ -25,7 +25,7 @@ from benchmarks.harness.results import Cell, Table, benchmark, number_option, pr
 from benchmarks.rooms import BACKPLANES
 
 APP = "benchmarks.gateway_reconnect_app:app"
-GRACE = {"reload": 5, "kill": 30}  # seconds within which a member must be back, in each case
+GRACE = {"reload": 15, "kill": 30}  # seconds within which a member must be back, in each case
 HANDSHAKE = (
     f"GET /live HTTP/1.1\r\nHost: {HOST}\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
     f"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Protocol: framework.v1\r\n"

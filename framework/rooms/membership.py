@@ -11,7 +11,9 @@ from framework.websocket.connection import WebSocketConnection
 from framework.websocket.messages import RESTARTING, TRY_AGAIN_LATER
 from framework.websocket.websocket import WebSocket, open_connection
 
-_RELOAD_GRACE = 5.0  # a client that a reload sends away is expected back, whatever `leave_grace` is
+# A client that a reload sends away is expected back within this many seconds, whatever `leave_grace` is. In a
+# crowd, its requests may also wait on the new worker, by default for up to 10 seconds.
+_RELOAD_GRACE = 15.0
 _MAX_HELD_SIZE = 64 * 1024  # bytes of messages without history
 
 # The membership that the running room handler decides on. That handler's `room.join(peer)` admits it.
