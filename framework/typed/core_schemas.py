@@ -47,25 +47,28 @@ class Rebuilt:
     """The validator and the serializer of a shape, after `change` has been applied to every schema in it."""
 
     def __init__(self, shape: Shape, change: Change) -> None:
-        self._original, self._change = type_adapter(shape.annotation).core_schema, change
+        self._adapter, self._change, self._differs = type_adapter(shape.annotation), change, False
         self._config = {key: each for key, each in config_of(shape.cls).items() if key.startswith("ser_json")}
-        self._named = {each["ref"]: each for each in self._original.get("definitions", [])}
 
     @cached_property
     def validator(self) -> Any:
-        return self._model.__pydantic_validator__
+        return self._model.__pydantic_validator__ if self._model else self._adapter.validator
 
     @cached_property
     def serializer(self) -> Any:
-        return self._model.__pydantic_serializer__
+        return self._model.__pydantic_serializer__ if self._model else self._adapter.serializer
 
     @cached_property
     def _model(self) -> Any:
+        """A model whose core schema is the changed one, or `None` if nothing had to change."""
         from pydantic import BaseModel
 
-        named = dict(self._named)
-        root = self._changed(self._original["schema"] if named else self._original, {}, named)
-        named |= {ref: self._changed(each, {}, named) for ref, each in self._named.items()}
+        original = self._adapter.core_schema
+        named = {each["ref"]: each for each in original.get("definitions", [])}
+        root = self._changed(original["schema"] if named else original, {}, named)
+        named |= {each["ref"]: self._changed(each, {}, named) for each in original.get("definitions", [])}
+        if not self._differs:
+            return None
 
         class Changed(BaseModel, defer_build=True, **self._config):
             @classmethod
@@ -87,9 +90,11 @@ class Rebuilt:
         # A default is the user's value and not a schema. Other schemas find this one by its `ref`.
         kept = {key: schema[key] for key in ("default", "ref") if key in schema}
         parts = {
-            key: self._changed(schema[key], config, named) for key in schema.keys() - {*kept, "metadata"}
+            key: self._changed(schema[key], config, named) for key in schema.keys() - kept - {"metadata"}
         }
-        return self._change(parts, config, named) | kept
+        if (changed := self._change(parts, config, named)) != parts:
+            self._differs = True
+        return changed | kept
 
 
 def validator(shape: Shape, is_json: bool, **options: Any) -> Callable[[Any], Any]:

@@ -74,7 +74,6 @@ class App(Router):
         self.jobs: Jobs | None = None
         # Each `Database` adds a function that stores or deletes the timer of a job that is to start later.
         self.timer_stores: list[Callable[[Any], Awaitable[None]]] = []
-        self.job_timers = self.timer_stores
         self._background: list[WorkerTask] = []
         self._checks: list[ReadinessCheck] = []
         self._observers: list[Observer] = []

@@ -103,9 +103,6 @@ def is_safe_subpath(value: str) -> bool:
     return not (_DOT_SEGMENT_OR_NOT_UTF8.search(value) or _EMPTY_SEGMENT_OR_CONTROL.search(value))
 
 
-is_rest_value, is_segment_value = is_safe_subpath, is_safe_segment
-
-
 def _is_collection(value: object) -> TypeGuard[Collection[object]]:
     return isinstance(value, Collection) and not isinstance(value, str | bytes | Enum)
 

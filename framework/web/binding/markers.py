@@ -177,9 +177,6 @@ class DependencyOverrides:
         return current_plan
 
 
-Overridable = Any
-
-
 def is_marker_class(value: object) -> bool:
     return isinstance(value, type) and issubclass(value, Marker | Dependency)
 

@@ -130,10 +130,6 @@ class Signature:
         others = [each.annotation for each in result.options if not each.is_a(Response)]
         return result.annotation if len(others) == len(result.options) else union(others or [Any])
 
-    @property
-    def returns(self) -> Any:
-        return self.json_result
-
     def at(self, source: str) -> list[Parameter]:
         return [each for each in self.parameters if each.marker.source == source]
 

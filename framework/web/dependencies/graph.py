@@ -3,18 +3,16 @@
 Nothing here knows where arguments come from, so the same graph can serve anything that calls a handler.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
-from framework.web.binding.markers import Dependency, DependencyOverrides
+from framework.web.binding.markers import Dependency, Overrides
 from framework.web.binding.signatures import Signature
 from framework.web.functions import name_of
 
 Call = Callable[..., Any]
-Overrides = Mapping[Call, Call]
-Plan = TypeVar("Plan")
 
 
 @dataclass(slots=True, eq=False)
@@ -74,11 +72,6 @@ class Graph:
         """A dependency must close no later than those that it takes, so it inherits `scope="function"`."""
         for node in self.nodes:
             node.function_scope |= any(each.function_scope for each in node.inputs.values())
-
-
-def following_overrides(app: Any, make: Callable[[Overrides], Plan]) -> Callable[[], Plan]:
-    overrides: DependencyOverrides = getattr(app, "overrides", app)
-    return overrides.following(make)
 
 
 @contextmanager
