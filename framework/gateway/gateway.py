@@ -237,7 +237,7 @@ class Gateway:
     async def _serve(self, ws: WebSocket) -> None:
         await ws.accept(SUBPROTOCOL)
         if not (connection := await open_connection(ws)).outcome:
-            session = Session(ws, connection, self.handlers, operations.prepare)
+            session = Session(ws.request, connection, self.handlers, operations.prepare)
             connection.channel.pipeline.add_before("handler", "gateway", session.protocol)
             await ws.wait_closed()
 

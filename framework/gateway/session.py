@@ -22,6 +22,7 @@ from framework.gateway.registry import HandlerRegistry
 from framework.gateway.subscriptions import Subscriptions
 from framework.http.errors import HTTPException
 from framework.http.limits import Limits
+from framework.http.request import Request
 from framework.inspector.report import PeerInfo, Query
 from framework.inspector.trail import clip
 from framework.inspector.worker import current_inspector
@@ -32,7 +33,6 @@ from framework.rooms.room import Room
 from framework.typed import encode_json
 from framework.websocket.connection import WebSocketConnection
 from framework.websocket.messages import GOING_AWAY
-from framework.websocket.websocket import WebSocket
 
 # A Unix time above this would be 30,000 years away, so it was almost certainly given in milliseconds.
 _LATEST_EXPIRY = 1e12
@@ -51,22 +51,21 @@ class Session(Peer):
     """
 
     __slots__ = (
-        "socket", "handlers", "protocol", "subscriptions", "recorder", "log_in_again", "is_logging_in",
+        "handlers", "protocol", "subscriptions", "recorder", "log_in_again", "is_logging_in",
         "_expires", "_connected", "_timer", "_inbox", "_rates",
     )  # fmt: skip
 
     def __init__(
         self,
-        socket: WebSocket,
+        request: Request,
         connection: WebSocketConnection,
         handlers: HandlerRegistry,
         prepare: Callable[["Session", wire.ClientRequest], Operation],
     ) -> None:
         self.id = self.user = self.session = None
-        self.socket, self.request = socket, socket.request
-        self.handlers = handlers
+        self.request, self.handlers = request, handlers
         self.protocol = GatewayProtocol(connection, MethodType(prepare, self), handlers.max_calls)
-        self.recorder = Recorder(current_inspector.get(), socket.request.client.host)
+        self.recorder = Recorder(current_inspector.get(), request.client.host)
         self.subscriptions = Subscriptions(self.protocol, self.recorder, handlers)
         # Once the client has been told to log in again, for any reason, this is the error for its streams.
         self.log_in_again: HTTPException | None = None

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from contextvars import ContextVar
 
+from framework.http.request import Request
 from framework.rooms.admission import NOW, START, find_start, forget_admission, since_for
 from framework.rooms.events import Announcements, RoomEvent
 from framework.rooms.feed import Feed
@@ -21,11 +22,11 @@ deciding: ContextVar["Membership | None"] = ContextVar("deciding", default=None)
 
 
 class SocketOwner:
-    """Stands for its `socket` in `room.join`, `leave`, `update` and `publish(exclude=)`, as a `Peer` does."""
+    """Stands for a socket in `room.join`, `leave`, `update` and `publish(exclude=)`, as a `Peer` does."""
 
     __slots__ = ()
 
-    socket: WebSocket
+    request: Request  # that socket's handshake
 
 
 class HeldEvents(list[RoomEvent | Announcements]):

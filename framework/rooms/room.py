@@ -93,14 +93,24 @@ class Room:
         await self._registry.run(join, _loop_of(ws))
 
     async def leave(self, ws: Socket) -> None:
-        await self._registry.run(partial(self._leave, ws), _loop_of(ws))
+        async def leave(rooms: LoopRooms) -> None:
+            if membership := self._membership(ws, rooms):
+                membership.feed.remove(membership)
+
+        await self._registry.run(leave, _loop_of(ws))
 
     async def update(self, ws: Socket, meta: Any) -> None:
         """Replace the meta of the member that `ws` joined as. It does nothing if `ws` is not in the room.
 
         The new meta outlasts a reconnect: a client that resumes keeps it, whatever meta `join` then gives.
         """
-        await self._registry.run(partial(self._update, ws, _encode_meta(meta)), _loop_of(ws))
+        encoded_meta = _encode_meta(meta)
+
+        async def update(rooms: LoopRooms) -> None:
+            if membership := self._membership(ws, rooms):
+                await membership.update(encoded_meta)
+
+        await self._registry.run(update, _loop_of(ws))
 
     async def publish(
         self,
@@ -259,19 +269,9 @@ class Room:
         if not future.cancelled() and (error := future.exception()):
             logger.error("publish_threadsafe to %r failed: %r", self.name, error)
 
-    # These run on the loop that `rooms` belongs to.
-
     def _membership(self, ws: Socket, rooms: LoopRooms) -> Membership | None:
         membership = feed.memberships.get(ws) if (feed := rooms.feeds.get(self.name)) else None
         return membership if isinstance(membership, Membership) else None
-
-    async def _leave(self, ws: Socket, rooms: LoopRooms) -> None:
-        if membership := self._membership(ws, rooms):
-            membership.feed.remove(membership)
-
-    async def _update(self, ws: Socket, meta: str, rooms: LoopRooms) -> None:
-        if membership := self._membership(ws, rooms):
-            await membership.update(meta)
 
 
 def _encode_meta(meta: Any) -> str:
@@ -280,9 +280,7 @@ def _encode_meta(meta: Any) -> str:
 
 def _loop_of(ws: Socket) -> asyncio.AbstractEventLoop:
     """With thread workers, a handler may hold a socket of another loop."""
-    if isinstance(ws, SocketOwner):
-        ws = ws.socket
-    elif not isinstance(ws, WebSocket):
+    if not isinstance(ws, Socket):
         raise TypeError(f"Expected the WebSocket that a handler was given, not {ws!r:.60}.")
     return ws.request.channel.loop
 
