@@ -160,7 +160,7 @@ def test_peers_and_rooms_are_listed_from_every_worker_and_host(app, serve, stack
 
 
 def test_a_refusal_is_in_the_trail_the_log_and_the_metrics(app, serve, stack, caplog, monkeypatch):
-    monkeypatch.setattr(counters, "wanted", True)
+    monkeypatch.setattr(counters, "enabled", True)
     counters.take_counts()
     caplog.set_level(logging.INFO, "framework.gateway")
     server = serve(app)
