@@ -7,6 +7,12 @@ from framework.testing import TestClient
 http1_only = pytest.mark.parametrize("protocol", ["http1"], indirect=True)
 
 
+@pytest.fixture(name="protocol")
+def one_protocol():
+    """A module imports this to run its tests once, if none of them can depend on the version of HTTP."""
+    return "http1"
+
+
 @pytest.fixture
 def app():
     return App()

@@ -12,14 +12,16 @@ from framework.testing import TestClient
 fastapi = pytest.importorskip("fastapi")
 
 
-def answers(declare, requests, path="/"):
+def answers(declare, requests):
     """`declare(api)` gives a handler, written with the names of `api`. Gives a pair for each request.
 
+    `declare` may also be a dict of such functions by their paths, which saves starting a server for each.
     A pair is FastAPI's answer and ours. An answer is the JSON of a success, or the status of a refusal.
     """
     theirs, ours = fastapi.FastAPI(), framework.App()
-    theirs.post(path)(declare(fastapi))
-    ours.post(path)(declare(framework))
+    for path, each in (declare if isinstance(declare, dict) else {"/": declare}).items():
+        theirs.post(path)(each(fastapi))
+        ours.post(path)(each(framework))
 
     async def ask_theirs(requests):
         send = httpx.ASGITransport(theirs, raise_app_exceptions=False).handle_async_request
@@ -36,9 +38,12 @@ def answers(declare, requests, path="/"):
         return [(_answer(one), _answer(other)) for one, other in pairs]
 
 
-def differences(declare, requests, path="/"):
-    pairs = answers(declare, requests, path)
-    assert any(theirs[0] == 200 for theirs, _ in pairs), "nothing was accepted, so little was compared"
+def differences(declare, requests):
+    pairs = answers(declare, requests)
+    accepted = sum(theirs[0] == 200 for theirs, _ in pairs)
+    assert accepted >= (len(declare) if isinstance(declare, dict) else 1), (
+        "too little was accepted to compare"
+    )
     return [
         (request, *pair)
         for request, pair in zip(requests, pairs, strict=True)

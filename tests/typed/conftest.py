@@ -1,1 +1,1 @@
-from tests.support.app_fixtures import app, client_for, start  # noqa: F401
+from tests.support.app_fixtures import app, client_for, one_protocol, start  # noqa: F401

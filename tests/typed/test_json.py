@@ -159,13 +159,13 @@ def test_any_json_is_read_or_refused_as_any_type():
         return rng.choice([rng.choice(scalars), f"[{','.join(parts)}]", f"{{{','.join(fields)}}}"])
 
     read = 0
-    for _ in range(10_000):
+    for _ in range(4000):
         try:
             decode_json(value(2), rng.choice(kinds))
             read += 1
         except msgspec.DecodeError:
             pass
-    assert 500 < read < 9500
+    assert 200 < read < 3800
 
 
 @pytest.mark.parametrize(

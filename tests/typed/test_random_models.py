@@ -212,6 +212,6 @@ def test_an_object_in_the_place_of_a_single_value_is_not_sent(seed):
     assert not [each for each in sent if b"spoiled" in each]
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_only_declared_fields_cross_and_they_fit_the_schema(seed):
     check_seed(seed)

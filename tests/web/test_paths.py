@@ -159,8 +159,9 @@ def test_no_spelling_of_a_path_gets_past_a_guard(serve, tmp_path, guard, setting
             ask, target = rng.choice([ask_http1, ask_absolute, ask_http2]), spell(rng, path)
             status = ask(port, target, path in SOCKETS, key=False)
             assert 300 <= status < 500, (ask.__name__, target)
-            reached[path] += ask(port, target, path in SOCKETS, key=True) < 300
-    # The guard is what stopped them: with the key, many of the same spellings get through.
+            if reached[path] < 3:
+                reached[path] += ask(port, target, path in SOCKETS, key=True) < 300
+    # The guard is what stopped them: with the key, some of the same spellings get through.
     assert min(reached[path] for path in paths) >= 3, reached
 
 

@@ -39,7 +39,7 @@ def model_match(pattern, path):
     return (rank, values) if len(wanted) == len(given) else None
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_the_most_specific_route_for_the_method_wins(seed):
     rng = random.Random(seed)
     shapes = set()

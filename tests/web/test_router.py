@@ -5,6 +5,7 @@ import enum
 import pytest
 
 from framework import App, Router
+from tests.support.app_fixtures import one_protocol  # noqa: F401
 
 
 async def index():

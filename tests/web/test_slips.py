@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from framework import HTTPException
+from tests.support.app_fixtures import one_protocol  # noqa: F401
 
 
 @pytest.mark.parametrize(

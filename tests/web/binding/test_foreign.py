@@ -6,6 +6,7 @@ from typing import Annotated
 import pytest
 
 from framework import App, Bearer, Depends, Header, Query, Router, WebSocket
+from tests.support.app_fixtures import one_protocol  # noqa: F401
 
 annotated_types = pytest.importorskip("annotated_types")
 fastapi = pytest.importorskip("fastapi")

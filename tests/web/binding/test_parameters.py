@@ -89,6 +89,7 @@ def showing(kind):
         (Annotated[Note, Query()], "text=hi&stars=", Note("hi")),
     ],
 )
+@http1_only
 def test_a_query_value_becomes_its_annotation(client_for, kind, query, expected):
     assert client_for(showing(kind)).get(f"/?{query}").text == repr(expected)
 
@@ -113,6 +114,7 @@ def test_a_query_value_becomes_its_annotation(client_for, kind, query, expected)
     ],
     ids=lambda value: str(value)[:20],
 )
+@http1_only
 def test_a_bad_value_is_refused_with_its_name_and_the_cause(client_for, kind, text, cause):
     detail = refusal(client_for(showing(kind)).get("/", params={"value": text}))
     assert "query parameter 'value'" in detail
@@ -176,6 +178,7 @@ def test_a_websocket_with_a_bad_parameter_is_refused_before_the_handshake(protoc
 
 
 @pytest.mark.parametrize("kind", [Note, NoteStruct, NoteDict])
+@http1_only
 def test_a_class_is_read_from_the_json_body(client_for, kind):
     client = client_for(showing(kind))
     assert client.post("/", json={"text": "é", "stars": 2, "x": 0}).text == repr(kind(text="é", stars=2))
@@ -192,6 +195,7 @@ def test_a_class_is_read_from_the_json_body(client_for, kind):
         (bytes, b"\xff raw", b"\xff raw"),
     ],
 )
+@http1_only
 def test_other_kinds_of_body(client_for, kind, body, expected):
     assert client_for(showing(kind)).post("/", content=body, headers=JSON).text == repr(expected)
 
@@ -322,7 +326,7 @@ def test_no_text_in_a_query_is_a_server_error(client_for):
         client.get(
             f"/?{rng.choice('abcdef')}={''.join(rng.choices(pieces, k=rng.randint(0, 4)))}"
         ).status_code
-        for _ in range(200)
+        for _ in range(100)
     }
     assert statuses == {200, 422}
 

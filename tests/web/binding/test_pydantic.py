@@ -86,6 +86,7 @@ def test_pydantic_is_not_imported_for_programs_without_it(spawn):
     program = """
 import dataclasses, sys, framework
 from framework.web.openapi.description import describe
+from tests.support.app_fixtures import one_protocol  # noqa: F401
 Note = dataclasses.make_dataclass("Note", [("text", str)])
 app = framework.App()
 @app.post("/")

@@ -10,6 +10,7 @@ from typing import Annotated
 import pytest
 
 from framework import App, Cookie, Form, Header, Path, Query, UploadFile, WebSocket
+from tests.support.app_fixtures import one_protocol  # noqa: F401
 
 
 @dataclass

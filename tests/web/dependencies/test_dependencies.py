@@ -16,6 +16,7 @@ import pytest
 
 from framework import App, Bearer, Depends, Form, Header, HTTPException, Request, Router, WebSocket
 from framework.testing import WebSocketRefused
+from tests.support.app_fixtures import one_protocol  # noqa: F401
 from tests.support.input import refusal
 
 

@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 from framework import BackgroundTasks, Depends, HTTPException, Response, StreamingResponse, WebSocket
+from tests.support.app_fixtures import one_protocol  # noqa: F401
 from tests.support.waiting import wait_for
 
 

@@ -121,13 +121,18 @@ CASES = {
 
 @pytest.mark.parametrize("model", CASES, ids=lambda model: model.__name__)
 def test_a_model_in_a_query_a_form_and_a_body(model):
-    texts = CASES[model]
-    query = showing(lambda api: Annotated[model, api.Query()])
-    assert differences(query, [{"url": f"/?{each}"} for each in texts]) == []
-    form = showing(lambda api: Annotated[model, api.Form()])
-    assert differences(form, [{"content": each, "headers": URLENCODED} for each in texts]) == []
-    documents = [{key: v if len(v) > 1 else v[0] for key, v in parse_qs(each).items()} for each in texts]
-    assert differences(showing(lambda api: model), [{"json": each} for each in documents]) == []
+    routes = {
+        "/query": showing(lambda api: Annotated[model, api.Query()]),
+        "/form": showing(lambda api: Annotated[model, api.Form()]),
+        "/body": showing(lambda api: model),
+    }
+    requests = []
+    for text in CASES[model]:
+        document = {key: values if len(values) > 1 else values[0] for key, values in parse_qs(text).items()}
+        requests.append({"url": f"/query?{text}"})
+        requests.append({"url": "/form", "content": text, "headers": URLENCODED})
+        requests.append({"url": "/body", "json": document})
+    assert differences(routes, requests) == []
 
 
 class Sent(BaseModel):

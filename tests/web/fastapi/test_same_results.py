@@ -106,9 +106,9 @@ def returning(make, annotation=None):
     return lambda api: handler
 
 
-@pytest.mark.parametrize("name", VALUES)
-def test_a_result_with_no_annotation(name):
-    assert differences(returning(lambda: {"value": VALUES[name]()}), [{}]) == []
+def test_a_result_with_no_annotation():
+    routes = {f"/{name}": returning(lambda make=make: {"value": make()}) for name, make in VALUES.items()}
+    assert differences(routes, [{"url": path} for path in routes]) == []
 
 
 class Public(pydantic.BaseModel):

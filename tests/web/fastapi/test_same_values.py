@@ -91,13 +91,15 @@ def test_text_in_a_query_a_path_a_form_and_a_header(kind, texts):
     def at(marker):
         return showing(lambda api: Annotated[kind, getattr(api, marker)()])
 
-    assert differences(at("Query"), [{"params": {"value": each}} for each in texts] + [{}]) == []
-    assert differences(at("Form"), [{"data": {"value": each}} for each in texts]) == []
-    assert (
-        differences(at("Path"), [{"url": f"/{each.replace('#', '%23')}"} for each in texts], "/{value}") == []
-    )
-    plain = [each for each in texts if each.isascii() and each == each.strip()]
-    assert differences(at("Header"), [{"headers": {"value": each}} for each in plain]) == []
+    routes = {f"/in/{each}": at(each) for each in ("Query", "Form", "Header")} | {"/{value}": at("Path")}
+    requests = [{"url": "/in/Query"}]
+    for text in texts:
+        requests.append({"url": "/in/Query", "params": {"value": text}})
+        requests.append({"url": "/in/Form", "data": {"value": text}})
+        requests.append({"url": f"/{text.replace('#', '%23')}"})
+        if text.isascii() and text == text.strip():
+            requests.append({"url": "/in/Header", "headers": {"value": text}})
+    assert differences(routes, requests) == []
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import pytest
 
 from framework import App, HTMLResponse
 from framework.web.middleware.cors import CORSMiddleware
+from tests.support.app_fixtures import one_protocol  # noqa: F401
 
 SITE = "https://site.example"
 ALLOW = "access-control-allow-origin"

@@ -193,7 +193,11 @@ def test_an_app_keeps_its_own_docs_route():
 
 
 def test_the_dev_server_turns_the_page_on(cli):
-    for command, status in (("dev", 200), ("run", 404)):
-        url = cli(command, "examples.json_api.main:app", "--port", 0).url
-        assert httpx.get(f"{url}/docs", timeout=30).status_code == status
-        assert httpx.get(f"{url}/openapi.json", timeout=30).json()["info"]["title"] == "Notes"
+    url = cli("dev", "examples.json_api.main:app", "--port", 0).url
+    assert httpx.get(f"{url}/docs", timeout=30).status_code == 200
+    assert httpx.get(f"{url}/openapi.json", timeout=30).json()["info"]["title"] == "Notes"
+
+
+def test_any_other_server_leaves_it_off():
+    with TestClient(App()) as client:
+        assert [client.get(path).status_code for path in ("/docs", "/openapi.json")] == [404, 200]
