@@ -19,7 +19,7 @@ PAGES = [
 # Each page has a process of its own. It is forked, so that what most pages import is imported once.
 IMPORT_EACH = """
 import gc, os, sys
-import framework.testing
+import fastapi, framework.testing, sqlalchemy.ext.asyncio
 
 gc.freeze()
 for folder in sys.argv[1:]:

@@ -147,7 +147,7 @@ def test_a_mistake_stops_the_start_with_advice(launch, target, flags, advice):
 
 def test_socket_io_talks_to_its_own_client(launch):
     socketio = pytest.importorskip("socketio")
-    url = launch(source=SOCKET_IO).url
+    url = launch("--worker-type", "thread", source=SOCKET_IO).url
     for transport in ("polling", "websocket"):
         with socketio.SimpleClient() as client:
             client.connect(url, transports=[transport], wait_timeout=20)

@@ -18,6 +18,8 @@ from tests.support.wire import request
 NOISY = """
 import logging
 
+from framework.server import log_stream
+
 
 @app.get("/log")
 async def log(size: int, times: int = 1):
@@ -27,6 +29,7 @@ async def log(size: int, times: int = 1):
 
 @app.get("/die")
 async def die():
+    log_stream._FLUSH_TIME_PER_SECOND = 20  # on a busy machine, the log's thread may wait long for a core
     logging.error("last words")
     os._exit(1)
 """
@@ -65,7 +68,7 @@ def test_a_log_that_nobody_reads_stops_neither_serving_nor_the_exit(
 ):
     if own_handler:
         edit(project / "main.py", "app = App(", "import logging; logging.basicConfig()\napp = App(")
-    process, port = piped("--codecs", "fast")
+    process, port = piped("--worker-type", "thread" if own_handler else "process")
     for _ in range(10):
         with connect(port) as sock:
             sock.sendall(request("/?" + "x=1&" * (padding // 10)) * (requests // 10))

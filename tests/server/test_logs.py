@@ -39,7 +39,7 @@ def test_json_logs_are_one_object_a_line(run, project):
 
 @pytest.mark.parametrize(
     ("line", "worker_type"),
-    [("VERSION = ", "process"), ("VERSION = ", "thread"), ('say(f"starting', "process")],
+    [("VERSION = ", "process"), ("VERSION = ", "thread"), ('say(f"starting', "thread")],
     ids=["at import", "at import with threads", "in the lifespan"],
 )
 def test_dict_config_does_not_silence_the_server(run, project, line, worker_type):

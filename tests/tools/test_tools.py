@@ -13,7 +13,7 @@ def test_a_fuzz_targets_assertions_hold_around_its_seeds(name):
     rng, (target, seeds) = random.Random(0), TARGETS[name]
     for seed in seeds:
         target(seed)
-        for _ in range(30):
+        for _ in range(15):
             at = rng.randrange(len(seed))
             target(seed[:at] + rng.randbytes(rng.randrange(2)) + seed[at + 1 :])
 

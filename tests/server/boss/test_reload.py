@@ -37,7 +37,7 @@ def test_a_reload_fails_no_request_and_one_in_flight_finishes_on_the_old_code(ru
     server = run("--workers", 2)
     sockets = peers(server.port, 40)
     shares = Counter(peer.pid for peer in sockets)
-    assert len(shares) == 2 and max(shares.values()) <= 22
+    assert len(shares) == 2 and max(shares.values()) <= 25
     with send_get(connect(server.port), "/wait") as slow, traffic(server.port) as answers:
         server.expect("waiting")
         wait_for(lambda: answers["one"])

@@ -94,9 +94,9 @@ async def member(ws: WebSocket, piped: bool):
 """
 
 
-def test_a_broadcast_counts_once_for_each_socket_whichever_way_it_goes(run, project, stack):
+def test_a_broadcast_counts_once_for_each_socket_whichever_way_it_goes(run_in_threads, project, stack):
     append(project, ROOM)
-    server = run("--metrics-port", 0)
+    server = run_in_threads("--metrics-port", 0)
     urls = [f"{server.ws_url}/room?piped={piped}" for piped in (False, True, False, False, True)]
     sockets = [stack.enter_context(open_socket(url)) for url in urls]
     expect_total(server, 5, "room_members")

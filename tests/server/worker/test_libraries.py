@@ -27,7 +27,7 @@ async def timeout():
 
 @pytest.mark.parametrize(
     ("line", "worker_type"),
-    [("VERSION = ", "process"), ("VERSION = ", "thread"), ('say(f"starting', "process")],
+    [("VERSION = ", "process"), ("VERSION = ", "thread"), ('say(f"starting', "thread")],
     ids=["at import", "at import with threads", "in the lifespan"],
 )
 def test_an_app_that_applies_nest_asyncio_is_served_but_cannot_nest(run, project, line, worker_type):
