@@ -84,7 +84,8 @@ async def ask(query: Query, rooms: LoopRooms) -> Report:
         deadline = rooms.loop.time() + query.sample + TIMEOUT
         while expected - answers.keys() and rooms.loop.time() < deadline:
             with suppress(TimeoutError):
-                await asyncio.wait_for(answered.wait(), query.sample + _ROLL_CALL_INTERVAL)
+                async with asyncio.timeout(query.sample + _ROLL_CALL_INTERVAL):
+                    await answered.wait()
             if not answered.is_set():
                 expected &= await workers()
     report = merge(list(answers.values()), query)

@@ -72,10 +72,8 @@ async def serving(ask: Callable[[Query], Awaitable[Report]]) -> AsyncIterator[No
 
 def find_server(pid: int | None) -> int:
     """The process id of the server to ask, which has to be given if several are running."""
-    running = []
-    for each, paths in _sockets().items():
-        if pid in (None, each) and any(map(_is_listening, paths)):
-            running.append(each)
+    sockets = _sockets()
+    running = [each for each in sockets if pid in (None, each) and any(map(_is_listening, sockets[each]))]
     if len(running) > 1:
         raise InspectError(f"Several servers are running. Choose with --pid from {sorted(running)}.")
     if not running:

@@ -7,13 +7,11 @@ import socket
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from framework.http.responses import Response
-from framework.http.sse import EventSourceResponse
 from framework.inspector import control
 from framework.inspector.asking import WORKERS_ROOM, Question, ask, listening, send
 from framework.inspector.report import (
@@ -42,17 +40,6 @@ _ROWS_PER_STEP = 1000  # between steps, the worker serves its clients
 current_inspector: ContextVar["Inspector"] = ContextVar("current_inspector")
 
 
-class Inspectable(Protocol):
-    """A gateway's socket."""
-
-    @property
-    def request_count(self) -> int: ...
-
-    def matches(self, query: Query) -> bool: ...
-
-    def describe(self) -> PeerInfo: ...
-
-
 class Inspector:
     """Gateways add their sockets to `peers`, jobs set `list_jobs`, and both write to the `trail`."""
 
@@ -60,7 +47,7 @@ class Inspector:
         # The last part tells apart the threads of a process, and containers whose names and pids are equal.
         self.name = f"{socket.gethostname()}:{os.getpid()}:{os.urandom(2).hex()}"
         self.trail = Trail(self.name)
-        self.peers: set[Inspectable] = set()
+        self.peers: set[Any] = set()  # each is a `Session`, which is in a package that imports this one
         self.list_jobs: Callable[[], list[JobInfo]] = list
         # Gives a crash's traceback, for the client to see. Only the dev server replaces it.
         self.format_crash: Callable[[BaseException], str | None] = lambda error: None
@@ -74,7 +61,8 @@ class Inspector:
         self._start(self._listen(joined))
         try:
             with suppress(TimeoutError):  # a worker serves requests even while Redis is out of reach
-                await asyncio.wait_for(joined.wait(), 1)
+                async with asyncio.timeout(1):
+                    await joined.wait()
             async with control.serving(self.ask):
                 yield
         finally:
@@ -122,8 +110,8 @@ class Inspector:
             await send(self._rooms, question.reply_to, await self._answer(question.query))
 
     async def _answer(self, query: Query) -> Report:
-        def peer_row(peer: Inspectable) -> PeerInfo:
-            row = peer.describe()
+        def peer_row(peer: Any) -> PeerInfo:
+            row: PeerInfo = peer.describe()
             row.worker = self.name
             if query.sample:
                 row.request_rate = round((peer.request_count - requests[peer]) / seconds, 1)
@@ -164,13 +152,3 @@ class Inspector:
             fitting = itertools.takewhile(lambda size: size <= MAX_SECTION_SIZE, sizes)
             fill(report, section, getattr(report, section), len(list(fitting)))
         return report
-
-
-async def report_for_page(user: str | None = None, room: str | None = None) -> Response:
-    """The route that `framework dev` adds for the inspector's page. It streams one report after another."""
-
-    async def reports() -> AsyncIterator[Report]:
-        while inspector := current_inspector.get(None):  # only an `App` has one
-            yield await inspector.ask(Query(user, room, limit=100, sample=0.5))
-
-    return EventSourceResponse(reports())

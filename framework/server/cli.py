@@ -1,6 +1,5 @@
 """The `framework` command."""
 
-from collections.abc import Callable, Container
 from pathlib import Path
 from typing import Any
 
@@ -17,25 +16,13 @@ from framework.web.app import App
 _FIXED_IN_DEV = {"worker_type": "process", "worker_timeout": 0, "job_drain_timeout": 0}
 
 
-def _flag(option: Option) -> Callable[[Any], Any]:
+def _flag(option: Option) -> click.Option:
     """The click option for a setting. It has no type or default, because `Settings.load` applies both."""
     if option.kind is bool:
-        names = f"{option.flag}/--no-{option.flag[2:]}"
-        return click.option(names, default=None, help=f"{option.help} [{'on' if option.default else 'off'}]")
-    default = "" if option.default is None else f" [{option.default}]"
-    return click.option(
-        option.flag, metavar=option.metavar, help=option.help + default, multiple=option.is_list
-    )
-
-
-def _with_settings(without: Container[str] = ()) -> Callable[[Any], Any]:
-    def decorate(command: Any) -> Any:
-        for option in reversed(list(options())):
-            if option.name not in without:
-                command = _flag(option)(command)
-        return command
-
-    return decorate
+        help = f"{option.help} [{'on' if option.default else 'off'}]"
+        return click.Option([f"{option.flag}/--no-{option.flag[2:]}"], default=None, help=help)
+    help = option.help if option.default is None else f"{option.help} [{option.default}]"
+    return click.Option([option.flag], metavar=option.metavar, help=help, multiple=option.is_list)
 
 
 def _given(flags: dict[str, Any]) -> dict[str, Any]:
@@ -51,7 +38,6 @@ def main() -> None:
 @main.command("run")
 @click.argument("app", metavar="MODULE:APP")
 @click.option("--reload", is_flag=True, hidden=True)
-@_with_settings()
 def run_command(app: str, reload: bool, **flags: Any) -> None:
     """Serve an App, or any ASGI application, in production.
 
@@ -66,7 +52,6 @@ def run_command(app: str, reload: bool, **flags: Any) -> None:
 @click.argument("app", metavar="[MODULE:APP]", required=False)
 @click.option("--watch", metavar="PATTERN", multiple=True, help="Also reload for these: ../lib, '*.md'.")
 @click.option("--ignore", metavar="PATTERN", multiple=True, help="Never reload for these: uploads, '*.html'.")
-@_with_settings(without=_FIXED_IN_DEV)
 def dev_command(app: str | None, watch: tuple[str, ...], ignore: tuple[str, ...], **flags: Any) -> None:
     """Serve an app while you work on it.
 
@@ -75,6 +60,10 @@ def dev_command(app: str | None, watch: tuple[str, ...], ignore: tuple[str, ...]
     from framework.server.dev.boss import develop
 
     develop(app, watch, ignore, **_given(flags), **_FIXED_IN_DEV)
+
+
+run_command.params += map(_flag, options())
+dev_command.params += (_flag(option) for option in options() if option.name not in _FIXED_IN_DEV)
 
 
 @main.command("inspect")

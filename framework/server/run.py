@@ -18,7 +18,6 @@ from framework.server.settings import Settings
 from framework.server.worker.codecs import load_codecs
 from framework.web.app import App
 
-_KILL_WAIT = 0.5
 _SIGNAL_CHECK_INTERVAL = 0.2
 
 
@@ -42,11 +41,11 @@ def serve(server: Server) -> None:
     raise_limit()
     open_to_command(os.getpid())  # for thread workers
     configure_logging(server.settings)
-    server.start()
     with ExitStack() as stack:
-        stack.callback(server.close)
         if threading.current_thread() is threading.main_thread():
             _handle_signals(server, stack)
+        stack.callback(server.close)
+        server.start()
         with suppress(CancelledError):
             _wait_for(server.started)
             _announce(server)
@@ -87,7 +86,6 @@ def _handle_signals(server: Server, stack: ExitStack) -> None:
 
     def kill(number: int, _: object) -> None:
         server.kill()
-        wait([server.stopped], _KILL_WAIT)
         os._exit(128 + number)
 
     handlers = {signal.SIGINT: stop, signal.SIGTERM: stop, signal.SIGHUP: lambda *_: server.reload()}

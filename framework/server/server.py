@@ -28,6 +28,7 @@ from framework.server.settings import Settings
 from framework.server.worker.pipelines import PipelineFactory
 from framework.server.worker.worker import Worker, initialize_child
 
+_KILL_WAIT = 0.5  # seconds
 _BIND_ADVICE = {
     errno.EADDRINUSE: "it is in use. Stop the other server, or choose another with {flag}.",
     errno.EACCES: "permission denied. Choose another with {flag}.",
@@ -105,9 +106,11 @@ class Server:
         self._on_boss(self._stop_asked.set)
 
     def kill(self) -> None:
-        """End the workers without waiting for them."""
+        """End the workers without a drain, and wait a moment for them to go."""
         self.stop()
         self._on_boss(lambda: self.supervisor.kill())
+        if self._boss.done():
+            wait([self.stopped], _KILL_WAIT)
 
     def reload(self) -> None:
         """Replace the workers. During the first start, this waits for that start to finish."""

@@ -12,13 +12,7 @@ import httpx
 
 from framework.asgi.types import AsgiApp
 from framework.testing.harness import Harness, wait_briefly
-from framework.testing.websocket import (
-    AsyncWebSocketSession,
-    Stream,
-    WebSocketRefused,
-    WebSocketSession,
-    blocking_stream,
-)
+from framework.testing.websocket import AsyncWebSocketSession, WebSocketRefused, WebSocketSession
 from framework.web.app import App
 
 if TYPE_CHECKING:
@@ -147,8 +141,7 @@ class TestClient(_Client, httpx.Client):
                 response.read()
                 raise WebSocketRefused(response)
             handlers = self._harness.handlers() - others
-            stream = blocking_stream(response.extensions["network_stream"])
-            session = WebSocketSession(AsyncWebSocketSession(response, stream, self._harness.check))
+            session = WebSocketSession(AsyncWebSocketSession(response, self._harness.check))
             yield session
             session.close()
         wait_briefly(handlers)
@@ -184,8 +177,7 @@ class AsyncTestClient(_Client, httpx.AsyncClient):
                 await response.aread()
                 raise WebSocketRefused(response)
             handlers = self._harness.handlers() - others
-            stream = response.extensions["network_stream"]
-            session = AsyncWebSocketSession(response, Stream(stream.read, stream.write), self._harness.check)
+            session = AsyncWebSocketSession(response, self._harness.check)
             yield session
             await session.close()
         await asyncio.to_thread(wait_briefly, handlers)
@@ -194,15 +186,8 @@ class AsyncTestClient(_Client, httpx.AsyncClient):
 
 def _handshake(url: str, subprotocols: Iterable[str], options: dict[str, Any]) -> dict[str, Any]:
     """The arguments of httpx's `stream` for an opening handshake."""
-    key = base64.b64encode(os.urandom(16)).decode()
-    headers = httpx.Headers(
-        {
-            "connection": "Upgrade",
-            "upgrade": "websocket",
-            "sec-websocket-version": "13",
-            "sec-websocket-key": key,
-        }
-    )
+    headers = httpx.Headers({"connection": "Upgrade", "upgrade": "websocket", "sec-websocket-version": "13"})
+    headers["sec-websocket-key"] = base64.b64encode(os.urandom(16)).decode()
     if offer := subprotocols if isinstance(subprotocols, str) else ", ".join(subprotocols):
         headers["sec-websocket-protocol"] = offer
     headers.update(options.get("headers"))

@@ -38,7 +38,8 @@ class Harness:
     ) -> None:
         if fixed := sorted(settings.keys() & _FIXED.keys()):
             raise TypeError(f"A test client chooses {fixed[0]} itself. For a host or https, set base_url.")
-        hooks = Hooks(
+        self._app = app
+        self._hooks = Hooks(
             on_ready=self._note_runner,
             on_failure=self._note_failure,
             on_crash=self._keep_crash if keep_crashes else report_crash,
@@ -47,7 +48,6 @@ class Harness:
         )
         self._keeps_crashes = keep_crashes
         self.settings = Settings.parse(_DEFAULTS | settings | _FIXED, {})
-        self._server = Server(app, self.settings, hooks)
         self._runners: list[Runner] = []
         self._failures: list[BaseException] = []  # of the app's start or shutdown
         self._crashes: deque[BaseException] = deque()
@@ -56,30 +56,32 @@ class Harness:
         self.reloads = 0
 
     def start(self) -> None:
-        with self._lock:
+        with self._lock, self._unwrapping_failures():
             if not self.port:
-                try:
-                    self._server.__enter__()
-                except StartupError as error:
-                    failure = self._failures[0] if self._failures else error
-                else:
-                    self.port = self._server.listener.address[1]
-                    return
-                raise failure
+                self._server = Server(self._app, self.settings, self._hooks).__enter__()
+                self.port = self._server.listener.address[1]
 
     def reload(self) -> None:
         """Replace the workers, and give the old ones a moment to finish."""
         self.start()
         exits = {worker.exited for worker in self._server.supervisor.workers.copy()}
-        try:
+        with self._unwrapping_failures():
             self._server.replace_thread_workers().result()
-        except StartupError:
-            if not self._failures:
-                raise
-            raise self._failures.pop() from None
         self.reloads += 1
         wait_briefly(exits)
         self.check()
+
+    @contextmanager
+    def _unwrapping_failures(self) -> Iterator[None]:
+        """If the app fails to start, raise its own exception in place of the server's description of it."""
+        try:
+            yield
+        except StartupError as error:
+            failure, *_ = *self._failures, error
+        else:
+            return
+        self._failures.clear()
+        raise failure
 
     def stop(self) -> None:
         if self.port:

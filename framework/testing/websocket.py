@@ -1,15 +1,16 @@
 """The client's end of a WebSocket, on the stream that httpx hands over after a 101.
 
-The logic is written once, as coroutines, in `AsyncWebSocketSession`. For tests that do not await,
-`WebSocketSession` gives those a blocking `Stream`. They then never suspend, so it can run each to its end
-without an event loop.
+The logic is written once, as coroutines, in `AsyncWebSocketSession`. For tests that do not await, the stream
+blocks instead. The coroutines then never suspend, so `WebSocketSession` can run each to its end without an
+event loop.
 """
 
+import inspect
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import httpcore
 import httpx
@@ -36,20 +37,15 @@ class WebSocketRefused(Exception):
         self.status_code = response.status_code
 
 
-class Stream(NamedTuple):
-    read: Callable[[int, float | None], Awaitable[bytes]]
-    write: Callable[[bytes, float | None], Awaitable[None]]
-
-
 class AsyncWebSocketSession:
     """A `timeout` is in seconds, and defaults to the test client's. `check` raises a handler's exception."""
 
-    def __init__(self, response: httpx.Response, stream: Stream, check: Callable[[], None]) -> None:
+    def __init__(self, response: httpx.Response, check: Callable[[], None]) -> None:
         self.response = response
         self.subprotocol: str | None = response.headers.get("sec-websocket-protocol")
         self.close_code: int | None = None  # once the server's Close frame has been read; 1006 if none came
         self.close_reason: str | None = None
-        self._stream = stream
+        self._stream = response.extensions["network_stream"]
         self._check = check
         self._timeout: float | None = response.request.extensions["timeout"]["read"]
         self._protocol = Connection(ConnectionType.CLIENT)
@@ -91,7 +87,7 @@ class AsyncWebSocketSession:
 
     async def _write(self, event: Event) -> None:
         with suppress(httpcore.WriteError):  # the server has closed, and reading will tell why
-            await self._stream.write(self._protocol.send(event), self._timeout)
+            await _outcome(self._stream.write(self._protocol.send(event), self._timeout))
 
     async def _read_until(self, condition: Callable[[], object], what: str, timeout: float | None) -> None:
         timeout = self._timeout if timeout is None else timeout
@@ -106,7 +102,7 @@ class AsyncWebSocketSession:
 
     async def _read(self, timeout: float | None) -> None:
         try:
-            data = await self._stream.read(_READ_SIZE, timeout)
+            data = await _outcome(self._stream.read(_READ_SIZE, timeout))
         except httpcore.ReadError:
             data = b""
         self._protocol.receive_data(data or None)
@@ -158,13 +154,6 @@ def _blocking(function: Callable[Arguments, Coroutine[Any, Any, Result]]) -> Cal
     return call
 
 
-def blocking_stream(stream: httpcore.NetworkStream) -> Stream:
-    """Coroutines that block instead of suspending."""
-
-    async def read(size: int, timeout: float | None) -> bytes:
-        return stream.read(size, timeout)
-
-    async def write(data: bytes, timeout: float | None) -> None:
-        stream.write(data, timeout)
-
-    return Stream(read, write)
+async def _outcome(result: Any) -> Any:
+    """What a method of httpcore's stream gives, whether that stream is the async or the blocking kind."""
+    return await result if inspect.isawaitable(result) else result

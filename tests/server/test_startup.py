@@ -1,8 +1,11 @@
 """Starting, and failing to."""
 
+import asyncio
 import signal
 import socket
 import sys
+import threading
+import time
 
 import httpx
 import pytest
@@ -13,7 +16,8 @@ from framework.server.loader import import_app
 from framework.server.server import Server
 from framework.server.settings import Settings
 from framework.server.worker.codecs import load_codecs
-from tests.server.support import alive, edit, get, worker_pids
+from tests.server.support import alive, append, edit, get, worker_pids
+from tests.support.waiting import wait_for
 
 both_kinds = pytest.mark.parametrize("kind", ["process", "thread"])
 
@@ -94,6 +98,11 @@ def test_a_stop_during_the_import_is_clean(run, project):
     assert "Traceback" not in server.output
 
 
+def test_a_signal_while_threads_import_the_app_is_a_clean_stop(run_in_threads, project):
+    append(project, "import signal; os.kill(os.getpid(), signal.SIGTERM)")
+    assert run_in_threads().wait() == 0
+
+
 @both_kinds
 def test_a_stop_during_the_lifespan_cancels_it(run, project, kind):
     (project / "hold-start").touch()
@@ -105,13 +114,28 @@ def test_a_stop_during_the_lifespan_cancels_it(run, project, kind):
     assert "Serving" not in server.output
 
 
-def test_a_stop_before_the_start_is_kept_for_it():
-    server = Server(App(), Settings(port=0, worker_type="thread"))
-    server.reload(), server.kill(), server.close()
+@pytest.mark.parametrize("head_start", [None, 0, 0.002, 0.005])
+def test_a_kill_before_or_early_in_the_start_leaves_no_lifespan_running(head_start):
+    async def never_ready(app):
+        try:
+            running.append(app)
+            await asyncio.Future()
+            yield
+        finally:
+            running.clear()
+
+    running, threads = [], set(threading.enumerate())
+    server = Server(App(lifespan=never_ready), Settings(port=0, worker_type="thread"))
+    if head_start is None:
+        server.kill(), server.close()
     server.start()
+    if head_start is not None:
+        time.sleep(head_start)
+        server.kill()
     server.stopped.result(20)
     server.close()
-    assert server.started.cancelled()
+    wait_for(lambda: threads.issuperset(threading.enumerate()))
+    assert server.started.cancelled() and not running
 
 
 def test_an_error_after_the_start_is_not_hidden_by_another(serve, monkeypatch):

@@ -3,14 +3,14 @@
 import asyncio
 import itertools
 import threading
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 import pytest
 
 from framework import App, Peer, Request, Room
 from framework.client import CallError
 from framework.testing import AsyncTestClient, TestClient
-from tests.support.waiting import until
+from tests.support.waiting import until, wait_for
 
 
 @pytest.fixture
@@ -77,6 +77,27 @@ def test_a_reload_that_fails_raises_why_and_leaves_the_old_workers(app, events):
         with pytest.raises(LookupError, match="no database"):
             client.reload()
         assert client.get("/").json() == 1
+
+
+def test_a_start_that_failed_can_be_tried_again(app, events):
+    events.append("broken")
+    with closing(TestClient(app)) as client:
+        with pytest.raises(LookupError, match="no database"):
+            client.get("/")
+        events.clear()
+        assert client.get("/").json() == 1
+
+
+def test_a_reload_leaves_no_thread_behind(app):
+    @app.get("/thread")
+    async def note_thread() -> None:
+        threads.append(threading.current_thread())
+
+    threads = []
+    with TestClient(app, headers={"connection": "close"}) as client:
+        client.get("/thread")
+        client.reload()
+        wait_for(lambda: not threads[0].is_alive())
 
 
 def test_calls_and_subscriptions_go_on_through_a_reload(app, events):

@@ -75,10 +75,9 @@ class Supervisor:
             self._reloading = self._spawn(self._reload())
 
     def _retire(self, worker: WorkerHandle) -> None:
-        if not self.leaving and self._withdraw(worker):
+        if not self.leaving and self._replace(worker, "retired"):
             logger.info("%s was asked to stop; replacing it.", worker)
             self._stop_worker(worker, restart=True)
-            self._replace(worker, "retired")
 
     def _stop_worker(self, worker: WorkerHandle, restart: bool) -> None:
         """Tell a worker to drain and exit, and kill it if that takes too long."""
@@ -120,9 +119,8 @@ class Supervisor:
         """Shut every worker down, and wait until all have exited."""
         self.leaving = self.stopping = True
         self.dispatcher.stop_accepting()
-        for task in (self._reloading, self._recycling, *self._replacing.values()):
-            if task:
-                task.cancel()
+        for task in filter(None, (self._reloading, self._recycling, *self._replacing.values())):
+            task.cancel()
         deadline = self.loop.time() + min(self.settings.drain_timeout / 10, _HANDOVER_TIME)
         while self.dispatcher.busy and self.loop.time() < deadline:
             await asyncio.sleep(0.001)
@@ -132,8 +130,6 @@ class Supervisor:
         while self.workers:
             await asyncio.wait([worker.exited for worker in self.workers])
         self.dispatcher.close()
-        for task in self._tasks:
-            task.cancel()
 
     def kill(self) -> None:
         for worker in self.workers:
@@ -181,33 +177,30 @@ class Supervisor:
         self.on_exit(worker)
         was_ready = worker.started.result() is None  # if it never was, it cannot make the shutdown a failure
         self.failed |= self.stopping and worker.failed and was_ready
-        if self._withdraw(worker):
+        if self._replace(worker, "crashed"):
             logger.error("%s %s; replacing it.", worker, worker.exited.result())
-            self._replace(worker, "crashed")
 
-    def _withdraw(self, worker: WorkerHandle) -> bool:
-        """Send a worker no more connections. Returns whether it needs a replacement."""
+    def _replace(self, worker: WorkerHandle, why: str) -> bool:
+        """Send a worker no more connections. If it needs a replacement, start one and return true."""
         serving = self.dispatcher.workers
         self.dispatcher.use([each for each in serving if each is not worker])
-        return worker in serving and not self.stopping
-
-    def _replace(self, worker: WorkerHandle, why: str) -> None:
+        if self.stopping or worker not in serving:
+            return False
         self.totals["restarts", why] += 1
         if self.loop.time() - worker.born > _STABLE_AGE:
             self._backoff.pop(worker.number, None)
         self._replacing[worker.number] = self._spawn(self._start_replacement(worker.number))
+        return True
 
     async def _start_replacement(self, number: int) -> None:
         while True:
             delay = self._backoff.get(number, 0.0)
-            self._backoff[number] = min(delay * 2 or _FIRST_BACKOFF, _MAX_BACKOFF)
+            self._backoff[number] = next_delay = min(delay * 2 or _FIRST_BACKOFF, _MAX_BACKOFF)
             await asyncio.sleep(delay)
             try:
                 fresh = await self._start([number])
             except StartupError as error:
-                logger.error(
-                    "Worker %d did not start; next try in %gs. %s", number, self._backoff[number], error
-                )
+                logger.error("Worker %d did not start; next try in %gs. %s", number, next_delay, error)
             else:
                 if self.leaving:
                     fresh[0].link.write(Unready())
@@ -273,8 +266,7 @@ class Supervisor:
         stack, timeout = await worker.stack(), worker.ready.worker_timeout
         logger.error("%s has been blocked for %gs (--worker-timeout) at:\n%s", worker, timeout, stack)
         if self.settings.worker_type == "process":
-            if self._withdraw(worker):
-                self._replace(worker, "hung")
+            self._replace(worker, "hung")
             worker.kill()
 
     def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

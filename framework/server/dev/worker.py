@@ -1,7 +1,7 @@
 """The dev server's worker: an ordinary one that says more about what goes wrong."""
 
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 
@@ -9,7 +9,9 @@ from framework.application import Application
 from framework.http.request import Request
 from framework.http.responder import report_crash
 from framework.http.responses import Response
-from framework.inspector.worker import current_inspector, report_for_page
+from framework.http.sse import EventSourceResponse
+from framework.inspector.report import Query, Report
+from framework.inspector.worker import current_inspector
 from framework.loop.event_loop import running_loop
 from framework.rooms.backplane import Backplane
 from framework.runner import Runner
@@ -44,7 +46,7 @@ class DevApplication:
                 add_docs(app, True, guarded=False)
         self.pipeline_hooks, self.setting_defaults = app.pipeline_hooks, app.setting_defaults
         self._app, self._dev_routes, self._started_at = app, App(), time.time()
-        self._dev_routes.get(pages.INSPECTOR_PATH)(report_for_page)
+        self._dev_routes.get(pages.INSPECTOR_PATH)(_stream_reports)
 
         @self._dev_routes.websocket(pages.RELOAD_PATH)
         async def await_reload(ws: WebSocket, since: float) -> None:
@@ -65,6 +67,16 @@ class DevApplication:
         response = await self._app.respond(request)
         response.headers["x-framework-reload"] = f"{pages.RELOAD_PATH}?since={self._started_at}"
         return response
+
+
+async def _stream_reports(user: str | None = None, room: str | None = None) -> Response:
+    """The inspector's page at `/docs` reads one report after another from this route."""
+
+    async def reports() -> AsyncIterator[Report]:
+        while inspector := current_inspector.get(None):  # only an `App` has one
+            yield await inspector.ask(Query(user, room, limit=100, sample=0.5))
+
+    return EventSourceResponse(reports())
 
 
 def _on_ready(app: Application, runner: Runner) -> str:

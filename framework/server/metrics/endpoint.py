@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -84,21 +84,23 @@ class _Collector:
     def _gauges(self) -> Iterator[Metric]:
         """A draining worker has the same number as its replacement, so their connections are summed."""
         supervisor = self._supervisor
-        gauges = defaultdict[tuple[str, str], defaultdict[int, float]](lambda: defaultdict(float))
+        connections = Counter[int]()
         for worker in supervisor.workers:
-            gauges["connections", "Open connections."][worker.number] += worker.connections
+            connections[worker.number] += worker.connections
+        samples = [
+            (number, "connections", "Open connections.", float(n)) for number, n in connections.items()
+        ]
         for worker in supervisor.dispatcher.workers:
             lag = worker.silence if worker.unresponsive else worker.heartbeat.lag
-            for name, meaning, value in [
-                ("loop_lag_seconds", "How late timers fire.", lag),
-                *worker.readings.gauges,
-            ]:
-                gauges[name, meaning][worker.number] = value
-        for (name, meaning), values in gauges.items():
-            gauge = GaugeMetricFamily(f"framework_{name}", meaning, labels=["worker"])
-            for number, value in sorted(values.items()):
-                gauge.add_metric([str(number)], value)
-            yield gauge
+            samples.append((worker.number, "loop_lag_seconds", "How late timers fire.", lag))
+            samples += [(worker.number, *gauge) for gauge in worker.readings.gauges]
+        gauges: dict[str, GaugeMetricFamily] = {}
+        for number, name, meaning, value in sorted(samples):
+            gauge = gauges.setdefault(
+                name, GaugeMetricFamily(f"framework_{name}", meaning, labels=["worker"])
+            )
+            gauge.add_metric([str(number)], value)
+        yield from gauges.values()
         available = len(supervisor.dispatcher.available)
         yield GaugeMetricFamily("framework_workers", "Workers that are taking connections.", available)
 
