@@ -16,7 +16,7 @@ from framework.http.request import Request
 from framework.http.responses import RedirectResponse, Response
 from framework.http.url import decode_path
 from framework.rooms.backplane import HISTORY_SIZE, Backplane
-from framework.rooms.limits import RESERVED, check_public_name
+from framework.rooms.limits import INTERNAL_PREFIX, check_public_name
 from framework.rooms.options import RoomOptions
 from framework.rooms.registry import RoomRegistry, redis_backplane
 from framework.rooms.room import Room
@@ -298,7 +298,7 @@ class App(Router):
                     "rooms",
                     "Rooms that have a subscriber on the worker.",
                     # The gateway keeps each user's inbox in a room with a reserved name. Those are left out.
-                    lambda: sum(not name.startswith(RESERVED) for name in feeds),
+                    lambda: sum(not name.startswith(INTERNAL_PREFIX) for name in feeds),
                 )
                 runner.add_gauge(
                     "room_members",
