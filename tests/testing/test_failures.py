@@ -88,6 +88,18 @@ def test_a_start_that_failed_can_be_tried_again(app, events):
         assert client.get("/").json() == 1
 
 
+def test_a_lifespan_that_awaits_a_task_which_it_cancelled_has_failed(caplog):
+    async def lifespan(app):
+        task = asyncio.create_task(asyncio.sleep(600))
+        yield
+        task.cancel()
+        await task
+
+    with pytest.raises(asyncio.CancelledError), TestClient(App(lifespan=lifespan)):
+        pass
+    assert "The app failed as it shut down" in caplog.text
+
+
 def test_a_reload_leaves_no_thread_behind(app):
     @app.get("/thread")
     async def note_thread() -> None:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from prometheus_client import REGISTRY
+from prometheus_client.samples import Sample
 
 from framework.server.ipc.link import Family
-from framework.server.logs import logger
+from framework.server.logs import logger, valid_text
 from framework.throttle import ThrottledWarning
 
 MAX_SERIES = 10_000
@@ -25,15 +26,7 @@ def read_registry() -> list[Family]:
     try:
         for metric in REGISTRY.collect():
             if not metric.name.startswith(_RESERVED):
-                samples = [
-                    (
-                        each.name,
-                        tuple((name, str(text)) for name, text in each.labels.items()),
-                        float(each.value),
-                    )
-                    for each in metric.samples
-                    if each.name != f"{metric.name}_created"
-                ]
+                samples = [_sample(each) for each in metric.samples if each.name != f"{metric.name}_created"]
                 if len(samples) > space:
                     _warn_of_series(MAX_SERIES, metric.name)
                 families.append(Family(metric.name, metric.type, metric.documentation, samples[:space]))
@@ -41,6 +34,12 @@ def read_registry() -> list[Family]:
     except Exception as error:  # raised by one of the app's collectors
         _warn_of_failure(error)
     return families
+
+
+def _sample(sample: Sample) -> tuple[str, tuple[tuple[str, str], ...], float]:
+    """A label may hold a client's text, which must not make the message to the boss impossible to encode."""
+    labels = tuple((name, valid_text(str(text))) for name, text in sample.labels.items())
+    return sample.name, labels, float(sample.value)
 
 
 def summed(families: Iterable[Family]) -> list[Family]:

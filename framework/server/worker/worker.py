@@ -18,7 +18,7 @@ from framework.loop.event_loop import running_loop
 from framework.rooms.backplane import Backplane
 from framework.rooms.backplanes.hub.backplane import HubBackplane
 from framework.rooms.registry import redis_backplane
-from framework.runner import Runner
+from framework.runner import Runner, is_cancellation
 from framework.server.descriptors import close_in_forks, worker_capacity
 from framework.server.errors import describe_failure, is_library, users_traceback
 from framework.server.hooks import Hooks
@@ -103,7 +103,9 @@ class Worker:
                 self._pipelines.end_keep_alive()
                 self._runner.draining = True
                 await self._drain.run(lambda: self.link.write(link.FinishingJobs()))
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            if is_cancellation(error):
+                raise
             self._report_error(error)
         else:
             if left := [task for task in asyncio.all_tasks() - {asyncio.current_task()} if _is_users(task)]:

@@ -118,6 +118,13 @@ def test_a_client_cannot_make_a_series_of_each_close_code(run_in_threads, projec
         expect_total(server, count, "websocket_closes_total", code=label)
 
 
+def test_a_label_that_is_not_valid_text_does_not_stop_the_worker(run, project):
+    append(project, OWN + "orders.labels('half \\ud83d').inc()")
+    server = run("--metrics-port", 0)
+    expect_total(server, 1, "shop_orders_total", kind="half \\ud83d")
+    assert "Traceback" not in server.output
+
+
 def test_counts_outlive_reloads_and_crashes(run, project, peers):
     append(project, OWN)
     server = run("--metrics-port", 0)
