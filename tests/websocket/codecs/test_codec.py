@@ -4,9 +4,9 @@ import pytest
 
 from framework import App, WebSocket
 from framework.channel import ChannelHandler, EmbeddedChannel
-from framework.server.worker.codecs import load_codecs
 from framework.websocket import Broadcast, Close, Pong
 from framework.websocket.codecs.codec import MAX_EMPTY_FRAGMENTS
+from framework.websocket.handshake import frame_codec
 from framework.websocket.messages import BINARY, CLOSE, CONTINUATION, PING, PONG, TEXT
 from tests.support.wire import DELIVERIES, Peer, close_frame, frame, handshake, message
 
@@ -151,7 +151,7 @@ def test_a_codec_that_is_removed_hands_on_what_it_has_not_made_a_message_of(code
             if message == "one" and len(rest) < 100:
                 ctx.pipeline.remove("0")
 
-    with EmbeddedChannel(load_codecs(codecs).websocket(1000, None), Remover()) as channel:
+    with EmbeddedChannel(frame_codec(codecs)(1000, None), Remover()) as channel:
         channel.write_inbound(message("one") + rest)
         if "0" in channel.pipeline:
             channel.pipeline.remove("0")
