@@ -19,7 +19,6 @@ class Hooks:
     on_ready: Callable[[Application, Runner], str] = lambda application, runner: ""
     # Called when the app fails to start or to shut down. For a start, the result becomes `Failed.details`.
     on_failure: Callable[[BaseException], str] = lambda error: ""
-    on_response: tuple[Callable[[Request, int], None], ...] = ()  # given the request and the status sent
     on_crash: Callable[[Request, BaseException], Response] = report_crash  # answers when a handler raises
 
     head_delay: float = 0.0  # seconds for which a stream's head waits for the first piece of its body

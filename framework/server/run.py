@@ -15,7 +15,7 @@ from framework.server.loader import importing
 from framework.server.logs import configure_logging, logger
 from framework.server.server import Server
 from framework.server.settings import Settings
-from framework.server.worker.codecs import load_codecs
+from framework.server.worker.pipelines import load_codecs
 from framework.web.app import App
 
 _SIGNAL_CHECK_INTERVAL = 0.2
@@ -69,7 +69,7 @@ def _wait_for(future: Future[None]) -> None:
 def _announce(server: Server) -> None:
     settings = server.settings
     workers = f"{settings.workers} {settings.worker_type} worker{'s' * (settings.workers > 1)}"
-    codecs = load_codecs(settings.codecs).name
+    codecs, _ = load_codecs(settings.codecs)
     logger.info(
         "Serving on %s with %s and the %s codecs (pid %d). Press Ctrl-C to stop.",
         *(server.url, workers, codecs, os.getpid()),

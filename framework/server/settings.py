@@ -121,6 +121,11 @@ class Settings(Limits):
         """These settings with an application's own defaults, for those that the user has not given."""
         return replace(self, **{name: value for name, value in defaults.items() if name not in self.given})
 
+    @property
+    def path_prefix(self) -> str:
+        """`root_path` without a trailing slash."""
+        return (self.root_path or "").removesuffix("/")
+
     def trusted_proxies(self) -> TrustedProxies | None:
         """Call this after `with_defaults`, since an ASGI application trusts loopback without being told."""
         if self.trusted_header and not self.trusted_proxy:

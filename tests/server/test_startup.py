@@ -15,7 +15,7 @@ from framework.server.errors import StartupError
 from framework.server.loader import import_app
 from framework.server.server import Server
 from framework.server.settings import Settings
-from framework.server.worker.codecs import load_codecs
+from framework.server.worker.pipelines import load_codecs
 from tests.server.support import alive, append, edit, get, worker_pids
 from tests.support.waiting import wait_for
 
@@ -195,6 +195,6 @@ def test_a_unix_socket_replaces_a_stale_one_and_is_removed(run_in_threads, serve
 def test_the_fast_codecs_are_used_if_they_are_installed(run_in_threads, monkeypatch):
     run_in_threads().expect("with 1 thread worker and the fast codecs")
     monkeypatch.setitem(sys.modules, "framework.http.http1.httptools_codec", None)
-    assert load_codecs("auto").name == "standard"
+    assert load_codecs("auto")[0] == "standard"
     with pytest.raises(StartupError, match="needs the 'speed' extra"):
         load_codecs("fast")

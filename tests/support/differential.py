@@ -1,17 +1,23 @@
 """Feeding one stream to both codecs of a slot, for the property tests and the fuzzer."""
 
+from types import SimpleNamespace
+
 from framework.channel import ChannelHandler, EmbeddedChannel
 from framework.http.config import ConnectionConfig
 from framework.http.errors import HTTPException
 from framework.http.limits import Limits
 from framework.http.responses import Response
 from framework.http.wire.messages import END_OF_BODY, RequestHead
-from framework.server.worker.codecs import load_codecs
+from framework.server.worker.pipelines import load_codecs
 from framework.websocket.codecs.deflate import negotiate
+from framework.websocket.handshake import frame_codec
 from framework.websocket.messages import Close, ProtocolError, may_be_sent
 from tests.support.wire import FIREFOX
 
-PAIRS = [load_codecs("standard"), load_codecs("fast")]
+PAIRS = [
+    SimpleNamespace(name=name, http=load_codecs(name)[1], websocket=frame_codec(name))
+    for name in ("standard", "fast")
+]
 REFUSED = "refused"
 MAX_SIZE = 70_000  # of a WebSocket message
 # wsproto checks a payload as it arrives, and the fast codec once it is whole. They must agree only then, so a

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Sequence
-from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 
 from framework.application import Application
@@ -13,7 +12,6 @@ from framework.http.sse import EventSourceResponse
 from framework.inspector.report import Query, Report
 from framework.inspector.worker import current_inspector
 from framework.loop.event_loop import running_loop
-from framework.rooms.backplane import Backplane
 from framework.runner import Runner
 from framework.server import worker_process
 from framework.server.dev import pages
@@ -45,15 +43,13 @@ class DevApplication:
             if app.docs or (app.docs is None and not has_root_mount(app)):
                 add_docs(app, True, guarded=False)
         self.pipeline_hooks, self.setting_defaults = app.pipeline_hooks, app.setting_defaults
+        self.running = app.running
         self._app, self._dev_routes, self._started_at = app, App(), time.time()
         self._dev_routes.get(pages.INSPECTOR_PATH)(_stream_reports)
 
         @self._dev_routes.websocket(pages.RELOAD_PATH)
         async def await_reload(ws: WebSocket, since: float) -> None:
             await (ws.close(RESTARTING) if since < self._started_at else ws.wait_closed())
-
-    def running(self, runner: Runner, backplane: Backplane) -> AbstractAsyncContextManager[object]:
-        return self._app.running(runner, backplane)
 
     def respond(self, request: Request) -> Awaitable[Response]:
         if request.path == "/openapi.json":

@@ -7,11 +7,12 @@ from collections.abc import Callable
 
 from framework.application import Application
 from framework.channel import ChannelHandler, ChannelPipeline, IdleHandler, ProxyProtocolDecoder, TlsHandler
-from framework.counters import count
+from framework.counters import count, start_counting
 from framework.http.config import ConnectionConfig
 from framework.http.errors import HTTPException
-from framework.http.forwarded import as_root_path
+from framework.http.http1.codec import HttpCodec
 from framework.http.http1.connection import HttpConnection
+from framework.http.http1.h11_codec import H11Codec
 from framework.http.request import Request
 from framework.http.responder import Responder
 from framework.http.responses import Response
@@ -21,7 +22,7 @@ from framework.server.errors import StartupError
 from framework.server.hooks import Hooks
 from framework.server.logs import AccessLog
 from framework.server.settings import Settings
-from framework.server.worker.codecs import load_codecs
+from framework.websocket.handshake import frame_codec
 
 
 class PipelineFactory:
@@ -29,7 +30,7 @@ class PipelineFactory:
 
     def __init__(self, app: Application, settings: Settings, runner: Runner, hooks: Hooks) -> None:
         self._settings = settings = settings.with_defaults(app.setting_defaults)
-        self._codecs = load_codecs(settings.codecs)
+        codecs, self._http_codec = load_codecs(settings.codecs)
         self._tls = tls_context(settings.certfile, settings.keyfile) if settings.certfile else None
         self._negotiator = _load_http2() if settings.http2 else None
         if self._tls and settings.http2:
@@ -37,16 +38,19 @@ class PipelineFactory:
         self._pipeline_hooks = tuple(app.pipeline_hooks)
         self._config = ConnectionConfig(
             limits=settings,
-            codecs=self._codecs.name,
+            codecs=codecs,
             secure=hooks.secure or self._tls is not None,
             proxies=settings.trusted_proxies(),
-            root_path=as_root_path(settings.root_path or "") or "",
+            root_path=settings.path_prefix,
             allow_loopback_origins=hooks.allow_loopback_origins,
             keep_alive=hooks.keep_alive,
         )
-        on_response = hooks.on_response
-        if settings.access_log:
-            on_response = (AccessLog(running_loop()).record, *on_response)
+        on_response = [AccessLog(running_loop()).record] if settings.access_log else []
+        if settings.metrics_port is not None:
+            from framework.server.metrics.recorder import record_response
+
+            start_counting()
+            on_response.append(record_response)
         responder = Responder(
             runner, app.respond, hooks.on_crash, on_response, hooks.head_delay, settings.max_in_flight
         )
@@ -66,7 +70,7 @@ class PipelineFactory:
             stages["proxy"] = ProxyProtocolDecoder()
         if self._tls:
             stages["tls"] = TlsHandler(self._tls, settings.header_timeout)
-        idle, codec = IdleHandler(settings.keep_alive_timeout), self._codecs.http(config)
+        idle, codec = IdleHandler(settings.keep_alive_timeout), self._http_codec(config)
         pipeline.fill(**stages, idle=idle, codec=codec, handler=HttpConnection(config, serve))
         for hook in self._pipeline_hooks:
             hook(pipeline)
@@ -81,6 +85,22 @@ class PipelineFactory:
 async def _refuse(request: Request) -> Response:
     count("shed", "connections")
     raise HTTPException(503, "The server has as many connections as it can hold.", {"retry-after": "1"})
+
+
+def load_codecs(name: str) -> tuple[str, type[HttpCodec]]:
+    """Whether a value of `--codecs` means "standard" or "fast", and the `codec` stage for HTTP/1."""
+    if name != "standard":
+        try:
+            from framework.http.http1.httptools_codec import HttptoolsCodec
+
+            frame_codec("fast")
+            return "fast", HttptoolsCodec
+        except ImportError:
+            if name == "fast":
+                raise StartupError(
+                    "--codecs fast needs the 'speed' extra: pip install httptools websockets"
+                ) from None
+    return "standard", H11Codec
 
 
 def _load_http2() -> Callable[..., ChannelHandler]:

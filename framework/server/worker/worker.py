@@ -6,14 +6,13 @@ import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any
 
 from framework import counters
 from framework.application import Application
 from framework.channel import Channel, ChannelPipeline
 from framework.channel.link import open_link
-from framework.http.forwarded import as_root_path, configured_root_path
+from framework.http.forwarded import configured_root_path
 from framework.loop.event_loop import running_loop
 from framework.rooms.backplane import Backplane
 from framework.rooms.backplanes.hub.backplane import HubBackplane
@@ -60,11 +59,6 @@ class Worker:
         except (Exception, SystemExit) as error:
             self._app = error  # `run` reports it, once there is a link to the boss
         repair_logging()
-        if settings.metrics_port is not None:
-            from framework.server.metrics.recorder import record_response
-
-            counters.start_counting()
-            hooks = replace(hooks, on_response=(*hooks.on_response, record_response))
         self.settings = settings
         self._hooks = hooks
         self.loop = running_loop()
@@ -92,7 +86,7 @@ class Worker:
 
     async def run(self) -> None:
         default_limit.set(ThreadLimit("handler", self.settings.handler_threads, self.settings.queue_timeout))
-        configured_root_path.set(as_root_path(self.settings.root_path or "") or "")
+        configured_root_path.set(self.settings.path_prefix)
         try:
             if isinstance(app := self._app, BaseException):
                 raise app
