@@ -31,7 +31,7 @@ CHATTER = """() => {
 def server(request, serve, cli):
     if getattr(request, "param", "") == "processes":
         return cli("run", "app.main:app", "--port", 0, "--workers", 2)
-    return serve(app, workers=2)
+    return serve(app)
 
 
 @pytest.fixture

@@ -57,8 +57,13 @@ if (globalThis.document) {
   let root;
   const container = document.getElementById("root");
   globalThis.render = (props) => flushSync(() => (root ??= createRoot(container)).render(props && page(props)));
-  globalThis.hydrate = (html, props) => void ((container.innerHTML = html), hydrateRoot(container, page(props)));
-  globalThis.hotReload = () => void (define(2), Refresh.performReactRefresh());
+  globalThis.hydrate = (html, props) => void ((container.innerHTML = html), (root = hydrateRoot(container, page(props))));
+  globalThis.hotReload = (version = 2) => void (define(version), Refresh.performReactRefresh());
+  globalThis.clear = () => {
+    root?.unmount();
+    hotReload(1);
+    [root, heard.length, renders.length] = [null, 0, 0];
+  };
 } else {
   console.log(renderToString(page(JSON.parse(process.argv[2]))));
 }

@@ -8,7 +8,7 @@ import pytest
 
 
 @contextmanager
-def _using(loop):
+def using(loop):
     """See `shared_browser` for why Playwright's loop is marked as running only for a while."""
     asyncio._set_running_loop(loop)
     try:
@@ -21,7 +21,7 @@ def _using(loop):
 def idle_pages(shared_browser):
     yield []
     browser, loop = shared_browser
-    with _using(loop):
+    with using(loop):
         for context in browser.contexts:
             context.close()
 
@@ -45,7 +45,7 @@ def new_page(shared_browser, idle_pages, stack):
         used.append((page, reusable))
         return page
 
-    with _using(loop):
+    with using(loop):
         yield new_page
         for page, reusable in used:
             page.remove_listener("pageerror", note)

@@ -11,8 +11,7 @@ import pytest
 
 from framework import App, HTMLResponse, HTTPException, Peer, Response, Room
 from tests.client.node import Project, write_react_example
-from tests.client.tabs import idle_pages as idle_pages
-from tests.client.tabs import new_page as new_page
+from tests.client.tabs import using
 from tests.support.waiting import until, wait_for
 
 PAGE = '<link rel="icon" href="data:,"><div id="root"></div><script src="/page.js"></script>'
@@ -23,7 +22,7 @@ REFRESH = 'import Refresh from "react-refresh/runtime"; Refresh.injectIntoGlobal
 
 
 def make_app():
-    app = App()
+    app = App(allow_origins=["*"])
     live = app.gateway("/live")
     seen = app.seen = SimpleNamespace(logins=[], checks=[], title="one", refusal=None, words=0)
 
@@ -67,18 +66,12 @@ def app():
     return make_app()
 
 
-def visit(page, serve, app, script):
-    app.get("/")(lambda: HTMLResponse(PAGE))
-    app.get("/page.js")(lambda: Response(script, media_type="text/javascript; charset=utf-8"))
-    page.goto(serve(app).url)
-
-
 class Tab:
-    def __init__(self, page):
-        self.page = page
+    def __init__(self, page, url):
+        self.page, self.url = page, url
 
     def render(self, **props):
-        self.page.evaluate("props => render(props)", props)
+        self.page.evaluate("props => render(props)", {"url": self.url} | props)
 
     def shows(self, id, /, **fields):
         script = """([id, fields]) => {
@@ -93,15 +86,36 @@ class Tab:
         return self.page.evaluate("heard")
 
 
+@pytest.fixture(scope="module")
+def loaded_page(project, shared_browser):
+    """The tests share it, since loading React costs more than most of them."""
+    browser, loop = shared_browser
+    with using(loop):
+        page = browser.new_page()
+        page.set_content('<div id="root"></div>')
+        page.add_script_tag(content=project.script)
+    yield page
+    with using(loop):
+        page.close()
+
+
 @pytest.fixture
-def tab(project, app, serve, new_page):
+def tab(loaded_page, shared_browser, app, serve):
     """Any warning of React's, and any uncaught error, fails the test."""
-    page, errors = new_page(), []
-    page.on("console", note := lambda line: line.type in ("error", "warning") and errors.append(line.text))
-    visit(page, serve, app, project.script)
-    yield Tab(page)
-    page.remove_listener("console", note)
-    assert errors == []
+    page, errors = loaded_page, []
+    listeners = {
+        "console": lambda line: line.type in ("error", "warning") and errors.append(line.text),
+        "pageerror": lambda error: errors.append(error),
+    }
+    with using(shared_browser[1]):
+        for event, listener in listeners.items():
+            page.on(event, listener)
+        yield Tab(page, f"{serve(app).url}/live")
+        page.evaluate("clear()")
+        for event, listener in listeners.items():
+            page.remove_listener(event, listener)
+    # Chromium itself warns of a socket that is closed before it has opened, as any unmounting may do.
+    assert [each for each in errors if "closed before the connection is established" not in str(each)] == []
 
 
 @pytest.fixture
@@ -237,7 +251,7 @@ def test_a_room_and_its_job_may_change_their_args_together(tab):
 
 
 def test_a_server_renders_the_hooks_as_loading_and_a_browser_goes_on_from_there(tab, app, project):
-    props = {"rooms": {"a": {"name": "r:a"}}, "jobs": {"job": "r:a"}}
+    props = {"rooms": {"a": {"name": "r:a"}}, "jobs": {"job": "r:a"}, "url": tab.url}
     project.bundle("page.jsx", SOURCE, platform="node")
     html = project.node("bundle.cjs", json.dumps(props)).strip()  # Node exits, so nothing was left open
     assert (html.count("loading"), html.count("connecting")) == (2, 1), html
@@ -269,7 +283,7 @@ def test_components_show_the_latest_job_of_a_room(tab, app, run):
     tab.shows("a", status="ended", items=[], error=403)
 
 
-def test_the_example_in_the_docs_runs(tmp_path, serve, new_page):
+def test_the_example_in_the_docs_runs(tmp_path, serve, shared_browser, stack):
     """Its types are checked in test_support_desk.py, whose run of `tsc` has loaded React's already."""
     project, app = Project(tmp_path), write_react_example(tmp_path)
     source = """
@@ -277,6 +291,12 @@ def test_the_example_in_the_docs_runs(tmp_path, serve, new_page):
         import { Counter } from "./Counter.tsx";
         createRoot(document.getElementById("root")).render(<Counter id={7} />);
     """
-    visit(tab := new_page(), serve, app, project.bundle("main.jsx", source))
+    script = project.bundle("main.jsx", source)
+    app.get("/")(lambda: HTMLResponse(PAGE))
+    app.get("/page.js")(lambda: Response(script, media_type="text/javascript; charset=utf-8"))
+    url, (browser, loop) = serve(app).url, shared_browser
+    stack.enter_context(using(loop))
+    tab = stack.enter_context(browser.new_page())
+    tab.goto(url)
     for text in "Count: 0", "Count: 1", "Launch", "2 1 0":
         tab.get_by_text(text).click()

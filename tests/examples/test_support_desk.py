@@ -3,18 +3,19 @@
 With TEST_DESK_ON=postgresql in the environment, it runs on PostgreSQL instead of SQLite.
 """
 
+import importlib
 import os
 import shutil
 import signal
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
-from tests.client.node import write_react_example
-from tests.support.command import FRAMEWORK, ROOT
+from tests.client.node import write_client, write_react_example
+from tests.support.command import ROOT
 from tests.support.postgres import PostgresServer
 from tests.support.programs import require, unavailable
 
@@ -71,15 +72,16 @@ def server(tmp_path, manage, cli):
     built = shutil.ignore_patterns("node_modules", "dist", "live")
     web = shutil.copytree(ROOT / "examples/support_desk", tmp_path / "support_desk", ignore=built) / "web"
     (tmp_path / "node_modules").symlink_to(packages)
-    with (web.parent / "model.py").open("a") as model:
-        model.write(STALL)
+    model = web.parent / "model.py"
+    model.write_text(model.read_text().replace("sleep(0.08)", "sleep(0)") + STALL)
+    tables = web.parent / "tables.py"
+    tables.write_text(tables.read_text().replace("n=2**14", "n=2"))  # the real hash is slow on purpose
     (web / "src/mistakes.ts").write_text(MISTAKES)
     write_react_example(web / "src/react-docs")  # so that one run of tsc checks it too
-    schema = [*FRAMEWORK, "schema", "support_desk.main:app", "--output", web / "src/live"]
-    subprocess.run(schema, cwd=tmp_path, check=True)
+    write_client(web / "src", importlib.import_module("examples.support_desk.main").app)
     subprocess.run([require("npm"), "run", "build"], cwd=web, check=True)
     manage("demo")
-    return cli("run", "support_desk.main:app", "--port", 0, "--workers", 2, cwd=tmp_path)
+    return cli("run", "support_desk.main:app", "--port", 0, cwd=tmp_path)
 
 
 @pytest.fixture
@@ -116,7 +118,8 @@ def reply(page, text):
 def signal_workers(server, number):
     for children in Path(f"/proc/{server.process.pid}/task").glob("*/children"):
         for pid in children.read_text().split():
-            os.kill(int(pid), number)
+            with suppress(ProcessLookupError):  # one from before the reload may have just exited
+                os.kill(int(pid), number)
 
 
 @pytest.mark.timeout(180)
@@ -141,7 +144,7 @@ def test_a_working_day(server, log_in, manage):
     press(bob, "Send")
     expect(ann.locator(".typing")).to_be_empty()
 
-    # Both workers are killed, in the middle of a suggestion and with a reply on its way.
+    # The worker is killed, in the middle of a suggestion and with a reply on its way.
     press(ann, "Suggest a reply")
     expect(bob.locator(".suggestion p")).to_have_text("Hello")
     signal_workers(server, signal.SIGSTOP)

@@ -18,7 +18,7 @@ import pytest
 from framework.client import CallError, Event
 from framework.javascript import gateway_client
 from tests.support.command import ROOT
-from tests.support.programs import CHROMIUM_FLAGS, require, unavailable
+from tests.support.programs import CHROMIUM_FLAGS, chromium_path, require, unavailable
 
 RELEASE = "5a998d8"
 
@@ -194,11 +194,10 @@ class Chromium:
 @asynccontextmanager
 async def chromium():
     """A browser of its own, since these scenarios are async and the `browser` fixture is not."""
-    path = require("chromium", "chromium-browser", "google-chrome")
-    options = {"executable_path": path, "ignore_default_args": ["--disable-back-forward-cache"]}
+    options = {"executable_path": chromium_path(), "ignore_default_args": ["--disable-back-forward-cache"]}
     async with (
         pytest.importorskip("playwright.async_api").async_playwright() as driver,
-        await driver.chromium.launch(args=CHROMIUM_FLAGS, **options) as browser,
+        await driver.chromium.launch(args=[*CHROMIUM_FLAGS, "--enable-bfcache"], **options) as browser,
     ):
         runtime = Chromium(await browser.new_page())
         await runtime.page.expose_function("callPython", lambda index: runtime.callbacks[index]())

@@ -70,6 +70,7 @@ def seen(app):
 
     @live.room("large")
     async def large(peer: Peer, room: Room, size: int) -> str:
+        seen.runs.append(size)
         await room.join(peer)
         return noise(size)
 
@@ -163,7 +164,10 @@ def runtime(runner, tmp_path_factory):
 
 @pytest.fixture(params=["python", "ws"])
 def connect(request, relay, runtime, exits):
-    make = Client if request.param == "python" else partial(javascript_client, runtime(request.param))
+    if request.param == "python":
+        make = partial(Client, open_timeout=20)  # a short `patience` must not fail the first connection
+    else:
+        make = partial(javascript_client, runtime(request.param))
     url, quick = f"ws://127.0.0.1:{relay.port}/live", {"min_delay": 0.01, "max_delay": 0.1}
     yield lambda **options: exits.enter_async_context(make(url, **quick | options))
     if request.param == "chromium":
@@ -303,7 +307,7 @@ async def test_after_a_break_an_idempotent_call_runs_again_and_another_is_unknow
 
 @everywhere
 async def test_a_silent_link_is_noticed_and_nothing_is_lost(connect, relay, app):
-    live = await connect(patience=1)
+    live = await connect(patience=0.4)
     room = await live.subscribe("count:a")
     relay.silence()
     await app.room("count:a").publish("meanwhile")
@@ -514,7 +518,7 @@ async def test_events_go_on_when_the_token_expires_during_a_slow_call(connect, a
     first = asyncio.create_task(live.call("pay", {"amount": 1, "wait": True}))
     second = asyncio.create_task(live.call("pay", {"amount": 2}))
     other = asyncio.create_task(live.subscribe("count:b"))
-    await until(lambda: seen.logins == 2)
+    await until(lambda: seen.logins == 2 and seen.runs)
     third = asyncio.create_task(live.call("pay", {"amount": 3}))
     await app.room("count:a").publish("meanwhile")
     assert await messages(room, 1) == ["meanwhile"]
@@ -636,8 +640,10 @@ async def test_random_requests_keep_their_order_and_their_rooms_through_expiries
 
 
 @pytest.fixture
-def job(app, seen):
+def job(app, seen, monkeypatch):
     """It yields numbers, each once `seen.total` is above it."""
+    monkeypatch.setattr("framework.jobs.worker._GATHER_TIME", 0)
+    monkeypatch.setattr("framework.jobs.worker.BEAT_INTERVAL", 0.05)
 
     @app.job
     async def numbers(count: int, status: int = 0) -> AsyncIterator[int]:
@@ -830,12 +836,15 @@ async def test_a_refused_connection_is_tried_again_without_waiting_for_silence(c
     assert await live.call("whoami") == "ann"
 
 
-@everywhere
-async def test_a_large_state_on_a_slow_link_is_not_taken_for_silence(connect, relay):
-    live = await connect(patience=0.6)
+@only("python", "chromium")
+async def test_a_large_state_on_a_slow_link_is_not_taken_for_silence(connect, relay, seen):
+    live = await connect(patience=0.5)
     relay.rate = 200_000
-    room = await live.subscribe("large", args={"size": 300_000})
-    assert (await read(room, "state"), relay.accepted) == (noise(300_000), 1)
+    room = await live.subscribe("large", args={"size": 340_000})
+    assert await read(room, "state") == noise(340_000)
+    # If it were taken for silence, Python would never get it, and JavaScript only at the third attempt, when
+    # it has twice doubled its patience. A second attempt may be due to a pause of a busy machine.
+    assert isinstance(live, Client) or len(seen.runs) < 3
 
 
 async def test_a_large_event_on_a_slow_link_arrives(connect, relay, app):

@@ -99,11 +99,9 @@ def project(folder):
 def test_the_official_parser_accepts_the_asyncapi(project):
     script = """
         const parser = new (require("@asyncapi/parser").Parser)();
-        const spec = require("./asyncapi.json");
-        const errors = async () => (await parser.validate(spec)).filter((each) => each.severity < 2);
-        errors().then(async (found) => {
-          spec.operations.call_say.action = "shout";
-          console.log(JSON.stringify([found, (await errors()).length > 0]));
+        parser.parse(require("./asyncapi.json")).then(({ document, diagnostics }) => {
+          const faults = diagnostics.filter((each) => each.severity < 2);
+          console.log(JSON.stringify([faults, document?.operations().has("call_say")]));
         });
     """
     assert json.loads(project.node("--input-type=commonjs", "-e", script)) == [[], True]

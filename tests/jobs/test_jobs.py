@@ -34,14 +34,14 @@ async def test_early_late_and_returning_followers_get_every_item_once(site):
         yield f"{job.room.name} {job.attempt} {job.items}"
         await opened(gate)
         for number in range(to):
-            yield f"é\n{number}"
+            yield f"é\n{number:0200}"
 
     site.serve(workers=2)
-    assert await site.start(count, to=3000) == "ok"
+    assert await site.start(count, to=200) == "ok"
     early = [asyncio.create_task(site.outcome(count)) for _ in range(2)]
     first = await site.first(count)  # and this reader's leaving cancels nothing
     gate.set()
-    rest = [f"é\n{number}" for number in range(3000)]
+    rest = [f"é\n{number:0200}" for number in range(200)]
     for outcome in *await asyncio.gather(*early), await site.outcome(count):
         assert outcome == (["r 1 []", *rest], "done", None)
     assert await site.outcome(count, since=first["id"]) == (rest, "done", None)

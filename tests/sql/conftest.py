@@ -1,20 +1,27 @@
 """Tests here may be `async def`, and those that take `url` run on SQLite and on PostgreSQL."""
 
 import os
-from contextlib import closing
+from functools import cache
 from tempfile import TemporaryDirectory
 
 import pytest
 
 from tests.gateway.conftest import exits, pytest_pyfunc_call, runner  # noqa: F401
-from tests.sql.desk import blocking_engine
+from tests.sql.model_tables import blocking_engine
 from tests.support.postgres import PostgresServer
 
 
+@cache
+def _one_server(session):
+    """Each conftest that imports a fixture gets a copy of it, and the copies are to share one server."""
+    server = PostgresServer()
+    session.addfinalizer(server.close)
+    return server
+
+
 @pytest.fixture(scope="session")
-def postgres():
-    with closing(PostgresServer()) as server:
-        yield server
+def postgres(request):
+    return _one_server(request.session)
 
 
 @pytest.fixture

@@ -4,13 +4,14 @@ import asyncio
 from contextlib import asynccontextmanager
 from typing import Annotated
 
-from sqlalchemy import NullPool, create_engine, select
+from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from framework import App, Depends, Peer, Room
 from framework.sql import Database
 from framework.testing import AsyncTestClient
+from tests.sql.model_tables import blocking_engine
 
 
 class Base(DeclarativeBase):
@@ -22,10 +23,6 @@ class Note(Base):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     text: Mapped[str] = mapped_column(unique=True)
-
-
-def blocking_engine(url):
-    return create_engine(url.replace("+aiosqlite", "").replace("+asyncpg", "+psycopg"), poolclass=NullPool)
 
 
 def read(url, statement):

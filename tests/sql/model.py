@@ -22,8 +22,7 @@ from framework import App
 from framework.client import CallError, Client
 from framework.sql import Database
 from tests.rooms.model import World
-from tests.sql.desk import blocking_engine
-from tests.sql.model_tables import Entry, add_entry, create_tables
+from tests.sql.model_tables import Entry, add_entry, blocking_engine, create_tables
 from tests.support.waiting import until
 
 READERS, WRITERS = ["reader 0", "reader 1", "reader 2"], 4
@@ -72,10 +71,10 @@ class Record:
 
 
 class Run:
-    def __init__(self, world, url, postgres, seed):
+    def __init__(self, world, url, postgres, seed, pause):
         self.world, self.url, self.postgres, self.rng = world, url, postgres, random.Random(seed)
         self.engine, self.record = blocking_engine(url), Record()
-        self.calm = False
+        self.calm, self.pause = False, pause
 
     async def play(self, failures):
         async with AsyncExitStack() as clients, asyncio.TaskGroup() as tasks:
@@ -147,7 +146,7 @@ class Run:
     async def write(self, name, client, rng):
         for number in itertools.takewhile(lambda _: not self.calm, itertools.count()):
             await self.add(client, f"{name} {number}", rng.choice(["", "", "", "", "handler", "commit"]))
-            await asyncio.sleep(rng.uniform(0, 0.02))
+            await asyncio.sleep(rng.uniform(0, self.pause))
 
     async def add(self, client, text, fails=""):
         self.record.began[text] = time.monotonic()
@@ -164,7 +163,7 @@ class Run:
             self.record.began[text := f"script {number}"] = time.monotonic()
             with suppress(DBAPIError), Session(self.engine) as session, session.begin():
                 db.publish(session, "log", {"number": add_entry(session, text), "text": text})
-            time.sleep(0.1)
+            time.sleep(5 * self.pause)
 
     async def administer(self, admin, rng):
         """Let one guest in after another, and revoke each one's access while it keeps subscribing."""
@@ -178,6 +177,7 @@ class Run:
             self.record.began[text := f"secret {number}"] = time.monotonic()
             await _insist(admin, "announce", text=text)  # with no transaction, so nothing orders it
             await visiting
+            await asyncio.sleep(rng.uniform(0, 5 * self.pause))
 
     async def visit(self, user, rng):
         """Until the guest is refused. One that wrongly stays in hears the secret before it leaves."""
@@ -206,14 +206,17 @@ async def _insist(client, name, **arguments):
             await asyncio.sleep(0.05)
 
 
-def simulate(url, postgres, backplane, seed, failures, env=None):
-    """Returns the broken guarantees, and counts of what happened. `postgres` serves `url`, or is None."""
+def simulate(url, postgres, backplane, seed, failures, env=None, pause=0.02):
+    """Returns the broken guarantees, and counts of what happened.
+
+    `postgres` serves `url`, or is None. Each writer rests for up to `pause` seconds between its calls.
+    """
     create_tables(url, READERS)
     with ExitStack() as stack:
         env = {"DATABASE_URL": url, **(env or {})}
         # On a busy machine, a worker may need some seconds to get SQLite's lock for its last deletes.
         world = World(stack, backplane, "tests.sql.model_app:app", env, drain_timeout=20)
-        run = Run(world, url, postgres, seed)
+        run = Run(world, url, postgres, seed, pause)
         asyncio.run(run.play(failures))
         logs = "".join(server.output for server in world.servers)
     record = run.record

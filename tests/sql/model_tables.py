@@ -1,9 +1,7 @@
 """The model test's own tables: a log whose entries are numbered in the order of their commits."""
 
-from sqlalchemy import update
+from sqlalchemy import NullPool, create_engine, update
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
-
-from tests.sql.desk import blocking_engine
 
 
 class Base(DeclarativeBase):
@@ -29,6 +27,10 @@ class Access(Base):
     __tablename__ = "access"
 
     user: Mapped[str] = mapped_column(primary_key=True)
+
+
+def blocking_engine(url):
+    return create_engine(url.replace("+aiosqlite", "").replace("+asyncpg", "+psycopg"), poolclass=NullPool)
 
 
 def create_tables(url, users):

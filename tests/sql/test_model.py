@@ -14,7 +14,8 @@ from tests.sql.model import GAP, Record, simulate
 )
 def test_subscribers_hear_what_was_committed_through_failures(request, database, backplane, failures):
     postgres = request.getfixturevalue("postgres") if database == "postgres" else None
-    broken, counts = simulate(request.getfixturevalue(f"{database}_url"), postgres, backplane, 1, failures)
+    url = request.getfixturevalue(f"{database}_url")
+    broken, counts = simulate(url, postgres, backplane, 1, failures, pause=0.2)
     assert broken == []
     assert counts["committed"] > 25
     assert counts["failed"] > 0

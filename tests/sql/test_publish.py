@@ -14,7 +14,8 @@ from framework import App, Peer, Room
 from framework.client import CallError
 from framework.sql import Database, metadata
 from framework.sql.tables import outbox
-from tests.sql.desk import Base, Desk, Note, blocking_engine, messages_before, read
+from tests.sql.desk import Base, Desk, Note, messages_before, read
+from tests.sql.model_tables import blocking_engine
 
 
 def write_rows(engine, *effects):
@@ -177,10 +178,12 @@ async def test_a_bad_row_is_set_aside_and_blocks_no_other(url, engine, caplog):
     assert all(errors)
 
 
-async def test_rows_that_were_written_while_no_server_ran_are_relayed_in_order(url, engine):
+async def test_rows_that_were_written_while_no_server_ran_are_relayed_in_order(url, engine, monkeypatch):
+    monkeypatch.setattr("framework.sql.relay._BATCH_SIZE", 10)
+    monkeypatch.setattr("framework.sql.relay._MAX_UNDELETED", 50)
     desk, now = Desk(url), datetime.now(UTC)
     metadata.create_all(engine)
-    write_rows(engine, *(publish(number, "kept") for number in range(650)))
+    write_rows(engine, *(publish(number, "kept") for number in range(65)))
     with engine.begin() as connection:
         for name, due_at in ("later", now + timedelta(hours=1)), ("due", now):
             effect = json.dumps(publish(name, "kept"))
@@ -191,5 +194,5 @@ async def test_rows_that_were_written_while_no_server_ran_are_relayed_in_order(u
         await room.join(peer)
 
     async with desk.serving(workers=2) as client:
-        assert await messages_before(await client.subscribe("kept", since="start"), "due") == list(range(650))
+        assert await messages_before(await client.subscribe("kept", since="start"), "due") == list(range(65))
     assert stored(url) == ["later"]

@@ -30,10 +30,15 @@ def unavailable(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def chromium_path():
+    """The headless shell is Chromium without its windows, and needs about a third less CPU for a page."""
+    return require("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+
+
 @contextmanager
 def chromium():
     """Headless Chromium, through Playwright's synchronous API."""
-    path = require("chromium", "chromium-browser", "google-chrome")
+    path = chromium_path()
     playwright = pytest.importorskip("playwright.sync_api")
     with (
         playwright.sync_playwright() as driver,

@@ -10,7 +10,7 @@ function Session({ onLogin }: { onLogin: () => void }) {
   const { state, welcome } = useStatus(live);
   if (state === "closed") return <Login onLogin={onLogin} />;
   if (!live || !welcome) return <p className="empty">Connecting…</p>;
-  return <Desk live={live} me={welcome} />;
+  return <Desk key={welcome.id} live={live} me={welcome} />;
 }
 
 /** Each log-in gets a new client, and keeps nothing of the one before. */
