@@ -56,28 +56,37 @@ results = Table(
 )
 
 
-class NewerFormat(Exception):
-    """A later release of the framework has made these tables."""
-
-
 def prepare(connection: Connection, others: MetaData | None) -> str:
     """Check our tables' format, create any of them and of the `others` that are missing, and return the id.
 
-    Workers start together, so this takes a lock. On SQLite, the first statement takes the write lock.
+    Workers start together, so they create tables under a lock. One that finds them all takes none, since on
+    SQLite that lock is the one for which all writers compete.
     """
+    wanted = [metadata, others] if others else [metadata]
+    present = set(inspect(connection).get_table_names())
+    if all(present.issuperset(each.tables) for each in wanted) and (database_id := _read_id(connection)):
+        return database_id
     if connection.dialect.name == "postgresql":
         connection.execute(select(func.pg_advisory_xact_lock(_SETUP_LOCK)))
-    if inspect(connection).has_table(format_table.name):
-        version = connection.scalar(select(func.max(format_table.c.version)))
-        if version and version > FORMAT:
-            raise NewerFormat(
-                f"its framework_* tables have format {version}, and this release knows only format {FORMAT}. "
-                "Upgrade the framework"
-            )
-    for each in filter(None, (metadata, others)):
+    else:
+        connection.execute(select(1).with_for_update())
+    format_table.create(connection, checkfirst=True)
+    database_id = _read_id(connection)
+    for each in wanted:
         each.create_all(connection)
-    database_id: str | None = connection.scalar(select(format_table.c.database_id))
     if database_id is None:
         database_id = secrets.token_hex(16)
         connection.execute(insert(format_table).values(version=FORMAT, database_id=database_id))
+    return database_id
+
+
+def _read_id(connection: Connection) -> str | None:
+    """Raises if a later release of the framework has made the tables."""
+    version = connection.scalar(select(func.max(format_table.c.version)))
+    if version and version > FORMAT:
+        raise RuntimeError(
+            f"its framework_* tables have format {version}, and this release knows only format {FORMAT}. "
+            "Upgrade the framework"
+        )
+    database_id: str | None = connection.scalar(select(format_table.c.database_id))
     return database_id

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -37,8 +38,12 @@ def reach(page, share):
     assert text != "".join(WORDS), "The answer ended too early."
 
 
-def play(browser, server, failures):
-    """Raises `AssertionError`, or Playwright's `TimeoutError`, if a tab shows anything but the answer."""
+def play(browser, server, failures, gate=None):
+    """Raises `AssertionError`, or Playwright's `TimeoutError`, if a tab shows anything but the answer.
+
+    `gate` is an event that is set only while the model may finish its answer.
+    """
+    gate = gate or threading.Event()
     context, errors = browser.new_context(), []
     context.on("weberror", lambda event: errors.append(event.error))
     first, second = context.new_page(), context.new_page()
@@ -59,10 +64,12 @@ def play(browser, server, failures):
         with suppress(ProcessLookupError):
             os.kill(still_there.pop(), signal.SIGKILL)
         reach(second, 0.8)
+    gate.set()
     for page in first, second:
         page.get_by_text("Done", exact=True).wait_for(timeout=60_000)
         assert page.locator("#answer").text_content() == "".join(WORDS)
 
+    gate.clear()
     ask(first)
     second.get_by_role("button", name="Stop").click()
     for page in first, second:

@@ -14,6 +14,7 @@ from framework.sql import Database, metadata
 from framework.sql.tables import format_table
 from framework.testing import TestClient
 from tests.sql.desk import Base, Note, read
+from tests.sql.model_tables import blocking_engine
 from tests.support.command import ROOT
 from tests.support.programs import free_port
 
@@ -87,6 +88,15 @@ def test_workers_that_start_together_make_the_tables_once(url):
     with TestClient(app, workers=4):
         assert read(url, select(Note.id)) == []
         assert read(url, select(format_table.c.version)) == [1]
+
+
+def test_a_worker_starts_while_another_holds_sqlites_write_lock(sqlite_url):
+    start(sqlite_url, create=Base.metadata)
+    Database(app := App(), sqlite_url, create=Base.metadata, connect_args={"timeout": 0.1})
+    with blocking_engine(sqlite_url).connect() as writer:
+        writer.exec_driver_sql("BEGIN IMMEDIATE")
+        with TestClient(app):
+            writer.rollback()
 
 
 def test_psycopg_serves_as_well(postgres_url):
