@@ -241,11 +241,9 @@ class Subscription(Membership):
         if self in self.feed and not self.has_joined:
             await self._take_place(member, meta)
         elif self in self.feed and self._pauses and self._pauses[0].held is None:
-            # After a gap the backplane may have lost the first admission and the meta, so store them again.
+            # After a gap the backplane may have lost the first admission, so store it again.
             with suppress(BackplaneUnavailable):
                 await first_admission(self.feed, self.admitted_as, self.feed.cursor_of(self))
-                if self._is_updated:
-                    await self._store_meta()
         if self._was_dismissed:
             raise HTTPException(403, REMOVED)
         self._is_admitted = True

@@ -61,4 +61,4 @@ def forget_admission(feed: Feed, user: str | None) -> None:
     A removal deletes the admission too, but a join that raced with it may have stored that again.
     """
     if feed.options.private_history and user:
-        feed.backplane.forget(feed.name, user)
+        feed.backplane.store(feed.name, user, "")

@@ -19,7 +19,9 @@ TEXT, BINARY, JSON = "t", "b", "j"  # the kinds of message
 HISTORY_SIZE = 64 * 1024**2  # the default of --room-history-size
 PAGE_COUNT, PAGE_SIZE = 256, 256 * 1024  # a page of history ends at whichever comes first
 KEY_LIFE = 300.0  # seconds for which a publish's key is remembered
-RETRY_TIME = KEY_LIFE - 60  # seconds for which a publish or a call is tried again, relying on its key
+# Seconds for which a failed publish, or a gateway's idempotent call that makes one, may be tried again. Each
+# retry thus comes while the publish's key is still remembered.
+RETRY_TIME = KEY_LIFE - 60
 
 _CURSOR = re.compile(r"1\.([0-9a-f]{1,32})\.([0-9]{1,15})")  # 1 is the version of the format
 
@@ -76,7 +78,8 @@ class Tagged(Struct, tag=True, array_like=True, gc=False):
 # A member is JSON text. So is its meta, which is empty if the member has none.
 
 
-Message = tuple[str, bytes, str]  # its kind, its data, and the tag of a subscriber that is not to get it
+# A message's kind, its data, and a *tag*: the random name of the socket given as `exclude=`, or else empty.
+Message = tuple[str, bytes, str]
 
 
 class Messages(Tagged):
@@ -207,8 +210,8 @@ class Backplane(Protocol):
     async def cursor_at(self, room: str, moment: float) -> Cursor:
         """The cursor from which to read all that was published since `moment`, a `time.monotonic()`.
 
-        It is for a room that keeps history. If some of those messages may have been dropped, the cursor has
-        no epoch, and so leads to a gap.
+        It is for a user's inbox, which keeps history and whose `ttl` never changes. If some of those messages
+        may have been dropped, the cursor has no epoch, and so leads to a gap.
         """
 
     async def members(self, room: str) -> list[tuple[str, str]]: ...
@@ -229,8 +232,8 @@ class Backplane(Protocol):
         An empty value means none. Values last until the room's epoch ends, or their space is needed.
         """
 
-    def forget(self, room: str, key: str) -> None:
-        """Delete a value that `remember` has stored."""
+    def store(self, room: str, key: str, value: str) -> None:
+        """As `remember` with `replace`, but with no waiting. It is lost if the backplane is out of reach."""
 
     async def count_call(self, counter: bytes, calls: int, seconds: float) -> float | None:
         """Count a call against a rate. Returns 0, or else the seconds to wait, without counting the call.

@@ -242,6 +242,8 @@ class Feed:
         self._move_to(snapshot.cursor)
         self.in_sync, self.refreshes = True, snapshot.refreshes
         self._has_failed = self._missed_refresh = False
+        for membership in self.memberships.values():
+            membership.store_meta()
         self._announce(self.roster.replace(snapshot.members))
         self._set_ended(snapshot.ended)
         self._wake()

@@ -11,7 +11,6 @@ from framework.typed import encode_json
 
 # It begins the names of the framework's own rooms, such as users' inboxes. Apps and clients cannot use those.
 INTERNAL_PREFIX = "$gateway:"
-RESERVED = INTERNAL_PREFIX
 MAX_SIZE = 8192  # bytes in a room's name, a member, its meta or a key
 
 _INTEGER = re.compile("0|-?[1-9][0-9]*")

@@ -13,7 +13,7 @@ from framework.websocket.messages import RESTARTING, TRY_AGAIN_LATER
 from framework.websocket.websocket import WebSocket, open_connection
 
 # A client that a reload sends away is expected back within this many seconds, whatever `leave_grace` is. In a
-# crowd, its requests may also wait on the new worker, by default for up to 10 seconds.
+# crowd, its requests may also wait on the new worker for up to --queue-timeout, which is 10 by default.
 _RELOAD_GRACE = 15.0
 _MAX_HELD_SIZE = 64 * 1024  # bytes of messages without history
 
@@ -86,21 +86,24 @@ class Membership(Subscriber, ABC):
             )
         self.meta, self._is_updated = meta, True
         self.feed.meta_changed(self)
+        self.store_meta()
         if self.feed.backplane.available:
-            await self._store_meta()  # the round trip also paces a client that sends nothing but updates
+            await self.feed.backplane.sync()  # the round trip paces a client that sends nothing but updates
+
+    def store_meta(self) -> None:
+        if self._is_updated and (key := self._meta_key()):
+            self.feed.backplane.store(self.feed.name, key, self.meta or "null")
 
     async def _restore_meta(self) -> None:
         """A client that resumes gets back what `update` last set. One that begins afresh forgets that."""
-        if key := self._meta_key():
-            is_afresh = self._since in (None, "", START, NOW)
-            if stored := await self.feed.backplane.remember(self.feed.name, key, "", is_afresh):
+        if not (key := self._meta_key()):
+            return
+        if self._since not in (None, "", START, NOW):
+            if stored := await self.feed.backplane.remember(self.feed.name, key, "", False):
                 self.meta, self._is_updated = "" if stored == "null" else stored, True
-
-    async def _store_meta(self) -> None:
-        if key := self._meta_key():
-            await self.feed.backplane.remember(self.feed.name, key, self.meta or "null", True)
-        else:
-            await self.feed.backplane.sync()
+        # A member's plain sockets share one key. A new tab that sets no meta leaves that of the others alone.
+        elif self.meta or not (isinstance(self.holder, WebSocket) and self.member in self.feed.roster):
+            self.feed.backplane.store(self.feed.name, key, "")
 
     @abstractmethod
     def _meta_key(self) -> str | None:

@@ -36,6 +36,9 @@ class Roster:
         self._sorted: list[str] = []
         self._json = self._presence_json = ""
 
+    def __contains__(self, member: object) -> bool:
+        return member in self._metas
+
     def members_json(self) -> str:
         """Encoded once, however many of a crowd ask for it between two changes."""
         self._json = self._json or f"[{','.join(self._sorted)}]"

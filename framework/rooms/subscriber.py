@@ -42,6 +42,9 @@ class Subscriber:
     def refresh(self, cursor: Cursor) -> None:
         """`room.refresh()` was called when the room stood at `cursor`."""
 
+    def store_meta(self) -> None:
+        """The backplane is back, and may lack the meta that `room.update` has set."""
+
     def removals_lost(self) -> None:
         """A `room.remove` may have been missed. A `refresh` or a gap follows, before any further message."""
 

@@ -106,6 +106,28 @@ def test_a_plain_socket_that_resumes_keeps_its_updated_meta(cluster):
     cursor = ann.event()["cursor"]
     ann.ws.send('/update "away"')
     ann.worker()
+    wait_for(lambda: cluster.call("presence", "kept:1") == [["ann", "away"]])
+    cluster.join("kept:1", member="ann", since="now").ws.close()  # another tab, which sets no meta
+    ann.ws.close()
+    wait_for(lambda: cluster.members("kept:1") == [])
+    cluster.join("kept:1", member="ann", meta="here", since=cursor)
+    wait_for(lambda: cluster.call("presence", "kept:1") == [["ann", "away"]])
+
+
+def test_meta_that_is_updated_while_redis_is_out_of_reach_outlasts_a_reconnect(start_cluster, redis):
+    cluster = start_cluster("redis")
+    del cluster.urls[1:]
+    ann = cluster.join("kept:1", member="ann", meta="here", since="now")
+    cursor = ann.event()["cursor"]
+    redis.run("ACL", "SETUSER", "default", "-script|load")  # so that no worker can start another session
+    redis.run("CLIENT", "KILL", "TYPE", "pubsub")
+    wait_for(lambda: cluster.call("refresh", "other"))  # which gives the refusal
+    ann.ws.send('/update "away"')
+    ann.worker()
+    redis.run("ACL", "SETUSER", "default", "+script|load")
+    while ann.until("update")["data"]["meta"] != "away":
+        pass
+    wait_for(lambda: redis.run("HLEN", "framework:1:values:kept:1"))
     ann.ws.close()
     wait_for(lambda: cluster.members("kept:1") == [])
     cluster.join("kept:1", member="ann", meta="here", since=cursor)

@@ -8,6 +8,7 @@ import pytest
 
 from framework.rooms.backplane import Cursor, OutcomeUnknown, Presence, Snapshot
 from framework.rooms.backplanes import bounds
+from framework.rooms.options import RoomRules
 from tests.support.waiting import until
 
 MIB = 1024**2
@@ -227,3 +228,32 @@ async def test_a_heartbeat_does_not_wait_behind_all_of_a_jobs_large_writes(conne
     await calls.command("PING", urgent=True)
     assert len(answered) < 8
     await asyncio.gather(*writes)
+
+
+@pytest.mark.parametrize("backplane", ["hub"])
+async def test_a_room_that_loses_its_messages_and_then_its_last_member_is_forgotten_once(
+    connect, monkeypatch
+):
+    monkeypatch.setattr("framework.rooms.backplanes.hub.hub._MIN_EXPIRING_SIZE", 8000)
+    worker = await connect(7100)
+    for number in range(5):
+        await worker.publish(f"kept:{number}")
+    await worker.subscribe("kept:0")
+    worker.backplane.unsubscribe("kept:0")  # once it is empty, keeping it leaves no space for Ann's grace
+    worker.backplane.enter("kept:1", '"ann"', "x" * 8000, 30)
+    worker.backplane.exit("kept:1", '"ann"', 30)
+    await worker.publish("short:1", "x" * 1600)
+    await worker.backplane.sync()
+    assert sorted(worker.hub.rooms) == ["kept:0", "kept:3", "kept:4", "short:1"]
+
+
+@pytest.mark.parametrize("backplane", ["hub"])
+async def test_the_options_of_a_worker_whose_reload_has_failed_go_with_it(connect):
+    old, new = await connect(), await connect()
+    await old.subscribe("kept:1")
+    new.rules = RoomRules()
+    await new.publish("kept:1", "not kept")
+    new.backplane._link.close()
+    await until(lambda: len(old.hub._workers) == 1)
+    await old.publish("kept:1", "kept")
+    assert await old.history("kept:1") == ["kept"]

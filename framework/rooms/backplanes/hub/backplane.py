@@ -93,8 +93,8 @@ class HubBackplane:
     async def remember(self, room: str, key: str, value: str, replace: bool) -> str:
         return str(await self._call("remember", room, key, value, replace))
 
-    def forget(self, room: str, key: str) -> None:
-        self._tell("remember", room, key, "", True)
+    def store(self, room: str, key: str, value: str) -> None:
+        self._tell("remember", room, key, value, True)
 
     async def count_call(self, counter: bytes, calls: int, seconds: float) -> float | None:
         wait: float | None = await self._call("count_call", counter, calls, seconds)

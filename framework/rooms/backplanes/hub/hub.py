@@ -78,7 +78,7 @@ class Hub:
                 self._publish(worker, message)
             case Call(id, operation, arguments):
                 result = getattr(self, operation)(worker, *arguments)
-                if id:  # a page may be large, so its batch takes nothing more
+                if id:  # a page of history may be large, and this size has the link write it at once
                     worker.send(Reply(id, result=result), PAGE_SIZE if isinstance(result, Page) else 0)
             case Ephemeral(name) if name in self.rooms:
                 for subscriber in self.rooms[name].subscribers:
@@ -194,8 +194,10 @@ class Hub:
             publisher.send(reply)
             self._clean_up(room)
             return
-        if publisher.serial >= room.options_from:  # in a reload, an old worker's options no longer count
-            room.keep, room.ttl, room.options_from = request.history, request.ttl, publisher.serial
+        # In a reload, an old worker's options no longer count, unless the new worker has failed and gone.
+        setter = room.options_from
+        if not setter or publisher.serial >= setter.serial or setter not in self._workers:
+            room.keep, room.ttl, room.options_from = request.history, request.ttl, publisher
         start, slowest = room.cursor, None
         emptied = self.history.append(room, room.keep, now + room.ttl, request.message, request.pattern)
         if request.key:
@@ -213,9 +215,9 @@ class Hub:
             publisher.send(Reply(request.id, room.cursor))
         if not (room.length and room.timer):
             self._clean_up(room)
-        for other in emptied:
-            if other is not room:
-                self._clean_up(self.rooms[other.name])
+        for log in emptied:  # cleaning up one room may push out all that is left of another
+            if log is not room and (other := self.rooms.get(log.name)):
+                self._clean_up(other)
 
     def _reply_without_publishing(self, room: HubRoom, request: Publish, now: float) -> Reply | None:
         if request.once and not self._operations.add(request.once):

@@ -38,7 +38,7 @@ class HubRoom(Log):
         self.refreshes = 0
         self.has_history = False  # according to its latest subscriber
         self.keep = 0  # its `history` option, according to its publishers
-        self.options_from = 0  # the serial of the worker that `keep` and `ttl` came from
+        self.options_from: Worker | None = None  # the worker that `keep` and `ttl` came from
         self.kept_until = 0.0  # until then it is not forgotten, even if it is empty
         self.ended_until = 0.0
         self.timer: TimerHandle | None = None  # for the expiry of its oldest message

@@ -15,7 +15,7 @@ PERMISSIONS = "~framework:1:* &framework:1:* +@all -@dangerous +info"
 
 _SENTINEL_PORT, _SENTINEL_TIMEOUT = 26379, 1.0
 _FORMS = "redis://host:6379/0, rediss://..., unix:///path or redis+sentinel://host:26379,host:26379/name/0"
-_ESCAPE_ADVICE = "In a password, write / ? # & @ as %2F %3F %23 %26 %40."
+_ESCAPE_ADVICE = "In a password, write / ? # & @ % as %2F %3F %23 %26 %40 %25."
 _QUERY_CREDENTIALS = re.compile(r"[?&](sentinel_)?(username|password)=[^&]*")
 
 # These options are accepted, since a URL is often shared with other clients, but they have no effect. The

@@ -141,9 +141,9 @@ class RedisBackplane(Registrations):
         stored: bytes = await self._session.calls.call("remember", room, key, value, int(replace), max_size)
         return stored.decode()
 
-    def forget(self, room: str, key: str) -> None:
+    def store(self, room: str, key: str, value: str) -> None:
         if session := self.session:
-            session.calls.send("forget", room, key)
+            session.calls.send("remember", room, key, value, 1, max_values_size(self._retention.history_size))
 
     async def count_call(self, counter: bytes, calls: int, seconds: float) -> float | None:
         wait: int = await self._session.calls.call("count_call", counter, calls, milliseconds(seconds))

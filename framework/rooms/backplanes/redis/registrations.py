@@ -11,6 +11,7 @@ from framework.rooms.backplanes.redis.session import RedisSession
 from framework.rooms.options import RoomOptions
 
 _STEP = 100  # a resync sends this many requests at a time, so a publish waits behind no more
+_MAX_FORMER_NAMES = 100
 
 Item = TypeVar("Item")
 
@@ -67,7 +68,8 @@ class Registrations:
     def _detach(self) -> None:
         """The session has ended. Its members stay in Redis until the next session has entered them again."""
         if session := self.session:
-            self._former_names = [*self._former_names[-_STEP:], session.worker]
+            # A name that is dropped here is cleared away all the same, once it is presumed dead.
+            self._former_names = [*self._former_names[-_MAX_FORMER_NAMES:], session.worker]
             self._refused.clear()
             self.session = None
 

@@ -64,14 +64,12 @@ function operations.finish(name, ttl, once)
 end
 
 function operations.remember(name, field, value, replace, max_size)
-  open(name)
+  if value ~= '' then open(name) end
   local stored = take_value(name, field)
   if stored and replace == '0' then value = stored end
   if value ~= '' then store_value(name, field, value, tonumber(max_size)) end
   return value
 end
-
-function operations.forget(name, field) take_value(name, field) end
 
 function operations.unsubscribed(name, resumable)
   local room = load(name)
