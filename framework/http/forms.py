@@ -128,18 +128,22 @@ class FormReader:
         if (filename := _filename(part)) is None:
             self._count_field()
             return None
-        if len(self._uploads) == self._max_files:
-            raise HTTPException(413, f"The form has more than {self._max_files} files.")
         self._uploads.append(UploadFile(filename, part.content_type or "application/octet-stream"))
+        if filename:  # without a name, it may turn out to be a file input that was left empty
+            self._check_file_count()
         return self._uploads[-1]
 
     async def _end_part(self, part: MultipartSegment, upload: UploadFile | None, rest: bytearray) -> None:
         if not upload:
             self._items.append((part.name or "", _Text(bytes(rest), part.charset)))
-        elif upload.filename or upload.size or rest:  # an unused file input sends no name and no data
+        elif upload.filename or upload.size or rest:
+            self._check_file_count()
             await self._store(upload, rest)
             await upload.seek(0)
             self._items.append((part.name or "", upload))
+        else:  # an unused file input sends no name and no data, and counts as a blank field
+            self._uploads.pop()
+            self._count_field()
 
     async def _store(self, upload: UploadFile, data: bytearray) -> None:
         upload.size += len(data)
@@ -150,6 +154,10 @@ class FormReader:
             data[:0] = upload.file.getvalue()
             upload.file = tempfile.TemporaryFile()  # noqa: SIM115 (it has no name, so no crash leaves it)
         await asyncio.to_thread(upload.file.write, data)
+
+    def _check_file_count(self) -> None:
+        if len(self._uploads) > self._max_files:
+            raise HTTPException(413, f"The form has more than {self._max_files} files.")
 
     def _count_field(self) -> None:
         self._fields += 1

@@ -200,3 +200,18 @@ def test_a_damaged_form_is_read_or_refused():
         except HTTPException as error:
             refusals.add(error.status_code)
     assert refusals == {400}
+
+
+def test_a_file_input_that_was_left_empty_counts_as_a_field_and_not_as_a_file():
+    async def read(*parts):
+        async def body():
+            yield multipart(*parts)
+
+        return list(await FormReader(2, 1, 100).read(MULTIPART["content-type"], body()))
+
+    empty, nameless = ('name="b"; filename=""', b""), ('name="c"; filename=""', b"data")
+    assert asyncio.run(read(empty, ('name="a"; filename="a"', b"1"), empty)) == ["a"]
+    with pytest.raises(HTTPException, match="2 fields"):
+        asyncio.run(read(empty, empty, empty))
+    with pytest.raises(HTTPException, match="1 files"):
+        asyncio.run(read(nameless, nameless))

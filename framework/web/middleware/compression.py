@@ -79,7 +79,7 @@ async def _apply(compress: Callable[[bytes], bytes], data: bytes) -> bytes:
 
 def _accepts_gzip(request: Request) -> bool:
     offers = (
-        offer.lower().replace(" ", "").partition(";") for offer in request.headers.split("accept-encoding")
+        "".join(offer.lower().split()).partition(";") for offer in request.headers.split("accept-encoding")
     )
     accepted = {coding: not _REFUSAL.fullmatch(weight) for coding, _, weight in offers}
     return accepted.get("gzip", accepted.get("*", False))

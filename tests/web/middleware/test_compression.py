@@ -31,6 +31,7 @@ def test_text_is_compressed(app, client, kind, repeats):
         ("gzip;q=0.001", "gzip"),
         ("gzip; Q=0.0, *", None),
         ("*;q=0", None),
+        ("gzip;\tq=0", None),
         ("br", None),
         ("", None),
     ],
