@@ -57,8 +57,7 @@ def texts(page):
 
 
 def worker(page):
-    expect(page.locator("#worker")).to_contain_text("worker")
-    return page.inner_text("#worker")
+    return page.wait_for_function("document.getElementById('worker').textContent").json_value()
 
 
 @contextmanager
@@ -97,9 +96,10 @@ def test_two_tabs_lose_and_double_nothing_through_reloads_kills_and_a_silent_lin
     def silence(pid, wait_for_sends):
         os.kill(pid, signal.SIGSTOP)
         wait_for_sends()
-        while bob.inner_text("#worker") in ("", f"worker {pid}"):
+        while (shown := bob.inner_text("#worker")) in ("", f"worker {pid}"):
             bob.clock.fast_forward(5000)
-            bob.wait_for_timeout(100)
+            # Reconnecting takes real time, in which the page must not pass the four minutes for a repeat.
+            bob.wait_for_timeout(50 if shown else 700)
         os.kill(pid, signal.SIGCONT)  # what it was sent before now reaches it, after its repeats
 
     disturb(ann, lambda *_: server.signal(signal.SIGHUP))

@@ -130,7 +130,12 @@ async def test_an_idle_worker_makes_one_query_for_each_sweep(sqlite_url, monkeyp
     assert relay.SWEEP_INTERVAL > 0.5
     monkeypatch.setattr(relay, "SWEEP_INTERVAL", 0.05)
     desk, times = Desk(sqlite_url), []
-    on_statement(lambda _: times.append(time.monotonic()))
+
+    @on_statement
+    def note(statement):
+        if not statement.startswith("DELETE FROM framework_results"):  # once a minute, and first at the start
+            times.append(time.monotonic())
+
     async with desk.serving():
         times.clear()
         await until(lambda: len(times) > 9)

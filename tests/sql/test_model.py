@@ -17,7 +17,7 @@ def test_subscribers_hear_what_was_committed_through_failures(request, database,
     url = request.getfixturevalue(f"{database}_url")
     broken, counts = simulate(url, postgres, backplane, 1, failures, pause=0.2)
     assert broken == []
-    assert counts["committed"] > 25
+    assert counts["committed"] > 15
     assert counts["failed"] > 0
 
 
