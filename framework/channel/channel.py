@@ -558,7 +558,7 @@ class Channel(ABC):
 
     def release_input(self, holder: object) -> None:
         if holder in self._paused_by:
-            self._paused_by = tuple(each for each in self._paused_by if each is not holder)
+            self._paused_by = tuple(each for each in self._paused_by if each != holder)
             if not self._paused_by and not self.closing:
                 self.loop.call_soon(self._resume)
 

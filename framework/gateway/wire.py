@@ -1,4 +1,7 @@
-"""The messages of the gateway's wire. A room's events are not here: they travel as the room's envelopes."""
+"""The messages of the gateway's wire, which `docs/wire.md` specifies.
+
+A room's events are not here: they travel as the room's envelopes.
+"""
 
 import re
 from collections.abc import Callable
@@ -156,15 +159,17 @@ class Skipped(ServerMessage):
 
 
 class Pong(ServerMessage):
-    next_size: int = 0
+    next_size: int = 0  # if a long message follows, its size, so that the client can allow it time
 
 
 class Moving(ServerMessage):
-    pass
+    """The client may open its next connection now, while this one finishes a call. `Leaving` follows."""
 
 
 class Leaving(ServerMessage):
-    running: list[int]
+    """The server starts nothing more on this connection, because of a deploy or an expired log-in."""
+
+    running: list[int]  # the ids of the requests that it will still answer
 
 
 class Goodbye(ServerMessage):

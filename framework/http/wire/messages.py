@@ -39,6 +39,8 @@ class RequestHead(Head):
 
     A codec may pass the validated header lines as `header_text`, to be split only if a handler reads them.
     `fields` then needs to hold only the `CONNECTION_HEADERS`.
+
+    HTTP/2's codec has its heads checked as version 1.1, and sets `version` afterwards.
     """
 
     __slots__ = ("keep_alive", "expects_continue")
