@@ -12,6 +12,8 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Mapping
 from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from msgspec import UNSET, Raw, UnsetType
@@ -49,18 +51,13 @@ async def evaluate(option: object, timeout: float) -> Raw:
         return frozen(await value if inspect.isawaitable(value) else value)
 
 
+@dataclass(slots=True, eq=False, kw_only=True)
 class _Subscribe(Request):
     """The request that subscribes to `room`. Its `since` and `args` are filled in for each attempt."""
 
-    __slots__ = ("room", "is_resume", "args_for")
-
-    def __init__(
-        self, room: FollowedRoom, on_result: Callable[[Any], object], on_error: Callable[[CallError], object]
-    ) -> None:
-        super().__init__({"type": "subscribe", "room": room.name}, on_result, on_error)
-        self.room = room
-        self.is_resume = room.is_resumable
-        self.args_for: Connection | None = None  # the connection for which its arguments were last fetched
+    room: FollowedRoom
+    is_resume: bool
+    args_for: Connection | None = None  # the connection for which its arguments were last fetched
 
 
 class PendingRequests:
@@ -267,7 +264,8 @@ class PendingRequests:
 
         if room.retry_timer:
             room.retry_timer.cancel()
-        return _Subscribe(room, confirmed, lambda error: self._retry_or_end(room, error))
+        fields, failed = {"type": "subscribe", "room": room.name}, partial(self._retry_or_end, room)
+        return _Subscribe(fields, confirmed, failed, room=room, is_resume=room.is_resumable)
 
     def _prepare(self, request: Request) -> bool:
         """Whether a request can be sent now. If it needs arguments from a function, this asks for them."""
@@ -282,7 +280,7 @@ class PendingRequests:
         return request.fields["args"] is not None
 
     async def _fetch_args(self, request: _Subscribe, connection: Connection | None) -> None:
-        token = _is_in_args_function.set(True)  # a call that it makes must not wait for this subscription
+        _is_in_args_function.set(True)  # a call that it makes must not wait for this subscription
         try:
             args = await evaluate(request.room.args, self._patience)
         except Exception as cause:
@@ -295,8 +293,6 @@ class PendingRequests:
         else:
             if request.args_for is connection:
                 request.fields["args"] = args
-        finally:
-            _is_in_args_function.reset(token)
         self._send_held()
 
     def _unsubscribe(self, room: FollowedRoom) -> None:

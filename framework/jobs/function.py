@@ -157,7 +157,10 @@ class JobEffect(Effect):
         return len(self.request)
 
     async def check(self, cancelled: Collection[str], rooms: LoopRooms) -> bool:
-        """Refuse a start while its handler can still roll back. Returns false if it is a repeat."""
+        """Refuse a start while its handler can still roll back. Returns false if it is a repeat.
+
+        A running job is no obstacle if its name is among those that the transaction has `cancelled`.
+        """
         verdict = await JobStore(rooms.backplane).check(self.room, self.key, self.size)
         if not any(verdict == f"busy {name}".encode() for name in cancelled) and not self._accept(verdict):
             return False
@@ -204,6 +207,7 @@ class JobEffect(Effect):
         await through_outages(self.apply, give_up_after=RETRY_TIME)
 
     def _accept(self, verdict: bytes) -> bool:
+        """Raise if the backplane has refused a start, and otherwise return whether it is new."""
         if verdict.startswith(b"busy"):
             raise CannotStartYet(409, f"{self.room!r:.80} has a job running.")
         if verdict == b"full":

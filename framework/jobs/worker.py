@@ -44,7 +44,7 @@ class JobWorker:
         self._definitions = definitions
         self._store = JobStore(registry.here().backplane)
         self._attempts: dict[tuple[bytes, int], _Attempt | None] = {}  # None while it is being loaded
-        self._unwritten: dict[_Attempt, None] = {}
+        self._unwritten: dict[_Attempt, None] = {}  # those that have items to store, in order
         self._has_items = asyncio.Event()
         self._is_stopping = False
 
@@ -82,7 +82,7 @@ class JobWorker:
             attempt.stop(b"interrupted")
         if self.runner.jobs:
             await asyncio.wait(self.runner.jobs, timeout=_STOP_TIMEOUT)
-        for attempt in attempts:
+        for attempt in attempts:  # any that is still cleaning up or committing has now had its time
             attempt.cancel_tasks()
         if self.runner.jobs:
             await asyncio.wait(self.runner.jobs, timeout=_STOP_TIMEOUT)
