@@ -59,6 +59,7 @@ def main(hooks: Hooks | None = None, wrap: Callable[[Application], Application] 
     # Python's default is 700, or 2,000 from 3.13 on. A few dozen requests in flight hold more objects than
     # that, and would trigger one fruitless collection after another.
     gc.set_threshold(max(gc.get_threshold()[0], 10_000))
+    gc.freeze()  # so far there are only modules, which no collection and no exit needs to look through
     sys.path[:] = dict.fromkeys(map(os.path.abspath, [".", *config["path"], *sys.path]))
     distrust_stale_bytecode()
     open_to_command(os.getppid())

@@ -86,7 +86,7 @@ def traffic(port):
     def ask(keep):
         # http.client reconnects only when the server says `Connection: close`, and never retries.
         with closing(http.client.HTTPConnection("127.0.0.1", port, TIMEOUT)) as connection:
-            while not stop.wait(0.002):
+            while not stop.wait(0.01):
                 connection.request("GET", "/")
                 response = connection.getresponse()
                 text = response.read().decode()

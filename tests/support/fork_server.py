@@ -5,6 +5,7 @@ session, directory and environment, starts its workers, and exits through the in
 """
 
 import gc
+import importlib
 import json
 import os
 import select
@@ -12,6 +13,13 @@ import signal
 import socket
 import subprocess
 import sys
+
+IMPORTED_AT_FIRST_USE = [  # by many of the tests' servers
+    "framework.http.http1.httptools_codec",
+    "framework.inspector.worker",
+    "framework.server.metrics.endpoint",
+    "framework.websocket.codecs.fast_codec",
+]
 
 
 class ForkServer:
@@ -97,5 +105,7 @@ def fork_for_each_request():
 if __name__ == "__main__":
     from framework.server.cli import main
 
+    for name in IMPORTED_AT_FIRST_USE:
+        importlib.import_module(name)
     gc.freeze()
     main(fork_for_each_request(), "framework")
