@@ -111,7 +111,8 @@ def _is_rule(note: Any) -> bool:
 def _needs_msgspec(shape: Shape) -> bool:
     return (
         shape.is_a(msgspec.Struct)
-        or bool(shape.metas)
+        or hasattr(shape.cls, "__attrs_attrs__")
+        or bool(shape.metas or shape.filled_by_bases)
         or (sys.version_info < (3, 12) and is_typeddict(shape.cls))  # Pydantic refuses typing's own there
         # Each class in a union keeps its own library, so a model does not change how the others are read.
         or (len(shape.records) > 1 and not any(map(is_root_model, shape.records)))

@@ -7,9 +7,21 @@ import dataclasses
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping
 from enum import Enum, auto
 from functools import cached_property
+from inspect import get_annotations
 from pathlib import PurePath
 from types import NoneType, UnionType
-from typing import Annotated, Any, ForwardRef, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    ForwardRef,
+    Literal,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+    is_typeddict,
+)
 
 import msgspec
 from msgspec import NODEFAULT
@@ -98,7 +110,7 @@ class Shape:
     def struct_options(self) -> dict[str, Any]:
         """The options of a Struct that decide how it looks in JSON. A NamedTuple is `array_like` too."""
         if not self.is_a(msgspec.Struct):
-            return {"array_like": self.is_a(tuple)}
+            return dict.fromkeys(("array_like", "forbid_unknown_fields"), self.is_a(tuple))
         names = ("tag", "tag_field", "array_like", "omit_defaults", "forbid_unknown_fields")
         return {name: getattr(self.cls.__struct_config__, name) for name in names}
 
@@ -117,6 +129,16 @@ class Shape:
         """Whether it has a field that no client may set: an `init=False` one, or a private one of attrs."""
         is_private = (each.name.startswith("_") for each in getattr(self.cls, "__attrs_attrs__", ()))
         return any(is_private) or not all(field.init for field in self.fields)
+
+    @cached_property
+    def filled_by_bases(self) -> list["Shape"]:
+        """The field types that a base's type arguments fill in. Pydantic misses them, except in a model."""
+        if self.kind is not Kind.RECORD or hasattr(self.cls, "model_fields"):
+            return []
+        try:
+            return [self.related(_hints(self.bare)[name]) for name in _filled_by_bases(self.cls)]
+        except NameError:  # whoever has to read the class reports it
+            return []
 
     @property
     def choices(self) -> list[Any]:
@@ -242,7 +264,7 @@ class Shape:
         else:
             for name in cls.__annotations__:
                 # `__required_keys__` does not see `Required` or `NotRequired` in a quoted annotation.
-                qualifier = getattr(get_origin(hints.get(name)), "_name", None)
+                qualifier = _qualifier(hints.get(name))
                 required = qualifier == "Required" or (
                     qualifier != "NotRequired" and name in cls.__required_keys__
                 )
@@ -291,22 +313,52 @@ def _arguments(container: Any) -> tuple[Any, ...]:
 def _hints(record: Any) -> dict[str, Any]:
     """The annotations of a class's fields, with type variables filled in from its arguments and its bases."""
     cls = get_origin(record) or record
-    hints = get_type_hints(cls, include_extras=True)
-    for base in vars(cls).get("__orig_bases__", cls.__bases__):
-        if Shape(base).kind is Kind.RECORD:
-            hints |= {name: hint for name, hint in _hints(base).items() if _variables(hints.get(name))}
+    hints = get_type_hints(cls, include_extras=True) | _filled_by_bases(cls)
+    if is_typeddict(cls) and "__orig_bases__" not in vars(cls) and any(map(_variables, hints.values())):
+        raise TypeError(f"Python 3.11 forgets the bases of {cls.__name__}. Use typing_extensions.TypedDict")
     variables = getattr(cls, "__parameters__", ())
     return {name: _substitute(hint, variables, get_args(record)) for name, hint in hints.items()}
 
 
+def _filled_by_bases(cls: type) -> dict[str, Any]:
+    """The inherited annotations that a base's arguments change, as in `class Users(Page[User])`."""
+    written, declarations, filled = get_type_hints(cls, include_extras=True), _declarations(cls), {}
+    for base in reversed(vars(cls).get("__orig_bases__", cls.__bases__)):
+        if isinstance(parent := get_origin(base) or base, type):
+            inherited = _declarations(parent)
+            for name, hint in _hints(base).items():
+                if inherited[name] == declarations[name] and hint != written[name]:
+                    filled[name] = hint
+    return filled
+
+
+def _declarations(cls: type) -> dict[str, Any]:
+    """For each field, the class that declared it. A TypedDict does not say, so its annotation stands in."""
+    if hasattr(cls, "__required_keys__"):
+        return cls.__annotations__
+    return {name: each for each in reversed(cls.__mro__) for name in get_annotations(each)}
+
+
+def _qualifier(hint: Any) -> str | None:
+    """The name of what is outermost in the annotation of a TypedDict's field, such as `NotRequired`."""
+    name = getattr(get_origin(hint), "__name__", None)
+    return _qualifier(get_args(hint)[0]) if name in ("Annotated", "ReadOnly") else name
+
+
 def _substitute(hint: Any, variables: tuple[Any, ...], arguments: tuple[Any, ...]) -> Any:
     bound = dict(zip(variables, arguments, strict=False))
-    if not (values := tuple(bound.get(each, each) for each in _variables(hint))):
+    if isinstance(hint, TypeVar):
+        return bound.get(hint, hint)
+    # `hint[...]` would not reach the variables of a Pydantic model inside it, so it is built again.
+    origin, old = get_origin(hint) or hint, get_args(hint) or _variables(hint)
+    if (new := tuple(_substitute(each, variables, arguments) for each in old)) == old:
         return hint
-    return values[0] if isinstance(hint, TypeVar) else hint[values]
+    return union(new) if origin is UnionType else origin[new if len(new) > 1 else new[0]]
 
 
 def _variables(hint: Any) -> tuple[Any, ...]:
     if isinstance(hint, TypeVar):
         return (hint,)
-    return getattr(hint, "__parameters__", ()) if get_origin(hint) else ()
+    if get_origin(hint):
+        return getattr(hint, "__parameters__", ())
+    return tuple(getattr(hint, "__pydantic_generic_metadata__", {}).get("parameters", ()))

@@ -253,6 +253,12 @@ def _pydantic_limiter(shape: Shape) -> Limiter:
     loaded columns of a row. So from such a value the declared fields are gathered and validated first.
     """
     rebuilt, cls, inside = pydantic_writer(shape), shape.cls, list(shape.walk())
+    for each in inside:
+        if any(part.holds_records for part in each.filled_by_bases):
+            raise TypeError(
+                f"Pydantic ignores the type arguments of {each.name}'s bases, and would send every field. "
+                f"Declare the inherited fields again in {each.name}, or make it a BaseModel"
+            )
     # In a union, even a subclass's instance may fit no member. Pydantic would warn, and then send all of it.
     # What a computed field gives cannot be checked beforehand, so there too a warning must stop the result.
     is_safe = all(_is_predictable(each) and not models.has_computed_fields(each.cls) for each in inside)
