@@ -31,7 +31,6 @@ Read = Callable[[Any], Any]
 _NESTED_LOCATIONS = re.compile(r" - at `\$([^`]*)` - at `\$([^`]*)`\Z")
 # Other escapes and whole pairs are matched too, so that only half of a surrogate pair is left for the group.
 _ESCAPE = re.compile(rb"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2})|.)", re.IGNORECASE)
-_encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def json_reader(shape: Shape) -> Callable[[bytes | str], Any]:
@@ -44,7 +43,13 @@ def json_reader(shape: Shape) -> Callable[[bytes | str], Any]:
     by_pydantic = uses_pydantic(shape)
     read = validator(shape, is_json=True) if by_pydantic else _Hooks(shape, lenient=False).reader()
     has_spellings = not by_pydantic and any(map(scalars.normalizer, shape.walk(stop=uses_pydantic)))
-    lenient_reader = cache(lambda: _Hooks(shape).reader())
+
+    @cache
+    def lenient_reader() -> Read:
+        try:
+            return _Hooks(shape).reader()
+        except TypeError:  # only msgspec can build a class whose `__init__` does not take its fields
+            return read
 
     def read_json(data: bytes | str) -> Any:
         data = data.removeprefix(BOM_UTF8) if isinstance(data, bytes) else data
@@ -151,9 +156,9 @@ class _Hooks:
             if self._from_text:
                 return text_converter(shape)
             validate = validator(shape, is_json=True)  # a strict model takes a date as text only from JSON
-            return lambda value: validate(_encode(value))
+            return lambda value: validate(scalars.encode_parsed(value))
         if shape.kind is Kind.ANY:
-            return lambda value: msgspec.json.decode(_encode(value))  # with its Decimals as floats again
+            return lambda value: msgspec.json.decode(scalars.encode_parsed(value))  # with floats again
         if shape.kind is Kind.RECORD:
             return self._record_reader(shape)
         if shape.is_made_from_text:
@@ -168,7 +173,8 @@ class _Hooks:
     def _record_reader(self, record: Shape) -> Read:
         """msgspec reads the fields that a client may set into a Struct, and the class is called with them."""
         fields, build = [field for field in record.fields if field.init], record.cls
-        names, layout = [field.name for field in fields], []
+        aliases = {each.name: each.alias for each in getattr(build, "__attrs_attrs__", ())}
+        names, layout = [aliases.get(field.name, field.name) for field in fields], []
         if not record.is_a(dict):
             try:
                 inspect.signature(build).bind(**dict.fromkeys(names))
@@ -201,8 +207,12 @@ class _Hooks:
         takes_only_null = all(each.cls is NoneType for each in others)
         read_first = next(iter(readers.values()))
         read_other = self._plain_reader(others) if others else read_first
+        # msgspec requires the tag in a union that it could tell apart itself, so this does too.
+        tags = objects[0].record.struct_tag if len(objects) > 1 and not self._needs_hook(shape) else {}
 
         def read_union(value: Any) -> Any:
+            if type(value) is dict and (missing := [key for key in tags if key not in value]):
+                raise ValidationError(f"Object missing required field `{missing[0]}`")
             candidates = objects if type(value) is dict else arrays if type(value) is list else []
             members = members_for_input(candidates, value)
             if not members or (takes_dicts and type(value) is dict and not members[0].claims(value)):

@@ -30,6 +30,9 @@ _WEEKS = re.compile(r"(-?)P([0-9]{1,9})W")
 _END_ANCHOR = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|(\$)", re.DOTALL)
 _CONSTRAINTS = ("gt", "ge", "lt", "le", "multiple_of", "pattern", "min_length", "max_length", "tz")
 
+# Turns parsed JSON back into JSON. A Decimal in it was a number, which `parse_decimal` has read.
+encode_parsed = msgspec.json.Encoder(decimal_format="number").encode
+
 
 def normalizer(shape: Shape) -> Normalize | None:
     if shape.cls is int or int in map(type, shape.choices):
@@ -58,12 +61,14 @@ def annotation(shape: Shape) -> Any:
 def reader(options: list[Shape], convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """Wraps msgspec's `convert`, for a union whose scalar members are `options`."""
     normalizers = [normalize for each in options if (normalize := normalizer(each))]
-    if any(each.cls is float for each in options):  # then 3.0 is meant as a float
-        normalizers = [each for each in normalizers if each is not whole_number]
+    # A number belongs to the member that takes numbers: 5 is then no duration, and 3.0 stays a float.
+    for_numbers = [whole_number] if whole_number in normalizers else normalizers
+    if any(each.cls is float for each in options):
+        for_numbers = []
     step = next(filter(None, map(_step, options)), None)
 
     def read(value: Any) -> Any:
-        for normalize in normalizers:
+        for normalize in normalizers if type(value) is str else for_numbers:
             value = normalize(value)
         value = convert(value)
         if type(value) is Decimal and not value.is_finite():
@@ -146,5 +151,6 @@ _NORMALIZERS: dict[type, Normalize] = {
     date: _only_date,
     time: _full_time,
     timedelta: _full_duration,
-    msgspec.Raw: lambda value: msgspec.Raw(msgspec.json.encode(value)),  # a hook is given it already parsed
+    # A normalizer is given parsed values, so the JSON that a `Raw` holds has to be written again.
+    msgspec.Raw: lambda value: msgspec.Raw(encode_parsed(value)),
 }

@@ -42,7 +42,8 @@ class TextField:
     def __init__(self, shape: Shape, source: str, name: str, key: str, record: Shape | None = None) -> None:
         self.name, self.key = name, key  # what the code calls it, and what clients do
         self.required = False
-        notes = [note for each in shape.walk(lambda each: each.kind is Kind.RECORD) for note in each.notes]
+        parts = [part for each in shape.walk(lambda each: each.kind is Kind.RECORD) for part in each.parts]
+        notes = [note for each in (shape, *parts) for note in each.notes]
         notes += [rule for note in notes if models.is_field_info(note) for rule in note.metadata]
         rules = {type(note).__name__: note for note in notes}
         # A validator that runs before Pydantic's own is given the text untouched.
@@ -54,7 +55,7 @@ class TextField:
 
         options = value_options(shape)
         lists = [each for each in options if each.kind in (Kind.ARRAY, Kind.TUPLE) and is_structured(each)]
-        self.many = bool(lists) and "Json" not in rules  # whether it takes all the values of a repeated name
+        self.many = bool(lists) and not _is_json_text(shape)  # whether it takes every value of its name
         if self.many and source not in ("query", "header", "form"):
             raise TypeError(f"it cannot be read as several values from the {source}")
         items = [value_options(each) for each in lists[0].parts] if self.many else [options]
@@ -111,8 +112,11 @@ def is_structured(option: Shape) -> bool:
         except (TypeError, RuntimeError):  # it has none, and the error depends on Pydantic's version
             return False
         return "$ref" in schema or schema.get("type") in ("object", "array")
-    is_json_text = any(type(note).__name__ == "Json" for note in option.notes)
-    return option.kind not in (Kind.SCALAR, Kind.ANY) and not is_json_text
+    return option.kind not in (Kind.SCALAR, Kind.ANY) and not _is_json_text(option)
+
+
+def _is_json_text(shape: Shape) -> bool:
+    return any(type(note).__name__ == "Json" for note in shape.notes)
 
 
 def _input_validators(record: Shape | None, group: str) -> list[Any]:
@@ -150,13 +154,15 @@ def _parser(options: list[Shape], is_lax: bool, source: str) -> Parse:
 
 
 def _exact_parser(options: list[Shape]) -> Parse:
-    """For msgspec and for strict models, which turn no text into a number themselves."""
+    """For msgspec, which turns no text into a number itself, and for strict models.
+
+    A strict model would refuse all text for a number or a date, so `core_schemas.validator` turns its
+    strictness off. These parsers stand in for it, and refuse spellings such as `1.0` for an int.
+    """
     types = {cls for each in options for cls in (map(type, each.choices) if each.choices else [each.cls])}
-    parsers: list[Parse] = [_integer] if int in types else []
-    if texts := [each.cls for each in options if not each.choices and each.cls not in (int, float, bool)]:
-        parsers += [_SPELLINGS.get(each, str) for each in texts]
-    else:
-        parsers += [parse for cls, parse in ((float, _number), (bool, _boolean), (str, str)) if cls in types]
+    if not all(each.choices or each.cls in _PARSERS for each in options):  # a member such as `str`
+        types = types & {int} | {str}
+    parsers = [parse for cls, parse in {**_PARSERS, str: str}.items() if cls in types]
     *firsts, last = parsers or [str]
 
     def parse(text: str) -> Any:
@@ -214,7 +220,7 @@ def _restore_plus(text: str) -> str:
 
 
 def _not_a_number(text: str) -> str:
-    """A strict model that comes as text is validated laxly, and would take a number as Unix time."""
+    """Pydantic, with its strictness turned off for text, would take a number as Unix time or as seconds."""
     if _NUMBER.fullmatch(text):
         raise ValueError(
             f"Expected a datetime like 2024-02-29T10:30 or a duration like PT90S, got {text!r:.40}"
@@ -222,8 +228,12 @@ def _not_a_number(text: str) -> str:
     return _restore_plus(text)
 
 
-_SPELLINGS: dict[Any, Parse] = {
+# The members of a union are tried in this order.
+_PARSERS: dict[Any, Parse] = {
+    int: _integer,
     Decimal: _decimal,
+    float: _number,
+    bool: _boolean,
     UUID: lambda text: text.removeprefix("urn:uuid:").strip("{}"),
     **dict.fromkeys([datetime, date, time, timedelta], _not_a_number),
 }

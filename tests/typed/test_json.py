@@ -225,3 +225,34 @@ class Right:
 def test_a_deep_union_of_like_classes_is_not_tried_in_every_combination():
     with pytest.raises(msgspec.ValidationError):
         decode_json('{"next":' * 60 + "1" + "}" * 60, Left | Right)
+
+
+def test_a_named_tuple_takes_no_extra_items():
+    with pytest.raises(msgspec.ValidationError, match="length"):
+        decode_json('[{"text": "a"}, "10:30", 3]', Pair)
+
+
+def test_raw_json_keeps_its_numbers_beside_a_decimal():
+    mixed = make_dataclass("Mixed", [("exact", Decimal), ("raw", msgspec.Raw)])
+    assert bytes(decode_json('{"exact": 1, "raw": [1.5]}', mixed).raw) == b"[1.5]"
+
+
+def test_a_union_of_tagged_structs_needs_the_tag():
+    with pytest.raises(msgspec.ValidationError, match=r"missing required field `type` - at `\$\[0\]`"):
+        decode_json('[{"price": 1}]', list[Priced | Timed])
+
+
+def test_a_class_whose_constructor_has_other_names_is_read_or_refused():
+    attrs = pytest.importorskip("attrs")
+    aliased = attrs.make_class("Aliased", {"x": attrs.field(type=int, alias="y")})
+    own = make_dataclass("Own", [("x", int)], init=False, namespace={"__init__": lambda self, raw: None})
+    assert decode_json('{"x": 1.0}', aliased).x == decode_json('{"x": 1}', own).x == 1
+    for kind in (aliased, own):
+        with pytest.raises(msgspec.ValidationError, match="Expected `int`"):
+            decode_json('{"x": "no"}', kind)
+
+
+@pytest.mark.parametrize("number", [int, float])
+def test_a_number_is_no_duration_in_a_union_that_takes_numbers(number):
+    read = decode_json('[5, 5.0, "00:01"]', list[timedelta | number])
+    assert read == [5, 5, timedelta(minutes=1)]
