@@ -286,6 +286,13 @@ async def test_what_would_not_survive_as_json_is_refused(hub_site, caplog):
     class Login(pydantic.BaseModel):
         token: pydantic.SecretStr
 
+    class Hidden(pydantic.BaseModel):
+        token: str = pydantic.Field("", exclude=True)
+
+    @dataclass
+    class HiddenToo:
+        token: Annotated[str, pydantic.Field(exclude=True)] = ""
+
     class Word(pydantic.BaseModel):
         text: str = pydantic.Field(serialization_alias="word")
 
@@ -294,9 +301,9 @@ async def test_what_would_not_survive_as_json_is_refused(hub_site, caplog):
 
     once, resuming = hub_site.job()(talk), hub_site.app.job(name="resuming", resume=True)(talk)
     hub_site.serve()
-    for arguments in {"token": pydantic.SecretStr("a")}, {"logins": [Login(token="a")]}:
-        with pytest.raises(TypeError, match="asterisks"):
-            await once.start("r", arguments)
+    for value in pydantic.SecretStr("a"), [Login(token="a")], [Hidden(token="a")], [HiddenToo("a")]:
+        with pytest.raises(TypeError, match="survives"):
+            await once.start("r", {"logins": value})
     await once.start("r", {"token": "*" * 10})
     assert await hub_site.outcome(once) == ([{"word": "*" * 10}], "done", None)
     await resuming.start("r")
