@@ -177,4 +177,5 @@ def _calling(node: Node) -> Callable[..., Awaitable[Any]]:
 
 
 def _runs_in_thread(node: Node) -> bool:
-    return not any(is_async(layer) or inspect.isasyncgenfunction(layer) for layer in layers_of(node.call))
+    """A plain decorator around an `async def` does too, unless that function yields."""
+    return not (is_async(node.call) or any(map(inspect.isasyncgenfunction, layers_of(node.call))))

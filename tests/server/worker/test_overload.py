@@ -44,6 +44,18 @@ async def file():
     return FileResponse("main.py")
 """
 
+DECORATED = """
+import functools
+from framework import Depends
+
+
+async def user(): ...
+
+
+@app.get("/decorated", dependencies=[Depends(functools.wraps(user)(lambda: user()))])
+async def decorated(): ...
+"""
+
 STALLING = """
 @app.get("/stall")
 async def stall():
@@ -104,6 +116,18 @@ def test_a_full_pool_holds_up_no_file_and_drops_what_nobody_waits_for(run_in_thr
     with send_get(connect(server.port), "/slow") as half_closed:
         half_closed.shutdown(socket.SHUT_WR)
         assert read_response(half_closed)[0] == 204
+
+
+def test_a_plain_decorator_around_an_async_dependency_waits_no_longer_than_the_timeout(
+    run_in_threads, project, stack
+):
+    append(project, SLOW + DECORATED)
+    server = run_in_threads("--handler-threads", 1, "--queue-timeout", 0.1)
+    send_get(stack.enter_context(connect(server.port)), "/slow")
+    server.expect("begun")
+    assert get(server.port, "/decorated")[0] == 503
+    (project / "go").touch()
+    wait_for(lambda: get(server.port, "/decorated")[0] == 204)
 
 
 @pytest.mark.parametrize("kind", ["process", "thread"])
