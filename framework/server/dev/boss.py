@@ -22,7 +22,7 @@ from framework.server.settings import Settings
 from framework.web.app import App
 
 _USUAL_PLACES = {"app.py": "app", "app/__init__.py": "app", "main.py": "main", "app/main.py": "app.main"}
-_BINDS_APP = re.compile(rb"^(?:app\s*[:=]|from .* import .*\bapp\b)", re.MULTILINE)
+_BINDS_APP = re.compile(rb"^(?:app\s*[:=]|from .* import [^#\n]*\bapp\b)", re.MULTILINE)
 
 
 def develop(
@@ -54,7 +54,7 @@ def find_app() -> str:
 
 
 class DevSupervisor(Supervisor):
-    """Drains the old workers before it starts new ones, so that requests wait for the new code."""
+    """Tells the old workers to drain before new ones start, so that new requests wait for the new code."""
 
     failure: StartupError | None = None  # while this is set, the worker serves an `_ErrorApp`
     _routes = ""

@@ -24,6 +24,7 @@ APP = "app = App()"
         ({"main.py": ""}, "main"),
         ({"app/__init__.py": "", "app/main.py": APP}, "app.main"),
         ({"app/__init__.py": "", "main.py": "from app.web import app"}, "main"),
+        ({"app/__init__.py": "from .db import engine  # for the app", "app/main.py": "app = 1"}, "app.main"),
     ],
 )
 def test_the_app_is_found(tmp_path, monkeypatch, files, module):
