@@ -30,7 +30,7 @@ class Request:
     user: str | msgspec.UnsetType | None = msgspec.UNSET  # for whom a call was made, once that is known
     sent_at: float = 0.0  # the time of the first attempt that may have run
     has_items: bool = False
-    is_abandoned: bool = False
+    is_abandoned: bool = False  # whether its caller has stopped waiting, so that it is not sent again
 
     @property
     def is_call(self) -> bool:
@@ -72,7 +72,8 @@ class Connection:
         self.error: CallError | None = None  # from the server's goodbye
         self._patience = patience
         self._last_id = 0
-        self._outbox: asyncio.Queue[bytes] = asyncio.Queue()  # bounded by `max_calls`
+        # The queue needs no bound of its own, since `pending.py` holds back requests beyond `max_calls`.
+        self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
 
     def send(self, text: bytes) -> None:
         self._outbox.put_nowait(text)

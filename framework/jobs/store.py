@@ -85,9 +85,11 @@ class JobStore:
         self, room: str, key: bytes, once: bytes, id: bytes, name: str, request: bytes,
         attempts: int, keep: float, owner: bytes,
     ) -> bytes:  # fmt: skip
-        """Answers "ok", "full", "busy NAME" with the running job's name, or "repeat" for a known key.
+        """Answers "ok", "busy NAME" with the running job's name, "full" if jobs hold all the memory, or
+        "repeat" if `key` or `once` has been seen.
 
-        `key` is the digest of the caller's key, and `once` names this very operation. Either may be empty.
+        `key` is a digest of the `key=` that the app gave. `once` is the framework's own token for this start,
+        which makes its retries harmless. Either may be empty. The job is kept `keep` seconds past its end.
         With no `owner`, the job waits for the next beat of a worker that has space for it.
         """
         job = id, name.encode(), request, attempts, round(keep * 1000), owner
@@ -97,7 +99,10 @@ class JobStore:
         await self._run("cancel", channel_of(room).encode(), name.encode(), once)
 
     async def write(self, owner: bytes, writes: Iterable[Write]) -> list[bytes]:
-        """Answers "ok" or "full" for each. An attempt that has lost its job is told that job's status."""
+        """Answers "ok" for each, or "full" if the memory for jobs has run out, which fails that job.
+
+        An attempt that has lost its job is told that job's status.
+        """
         return list(await self._run("write", owner, *(field for write in writes for field in write)))
 
     async def read(self, room: str, id: bytes, offset: int) -> Page | None:

@@ -35,7 +35,10 @@ Observer = Callable[["Work"], AsyncGenerator[object, None]]
 
 
 class Runner:
-    """Starts the work of one loop, and knows what is still running there."""
+    """Starts the work of one loop, and knows what is still running there.
+
+    `max_abandoned` bounds the work that runs on after its client has left. See `abandoned.py`.
+    """
 
     __slots__ = (
         "loop", "state", "context", "tasks", "draining", "observers", "cut_short", "checks", "gauges",

@@ -40,12 +40,13 @@ outbox = Table(
     Column("created_at", DateTime(timezone=True), nullable=False, server_default=func.current_timestamp()),
     Column("due_at", DateTime(timezone=True)),  # if set, the effect waits until then
     Column("name", Text),  # by which an effect that is due later can be moved or cancelled
-    Column("error", Text),  # if set, why the row has been set aside
+    Column("error", Text),  # if set, why a relay could not apply the row; none tries again
     Index("framework_outbox_due_at", "due_at"),
     Index("framework_outbox_name", "name", unique=True),
     sqlite_autoincrement=True,  # otherwise SQLite reuses ids, and one relay could delete another's new row
 )
 
+# The answers of idempotent calls, by a key that identifies the call, so that a repeat need not run again.
 results = Table(
     "framework_results",
     metadata,
@@ -69,7 +70,7 @@ def prepare(connection: Connection, others: MetaData | None) -> str:
     if connection.dialect.name == "postgresql":
         connection.execute(select(func.pg_advisory_xact_lock(_SETUP_LOCK)))
     else:
-        connection.execute(select(1).with_for_update())
+        connection.execute(select(1).with_for_update())  # for this, `engines.py` takes SQLite's write lock
     format_table.create(connection, checkfirst=True)
     database_id = _read_id(connection)
     for each in wanted:
