@@ -15,7 +15,6 @@ from framework.server.loader import importing
 from framework.server.logs import configure_logging, logger
 from framework.server.server import Server
 from framework.server.settings import Settings
-from framework.server.worker.pipelines import load_codecs
 from framework.web.app import App
 
 _SIGNAL_CHECK_INTERVAL = 0.2
@@ -69,10 +68,9 @@ def _wait_for(future: Future[None]) -> None:
 def _announce(server: Server) -> None:
     settings = server.settings
     workers = f"{settings.workers} {settings.worker_type} worker{'s' * (settings.workers > 1)}"
-    codecs, _ = load_codecs(settings.codecs)
     logger.info(
         "Serving on %s with %s and the %s codecs (pid %d). Press Ctrl-C to stop.",
-        *(server.url, workers, codecs, os.getpid()),
+        *(server.url, workers, server.codecs, os.getpid()),
     )
     if server.metrics_url:
         logger.info("Metrics are at %s", server.metrics_url)

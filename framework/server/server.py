@@ -56,6 +56,7 @@ class Server:
         self, app: str | Application | AsgiApp, settings: Settings, hooks: Hooks | None = None
     ) -> None:
         self.settings = settings
+        self.codecs: str = self.settings.codecs  # once it has started, the pair that its workers chose
         self.started: Future[None] = Future()
         self._app = app
         self._hooks = hooks or Hooks()
@@ -188,6 +189,7 @@ class Server:
         # value from a worker.
         for worker in self.supervisor.dispatcher.workers:
             self._set_uds_mode(worker.ready.uds_mode)
+            self.codecs = worker.ready.codecs
 
     async def _wait_drain_delay(self) -> None:
         """Keep serving for --drain-delay. A balancer sends connections until it has seen `/ready` fail."""

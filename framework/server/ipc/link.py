@@ -79,6 +79,7 @@ class Ready(Message):
     # The boss applies these two settings, but does not import the app, which may have its own defaults.
     worker_timeout: float = 0.0
     uds_mode: str | None = None
+    codecs: str = ""  # "standard" or "fast". To find out for itself, the boss would have to import them.
 
 
 class Probed(Message):

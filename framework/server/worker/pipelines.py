@@ -30,7 +30,7 @@ class PipelineFactory:
 
     def __init__(self, app: Application, settings: Settings, runner: Runner, hooks: Hooks) -> None:
         self._settings = settings = settings.with_defaults(app.setting_defaults)
-        codecs, self._http_codec = load_codecs(settings.codecs)
+        self.codecs, self._http_codec = load_codecs(settings.codecs)
         self._tls = tls_context(settings.certfile, settings.keyfile) if settings.certfile else None
         self._negotiator = _load_http2() if settings.http2 else None
         if self._tls and settings.http2:
@@ -38,7 +38,7 @@ class PipelineFactory:
         self._pipeline_hooks = tuple(app.pipeline_hooks)
         self._config = ConnectionConfig(
             limits=settings,
-            codecs=codecs,
+            codecs=self.codecs,
             secure=hooks.secure or self._tls is not None,
             proxies=settings.trusted_proxies(),
             root_path=settings.path_prefix,

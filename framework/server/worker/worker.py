@@ -115,7 +115,8 @@ class Worker:
             claim_root_logger()  # so that every line is JSON, unless the app has chosen another format by now
         repair_logging()  # the lifespan may have configured logging
         details = self._hooks.on_ready(app, self._runner)
-        self.link.write(link.Ready(details, self._memory(), settings.worker_timeout, settings.uds_mode))
+        memory, codecs = self._memory(), self._pipelines.codecs
+        self.link.write(link.Ready(details, memory, settings.worker_timeout, settings.uds_mode, codecs))
 
     def _report_error(self, error: BaseException) -> None:
         """Report an error of the app's start-up or shutdown."""
