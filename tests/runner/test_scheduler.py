@@ -10,6 +10,7 @@ import pytest
 from framework.channel import EmbeddedChannel
 from framework.runner import Runner, Work
 from framework.runner.abandoned import GRACE
+from tests.support.loops import turn
 
 TIMEOUT = 3
 
@@ -104,6 +105,17 @@ def handler(wait, seconds):
 instant = handler(0, 0)
 # Each of these can be served 100 times a second.
 costly = pytest.mark.parametrize("costly", [handler(wait, 0.01) for wait in (0, 0.001, 0.02, 0.1)])
+
+
+def test_after_a_burst_work_that_arrives_in_every_turn_is_not_queued(start):
+    worker = start()
+    worker.ask(instant, 50)
+    started_at_once = []
+    for _ in range(20):
+        started_at_once.append(all(visit.task for visit in worker.ask(instant, 5)))
+        turn(worker.loop)
+    assert not started_at_once[0]
+    assert all(started_at_once[10:])
 
 
 @costly
