@@ -62,6 +62,9 @@ class Responder:
         work.responder, work.subject = self, Request(exchange, work)
         if self.on_response:
             exchange.when_over(partial(self._report_response, work.subject))
+        if exchange.channel.closed and exchange.channel.parent:  # an HTTP/2 stream that was reset at once
+            self.runner.refuse(work, "client_left")
+            return work
         scheduler = self.runner.schedulers[work.kind]
         if self.max_in_flight:
             if self._in_flight >= self.max_in_flight and not scheduler.make_room():

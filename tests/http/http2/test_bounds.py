@@ -152,7 +152,7 @@ def test_resets_are_bounded(connect, seen, cut):
     peer.advance(1)
     open_and_cut(RESETS_PER_SECOND)
     assert peer.go_aways == []
-    assert seen.started < 200  # the rest were reset while they were in the queue
+    assert seen.started < 20  # only if a turn of the loop ended between a head and its reset
     open_and_cut(1)
     assert ending(peer) == (CALM, "Too many streams were reset or refused.")
 
