@@ -38,14 +38,15 @@ def seen(app):
     """The gateway that the scenarios use, and what its handlers have seen."""
     live = app.gateway("/live", max_calls=8)
     seen = SimpleNamespace(live=live, runs=[], total=0, items=0, logins=0, fault=None, go=threading.Event())
-    seen.expired, seen.refusals, seen.tickets = set(), 0, []
+    seen.expired, seen.refusals, seen.tickets, seen.runners = set(), 0, [], []
 
     @live.connect
     async def connect(peer: Peer, name: str = "ann", life: float | None = None) -> str:
         if name == "eve" or name in seen.expired:
             seen.refusals += 1
             raise HTTPException(401, {"reason": "Not you"})
-        seen.logins, seen.runner = seen.logins + 1, peer.request.work.runner
+        seen.logins += 1
+        seen.runners.append(peer.request.work.runner)
         peer.identify(name, expires=life and time.time() + life)
         return f"Hello, {name}"
 
@@ -272,7 +273,7 @@ async def test_a_deploy_fails_no_call_and_doubles_none(connect, deploy, seen):
     calls = asyncio.gather(*(live.call("pay", {"amount": n, "wait": n == 0}) for n in range(20)))
     await until(lambda: seen.runs)
     deploy()
-    await until(lambda: seen.runner.draining)
+    await until(lambda: seen.runners[0].draining)
     seen.go.set()
     assert await calls == seen.runs == list(range(20))
     await until(lambda: seen.logins == 2)
