@@ -4,7 +4,7 @@ Both are built from a *core schema*, which is a tree of dicts. Ours are built fr
 user's classes stay as they are. They are slow to build, so each is built when it is first used.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -57,6 +57,19 @@ class Rebuilt:
     @cached_property
     def serializer(self) -> Any:
         return self._model.__pydantic_serializer__ if self._model else self._adapter.serializer
+
+    @property
+    def classes(self) -> Iterator[type]:
+        """The classes that Pydantic has found. Unlike a shape, it resolves a function's local names."""
+        pending = [self._adapter.core_schema]
+        for each in pending:
+            if type(each) in (list, tuple):
+                pending += each
+            elif type(each) is dict:
+                is_schema = isinstance(each.get("type"), str)
+                pending += (each[key] for key in each if not (is_schema and key in ("default", "metadata")))
+                if isinstance(each.get("cls"), type):
+                    yield each["cls"]
 
     @cached_property
     def _model(self) -> Any:

@@ -137,8 +137,10 @@ class Shape:
             return []
         try:
             return [self.related(_hints(self.bare)[name]) for name in _filled_by_bases(self.cls)]
-        except NameError:  # whoever has to read the class reports it
-            return []
+        except NameError:  # without its annotations, any argument of a base may be the type of a field
+            bases = (base for each in self.cls.__mro__ for base in vars(each).get("__orig_bases__", ()))
+            given = (argument for base in bases for argument in get_args(base))
+            return [self.related(each) for each in given if not isinstance(each, TypeVar)]
 
     @property
     def choices(self) -> list[Any]:
@@ -329,7 +331,18 @@ def _filled_by_bases(cls: type) -> dict[str, Any]:
             for name, hint in _hints(base).items():
                 if inherited[name] == declarations[name] and hint != written[name]:
                     filled[name] = hint
+                    if _may_be_declared_again(cls, written[name], hint):
+                        raise TypeError(
+                            f"Python does not record whether {cls.__name__} declares {name!r} or inherits it "
+                            f"with Any. Give {cls.__name__} a TypeVar that {parent.__name__} does not use"
+                        )
     return filled
+
+
+def _may_be_declared_again(cls: type, written: Any, inherited: Any) -> bool:
+    """A TypedDict may repeat a base's `item: T` with its own `T`, if the base's `T` is `Any`."""
+    own = tuple(each for each in _variables(written) if each in getattr(cls, "__parameters__", ()))
+    return hasattr(cls, "__required_keys__") and inherited == _substitute(written, own, (Any,) * len(own))
 
 
 def _declarations(cls: type) -> dict[str, Any]:

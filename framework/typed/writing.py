@@ -253,7 +253,7 @@ def _pydantic_limiter(shape: Shape) -> Limiter:
     loaded columns of a row. So from such a value the declared fields are gathered and validated first.
     """
     rebuilt, cls, inside = pydantic_writer(shape), shape.cls, list(shape.walk())
-    for each in inside:
+    for each in (*inside, *map(shape.related, rebuilt.classes)):
         if any(part.holds_records for part in each.filled_by_bases):
             raise TypeError(
                 f"Pydantic ignores the type arguments of {each.name}'s bases, and would send every field. "

@@ -81,6 +81,25 @@ def test_a_field_that_is_declared_again_in_the_same_words_is_the_subclass_s():
     assert_limited(Page[User])
 
 
+def test_a_typed_dict_that_may_have_declared_a_field_again_is_refused():
+    class Base(extensions.TypedDict, Generic[T]):
+        data: list[T]
+
+    class Page(Base[Any], Generic[T]):
+        data: list[T]
+
+    class Renamed(Base[Any], Generic[U]):
+        data: list[U]
+
+    class Inherited(Base[User], Generic[T]):
+        more: NotRequired[T]
+
+    assert_limited(Renamed[User])
+    assert_limited(Inherited[int])
+    with pytest.raises(TypeError, match="a TypeVar that Base does not use"):
+        assert_limited(Page[User])
+
+
 def test_a_generic_model_gets_its_argument_from_the_class_around_it():
     class Named(pydantic.BaseModel, Generic[U]):
         name: U
@@ -109,6 +128,40 @@ def test_a_base_s_argument_that_pydantic_would_ignore_is_refused():
     assert_limited(Declared)
     for annotation in (Checked, pydantic.create_model("Outer", users=Users)):
         with pytest.raises(TypeError, match="Declare the inherited fields again"):
+            assert_limited(annotation)
+
+
+def test_local_names_that_only_pydantic_resolves_do_not_hide_a_base_s_argument():
+    class Local(pydantic.BaseModel): ...
+
+    @dataclass
+    class Page(Generic[T]):
+        data: list[T]
+
+    @dataclass
+    class Users(Page[User]):
+        local: "Local"
+
+    @dataclass
+    class Holder:
+        users: "Users"
+
+    @dataclass
+    class Plain:
+        local: "Local"
+
+    class Direct(pydantic.BaseModel):
+        users: Users
+
+    class Nested(pydantic.BaseModel):
+        holder: Holder
+
+    class Safe(pydantic.BaseModel):
+        plain: Plain
+
+    assert Adapter(Safe).write_json(Safe(plain=Plain(Local()))) == b'{"plain":{"local":{}}}'
+    for annotation in (Direct, Nested):
+        with pytest.raises(TypeError, match="arguments of Users's bases"):
             assert_limited(annotation)
 
 
