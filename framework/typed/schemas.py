@@ -59,7 +59,7 @@ class Schemas:
         if shape.kind is Kind.MAPPING:
             return _notes(shape, dict) | ({"additionalProperties": parts[1]} if parts[1] else {})
         if shape.kind is Kind.TUPLE:
-            return _array(parts, len(parts)) | {"maxItems": len(parts), "items": False} | _notes(shape, Any)
+            return _array(parts, len(parts), is_closed=True) | _notes(shape, Any)
         return ({"anyOf": parts} if len(parts) > 1 else dict(*parts)) | _notes(shape, Any)
 
     def alternatives(self, schema: Schema) -> Iterator[Schema]:
@@ -108,7 +108,7 @@ class Schemas:
         properties = tag | {each.key: self._of(each.shape, mode) | _field_default(each) for each in fields}
         required = [*tag, *(field.key for field in fields if field.required)]
         if options["array_like"]:
-            return schema | _array(list(properties.values()), len(required))
+            return schema | _array(list(properties.values()), len(required), options["forbid_unknown_fields"])
         closed = {"additionalProperties": False} if options.get("forbid_unknown_fields") else {}
         return schema | {"type": "object", "properties": properties, "required": required} | closed
 
@@ -142,8 +142,9 @@ def _title(annotation: Any) -> str:
     return f"{name}[{arguments}]" if arguments else name
 
 
-def _array(items: list[Schema], required: int) -> Schema:
-    return {"type": "array", "prefixItems": items, "minItems": required}
+def _array(items: list[Schema], required: int, is_closed: bool) -> Schema:
+    limit = {"maxItems": len(items), "items": False} if is_closed else {}
+    return {"type": "array", "prefixItems": items, "minItems": required} | limit
 
 
 def _notes(shape: Shape, stand_in: Any) -> Schema:
