@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, is_dataclass
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, get_args
 
 import msgspec
@@ -13,8 +13,7 @@ from framework.http.errors import HTTPException
 from framework.http.request import State
 from framework.rooms.room import Room
 from framework.typed import Adapter, encode_json
-from framework.typed.models import is_model
-from framework.typed.shapes import Shape
+from framework.typed.encoding import loses_data
 from framework.web.binding.markers import Body, Dependency, DependencyOverrides, Overrides
 from framework.web.binding.parameters import json_reader
 from framework.web.binding.signatures import GIVEN, Signature
@@ -107,7 +106,7 @@ class Definition:
                 422, f"There is no argument {unknown.pop()!r:.80}. {self.name!r} takes {known}."
             )
         for key, value in values.items():
-            if _loses_data(value):
+            if loses_data(value):
                 raise TypeError(
                     f"The argument {key!r} has a Pydantic secret or a field with exclude=True, and neither "
                     "survives being stored as JSON. Let the job look the value up, or pass it by itself."
@@ -128,21 +127,6 @@ class Definition:
         graph = self._graph(overrides)
         invoker = Invoker(graph, _Binder, holds_effects=not self.has_items)
         return invoker, [_Binder(node.signature) for node in graph.nodes]
-
-
-def _loses_data(value: Any) -> bool:
-    """Whether its JSON would leave out a field, or have asterisks for a secret such as a `SecretStr`."""
-    if is_model(type(value)) or is_dataclass(value):
-        return _excludes_a_field(value.__class__) or _loses_data(getattr(value, "__dict__", None))
-    if isinstance(value, dict | list | tuple | set):
-        return any(map(_loses_data, value.values() if isinstance(value, dict) else value))
-    return hasattr(value, "get_secret_value")
-
-
-@lru_cache(maxsize=256)
-def _excludes_a_field(cls: type) -> bool:
-    notes = (note for field in Shape(cls).fields for note in (field.default, *field.shape.notes))
-    return any(getattr(note, "exclude", None) is True for note in notes)
 
 
 class _Binder:

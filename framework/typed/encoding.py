@@ -4,7 +4,7 @@ import operator
 import re
 import sys
 from collections import UserString, deque
-from collections.abc import Awaitable, Callable, Collection, ItemsView, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, ItemsView, Iterable, Iterator, Mapping
 from copy import copy
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -17,7 +17,7 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from framework.typed.core_schemas import Rebuilt, for_results
-from framework.typed.models import has_pydantic_rules, is_model
+from framework.typed.models import field_infos, has_pydantic_rules, is_model
 from framework.typed.shapes import Shape
 
 SCALARS = frozenset([str, int, float, bool, type(None), datetime, date, Decimal, UUID, msgspec.Raw])
@@ -114,9 +114,7 @@ def _with_rules(value: Any, write: Callable[[Any, Any], Any]) -> Any:
     elif (is_model(cls) or hasattr(cls, "__dataclass_fields__")) and (serializer := _serializer(cls)):
         return write(serializer, value)
     else:
-        names = getattr(cls, "__dataclass_fields__", None) or getattr(cls, "__struct_fields__", ())
-        names = names or [each.name for each in getattr(cls, "__attrs_attrs__", ())]
-        pairs = [(name, getattr(value, name, None)) for name in names]
+        pairs = _attributes(value)
     changed = value
     for key, each in pairs:
         if type(each) not in SCALARS and (written := _with_rules(each, write)) is not each:
@@ -125,6 +123,33 @@ def _with_rules(value: Any, write: Callable[[Any, Any], Any]) -> Any:
             assign: Any = force_setattr if isinstance(value, msgspec.Struct) else object.__setattr__
             (operator.setitem if isinstance(changed, dict | list) else assign)(changed, key, written)
     return changed
+
+
+def _attributes(value: Any) -> list[tuple[str, Any]]:
+    """The name and the value of each field of a dataclass, a Struct or an attrs class."""
+    cls: type = type(value)
+    names = getattr(cls, "__dataclass_fields__", None) or getattr(cls, "__struct_fields__", ())
+    names = names or [each.name for each in getattr(cls, "__attrs_attrs__", ())]
+    return [(name, getattr(value, name, None)) for name in names]
+
+
+def loses_data(value: Any) -> bool:
+    """Whether its JSON would leave out a field, or have asterisks for a secret such as a `SecretStr`."""
+    cls: type = type(value)
+    if cls in SCALARS:
+        return False
+    if isinstance(value, (Mapping, *_SERIES)):
+        return any(map(loses_data, value.values() if isinstance(value, Mapping) else value))
+    if hasattr(cls, "model_fields") and is_model(cls):
+        return _excludes_a_field(cls) or loses_data([vars(value), value.model_extra])
+    if attributes := _attributes(value):
+        return _excludes_a_field(cls) or loses_data(attributes)
+    return hasattr(value, "get_secret_value")
+
+
+@lru_cache(maxsize=1024)
+def _excludes_a_field(cls: type) -> bool:
+    return any(info.exclude is True for field in Shape(cls).fields for info in field_infos(field))
 
 
 # msgspec writes most of these types itself, but not their subclasses.

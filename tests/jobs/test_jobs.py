@@ -2,10 +2,12 @@
 
 import asyncio
 import threading
+from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Annotated
 
+import msgspec
 import pydantic
 import pytest
 
@@ -293,6 +295,15 @@ async def test_what_would_not_survive_as_json_is_refused(hub_site, caplog):
     class HiddenToo:
         token: Annotated[str, pydantic.Field(exclude=True)] = ""
 
+    class Wrapped(msgspec.Struct):
+        inner: object
+
+    @dataclass(slots=True)
+    class Slotted:
+        inner: object
+
+    class Open(pydantic.BaseModel, extra="allow"): ...
+
     class Word(pydantic.BaseModel):
         text: str = pydantic.Field(serialization_alias="word")
 
@@ -301,9 +312,10 @@ async def test_what_would_not_survive_as_json_is_refused(hub_site, caplog):
 
     once, resuming = hub_site.job()(talk), hub_site.app.job(name="resuming", resume=True)(talk)
     hub_site.serve()
-    for value in pydantic.SecretStr("a"), [Login(token="a")], [Hidden(token="a")], [HiddenToo("a")]:
-        with pytest.raises(TypeError, match="survives"):
-            await once.start("r", {"logins": value})
+    for value in pydantic.SecretStr("a"), Login(token="a"), Hidden(token="a"), HiddenToo("a"):
+        for argument in value, [value], deque([value]), Wrapped(value), Slotted(value), Open(extra=value):
+            with pytest.raises(TypeError, match="survives"):
+                await once.start("r", {"logins": argument})
     await once.start("r", {"token": "*" * 10})
     assert await hub_site.outcome(once) == ([{"word": "*" * 10}], "done", None)
     await resuming.start("r")
