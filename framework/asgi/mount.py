@@ -99,5 +99,14 @@ def _chosen_route(scope: dict[str, Any], root_path: str) -> str | None:
         return None
     # The application's own mounts add to `root_path`. If they took parameters, that text is the client's, and
     # as a metric's label it could take any number of values.
-    is_fixed = getattr(route, "param_convertors", {}).keys() == scope.get("path_params", {}).keys()
-    return (str(scope["root_path"]).removeprefix(root_path) if is_fixed else "") + path
+    prefix = str(scope["root_path"]).removeprefix(root_path)
+    return (prefix if _is_mounted_at(scope.get("router"), prefix) else "") + path
+
+
+def _is_mounted_at(router: Any, prefix: str) -> bool:
+    """Whether the paths of a chain of mounts, as the application wrote them, make up `prefix`."""
+    return not prefix or any(
+        prefix.startswith(each.path) and _is_mounted_at(each, prefix.removeprefix(each.path))
+        for each in getattr(router, "routes", ())
+        if hasattr(each, "routes") and hasattr(each, "path")
+    )

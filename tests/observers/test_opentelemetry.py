@@ -82,9 +82,10 @@ def test_a_mounted_fastapi_application_has_one_span_with_its_whole_route(app, st
     admin.include_router(router, prefix="/staff")
     legacy.mount("/admin", admin)
     legacy.mount("/of/{tenant}", admin)
+    legacy.mount("/by/{id}", admin)  # the route has a parameter of the same name
     app.mount("/old", legacy)
     client = start(app)
-    for path in ("/old/users/7", "/old/admin/staff/7", "/old/of/ann/staff/7"):
+    for path in ("/old/users/7", "/old/admin/staff/7", "/old/of/ann/staff/7", "/old/by/ann/staff/7"):
         assert client.get(path).json() == "7"
     names = {"GET /old/users/{id}", "GET /old/admin/staff/{id}", "GET /old/staff/{id}"}
-    assert {span.name for span in spans(3)} == names
+    assert {span.name for span in spans(4)} == names
