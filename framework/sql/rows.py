@@ -110,11 +110,11 @@ def store_timer(connection: Connection, effect: "JobEffect") -> None:
     """Set or move the timer of a start, or delete that of a cancel."""
     name = f"job {effect.name} {hashlib.blake2b(effect.room.encode(), digest_size=16).hexdigest()}"
     if effect.action == "cancel":
-        # A start that had to wait for its room is also due later. It has no name, so its JSON identifies it.
+        # A start that is still in the outbox goes too. If it had to wait for its room, it would otherwise run
+        # after this cancel. It has no name, so its JSON identifies it.
         prefix = msgspec.json.encode(Job(effect.room, "start", effect.name)).decode().removesuffix("}")
         is_same_job = func.substr(outbox.c.effect, 1, len(prefix)) == prefix
-        is_waiting = outbox.c.name.is_(None) & outbox.c.due_at.is_not(None) & is_same_job
-        doomed = (outbox.c.name == name) | is_waiting
+        doomed = (outbox.c.name == name) | (outbox.c.name.is_(None) & is_same_job)
         # It looks first, since on SQLite even a delete that finds nothing waits for the write lock.
         if connection.scalar(select(func.count()).where(doomed)):
             connection.execute(delete(outbox).where(doomed))

@@ -135,6 +135,21 @@ async def test_a_cancel_takes_what_came_before_it_and_nothing_after(desk):
     assert (desk.runs, desk.notes()) == (["running", "last"], ["last"])
 
 
+async def test_a_cancel_takes_a_start_that_no_relay_has_found_to_be_waiting_yet(desk):
+    @desk.live.call
+    async def regret(tx: desk.Tx) -> None:
+        for text in "first", "second":
+            await desk.note.start("a", {"text": text})
+        await desk.note.cancel("a")
+
+    desk.gate.clear()
+    async with desk.serving() as client:
+        await client.call("regret")
+        await until(lambda: not desk.waiting())
+        desk.gate.set()
+    assert "second" not in desk.runs
+
+
 async def test_timers_for_which_there_is_no_space_stay_in_the_database(desk):
     desk.gate.clear()
     async with desk.serving(max_jobs=2) as client:
