@@ -61,8 +61,7 @@ def test_a_unix_socket_is_served_and_removed_at_the_end(bootstrap, connect, tmp_
     listener = bootstrap.bind_unix("s")
     assert answer(connect(listener)) == b"hello"
     listener.close()
-    wait_for(lambda: listener.closed)
-    assert os.listdir() == []
+    wait_for(lambda: listener.closed and os.listdir() == [])
 
 
 def test_a_unix_path_that_is_in_use_or_is_a_file_is_left_alone(bootstrap, connect, tmp_path, monkeypatch):
