@@ -22,9 +22,6 @@ from framework.loop.timers import Timers
 
 logger = logging.getLogger("framework.loop")
 
-# Runs a callback in its context, and passes what it raises to the loop's exception handler.
-run_handle: Callable[[asyncio.Handle], None] = asyncio.Handle._run
-
 
 class RejectedExecutionError(RuntimeError):
     """A loop refused work, because its queue is full or it has shut down."""
@@ -37,11 +34,22 @@ class Handle(asyncio.Handle):
     __init__ = object.__init__
 
 
+def _run_handle(handle: asyncio.Handle) -> None:
+    """Run a callback in its context, and report what it raises."""
+    try:
+        handle._run()
+    except SystemExit as error:  # asyncio reports every other error itself, except KeyboardInterrupt
+        _report(handle, error)
+
+
 def _report(handle: Any, error: BaseException) -> None:
-    if isinstance(error, SystemExit | KeyboardInterrupt):
+    if isinstance(error, SystemExit) and handle._loop.survives_exit:
+        logger.warning("A task or callback called sys.exit(), which ends only itself", exc_info=error)
+    elif isinstance(error, SystemExit | KeyboardInterrupt):
         raise error
-    message = f"Exception in callback {_format_callback_source(handle._callback, handle._args)}"
-    handle._loop.call_exception_handler({"message": message, "exception": error, "handle": handle})
+    else:
+        message = f"Exception in callback {_format_callback_source(handle._callback, handle._args)}"
+        handle._loop.call_exception_handler({"message": message, "exception": error, "handle": handle})
 
 
 class SelectorAdapter(selectors.SelectSelector):
@@ -85,7 +93,7 @@ class SelectorAdapter(selectors.SelectSelector):
     def _run(self, handle: asyncio.Handle) -> None:
         self._queued.discard(handle)
         if not handle.cancelled():
-            run_handle(handle)
+            _run_handle(handle)
 
 
 class AsyncioBase(asyncio.SelectorEventLoop):
@@ -172,24 +180,19 @@ class AsyncioBase(asyncio.SelectorEventLoop):
             if handle._cancelled:
                 continue
             self.tasks_run += 1
-            try:
-                if self._debug:
-                    self._run_timed(handle)
-                else:
-                    try:  # this costs half of `run_handle`
-                        handle._context.run(handle._callback, *handle._args)
-                    except BaseException as error:
-                        _report(handle, error)
-            except SystemExit:
-                if not self.survives_exit:
-                    raise
-                logger.warning("A task or callback called sys.exit(), which ends only itself", exc_info=True)
+            if self._debug:
+                self._run_timed(handle)
+            else:
+                try:  # this costs half of `_run_handle`
+                    handle._context.run(handle._callback, *handle._args)
+                except BaseException as error:
+                    _report(handle, error)
             if clock() > deadline and not self._stopping:
                 break
 
     def _run_timed(self, handle: asyncio.Handle) -> None:
         started = self.time()
-        run_handle(handle)
+        _run_handle(handle)
         if (elapsed := self.time() - started) >= self.slow_callback_duration:
             logger.warning("Executing %r took %.3f seconds", handle, elapsed)
 

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import decimal
 import queue
+import socket
 import sys
 from contextlib import asynccontextmanager, closing, suppress
 
@@ -35,7 +36,7 @@ def run_as(kind, function, start, app=None, times=1):
         return StreamingResponse(pieces())
 
     @app.websocket("/socket")
-    async def socket(ws: WebSocket):
+    async def socket_handler(ws: WebSocket):
         await ws.accept()
         await function()
 
@@ -109,6 +110,28 @@ def test_what_would_end_a_program_is_logged_and_ends_only_its_work(start, caplog
             calls.get(timeout=10)
         assert client.get("/alive").text == "yes"
     assert [record.exc_info[0] for record in caplog.records if record.levelname == "ERROR"] == [logged]
+
+
+@http1_only
+def test_an_exit_in_a_readers_callback_does_not_stop_the_worker(app, start, caplog):
+    @app.get("/")
+    async def watch():
+        loop, called = asyncio.get_running_loop(), asyncio.Event()
+        near, far = socket.socketpair()
+
+        def readable():
+            loop.remove_reader(near)
+            called.set()
+            sys.exit(3)
+
+        with near, far:
+            loop.add_reader(near, readable)
+            far.send(b"x")
+            await called.wait()
+        return "alive"
+
+    assert start(app).get("/").text == "alive"
+    assert [record.exc_info[0] for record in caplog.records if record.exc_info] == [SystemExit]
 
 
 def test_a_background_task_that_is_cancelled_by_the_app_starts_again(app, start, caplog):
