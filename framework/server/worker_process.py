@@ -32,8 +32,6 @@ from framework.server.worker.worker import Worker
 _REARM_INTERVAL = 2.0  # seconds between resets of the timer in `_BossWatcher`
 _FOR_EVER = 1e9
 _THREADS_WAIT = 0.5  # seconds that the exit waits for the app's threads
-_TIME_PER_BATCH = 0.03  # seconds
-_MOST_BATCHES = 8
 
 
 def main(hooks: Hooks | None = None, wrap: Callable[[Application], Application] = lambda app: app) -> None:
@@ -92,26 +90,17 @@ def _raise(error: BaseException) -> Application:
 
 
 def _receiver(worker: Worker, sock: socket.socket) -> Callable[[int], None]:
-    """The poller's callback for the socket on which the boss sends connections.
-
-    It takes one batch in a turn of the loop, so that a crowd does not delay the connections that are open.
-    A slow turn earns one more batch for each `_TIME_PER_BATCH`. That is longer than a batch of handshakes
-    takes, so the time that a crowd itself uses does not earn it a faster pace.
-    """
-    loop, last = worker.loop, 0.0
+    """The poller's callback for the socket on which the boss sends connections."""
 
     def acknowledge(count: int) -> None:
         worker.link.write(link.Taken(count))
         worker.link.flush()
 
+    loop, receiver = worker.loop, handoff.Receiver(sock, acknowledge)
+
     def receive(events: int) -> None:
-        nonlocal last
-        waited, last = loop.now - last, loop.now
-        for _ in range(min(1 + int(waited / _TIME_PER_BATCH), _MOST_BATCHES)):
-            for connection, address in (batch := handoff.receive(sock, acknowledge)):
-                StreamChannel(connection, worker.adopt, address).attach(loop)
-            if len(batch) < handoff.BATCH_SIZE:
-                return
+        for connection, address in receiver.take(loop.now):
+            StreamChannel(connection, worker.adopt, address).attach(loop)
 
     return receive
 

@@ -7,8 +7,9 @@ socket, so it can take a batch back from a worker that hangs. Whoever receives t
 """
 
 import os
+import selectors
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +20,9 @@ from framework.loop import EventLoop
 
 BATCH_SIZE = 16
 _DATAGRAM_SIZE = 2048  # the most that macOS allows; a full batch of the longest addresses fits
+_TIME_PER_BATCH = 0.03  # seconds
+_MOST_BATCHES = 32
+_NEXT_BATCH_WAIT = 0.005  # seconds
 
 _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
 
@@ -89,17 +93,42 @@ class Sender:
                 self._in_flight, self._queue = batch, self._queue[BATCH_SIZE:]
 
 
-def receive(sock: socket.socket, acknowledge: Callable[[int], None]) -> list[tuple[socket.socket, Any]]:
-    """The worker's side: the connections of the batch in flight, with their peers' addresses."""
-    try:
-        data, fds, _, _ = socket.recv_fds(sock, _DATAGRAM_SIZE, BATCH_SIZE)
-    except BlockingIOError:
-        return []  # the boss has taken it back
-    acknowledge(len(fds))  # fewer than were sent, if this process is out of descriptors
-    family, peers = _decode(data)
-    for fd in fds:
-        os.set_inheritable(fd, False)
-    return [
-        (socket.socket(family, socket.SOCK_STREAM, 0, fd), peer and tuple(peer))
-        for fd, peer in zip(fds, peers, strict=False)
-    ]
+class Receiver:
+    """The worker's side of the hand-off. It calls `acknowledge` with the size of each batch that it takes.
+
+    It takes one batch in a turn of the loop, so that a crowd does not delay the connections that are open.
+    A slow turn earns one more batch for each `_TIME_PER_BATCH`. That is longer than a batch of handshakes
+    takes, so the time that a crowd itself uses does not earn it a faster pace.
+
+    The boss sends a further batch only once it has the acknowledgement, so the receiver waits a moment for
+    it. Otherwise a slow worker would fall behind, and read requests whose clients had already given up.
+    """
+
+    def __init__(self, sock: socket.socket, acknowledge: Callable[[int], None]) -> None:
+        self._socket, self._acknowledge = sock, acknowledge
+        self._selector = selectors.PollSelector()
+        self._selector.register(sock, selectors.EVENT_READ)
+        self._last_turn = 0.0
+
+    def take(self, now: float) -> Iterator[tuple[socket.socket, Any]]:
+        """The connections for the turn that began at `now`, with their peers' addresses."""
+        earned, self._last_turn = int((now - self._last_turn) / _TIME_PER_BATCH), now
+        yield from (batch := self._take_batch())
+        for _ in range(min(earned, _MOST_BATCHES - 1)):
+            if len(batch) < BATCH_SIZE or not self._selector.select(_NEXT_BATCH_WAIT):
+                return
+            yield from (batch := self._take_batch())
+
+    def _take_batch(self) -> list[tuple[socket.socket, Any]]:
+        try:
+            data, fds, _, _ = socket.recv_fds(self._socket, _DATAGRAM_SIZE, BATCH_SIZE)
+        except BlockingIOError:
+            return []  # the boss has taken it back
+        self._acknowledge(len(fds))  # fewer than were sent, if this process is out of descriptors
+        family, peers = _decode(data)
+        for fd in fds:
+            os.set_inheritable(fd, False)
+        return [
+            (socket.socket(family, socket.SOCK_STREAM, 0, fd), peer and tuple(peer))
+            for fd, peer in zip(fds, peers, strict=False)
+        ]

@@ -3,6 +3,7 @@
 import os
 import random
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -15,7 +16,7 @@ from framework.server.ipc import handoff
 def test_each_connection_is_served_or_given_back_exactly_once(seed):
     rng, last_calls, acknowledgements, served, given_back = random.Random(seed), [], [], [], []
     sender = handoff.Sender(SimpleNamespace(now=0.0, after_turn=last_calls.append))
-    children = []
+    receiver, children = handoff.Receiver(sender.worker_end, acknowledgements.append), []
 
     def accept():
         for _ in range(rng.choice([1, 1, 20])):
@@ -27,7 +28,7 @@ def test_each_connection_is_served_or_given_back_exactly_once(seed):
             last_calls.pop()()
 
     def pick_up():
-        for sock, address in handoff.receive(sender.worker_end, acknowledgements.append):
+        for sock, address in receiver.take(0.0):
             with sock:
                 assert os.path.sameopenfile(sock.fileno(), children[address[1]].socket.fileno())
                 assert not sock.get_inheritable()
@@ -50,3 +51,21 @@ def test_each_connection_is_served_or_given_back_exactly_once(seed):
     )
     for child in given_back:
         child.abort()
+
+
+@pytest.mark.parametrize(("turn", "batches"), [(0.001, 1), (0.1, 4)])
+def test_a_slow_turn_takes_more_batches_and_waits_for_the_boss_to_send_them(monkeypatch, turn, batches):
+    monkeypatch.setattr(handoff, "_NEXT_BATCH_WAIT", 15)
+    last_calls = []
+    sender = handoff.Sender(SimpleNamespace(now=0.0, after_turn=last_calls.append))
+    for port in range(5 * handoff.BATCH_SIZE):
+        sender.add(StreamChannel(socket.socket(), None, ("127.0.0.1", port)))
+    last_calls.pop()()
+    with ThreadPoolExecutor(1) as boss:
+        receiver = handoff.Receiver(sender.worker_end, lambda count: boss.submit(sender.acknowledge, count))
+        taken = list(receiver.take(turn))
+    for sock, _ in taken:
+        sock.close()
+    for child in sender.close():
+        child.abort()
+    assert [port for _, (_, port) in taken] == list(range(batches * handoff.BATCH_SIZE))
