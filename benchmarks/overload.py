@@ -16,6 +16,7 @@ import click
 from benchmarks.harness.processes import HOST, BenchmarkError, allow_descriptors, output_of, program, serving
 from benchmarks.harness.results import Table, benchmark, number_option, progress, record
 from framework.overload import QUEUE_TIMEOUT
+from framework.threads import HANDLER_THREADS
 
 CAPACITY, THREADS = 100, 10  # requests a second, for each of these handlers
 _PROBE_INTERVAL = 0.2
@@ -46,10 +47,11 @@ async def computing_later():
 app.get("/computing-in-thread")(compute)
 """
 HANDLERS = {
-    "def, sleeping": "/sleeping",
-    "def, computing": "/computing-in-thread",
-    "async, computing": "/computing",
-    "async, computing after an await": "/computing-later",
+    "def, sleeping": ("/sleeping", THREADS),
+    "def, computing": ("/computing-in-thread", THREADS),
+    f"def, computing on {HANDLER_THREADS} threads": ("/computing-in-thread", HANDLER_THREADS),
+    "async, computing": ("/computing", THREADS),
+    "async, computing after an await": ("/computing-later", THREADS),
 }
 
 
@@ -57,6 +59,7 @@ class Case(NamedTuple):
     path: str
     patience: float  # how many seconds a client waits before it leaves
     keep_alive: bool = False
+    threads: int = THREADS
 
 
 class Outcome(NamedTuple):
@@ -78,8 +81,8 @@ class Outcome(NamedTuple):
 
 CLIENTS = {"leave": (1.0, False), "wait": (30.0, True)}
 CASES = {
-    (handler, clients): Case(path, *manner)
-    for handler, path in HANDLERS.items()
+    (handler, clients): Case(path, *manner, threads)
+    for handler, (path, threads) in HANDLERS.items()
     for clients, manner in CLIENTS.items()
 }
 
@@ -157,7 +160,7 @@ async def overload(case: Case, seconds: float, filling: float, normal: float = 0
         health_port = probe.getsockname()[1]
     heaps, checks = [], []
     command = [sys.executable, "-m", "framework", "run", "main:app", "--port", "{port}"]
-    command += ["--handler-threads", THREADS, "--metrics-port", health_port]
+    command += ["--handler-threads", case.threads, "--metrics-port", health_port]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "main.py").write_text(APP)
         with serving(command, cwd=Path(folder), ready="Serving on") as server:
@@ -179,7 +182,7 @@ async def overload(case: Case, seconds: float, filling: float, normal: float = 0
 @click.option("--handlers", default="", metavar="WORDS", help="Only the handlers whose names have these.")
 @number_option("--seconds", 8, "Length of each overload, once its queue is full.")
 def main(handlers: str, seconds: int, output: Path) -> None:
-    """Give a worker five times the load that it can serve. It takes about three minutes.
+    """Give a worker five times the load that it can serve. It takes about four minutes.
 
     A case passes if memory grows by under a tenth once the queue is full, /health answers within a second,
     and service is normal within --queue-timeout of the end.

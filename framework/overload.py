@@ -47,23 +47,27 @@ class WaitQueue(Generic[Item]):
     def __len__(self) -> int:
         return len(self._waiting)
 
-    def add(self, item: Item) -> None:
+    def add(self, item: Item, waited: float = 0.0) -> None:
+        """The seconds that `item` has already `waited` in another queue count towards its timeout."""
         if not self._waiting:
             self._free_places = 0.0
-        self._waiting.append((self._loop.time(), item))
+        self._waiting.append((self._loop.time() - waited, item))
         self._schedule_sweep()
 
-    def take(self) -> Item | None:
-        """The next item to start, if there is one."""
+    def take(self) -> tuple[Item, float] | None:
+        """The next item to start, if there is one, and the seconds that it has waited."""
         now = self._loop.time()
         self._drop_from_front(now)
         while self._free_places >= 1 and self._waiting:
             arrived, item = self._waiting.pop()
             if not self._has_left(item, now - arrived):
                 self._free_places -= 1
-                return item
+                return item, now - arrived
             self._drop(item, "client_left")
-        return self._waiting.popleft()[1] if self._waiting else None
+        if not self._waiting:
+            return None
+        arrived, item = self._waiting.popleft()
+        return item, now - arrived
 
     def _drop_from_front(self, now: float) -> None:
         waiting = self._waiting

@@ -57,6 +57,8 @@ _reservation: ContextVar["_Slot | None"] = ContextVar("reservation", default=Non
 class Refusable(Protocol):
     """What a queue needs to know of the `Work` that a call is made for."""
 
+    waited: float
+
     @property
     def name(self) -> str: ...
 
@@ -161,7 +163,7 @@ class _Pool:
         if key not in self._queues:
             timeout = self._timeout if request.work else 0.0
             self._queues[key] = WaitQueue(self.loop, timeout, _Request.is_unwanted, _Request.refuse)
-        self._queues[key].add(request)
+        self._queues[key].add(request, request.work.waited if request.work else 0.0)
 
     def release(self, key: Hashable) -> None:
         self._in_use -= 1
@@ -170,11 +172,11 @@ class _Pool:
             key := min(self._queues, key=self._in_use_by.__getitem__)
         ):
             queue = self._queues.pop(key)
-            request = queue.take()
+            taken = queue.take()
             if queue:
                 self._queues[key] = queue
-            if request:
-                self._start(request, key)
+            if taken:
+                self._start(taken[0], key)
 
     def _has_thread_for(self, key: Hashable) -> bool:
         return self._in_use < (self._size if self._in_use_by[key] else self._size_with_spares)

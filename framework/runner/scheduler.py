@@ -93,12 +93,14 @@ class Scheduler:
         for index in range(batch_size):
             if self._booked_until > now + _TIME_SLICE:
                 break
-            if (work := self._queue.take()) is None:
+            if (taken := self._queue.take()) is None:
                 # The rest of this batch may start as it arrives. Otherwise steady traffic would find a round
                 # due in every turn, and go on being queued by a loop that is keeping up.
                 if not self._abandoned.is_full:
                     self._credit = max(meter.batch_size(count_later_steps=True) - index, 0)
                 break
+            work, waited = taken
+            work.waited = waited
             self._booked_until += meter.later_steps / (meter.pieces + 1)
             self._start(work, meter if index < _SAMPLE else None)
         if self._booked_until > now + _TIME_SLICE:

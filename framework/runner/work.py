@@ -135,7 +135,9 @@ class Work(ABC):
     Observers are given work that has no parent. They may read `kind`, `name`, `subject` and `crash`.
     """
 
-    __slots__ = ("runner", "parent", "subject", "task", "error", "crash", "_exits", "children", "meter")
+    __slots__ = (
+        "runner", "parent", "subject", "task", "error", "crash", "_exits", "children", "meter", "waited",
+    )  # fmt: skip
 
     kind: ClassVar[str]
 
@@ -149,6 +151,7 @@ class Work(ABC):
         self._exits: AsyncExitStack | None = None
         self.children: tuple[asyncio.Task[None], ...] = ()
         self.meter: Meter | None = None  # if the scheduler is timing this work
+        self.waited = 0.0  # the seconds that it spent in the scheduler's queue
 
     @property
     def name(self) -> str:

@@ -12,7 +12,7 @@ from framework.threads import FILES, ThreadLimit, default_limit, reserve_thread,
 
 
 class Client:
-    left = False
+    left, waited = False, 0.0
 
     def __init__(self, name="route"):
         self.name = name
@@ -79,6 +79,18 @@ def test_only_a_clients_call_is_refused_even_while_every_thread_is_stuck(go):
         assert ran == ["own"]
 
     run(main, 1, timeout=0.02)
+
+
+def test_the_wait_for_the_loop_counts_towards_the_wait_for_a_thread(go):
+    async def main():
+        stuck, client = run_in_thread(go.wait), Client()
+        client.waited = 600
+        with pytest.raises(LookupError, match="queue"):
+            await run_in_thread(int, work=client)
+        go.set()
+        await stuck
+
+    run(main, 1, timeout=600)
 
 
 def test_a_call_has_its_callers_context_and_any_error_reaches_the_caller():

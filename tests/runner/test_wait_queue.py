@@ -41,9 +41,11 @@ def test_every_item_ends_once_and_only_for_a_reason(stack, seed):
 
     def take():
         nonlocal overtakes
-        if (item := queue.take()) is None:
+        if (taken := queue.take()) is None:
             assert not waiting
             return
+        item, waited = taken
+        assert waited == loop.clock - item.arrived
         assert loop.clock < item.leaves
         assert loop.clock - item.arrived < (timeout or math.inf)
         if item is not waiting[0]:
