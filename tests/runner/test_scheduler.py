@@ -129,6 +129,7 @@ def test_at_five_times_its_capacity_it_serves_that_much_and_is_normal_within_the
     assert worker.outcomes().keys() == {"served", "queue"}
     refused = [visit.took for visit in worker.visits if visit.outcome == "queue"]
     assert TIMEOUT <= min(refused) <= max(refused) < TIMEOUT + 0.5
+    assert TIMEOUT / 2 < max(visit.waited for visit in worker.visits) < TIMEOUT
     [last] = worker.ask(costly)
     worker.run(0.15)
     assert last.outcome == "served"

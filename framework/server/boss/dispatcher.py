@@ -34,6 +34,11 @@ class Dispatcher:
         return list(filter(self._can_take, self.workers))
 
     @property
+    def has_free_worker(self) -> bool:
+        """Whether some worker could take a connection at once."""
+        return any(not worker.pending and self._can_take(worker) for worker in self.workers)
+
+    @property
     def busy(self) -> bool:
         """Whether any accepted connection has yet to reach one of the workers."""
         return any(self._waiting or worker.pending for worker in self.workers)
@@ -62,7 +67,7 @@ class Dispatcher:
             if not self._can_take(worker):
                 available.remove(worker)
         self._room = self._capacity - sum(worker.pending for worker in self.workers)
-        if self._room > 0 and not all(worker.pending for worker in available):
+        if self._room > 0 and self.has_free_worker:
             self.listener.release_input(self)
         else:
             self.listener.hold_input(self)

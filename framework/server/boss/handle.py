@@ -124,6 +124,11 @@ class WorkerHandle(ABC):
     def unresponsive(self) -> bool:
         return self.silence > _UNRESPONSIVE_AFTER
 
+    @property
+    def overdue(self) -> bool:
+        """Whether connections have waited too long for the worker to pick them up."""
+        return False
+
     def recall(self) -> None:  # noqa: B027
         """Return to the dispatcher the connections that the worker has not picked up."""
 

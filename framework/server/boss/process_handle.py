@@ -19,7 +19,7 @@ from framework.server.logs import logger
 from framework.server.settings import Settings
 from framework.throttle import ThrottledWarning
 
-_PICKUP_TIMEOUT = 0.2  # seconds that a connection waits for this worker before it is given to another
+_PICKUP_TIMEOUT = 0.2  # seconds that a connection waits for this worker before it may go to a free one
 _STACK_WAIT = 0.2  # seconds for a worker to write its stack
 _REAP_INTERVAL = 0.005
 
@@ -61,6 +61,10 @@ class ProcessHandle(WorkerHandle):
     def __str__(self) -> str:
         return f"Worker {self.number} (pid {self._process.pid})"
 
+    @property
+    def overdue(self) -> bool:
+        return self.pending > 0 and self.loop.now - self._sender.waiting_since > _PICKUP_TIMEOUT
+
     def take(self, child: StreamChannel) -> None:
         self._sender.add(child)
         self.connections += 1
@@ -76,8 +80,6 @@ class ProcessHandle(WorkerHandle):
             # ends the link anyway, once the messages that were already sent have been read.
             with suppress(OSError):
                 self.link.socket.shutdown(socket.SHUT_RD)
-        elif self.pending and self.loop.now - self._sender.waiting_since > _PICKUP_TIMEOUT:
-            self.stall()
 
     async def stack(self) -> str:
         self._process.send_signal(link.STACK_SIGNAL)

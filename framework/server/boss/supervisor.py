@@ -256,7 +256,8 @@ class Supervisor:
             for worker in self.dispatcher.workers:
                 # Ticks are counted instead of time, so workers are not blamed when the boss was suspended.
                 before, worker.silence = worker.silence, worker.silence + _TICK
-                if worker.unresponsive:
+                # If every worker is slow, moving connections between them would let none pick any up.
+                if worker.unresponsive or (worker.overdue and self.dispatcher.has_free_worker):
                     worker.stall()
                 if (timeout := worker.ready.worker_timeout) and before <= timeout < worker.silence:
                     self._spawn(self._replace_hung(worker))

@@ -20,6 +20,7 @@ from framework.loop import EventLoop
 
 BATCH_SIZE = 16
 _DATAGRAM_SIZE = 2048  # the most that macOS allows; a full batch of the longest addresses fits
+_RETRY_DELAY = 0.1  # seconds
 _TIME_PER_BATCH = 0.03  # seconds
 _MOST_BATCHES = 32
 _NEXT_BATCH_WAIT = 0.005  # seconds
@@ -87,9 +88,11 @@ class Sender:
             addresses = [child.remote_address for child in batch]
             peers = [each[:2] if isinstance(each, tuple) else None for each in addresses]
             data = _encode((batch[0].socket.family, peers))  # they all came from one listener
-            # If the kernel is short of resources, the batch stays queued until the boss recalls it.
-            with suppress(OSError):
+            try:
                 socket.send_fds(self._socket, [data], [child.socket.fileno() for child in batch])
+            except OSError:  # the kernel is short of resources
+                self._loop.call_later(_RETRY_DELAY, self._send)
+            else:
                 self._in_flight, self._queue = batch, self._queue[BATCH_SIZE:]
 
 

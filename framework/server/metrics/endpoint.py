@@ -17,6 +17,8 @@ from framework.server.metrics import custom
 from framework.server.metrics.recorder import BUCKET_NAMES
 from framework.web.app import App
 
+# An overloaded worker can be silent for a second or two, and a failed liveness probe would get it restarted.
+_LONGEST_SILENCE = 3.0
 _REPORT_WAIT = 0.25
 
 # For each key that `counters.count` is given: the metric's name, its help text and its labels.
@@ -126,7 +128,7 @@ def metrics_app(supervisor: Supervisor) -> App:
 
     @app.get("/health")
     async def health() -> Response:
-        workers = sum(not worker.unresponsive for worker in supervisor.dispatcher.workers)
+        workers = sum(worker.silence < _LONGEST_SILENCE for worker in supervisor.dispatcher.workers)
         status = "draining" if supervisor.stopping else "ok" if workers else "unavailable"
         return JSONResponse({"status": status, "workers": workers}, 200 if status == "ok" else 503)
 

@@ -1,5 +1,6 @@
 """Passing descriptors from the boss to a worker."""
 
+import errno
 import os
 import random
 import socket
@@ -51,6 +52,25 @@ def test_each_connection_is_served_or_given_back_exactly_once(seed):
     )
     for child in given_back:
         child.abort()
+
+
+def test_a_batch_that_the_kernel_refused_is_sent_again(monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOBUFS, "No buffer space available")
+
+    calls = []
+    loop = SimpleNamespace(now=0.0, after_turn=calls.append, call_later=lambda _, call: calls.append(call))
+    sender = handoff.Sender(loop)
+    sender.add(child := StreamChannel(socket.socket(), None, ("127.0.0.1", 7)))
+    with monkeypatch.context() as patch:
+        patch.setattr(socket, "send_fds", refuse)
+        calls.pop()()
+    calls.pop()()
+    [(sock, address)] = handoff.Receiver(sender.worker_end, int).take(0.0)
+    assert address == ("127.0.0.1", 7)
+    assert sender.close() == [child]
+    sock.close()
+    child.abort()
 
 
 @pytest.mark.parametrize(("turn", "batches"), [(0.001, 1), (0.1, 4)])
