@@ -65,8 +65,11 @@ def crowding(server, busy):
     """Makes one worker by far the busier, so that new connections go to the other."""
     with ExitStack() as stack:
         url = f"{server.ws_url}/live"
-        for ws in [stack.enter_context(connect(url, subprotocols=["framework.v1"])) for _ in range(40)]:
+        sockets = []
+        for _ in range(40):
+            sockets.append(ws := stack.enter_context(connect(url, subprotocols=["framework.v1"])))
             ws.send(json.dumps({"type": "hello", "id": 1, "auth": {"name": "x", "secret": "x"}}))
+        for ws in sockets:
             if f"worker {json.loads(ws.recv())['data']['data']['worker']}" != busy:
                 ws.close()
         yield
