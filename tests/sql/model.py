@@ -221,7 +221,10 @@ def simulate(url, postgres, backplane, seed, failures, env=None, pause=0.02):
         logs = "".join(server.output for server in world.servers)
     record = run.record
     broken = [*record.violations(gaps_allowed="restart" in failures)]
-    broken += re.findall(r"Traceback.*(?:\n .*)*\n.*", logs)
+    for traceback in re.findall(r"Traceback.*(?:\n .*)*\n.*", logs):
+        # A replacement worker cannot start while the database is down, and the boss tries again.
+        if not ("database" in failures and re.search("The database at .* cannot be used", traceback)):
+            broken.append(traceback)
     heard = [message for user in READERS for message in record.heard[user]]
     counts = Counter(committed=len(record.committed), revoked=len(record.revoked), gaps=heard.count(GAP))
     counts.update(heard=len(heard) - counts["gaps"], failed=list(record.answers.values()).count(None))
